@@ -1,0 +1,1 @@
+"""Hand-tuned convolution and matrix kernels for CuPy arrays."""

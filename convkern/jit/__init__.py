@@ -1,0 +1,1 @@
+"""From a launch to machine code. Nothing here needs a GPU."""

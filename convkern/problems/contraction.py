@@ -1,0 +1,141 @@
+"""The implicit matrix product that every convolution and matrix product comes down to.
+
+    out[batch, row, column] = epilogue(sum over depth of a[batch, row, depth] * b[batch, column, depth])
+
+Each of batch, row, column and depth runs over several named axes. An operand's address is a linear
+function of the indices along them, and so is each coordinate that may fall in the padding.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from math import prod
+
+from convkern.problems.dtypes import DType
+from convkern.problems.sizes import known
+from convkern.problems.tensor import VECTOR_BYTES, Tensor
+
+Axes = tuple[str, ...]
+"""Axis names, outermost first."""
+
+
+@dataclass(frozen=True)
+class Linear:
+    """`start` plus the sum of `steps[axis] * index[axis]`."""
+
+    steps: Mapping[str, int]
+    start: int = 0
+
+    def __getitem__(self, axis: str) -> int:
+        return self.steps.get(axis, 0)
+
+    def extremes(self, sizes: Mapping[str, int]) -> tuple[int, int]:
+        moves = [self[axis] * max(size - 1, 0) for axis, size in sizes.items()]
+        low, high = sum(m for m in moves if m < 0), sum(m for m in moves if m > 0)
+        return self.start + low, self.start + high
+
+
+@dataclass(frozen=True)
+class Bound:
+    """An element reads as zero unless `0 <= coordinate < limit`."""
+
+    coordinate: Linear
+    limit: int
+
+
+@dataclass(frozen=True)
+class Operand:
+    """How the elements of the array called `name` are found."""
+
+    name: str
+    dtype: DType
+    offset: Linear
+    bounds: tuple[Bound, ...] = ()
+    alignment: int = VECTOR_BYTES
+
+    @staticmethod
+    def of(tensor: Tensor, indices: Sequence[Linear | str]) -> "Operand":
+        """The operand `tensor[indices]`. A name stands for the index along that axis."""
+        steps: dict[str, int] = {}
+        start = 0
+        for index, stride in zip(indices, tensor.strides, strict=True):
+            if isinstance(index, str):
+                steps[index] = stride
+            else:
+                steps |= {axis: step * stride for axis, step in index.steps.items()}
+                start += index.start * stride
+        return Operand(tensor.name, tensor.dtype, Linear(steps, start), (), tensor.alignment)
+
+    @property
+    def forms(self) -> tuple[Linear, ...]:
+        """The offset, then each bounded coordinate."""
+        return (self.offset, *(bound.coordinate for bound in self.bounds))
+
+
+@dataclass(frozen=True)
+class Contraction:
+    sizes: Mapping[str, int]
+    batch: Axes
+    rows: Axes
+    columns: Axes
+    depth: Axes
+    a: Operand
+    b: Operand
+    out: Operand
+    bias: Operand | None = None
+    addend: Operand | None = None
+    activation: str | None = None
+    scaled: bool = False
+
+    @property
+    def outputs(self) -> tuple[Operand, ...]:
+        """The operands that are indexed by batch, row and column."""
+        return tuple(operand for operand in (self.out, self.bias, self.addend) if operand)
+
+    @property
+    def forms(self) -> Iterator[Linear]:
+        return (form for operand in (self.a, self.b, *self.outputs) for form in operand.forms)
+
+    def count(self, axes: Axes) -> int:
+        return prod(self.sizes[axis] for axis in axes)
+
+    def transposed(self) -> "Contraction":
+        """The same sums with rows and columns, and so `a` and `b`, swapped."""
+        return replace(self, rows=self.columns, columns=self.rows, a=self.b, b=self.a)
+
+    def simplified(self) -> "Contraction":
+        """The same sums with the fewest axes and bounds, and each group of axes in memory order.
+
+        A 1x1 convolution of channels-last arrays comes out as a plain matrix product.
+        """
+        result = replace(self, a=self._without_idle_bounds(self.a))
+        result = replace(result, b=self._without_idle_bounds(self.b))
+        sizes = dict(self.sizes)
+
+        def tidy(axes: Axes, leader: Operand) -> Axes:
+            if empty := [axis for axis in axes if not sizes[axis]]:
+                return (empty[0],)
+            kept = [axis for axis in axes if not (known(sizes[axis]) and sizes[axis] == 1)]
+            kept.sort(key=_outermost_first(leader, sizes))
+            for outer, inner in pairwise(kept.copy()):
+                if all(form[outer] == form[inner] * sizes[inner] for form in result.forms):
+                    sizes[inner] *= sizes[outer]
+                    kept.remove(outer)
+            return tuple(kept)
+
+        batch, rows, columns = (tidy(g, self.out) for g in (self.batch, self.rows, self.columns))
+        depth = tidy(self.depth, self.b)
+        sizes = {axis: sizes[axis] for axis in batch + rows + columns + depth}
+        return replace(result, sizes=sizes, batch=batch, rows=rows, columns=columns, depth=depth)
+
+    def _without_idle_bounds(self, operand: Operand) -> Operand:
+        def idle(bound: Bound) -> bool:
+            low, high = bound.coordinate.extremes(self.sizes)
+            return low >= 0 and high < bound.limit and known(bound.coordinate.start)
+
+        return replace(operand, bounds=tuple(b for b in operand.bounds if not idle(b)))
+
+
+def _outermost_first(leader: Operand, sizes: Mapping[str, int]) -> Callable[[str], tuple[int, int]]:
+    """Orders axes by the leader's strides. Of two with one stride, the longer is the outer."""
+    return lambda axis: (-abs(leader.offset[axis]), -sizes[axis])

@@ -1,0 +1,87 @@
+"""An array without its data."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from math import prod
+
+from convkern.problems.dtypes import DType
+from convkern.problems.sizes import RunTime
+
+VECTOR_BYTES = 16
+"""The widest load of one thread, and so the largest alignment that matters."""
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A strided view of the memory behind the argument or workspace buffer called `name`."""
+
+    name: str
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    """In elements. They may be negative or zero."""
+    alignment: int = VECTOR_BYTES
+    """The largest power of two, up to `VECTOR_BYTES`, that divides the address."""
+
+    @staticmethod
+    def dense(
+        name: str, dtype: DType, shape: Sequence[int], order: Sequence[int] | None = None
+    ) -> "Tensor":
+        """A tensor with no gaps, whose axes lie in memory in `order`, outermost first."""
+        strides, stride = [0] * len(shape), 1
+        for axis in reversed(range(len(shape)) if order is None else order):
+            strides[axis] = stride
+            stride *= shape[axis] or 1
+        return Tensor(name, dtype, tuple(shape), tuple(strides))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def byte_range(self) -> tuple[int, int]:
+        """The first byte and the one past the last, counted from the address."""
+        if not self.size:
+            return 0, 0
+        moves = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
+        low, high = sum(m for m in moves if m < 0), sum(m for m in moves if m > 0)
+        return low * self.dtype.itemsize, (high + 1) * self.dtype.itemsize
+
+    def transpose(self, *axes: int) -> "Tensor":
+        return replace(
+            self,
+            shape=tuple(self.shape[axis] for axis in axes),
+            strides=tuple(self.strides[axis] for axis in axes),
+        )
+
+    def unsqueeze(self, axis: int) -> "Tensor":
+        """The view with a new axis of one element at position `axis`, counted from the front."""
+        return replace(
+            self,
+            shape=(*self.shape[:axis], 1, *self.shape[axis:]),
+            strides=(*self.strides[:axis], 0, *self.strides[axis:]),
+        )
+
+    def broadcast_to(self, shape: Sequence[int]) -> "Tensor":
+        """The view that NumPy's broadcasting gives. The caller has checked that there is one."""
+        kept = (0 if n == 1 else stride for n, stride in zip(self.shape, self.strides, strict=True))
+        return replace(self, shape=tuple(shape), strides=(*[0] * (len(shape) - self.ndim), *kept))
+
+    def varying(self, sizes: Collection[int], fixed_strides: Collection[int] = ()) -> "Tensor":
+        """The same view with the given sizes, and all other strides than those given, as `RunTime`."""
+        return replace(
+            self,
+            shape=tuple(RunTime(n) if i in sizes else n for i, n in enumerate(self.shape)),
+            strides=tuple(
+                stride if i in fixed_strides else RunTime(stride)
+                for i, stride in enumerate(self.strides)
+            ),
+        )

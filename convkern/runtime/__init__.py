@@ -1,0 +1,1 @@
+"""The GPU at run time: arrays, streams, workspace, launches and the timer."""

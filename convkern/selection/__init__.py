@@ -1,0 +1,1 @@
+"""Which algorithm a problem gets."""
