@@ -1,0 +1,143 @@
+"""CUDA source to machine code, through NVRTC. It needs neither a GPU nor a driver."""
+
+import functools
+import re
+import site
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+FLAGS = ("-std=c++17", "-default-device", "--ptxas-options=-v")
+"""No fast math and no flushing to zero: float32 keeps its denormals."""
+
+
+class CompileError(RuntimeError):
+    """NVRTC refused a source. The message ends with its log."""
+
+    def __init__(self, log: str) -> None:
+        super().__init__(log)
+        self.log = log
+
+    def __str__(self) -> str:
+        return f"NVRTC could not compile the kernel:\n{self.log}"
+
+
+@dataclass(frozen=True)
+class Cubin:
+    """One kernel's machine code, and what the compiler said of it."""
+
+    image: bytes = field(repr=False)
+    log: str
+
+    @property
+    def registers(self) -> int:
+        """The registers of one thread."""
+        return max(self._reported(r"Used (\d+) registers"))
+
+    @property
+    def spill_bytes(self) -> int:
+        """The bytes of spill stores and spill loads together."""
+        return sum(self._reported(r"(\d+) bytes spill (?:stores|loads)"))
+
+    @property
+    def stack_bytes(self) -> int:
+        """One thread's local memory: its spills, and arrays that are indexed at run time."""
+        return sum(self._reported(r"(\d+) bytes stack frame"))
+
+    def _reported(self, pattern: str) -> list[int]:
+        """A figure of ptxas's report, for the kernel and each function that it did not inline."""
+        return [int(figure) for figure in re.findall(pattern, self.log)]
+
+
+def compile_cubin(source: str, architecture: str) -> Cubin:
+    """Compile a source that holds one kernel, for an architecture such as "sm_90a".
+
+    NVRTC runs without the interpreter's lock, so threads compile in parallel.
+    """
+    options = [*FLAGS, f"--gpu-architecture={architecture}"]
+    try:
+        # A hit in NVRTC's own cache would come without ptxas's report.
+        return _compile(source, [*options, "--no-cache"])
+    except CompileError as error:
+        if "--no-cache" not in error.log:
+            raise
+    return _compile(source, options)  # An older NVRTC has neither that cache nor the option.
+
+
+@functools.cache
+def compiler_version() -> str:
+    """The compiler's name and version, such as "NVRTC 13.0.88".
+
+    Loading NVRTC takes longer than all the rest of a start from the disk cache, so the library
+    is asked only if it did not come in a wheel, whose folder's name tells.
+    """
+    return f"NVRTC {_wheel_version() or _library_version()}"
+
+
+def _wheel_version() -> str | None:
+    """The version of the NVRTC wheel that the bindings load: the one of their major version."""
+    majors = {version.partition(".")[0] for version in _installed("cuda_bindings")}
+    wheels = [v for v in _installed("nvidia_cuda_nvrtc*") if {v.partition(".")[0]} == majors]
+    return wheels[0] if len(wheels) == 1 else None
+
+
+def _installed(distribution: str) -> set[str]:
+    """The installed versions of a distribution. `importlib.metadata` is too slow to import."""
+    folders = site.getsitepackages()
+    if site.ENABLE_USER_SITE:
+        folders.append(site.getusersitepackages())
+    return {
+        record.stem.partition("-")[2]
+        for folder in folders
+        for record in Path(folder).glob(f"{distribution}-*.dist-info")
+    }
+
+
+def _library_version() -> str:
+    return ".".join(map(str, _checked(_nvrtc().nvrtcVersion())))
+
+
+@functools.cache
+def _nvrtc() -> Any:
+    """The bindings, with their library loaded."""
+    try:
+        from cuda.bindings import nvrtc
+
+        nvrtc.nvrtcVersion()
+    except (ImportError, OSError, RuntimeError) as error:
+        raise ImportError(
+            "compiling kernels needs NVRTC and cuda-bindings: install convkern[cuda12] or "
+            "convkern[cuda13], whichever matches the driver's CUDA version"
+        ) from error
+    return nvrtc
+
+
+def _compile(source: str, options: Sequence[str]) -> Cubin:
+    nvrtc = _nvrtc()
+    (program,) = _checked(nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
+    try:
+        encoded = [option.encode() for option in options]
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(encoded), encoded)
+        raw_log = _output(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
+        log = raw_log.replace(b"\0", b"").decode(errors="replace")
+        if status:
+            raise CompileError(log or status.name)
+        return Cubin(_output(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN), log)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def _output(program: Any, get_size: Any, get_bytes: Any) -> bytes:
+    (size,) = _checked(get_size(program))
+    buffer = bytearray(size)
+    _checked(get_bytes(program, buffer))
+    return bytes(buffer)
+
+
+def _checked(result: tuple[Any, ...]) -> list[Any]:
+    """What an NVRTC call returned after its status."""
+    status, *values = result
+    if status:
+        raise CompileError(status.name)
+    return values
