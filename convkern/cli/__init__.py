@@ -1,0 +1,49 @@
+"""The command line. A new command is one module here and one line in `COMMANDS`."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from typing import Protocol
+
+from convkern.cli import cache
+
+
+class Command(Protocol):
+    """What a command's module holds."""
+
+    def add_parser(self, subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+        """Add the command's parser, under the name that it has in `COMMANDS`."""
+
+    def run(self, arguments: argparse.Namespace) -> int:
+        """Do the work and return the exit status."""
+
+
+COMMANDS: dict[str, Command] = {
+    "cache": cache,
+}
+
+_EXPECTED_ERRORS = (ValueError, TypeError, OSError, ImportError)
+"""Bad input or a missing extra, which a traceback would not explain any better."""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status."""
+    arguments = _parser().parse_args(argv)
+    try:
+        return COMMANDS[arguments.command].run(arguments)
+    except _EXPECTED_ERRORS as error:
+        print("convkern: error:", *str(error).splitlines(), file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="convkern",
+        description="JIT-compiled CUDA kernels for convolutions and matrix products.",
+    )
+    subparsers = parser.add_subparsers(title="commands", dest="command", required=True)
+    for command in COMMANDS.values():
+        command.add_parser(subparsers)
+    return parser

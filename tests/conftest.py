@@ -1,0 +1,19 @@
+"""What every test shares: a cache of its own, and random cases that repeat from run to run."""
+
+from contextlib import suppress
+
+import pytest
+
+with suppress(ImportError):
+    from hypothesis import settings
+
+    settings.register_profile("repeatable", derandomize=True, database=None, deadline=None)
+    settings.load_profile("repeatable")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _private_cache(tmp_path_factory):
+    """Keep the tests, and the processes that they start, away from the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CONVKERN_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
