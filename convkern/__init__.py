@@ -1,1 +1,24 @@
-"""Hand-tuned convolution and matrix kernels for CuPy arrays."""
+"""Hand-tuned convolution and matrix kernels for CuPy arrays.
+
+The names below are the public interface. The subpackages are internal.
+"""
+
+from convkern.jit.cache import cache_info
+from convkern.kernels.algorithm import Algorithm
+from convkern.ops.convolution import conv1d, conv2d
+from convkern.ops.plan import Plan, plan
+from convkern.ops.product import matmul, sgemm
+from convkern.selection.options import options, set_options
+
+__all__ = [
+    "Algorithm",
+    "Plan",
+    "cache_info",
+    "conv1d",
+    "conv2d",
+    "matmul",
+    "options",
+    "plan",
+    "set_options",
+    "sgemm",
+]

@@ -117,11 +117,7 @@ class Contraction:
                 return (empty[0],)
             kept = [axis for axis in axes if not (known(sizes[axis]) and sizes[axis] == 1)]
             kept.sort(key=_outermost_first(leader, sizes))
-            for outer, inner in pairwise(kept.copy()):
-                if all(form[outer] == form[inner] * sizes[inner] for form in result.forms):
-                    sizes[inner] *= sizes[outer]
-                    kept.remove(outer)
-            return tuple(kept)
+            return merge_axes(tuple(kept), sizes, list(result.forms))
 
         batch, rows, columns = (tidy(g, self.out) for g in (self.batch, self.rows, self.columns))
         depth = tidy(self.depth, self.b)
@@ -134,6 +130,16 @@ class Contraction:
             return low >= 0 and high < bound.limit and known(bound.coordinate.start)
 
         return replace(operand, bounds=tuple(b for b in operand.bounds if not idle(b)))
+
+
+def merge_axes(axes: Axes, sizes: dict[str, int], forms: Sequence[Linear]) -> Axes:
+    """Drops each axis that only continues the next in all forms, and lengthens that in `sizes`."""
+    kept = list(axes)
+    for outer, inner in pairwise(axes):
+        if all(form[outer] == form[inner] * sizes[inner] for form in forms):
+            sizes[inner] *= sizes[outer]
+            kept.remove(outer)
+    return tuple(kept)
 
 
 def _outermost_first(leader: Operand, sizes: Mapping[str, int]) -> Callable[[str], tuple[int, int]]:

@@ -1,0 +1,110 @@
+"""From a launch to CUDA source.
+
+Templates use delimiters that CUDA does not: `${ value }`, `//% statement` on a line of its own,
+`/*% statement %*/` within a line, and `/*# comment #*/`.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import jinja2
+from jinja2.runtime import Context
+
+from convkern.kernels.program import Launch
+from convkern.problems.sizes import RunTime
+
+_ORIGIN = "\0"
+"""Follows a line of a template, and is followed by where that line came from."""
+
+
+@dataclass(frozen=True)
+class Source:
+    text: str
+    sizes: tuple[int, ...]
+    """The `RunTime` values that the text leaves to the kernel's arguments."""
+
+
+def render(launch: Launch) -> Source:
+    sizes = _Sizes()
+    variables = {**launch.constants, "launch": launch}
+    body = _environment().get_template(launch.template).render(variables, _sizes=sizes)
+    prelude = _environment().get_template("common/prelude.cuh")
+    head = prelude.render(launch=launch, sizes=sizes.values, _sizes=sizes)
+    return Source("".join(_with_line_directives(head + body)), tuple(sizes.values))
+
+
+class _Sizes:
+    """Collects the values that go to the kernel's arguments."""
+
+    def __init__(self) -> None:
+        self.values: list[int] = []
+
+    def add(self, values: Iterable[int]) -> str:
+        first = len(self.values)
+        self.values += map(int, values)
+        return f"args.sizes[{first}]"
+
+
+@jinja2.pass_context
+def _to_cuda(context: Context, value: object) -> object:
+    if isinstance(value, RunTime):
+        return context["_sizes"].add([value])
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+@jinja2.pass_context
+def _argument_block(context: Context, rows: Iterable[Iterable[int]]) -> str:
+    """Puts a table among the kernel's arguments, and names its first number."""
+    return str(context["_sizes"].add(value for row in rows for value in row))
+
+
+class _Loader(jinja2.FileSystemLoader):
+    """Marks each line of CUDA with its origin."""
+
+    def get_source(
+        self, environment: jinja2.Environment, template: str
+    ) -> tuple[str, str, Callable[[], bool]]:
+        text, path, is_current = super().get_source(environment, template)
+        if not template.endswith(".j2"):
+            text = "".join(
+                f"{line}\n" if line.startswith("//%") else f"{line}{_ORIGIN}{template}:{number}\n"
+                for number, line in enumerate(text.splitlines(), 1)
+            )
+        return text, path, is_current
+
+
+def _with_line_directives(text: str) -> Iterator[str]:
+    """Turns the marks into `#line` wherever the compiler would lose count."""
+    expected = ("", 0)
+    for line in re.sub(r"\n\n+", "\n", text).splitlines():
+        code, _, origin = line.partition(_ORIGIN)
+        template, _, number = origin.partition(":")
+        if origin and code and (template, int(number)) != expected:
+            expected = template, int(number)
+            yield f'#line {number} "{template}"\n'
+        yield code + "\n"
+        expected = expected[0], expected[1] + 1
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    package = Path(__file__).parents[1]
+    environment = jinja2.Environment(
+        loader=_Loader([package / "templates", package.parent / "templates"]),
+        undefined=jinja2.StrictUndefined,
+        variable_start_string="${",
+        variable_end_string="}",
+        block_start_string="/*%",
+        block_end_string="%*/",
+        comment_start_string="/*#",
+        comment_end_string="#*/",
+        line_statement_prefix="//%",
+        keep_trailing_newline=True,
+        auto_reload=False,
+        finalize=_to_cuda,
+    )
+    environment.globals["argument_block"] = _argument_block
+    return environment

@@ -1,0 +1,116 @@
+"""How a kernel turns flat indices into places (see `templates/common/place.cuh`)."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from math import prod
+
+from convkern.problems.contraction import Axes, Contraction, Linear, Operand
+from convkern.problems.sizes import divides, known
+from convkern.problems.tensor import VECTOR_BYTES
+
+Place = tuple[int, ...]
+
+TABLE_ENTRIES = 1024
+"""The most in a table in constant memory, of which a kernel has 64 KiB."""
+ARGUMENT_TABLE_ENTRIES = 32
+"""The most in a table among a kernel's arguments, of which it has 4 KiB."""
+OVERRUN = 1 << 27
+"""Room for the threads and tiles that count on past the last element before they stop."""
+
+
+@dataclass(frozen=True)
+class Leg:
+    axis: str
+    size: int
+    move: Place
+    """What one more along the axis adds to the place."""
+
+
+@dataclass(frozen=True)
+class Walk:
+    """A place as a function of a flat index: a table for the innermost axes, sums for the rest."""
+
+    start: Place
+    legs: tuple[Leg, ...]
+    """Innermost first."""
+    table: tuple[Place, ...] = ()
+    table_axes: Axes = ()
+
+    @staticmethod
+    def over(
+        forms: Sequence[Linear],
+        sizes: Mapping[str, int],
+        axes: Axes,
+        jumps: Mapping[str, int] | None = None,
+    ) -> "Walk":
+        """The walk along `axes`, on which one more is `jumps[axis]` elements further."""
+        jumps = jumps or {}
+        legs = (
+            Leg(axis, sizes[axis], tuple(form[axis] * jumps.get(axis, 1) for form in forms))
+            for axis in reversed(axes)
+            if not (known(sizes[axis]) and sizes[axis] <= 1)
+        )
+        return Walk((0,) * len(forms), tuple(legs))
+
+    @staticmethod
+    def over_batch(forms: Sequence[Linear], contraction: Contraction) -> "Walk":
+        """The one walk of a sum of walks that starts where the forms do."""
+        walk = Walk.over(forms, contraction.sizes, contraction.batch)
+        return replace(walk, start=tuple(form.start for form in forms))
+
+    @property
+    def width(self) -> int:
+        return len(self.start)
+
+    @property
+    def table_varies(self) -> bool:
+        return not all(known(*place) for place in self.table)
+
+    def tabulated(self) -> "Walk":
+        """The same walk with a table for as many inner legs as fit, the outermost aside."""
+        for count in reversed(range(1, len(self.legs))):
+            legs = self.legs[:count][::-1]
+            fixed = all(known(*leg.move) for leg in legs)
+            entries = prod(leg.size for leg in legs)
+            if known(entries) and entries <= (TABLE_ENTRIES if fixed else ARGUMENT_TABLE_ENTRIES):
+                table = tuple(
+                    tuple(
+                        sum(index * leg.move[part] for index, leg in zip(indices, legs, strict=True))
+                        for part in range(self.width)
+                    )
+                    for indices in product(*(range(leg.size) for leg in legs))
+                )
+                return Walk(self.start, self.legs[count:], table, tuple(leg.axis for leg in legs))
+        return self
+
+
+def vector_length(operand: Operand, sizes: Mapping[str, int], axis: str | None, most: int) -> int:
+    """How many neighbours along `axis`, up to `most`, can always move in one aligned access."""
+    if axis is None or operand.offset[axis] != 1:
+        return 1
+    if any(bound.coordinate[axis] for bound in operand.bounds):
+        return 1
+    others = [operand.offset.start, *(operand.offset[other] for other in sizes if other != axis)]
+    length = min(most, min(operand.alignment, VECTOR_BYTES) // operand.dtype.itemsize)
+    while length > 1 and not (divides(length, sizes[axis]) and all(n % length == 0 for n in others)):
+        length //= 2
+    return length
+
+
+def innermost(axes: Axes) -> str | None:
+    return axes[-1] if axes else None
+
+
+def may_overflow(forms: Iterable[Linear], sizes: Mapping[str, int], counts: Iterable[int]) -> bool:
+    """Whether a form, or a flat index up to one of `counts`, may not fit in 32 bits with a sign."""
+    reaches = [
+        abs(form.start) + sum(abs(form[axis]) * size for axis, size in sizes.items())
+        for form in forms
+    ]
+    return max(*reaches, *counts) >= 2**31 - OVERRUN
+
+
+def needs_64_bits(c: Contraction) -> bool:
+    counts = c.count(c.batch + c.rows + c.columns), c.count(c.depth)
+    return may_overflow(c.forms, c.sizes, counts)

@@ -1,0 +1,29 @@
+"""What every kernel family offers."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, fields
+
+from convkern.kernels.program import Program
+from convkern.problems import Problem
+from convkern.problems.target import Target
+
+
+@dataclass(frozen=True, repr=False)
+class Algorithm(ABC):
+    """One way to compute a problem: a core, its tile and its math mode. Its fields are private."""
+
+    @abstractmethod
+    def build(self, problem: Problem, target: Target) -> Program:
+        """The launches, for a problem that has this algorithm among its candidates."""
+
+    @abstractmethod
+    def estimate(self, problem: Problem, target: Target) -> float:
+        """The seconds that the cost model expects."""
+
+    def __repr__(self) -> str:
+        settings = (
+            f"{field.name}={'x'.join(map(str, value)) if isinstance(value, tuple) else value}"
+            for field in fields(self)
+            if (value := getattr(self, field.name)) != field.default
+        )
+        return f"<{type(self).__name__.lower()} {' '.join(settings)}>"

@@ -1,0 +1,175 @@
+"""How a block's threads share the copying of an operand (see `templates/gemm/gather.cuh`)."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from math import prod
+
+from convkern.kernels.addressing import Walk, innermost, vector_length
+from convkern.kernels.stepping import Stepping, distance, run_length
+from convkern.problems.contraction import Axes, Linear, Operand
+from convkern.problems.dtypes import DType
+from convkern.problems.sizes import ceil_div
+from convkern.problems.target import Target
+from convkern.problems.tensor import VECTOR_BYTES
+
+WARP = 32
+LINE_BYTES = 128
+SPARE_REGISTERS = 14
+"""For the places of a thread's rows, beside its sums and their operands."""
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """A grid of threads over a tile's rows and a step's box."""
+
+    rows: int
+    box: Mapping[str, int]
+    """The lanes along each depth axis."""
+    slots_first: bool
+    """Whether neighbouring threads take neighbouring slots, rather than rows."""
+    vector: int
+    """The elements of one copy. They lie in the direction that the threads do."""
+    row_passes: int
+    slot_passes: int
+
+    @property
+    def slots(self) -> int:
+        return prod(self.box.values())
+
+    @property
+    def row_vector(self) -> int:
+        return 1 if self.slots_first else self.vector
+
+    @property
+    def copies(self) -> int:
+        return self.row_passes * self.slot_passes
+
+
+@dataclass(frozen=True)
+class Input:
+    """One operand of a main loop, staged in shared memory as [slot][row]."""
+
+    stepping: Stepping
+    source: Operand
+    row_axes: Axes
+    tile_rows: int
+    threads: int
+    staged: DType
+    target: Target
+
+    @cached_property
+    def operand(self) -> Operand:
+        return self.stepping.bounded(self.source)
+
+    @property
+    def rows(self) -> int:
+        return self.stepping.contraction.count(self.row_axes)
+
+    @cached_property
+    def lanes(self) -> Lanes:
+        return min(self._grids(), key=self.cost)
+
+    @property
+    def asynchronous(self) -> bool:
+        """Whether copies can go straight to shared memory."""
+        whole_words = self.lanes.vector * self.staged.itemsize >= 4
+        return self.target.capability >= 80 and self.staged is self.source.dtype and whole_words
+
+    @property
+    def row_pitch(self) -> int:
+        return self.staged.itemsize
+
+    @property
+    def slot_pitch(self) -> int:
+        """Padded, where threads write down the slots, to spread them over the banks."""
+        return self.tile_rows * self.staged.itemsize + VECTOR_BYTES * self.lanes.slots_first
+
+    @property
+    def stage_bytes(self) -> int:
+        return self.stepping.depth * self.slot_pitch
+
+    @property
+    def batch(self) -> Walk:
+        return Walk.over_batch(self.operand.forms, self.stepping.contraction)
+
+    @property
+    def row(self) -> Walk:
+        return Walk.over(self.operand.forms, self.stepping.contraction.sizes, self.row_axes)
+
+    @property
+    def step(self) -> Walk:
+        return self.stepping.walk(self.operand)
+
+    @property
+    def lane(self) -> Walk:
+        return self._lane_walk(self.operand.forms)
+
+    @property
+    def lane_slot(self) -> Walk:
+        return self._lane_walk((self._slot,))
+
+    @property
+    def pass_(self) -> Walk:
+        return self._pass_walk(self.operand.forms)
+
+    @property
+    def pass_slot(self) -> Walk:
+        return self._pass_walk((self._slot,))
+
+    def cost(self, lanes: Lanes) -> float:
+        """About how many instructions' time a thread spends on copying one step."""
+        operand, itemsize = self.operand, self.source.dtype.itemsize
+        row_bytes = min(distance(operand, innermost(self.row_axes)) * itemsize, LINE_BYTES)
+        if lanes.slots_first:
+            slots = min(lanes.slots, WARP)
+            lines = slots / min(run_length(operand, lanes.box), slots)
+            lines *= max(WARP / slots * row_bytes / LINE_BYTES, 1)
+        else:
+            rows = min(lanes.rows, WARP)
+            lines = WARP / rows * max(rows * lanes.vector * row_bytes / LINE_BYTES, 1)
+        swept = [axis for axis, extent in self.stepping.box.items() if extent > lanes.box[axis]]
+        tests = any(bound.coordinate[axis] for bound in operand.bounds for axis in swept)
+        registers = lanes.row_passes * len(operand.forms)
+        per_row = 2 + 2 * len(self.source.bounds)
+        crowding = 4 * max(registers - SPARE_REGISTERS, 0)
+        return lanes.copies * (1 + tests + lines / 3) + lanes.row_passes * per_row + crowding
+
+    @property
+    def _slot(self) -> Linear:
+        steps, slots = {}, 1
+        for axis, extent in reversed(list(self.stepping.box.items())):
+            steps[axis] = slots
+            slots *= extent
+        return Linear(steps)
+
+    @property
+    def _box_axes(self) -> Axes:
+        """In this operand's memory order."""
+        return tuple(sorted(self.stepping.box, key=lambda axis: -distance(self.source, axis)))
+
+    def _lane_walk(self, forms: tuple[Linear, ...]) -> Walk:
+        return Walk.over(forms, self.lanes.box, self._box_axes)
+
+    def _pass_walk(self, forms: tuple[Linear, ...]) -> Walk:
+        lanes = self.lanes.box
+        passes = {axis: extent // lanes[axis] for axis, extent in self.stepping.box.items()}
+        return Walk.over(forms, passes, self._box_axes, lanes)
+
+    def _grids(self) -> Iterator[Lanes]:
+        box, sizes = self.stepping.box, self.stepping.contraction.sizes
+        widest = VECTOR_BYTES // self.staged.itemsize
+        row_vector = vector_length(self.operand, sizes, innermost(self.row_axes), widest)
+        divisors = [[n for n in range(1, extent + 1) if extent % n == 0] for extent in box.values()]
+        for counts, slots_first in product(product(*divisors), (False, True)):
+            vector = 1 if slots_first else row_vector
+            if rows := min(self.threads // prod(counts), self.tile_rows // vector):
+                yield Lanes(
+                    rows,
+                    dict(zip(box, counts, strict=True)),
+                    slots_first,
+                    vector,
+                    row_passes=ceil_div(self.tile_rows, rows * vector),
+                    slot_passes=self.stepping.depth // prod(counts),
+                )

@@ -1,0 +1,112 @@
+"""How a main loop goes through the depth axes: in steps, each a small box of them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import product
+from math import prod
+
+from convkern.kernels.addressing import Walk, innermost
+from convkern.problems.contraction import Axes, Bound, Contraction, Linear, Operand
+from convkern.problems.sizes import ceil_div, divides, known, round_up
+
+SECTOR_BYTES = 32
+"""The least that the L2 cache delivers."""
+FAR = 1 << 20
+"""Stands for a stride that is not known, or for no stride, when layouts are weighed."""
+
+
+@dataclass(frozen=True)
+class Stepping:
+    contraction: Contraction
+    box: Mapping[str, int]
+    """The extent along each depth axis."""
+
+    @staticmethod
+    def choose(contraction: Contraction, depth: int, granule: int = 1) -> "Stepping":
+        """The best box of about `depth` elements, which the core pads to a multiple of `granule`.
+
+        Many channels make a box of channels alone. Few make one of whole filter rows.
+        """
+        boxes = _boxes(contraction, depth)
+        return min((Stepping(contraction, box) for box in boxes), key=lambda s: s._cost(depth, granule))
+
+    @property
+    def depth(self) -> int:
+        return prod(self.box.values())
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The steps along each axis."""
+        sizes = self.contraction.sizes
+        return {axis: ceil_div(sizes[axis], extent) for axis, extent in self.box.items()}
+
+    @property
+    def steps(self) -> int:
+        return prod(self.counts.values())
+
+    @property
+    def sliding(self) -> Axes:
+        """The depth axes along which an operand may run into its padding."""
+        bounds = self.contraction.a.bounds + self.contraction.b.bounds
+        return tuple(axis for axis in self.box if any(b.coordinate[axis] for b in bounds))
+
+    def bounded(self, operand: Operand) -> Operand:
+        """The operand with a further bound for each axis that ends in the middle of a box."""
+        sizes = self.contraction.sizes
+        ragged = (axis for axis, extent in self.box.items() if not divides(extent, sizes[axis]))
+        ends = tuple(Bound(Linear({axis: 1}), sizes[axis]) for axis in ragged)
+        return replace(operand, bounds=operand.bounds + ends)
+
+    def walk(self, operand: Operand) -> Walk:
+        """Where each step starts. Sliding axes go fastest, as their steps read the same lines."""
+        order = tuple(sorted(self.box, key=lambda axis: axis in self.sliding))
+        return Walk.over(operand.forms, self.counts, order, self.box).tabulated()
+
+    def _cost(self, depth: int, granule: int) -> float:
+        """The time of a useful element of depth, where 1 is that of its arithmetic alone."""
+        sizes = self.contraction.sizes
+        filled = prod(
+            sizes[axis] / round_up(sizes[axis], extent) if known(sizes[axis]) and sizes[axis] else 1
+            for axis, extent in self.box.items()
+        )
+        padded = round_up(self.depth, granule)
+        time = padded + depth / 32 + 0.08 * prod(self.box[axis] for axis in self.sliding)
+        time += 0.04 * abs(padded - depth)
+        for operand, rows in (
+            (self.contraction.a, self.contraction.rows),
+            (self.contraction.b, self.contraction.columns),
+        ):
+            if distance(operand, innermost(rows)) * operand.dtype.itemsize >= SECTOR_BYTES:
+                used = run_length(operand, self.box) * operand.dtype.itemsize
+                time += 0.05 * self.depth * max(SECTOR_BYTES / used - 1, 0)
+        return float(time / (self.depth * filled))
+
+
+def distance(operand: Operand, axis: str | None) -> int:
+    """The elements between neighbours along an axis, as far as that is sure."""
+    stride = operand.offset[axis] if axis else FAR
+    return abs(stride) if known(stride) else FAR
+
+
+def run_length(operand: Operand, extents: Mapping[str, int]) -> int:
+    """How many elements of a box lie side by side in memory."""
+    run = 1
+    for axis in sorted(extents, key=lambda axis: distance(operand, axis)):
+        if distance(operand, axis) == run:
+            run *= extents[axis]
+    return run
+
+
+def _boxes(contraction: Contraction, depth: int) -> Iterator[dict[str, int]]:
+    """Boxes that take all, one element or (along one axis at most) a power of two of each axis."""
+    most = depth * 8 // 5
+    sizes = [contraction.sizes[axis] for axis in contraction.depth]
+    powers = [1 << i for i in range(depth.bit_length())]
+    choices = [
+        [n for n in powers if n < size or n == 1] + [size] * (1 < size <= most) if known(size) else powers
+        for size in sizes
+    ]
+    for extents in product(*choices):
+        cut = sum(1 < extent != size for extent, size in zip(extents, sizes, strict=True))
+        if cut <= 1 and prod(extents) <= most:
+            yield dict(zip(contraction.depth, extents, strict=True))

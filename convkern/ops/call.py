@@ -1,0 +1,62 @@
+"""A call of a public function, and the checks that all of them share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from convkern.ops.description import Description
+from convkern.problems.tensor import Tensor
+from convkern.runtime.libraries import Array, Library, adopt, library_of
+
+
+@dataclass(frozen=True, eq=False)
+class Operation:
+    describe: Callable[..., Description]
+    """Takes the arrays' descriptions, and then a call's settings."""
+    arrays: tuple[str, ...]
+    """The names of the array arguments. The last is "out"."""
+    required: int
+    """How many of them cannot be None."""
+    precision: str
+    """The default."""
+
+
+class Call(NamedTuple):
+    operation: Operation
+    arrays: tuple[Array, ...]
+    settings: tuple[Any, ...]
+    precision: Any
+    algorithm: Any
+    scalars: dict[str, float] | None = None
+
+    def adopted(self) -> "Call":
+        """The call with each array in a library that the runtime knows."""
+        names = self.operation.arrays
+        for name, array in zip(names[: self.operation.required], self.arrays, strict=False):
+            if array is None:
+                raise TypeError(f"{name} must be a CUDA array or a NumPy array, got None")
+        return self._replace(arrays=tuple(map(adopt, names, self.arrays)))
+
+    def given(self) -> dict[str, tuple[Library, Array]]:
+        """The arrays of an adopted call that are not None."""
+        pairs = zip(self.operation.arrays, self.arrays, strict=True)
+        return {name: (library, a) for name, a in pairs if (library := library_of(type(a)))}
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: library.describe(name, a) for name, (library, a) in self.given().items()}
+
+    def describe(self) -> Description:
+        return self.operation.describe(*map(self.tensors().get, self.operation.arrays), *self.settings)
+
+    def device(self) -> int | None:
+        """The GPU that holds all of the arrays, or None for the host."""
+        (first, device), *others = ((name, lib.device(a)) for name, (lib, a) in self.given().items())
+        for name, other in others:
+            if other != device:
+                error = TypeError if None in (device, other) else ValueError
+                raise error(f"{first} is on {_place(device)}, but {name} is on {_place(other)}")
+        return device
+
+
+def _place(device: int | None) -> str:
+    return "the host" if device is None else f"GPU {device}"

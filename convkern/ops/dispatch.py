@@ -1,0 +1,114 @@
+"""From a call to its result. A warm call is one look-up, one allocation and its launches."""
+
+import threading
+from collections.abc import Hashable, Sequence
+
+from convkern.ops.call import Call
+from convkern.ops.runners import DeviceRunner, HostRunner, Runner
+from convkern.problems.tensor import VECTOR_BYTES
+from convkern.runtime import driver
+from convkern.runtime.libraries import Array, library_of
+from convkern.selection import heuristic
+from convkern.selection.options import Options, check_precision, current_options
+
+MOST_RUNNERS = 2048
+
+_runners: dict[Hashable, Runner] = {}
+_lock = threading.Lock()
+
+
+def run(call: Call, options: Options | None = None) -> Array:
+    options = options or current_options()
+    try:
+        key, addresses = identify(call, options)
+        runner = _runners[key]
+    except (KeyError, TypeError):  # New, or with foreign arrays, or with a list for a setting.
+        return _run_cold(call, options)
+    return execute(runner, call, addresses, options)
+
+
+def identify(call: Call, options: Options) -> tuple[Hashable, list[int]]:
+    """All that a runner depends on, and the arrays' addresses. Foreign arrays raise KeyError."""
+    operation, arrays, settings, precision, algorithm, _ = call
+    key: list[object] = [operation, settings, *map(type, settings), precision, algorithm, options]
+    addresses = []
+    for array in arrays:
+        if array is None:
+            key.append(None)
+            addresses.append(0)
+        elif library := library_of(type(array)):
+            address = library.address(array)
+            key += library, library.signature(array), address % VECTOR_BYTES
+            addresses.append(address)
+        else:
+            raise KeyError(type(array))
+    return tuple(key), addresses
+
+
+def execute(runner: Runner, call: Call, addresses: Sequence[int], options: Options) -> Array:
+    out = call.arrays[-1]
+    if out is None or not runner.clobbers_an_input(addresses):
+        return runner(call, addresses)
+    # An algorithm that fits `out` need not fit the temporary, whose strides may differ.
+    result = run(call._replace(arrays=(*call.arrays[:-1], None), algorithm=None), options)
+    _assign(out, result)
+    return out
+
+
+def runner_for(call: Call, options: Options) -> Runner:
+    """The runner of an adopted call, made now if it is new."""
+    key, _ = identify(call._replace(settings=_frozen(call.settings)), options)
+    try:
+        return _runners[key]
+    except TypeError:
+        return _prepare(call, options)  # It will say which setting is wrong.
+    except KeyError:
+        pass
+    runner = _prepare(call, options)
+    with _lock:
+        _runners[key] = runner
+        if len(_runners) > MOST_RUNNERS:
+            del _runners[next(iter(_runners))]
+    return runner
+
+
+def effective(call: Call, options: Options) -> Options:
+    """The options with the precision that holds for the call."""
+    check_precision(call.precision)
+    precision = call.precision or options.precision or call.operation.precision
+    return options._replace(precision=precision)
+
+
+def _run_cold(call: Call, options: Options) -> Array:
+    adopted = call.adopted()
+    runner = runner_for(adopted, options)
+    result = execute(runner, adopted, identify(adopted, options)[1], options)
+    return result if call.arrays[-1] is None else call.arrays[-1]
+
+
+def _prepare(call: Call, options: Options) -> Runner:
+    options = effective(call, options)
+    description = call.describe()
+    if (ordinal := call.device()) is None:
+        if call.algorithm is not None:
+            raise ValueError(f"algorithm must be None for NumPy arrays, got {call.algorithm!r}")
+        return HostRunner(call, description)
+    device, algorithm = driver.device(ordinal), call.algorithm
+    if algorithm is None:
+        algorithm, program = heuristic.choose(description.problem, device.target, options)
+    else:
+        program = heuristic.insist(algorithm, description.problem, device.target, options)
+    return DeviceRunner(call, description, device, algorithm, program)
+
+
+def _frozen(value: object) -> tuple[object, ...]:
+    """Nested lists as tuples, which can be hashed."""
+    assert isinstance(value, list | tuple)
+    return tuple(_frozen(item) if isinstance(item, list | tuple) else item for item in value)
+
+
+def _assign(out: Array, result: Array) -> None:
+    library = library_of(type(out))
+    if library is not library_of(type(result)):
+        result = library.module.from_dlpack(result)  # type: ignore[union-attr]
+    out[...] = result

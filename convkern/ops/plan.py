@@ -1,0 +1,80 @@
+"""Plans: calls prepared ahead, and open to inspection."""
+
+from collections.abc import Callable
+from typing import Any
+
+from convkern.kernels.algorithm import Algorithm
+from convkern.ops import dispatch
+from convkern.ops.call import Call
+from convkern.ops.public import call_of
+from convkern.runtime.libraries import Array
+from convkern.selection.options import current_options
+
+
+class Plan:
+    """A call that has been checked and compiled. `convkern.plan` makes them.
+
+    Call it with the arrays alone, in order or by name: `plan(x, w, bias)`, `plan(a, b, out=c)`.
+    They must have the shapes, strides and dtype of the planned ones.
+    """
+
+    def __init__(self, call: Call) -> None:
+        call = call.adopted()
+        self._options = current_options()
+        self._runner = dispatch.runner_for(call, self._options)
+        self._key, _ = dispatch.identify(call, self._options)
+        self._planned = _summaries(call)
+        self._call = call._replace(arrays=())  # A plan keeps no array alive.
+
+    @property
+    def algorithm(self) -> Algorithm | None:
+        """What runs, or None for NumPy arrays."""
+        return self._runner.algorithm
+
+    @property
+    def source(self) -> str:
+        """The CUDA source of each kernel that runs."""
+        return self._runner.source
+
+    @property
+    def workspace_bytes(self) -> int:
+        """The device memory that a call takes for a moment, beside its result."""
+        return self._runner.program.workspace_bytes
+
+    def __call__(self, *arrays: Array, **named: Array) -> Array:
+        given = self._call._replace(arrays=self._bind(arrays, named))
+        call = given.adopted()
+        key, addresses = dispatch.identify(call, self._options)
+        if key == self._key:
+            result = dispatch.execute(self._runner, call, addresses, self._options)
+            return result if given.arrays[-1] is None else given.arrays[-1]
+        summaries = _summaries(call)
+        for name in call.operation.arrays[:-1]:
+            if (now := summaries.get(name)) != (planned := self._planned.get(name)):
+                raise ValueError(f"{name} is {now}, but the plan is for {planned}")
+        return dispatch.run(given, self._options)  # Only an alignment or `out` is different.
+
+    def __repr__(self) -> str:
+        return f"<Plan {self.algorithm or 'on the CPU'}>"
+
+    def _bind(self, arrays: tuple[Array, ...], named: dict[str, Array]) -> tuple[Array, ...]:
+        names = self._call.operation.arrays
+        bound = arrays + tuple(named.pop(name, None) for name in names[len(arrays) :])
+        if named or len(arrays) > len(names):
+            extra = ", ".join(named) or f"{len(arrays)} arguments"
+            raise TypeError(f"a plan takes each of the arrays {', '.join(names)} once; got {extra}")
+        return bound
+
+
+def plan(function: Callable[..., Array], /, *args: Any, **kwargs: Any) -> Plan:
+    """Check and compile `function(*args, **kwargs)` under the current options, and run nothing."""
+    return Plan(call_of(function, *args, **kwargs))
+
+
+def _summaries(call: Call) -> dict[str, str]:
+    """What must be the same of each array for a plan to serve it."""
+    place = "the host" if (device := call.device()) is None else f"GPU {device}"
+    return {
+        name: f"{tensor.dtype.label} of shape {tensor.shape} and strides {tensor.strides} on {place}"
+        for name, tensor in call.tensors().items()
+    }

@@ -1,0 +1,111 @@
+"""Calls whose checking, choosing and compiling is done: what is left for each time they are made."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from convkern import host
+from convkern.jit.render import render
+from convkern.kernels.algorithm import Algorithm
+from convkern.kernels.program import Program
+from convkern.ops.call import Call
+from convkern.ops.description import Description
+from convkern.problems.tensor import Tensor
+from convkern.runtime import driver
+from convkern.runtime.executable import Executable
+from convkern.runtime.libraries import Array, DeviceLibrary
+
+
+class Runner(ABC):
+    algorithm: Algorithm | None = None
+    program = Program()
+
+    def __init__(self, call: Call, description: Description) -> None:
+        self._names = call.operation.arrays
+        self._library, first = call.given()[self._names[0]]
+        self._allocate = self._library.allocator(description.result, first)
+        self._tensors = call.tensors()
+        self._addend = description.problem.epilogue.addend
+
+    @property
+    def source(self) -> str:
+        return "\n".join(render(launch).text for launch in self.program.launches)
+
+    @abstractmethod
+    def __call__(self, call: Call, addresses: Sequence[int]) -> Array:
+        """Computes the result of a call of the description that this was made for."""
+
+    def clobbers_an_input(self, addresses: Sequence[int]) -> bool:
+        """Whether writing `out` could change an element of an input that is yet to be read."""
+        at = dict(zip(self._names, addresses, strict=True))
+        out = self._tensors["out"]
+        low, high = (at["out"] + end for end in out.byte_range)
+        for name, tensor in self._tensors.items():
+            first, last = (at[name] + end for end in tensor.byte_range)
+            in_place = at[name] == at["out"] and self._updates_in_place(tensor)
+            if tensor is not out and first < high and low < last and not in_place:
+                return True
+        return False
+
+    def _updates_in_place(self, tensor: Tensor) -> bool:
+        """Each element of an addend is read once, just before its place in `out` is written."""
+        out = self._tensors["out"]
+        is_addend = self._addend is not None and tensor.name == self._addend.name
+        return is_addend and (tensor.shape, tensor.strides) == (out.shape, out.strides)
+
+
+class HostRunner(Runner):
+    def __init__(self, call: Call, description: Description) -> None:
+        super().__init__(call, description)
+        self._problem = description.problem
+
+    def __call__(self, call: Call, addresses: Sequence[int]) -> Array:
+        arrays = dict(zip(self._names, call.arrays, strict=True))
+        if arrays["out"] is None:
+            arrays["out"] = self._allocate()
+        host.compute(self._problem, arrays, **call.scalars or {})
+        return arrays["out"]
+
+
+class DeviceRunner(Runner):
+    _library: DeviceLibrary
+
+    def __init__(
+        self,
+        call: Call,
+        description: Description,
+        device: driver.Device,
+        algorithm: Algorithm,
+        program: Program,
+    ) -> None:
+        super().__init__(call, description)
+        self.algorithm, self.program = algorithm, program
+        self._device = device
+        self._executable = Executable(program, device)
+        libraries = {library for library, _ in call.given().values()} - {self._library}
+        self._other_libraries = [each for each in libraries if isinstance(each, DeviceLibrary)]
+
+    def __call__(self, call: Call, addresses: Sequence[int]) -> Array:
+        if self._device.is_current() and not self._other_libraries:
+            return self._launch(call, addresses, self._library.stream(self._device.ordinal))
+        with self._device.current():
+            stream = self._library.stream(self._device.ordinal)
+            others = {each.stream(self._device.ordinal) for each in self._other_libraries} - {stream}
+            for other in others:
+                driver.order_streams(other, stream)
+            result = self._launch(call, addresses, stream)
+            for other in others:
+                driver.order_streams(stream, other)
+            return result
+
+    def _launch(self, call: Call, addresses: Sequence[int], stream: int) -> Array:
+        values: dict[str, float] = dict(zip(self._names, addresses, strict=False))
+        if (out := call.arrays[-1]) is None:
+            out = self._allocate()
+            values["out"] = self._library.address(out)
+        if call.scalars:
+            values |= call.scalars
+        workspace = 0
+        if size := self._executable.workspace_bytes:
+            _owner, workspace = self._library.workspace(size, self._device.ordinal, stream)
+        self._executable(values, stream, workspace)
+        return out

@@ -1,0 +1,134 @@
+"""The CUDA driver: devices, their contexts, and kernels loaded into them."""
+
+import ctypes
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from convkern.problems.target import Target
+
+OLDEST_CAPABILITY = 75
+
+
+class DriverError(RuntimeError):
+    """A call to the CUDA driver failed."""
+
+
+@cache
+def bindings() -> Any:
+    """`cuda.bindings.driver`, initialised."""
+    try:
+        from cuda.bindings import driver
+    except ImportError as error:
+        raise ImportError(
+            "device arrays need the CUDA bindings: install convkern[cuda12] or convkern[cuda13]"
+        ) from error
+    (status,) = driver.cuInit(0)
+    if status:
+        raise DriverError(f"cuInit failed with {status.name}")
+    return driver
+
+
+def call(name: str, *arguments: object) -> Any:
+    """The result of a driver function, or its results if there are several."""
+    status, *results = getattr(bindings(), name)(*arguments)
+    check(name, status)
+    return results[0] if len(results) == 1 else results
+
+
+def check(name: str, status: int) -> None:
+    if status:
+        result = bindings().CUresult(status)
+        failure = MemoryError if result.name == "CUDA_ERROR_OUT_OF_MEMORY" else DriverError
+        raise failure(f"{name} failed with {result.name}")
+
+
+@cache
+def bare(name: str, *parameters: type) -> Callable[..., int]:
+    """A driver function with no wrapping of its arguments, which is quicker to call."""
+    address, _ = call("cuGetProcAddress", name.encode(), 12000, 0)
+    return ctypes.CFUNCTYPE(ctypes.c_int, *parameters)(int(address))
+
+
+def gpu_count() -> int:
+    """How many GPUs this process can use: none where the driver or its bindings are missing."""
+    try:
+        return int(call("cuDeviceGetCount"))
+    except (ImportError, RuntimeError):
+        return 0
+
+
+class Device:
+    """A GPU and its primary context, which CuPy and PyTorch use too."""
+
+    def __init__(self, ordinal: int) -> None:
+        self.ordinal = ordinal
+        self._handle = call("cuDeviceGet", ordinal)
+        self._context = call("cuDevicePrimaryCtxRetain", self._handle)
+        self._context_address = int(self._context)
+        self._get_context = bare("cuCtxGetCurrent", ctypes.c_void_p)
+        self._functions: dict[bytes, int] = {}
+        self._loading = threading.Lock()
+        self.target = self._describe()
+
+    def attribute(self, name: str) -> int:
+        which = getattr(bindings().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(call("cuDeviceGetAttribute", which, self._handle))
+
+    def is_current(self) -> bool:
+        context = ctypes.c_void_p()
+        self._get_context(ctypes.byref(context))
+        return context.value == self._context_address
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        call("cuCtxPushCurrent", self._context)
+        try:
+            yield
+        finally:
+            call("cuCtxPopCurrent")
+
+    def function(self, cubin: bytes, name: str, shared_bytes: int) -> int:
+        """The handle of a kernel. It stays loaded for good, as a CUDA graph may refer to it."""
+        with self._loading, self.current():
+            if cubin not in self._functions:
+                module = call("cuModuleLoadData", cubin)
+                function = call("cuModuleGetFunction", module, name.encode())
+                attributes = bindings().CUfunction_attribute
+                limit = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                call("cuFuncSetAttribute", function, limit, shared_bytes)
+                self._functions[cubin] = int(function)
+            return self._functions[cubin]
+
+    def _describe(self) -> Target:
+        name = call("cuDeviceGetName", 256, self._handle).partition(b"\0")[0].decode()
+        major, minor = (self.attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
+        if 10 * major + minor < OLDEST_CAPABILITY:
+            raise ValueError(f"{name} has compute capability {major}.{minor}; convkern needs 7.5")
+        bus_bytes = self.attribute("GLOBAL_MEMORY_BUS_WIDTH") // 8
+        return Target(
+            name,
+            capability=10 * major + minor,
+            multiprocessors=self.attribute("MULTIPROCESSOR_COUNT"),
+            clock_hz=1e3 * self.attribute("CLOCK_RATE"),
+            bytes_per_second=2e3 * self.attribute("MEMORY_CLOCK_RATE") * bus_bytes,
+            shared_bytes=self.attribute("MAX_SHARED_MEMORY_PER_MULTIPROCESSOR"),
+            block_shared_bytes=self.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        )
+
+
+@cache
+def device(ordinal: int) -> Device:
+    return Device(ordinal)
+
+
+def order_streams(first: int, then: int) -> None:
+    """Makes later work on the stream `then` wait for all that is on `first` now."""
+    event = call("cuEventCreate", bindings().CUevent_flags.CU_EVENT_DISABLE_TIMING)
+    try:
+        call("cuEventRecord", event, first)
+        call("cuStreamWaitEvent", then, event, 0)
+    finally:
+        call("cuEventDestroy", event)

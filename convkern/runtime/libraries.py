@@ -1,0 +1,227 @@
+"""The array libraries: how to read their arrays, and how to get memory and streams from them.
+
+None is imported before one of its arrays has been passed.
+"""
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from convkern.problems.dtypes import DTYPES, DType
+from convkern.problems.tensor import VECTOR_BYTES, Tensor
+from convkern.runtime import driver
+
+Array = Any
+"""An array of any of the libraries."""
+
+
+class Library(ABC):
+    @abstractmethod
+    def address(self, array: Array) -> int: ...
+
+    @abstractmethod
+    def signature(self, array: Array) -> Hashable:
+        """All that `describe` and `device` depend on but the address. It must be quick to get."""
+
+    @abstractmethod
+    def describe(self, name: str, array: Array) -> Tensor: ...
+
+    @abstractmethod
+    def device(self, array: Array) -> int | None:
+        """The GPU's number, or None for the host."""
+
+    @abstractmethod
+    def allocator(self, tensor: Tensor, like: Array) -> Callable[[], Array]:
+        """What makes new arrays of a dense description, of the type and on the device of `like`."""
+
+
+class DeviceLibrary(Library):
+    @abstractmethod
+    def stream(self, device: int) -> int:
+        """The handle of the library's current stream."""
+
+    @abstractmethod
+    def workspace(self, size: int, device: int, stream: int) -> tuple[object, int]:
+        """An owner and an address. Work queued on `stream` while the owner lives may use it."""
+
+
+class NumPy(Library):
+    def address(self, array: Array) -> int:
+        return int(array.ctypes.data)
+
+    def signature(self, array: Array) -> Hashable:
+        return array.shape, array.strides, array.dtype, array.flags.writeable
+
+    def describe(self, name: str, array: Array) -> Tensor:
+        if name == "out" and not array.flags.writeable:
+            raise ValueError("out is read-only")
+        return _strided(name, array, self.address(array))
+
+    def device(self, array: Array) -> None:
+        return None
+
+    def allocator(self, tensor: Tensor, like: Array) -> Callable[[], Array]:
+        dtype, strides = like.dtype.newbyteorder("="), _byte_strides(tensor)
+        return partial(np.ndarray, tensor.shape, dtype, strides=strides if tensor.size else None)
+
+
+class CuPy(DeviceLibrary):
+    def __init__(self) -> None:
+        self.module = sys.modules["cupy"]
+        self._current_stream = self.module.cuda.get_current_stream
+        self._allocate = self.module.cuda.alloc
+
+    def address(self, array: Array) -> int:
+        return array.data.ptr  # type: ignore[no-any-return]
+
+    def signature(self, array: Array) -> Hashable:
+        return array.shape, array.strides, array.dtype, array.data.device_id
+
+    def describe(self, name: str, array: Array) -> Tensor:
+        return _aligned(_strided(name, array, self.address(array)))
+
+    def device(self, array: Array) -> int:
+        return int(array.data.device_id)
+
+    def allocator(self, tensor: Tensor, like: Array) -> Callable[[], Array]:
+        ndarray, allocate, size = self.module.ndarray, self._allocate, tensor.nbytes
+        shape, dtype, strides = tensor.shape, like.dtype, _byte_strides(tensor)
+        if not size or tensor.strides == Tensor.dense("", tensor.dtype, shape).strides:
+            return partial(ndarray, shape, dtype)
+        return lambda: ndarray(shape, dtype, allocate(size), strides)
+
+    def stream(self, device: int) -> int:
+        return self._current_stream(device).ptr  # type: ignore[no-any-return]
+
+    def workspace(self, size: int, device: int, stream: int) -> tuple[object, int]:
+        if stream and self._current_stream(device).is_capturing():
+            # CuPy's pool would lend the memory to other arrays while the graph still uses it.
+            memory = _GraphMemory(size, stream)
+        else:
+            memory = self._allocate(size)
+        return memory, memory.ptr
+
+
+class _GraphMemory:
+    """Memory that the graph being captured allocates and frees on each of its runs."""
+
+    def __init__(self, size: int, stream: int) -> None:
+        self._stream, self.ptr = stream, 0
+        self.ptr = int(driver.call("cuMemAllocAsync", size, stream))
+
+    def __del__(self) -> None:
+        if self.ptr:
+            driver.call("cuMemFreeAsync", self.ptr, self._stream)
+
+
+class PyTorch(DeviceLibrary):
+    def __init__(self) -> None:
+        self.module = sys.modules["torch"]
+
+    def address(self, array: Array) -> int:
+        return array.data_ptr() if array.layout is self.module.strided else 0
+
+    def signature(self, array: Array) -> Hashable:
+        if array.layout is not self.module.strided:
+            return array.layout
+        flags = array.requires_grad, array.is_neg()
+        return array.shape, array.stride(), array.dtype, array.device, flags
+
+    def describe(self, name: str, array: Array) -> Tensor:
+        if array.requires_grad:
+            raise ValueError(
+                f"{name} requires grad, which this function would drop: "
+                f"use convkern.torch, or pass {name}.detach()"
+            )
+        if not array.is_cuda:
+            raise TypeError(f"{name} is a tensor on {array.device}: pass a CUDA or a NumPy array")
+        if array.layout is not self.module.strided or array.is_neg():
+            raise TypeError(f"{name} is sparse or lazily negated: pass a plain strided tensor")
+        dtype = _dtype(name, str(array.dtype).removeprefix("torch."))
+        alignment = _alignment(self.address(array))
+        return _aligned(Tensor(name, dtype, tuple(array.shape), array.stride(), alignment))
+
+    def device(self, array: Array) -> int:
+        return int(array.device.index)
+
+    def allocator(self, tensor: Tensor, like: Array) -> Callable[[], Array]:
+        empty = self.module.empty_strided
+        return partial(empty, tensor.shape, tensor.strides, dtype=like.dtype, device=like.device)
+
+    def stream(self, device: int) -> int:
+        return self.module._C._cuda_getCurrentRawStream(device)  # type: ignore[no-any-return]
+
+    def workspace(self, size: int, device: int, stream: int) -> tuple[object, int]:
+        memory = self.module.empty(size, dtype=self.module.uint8, device=device)
+        return memory, memory.data_ptr()
+
+
+@cache
+def library_of(kind: type) -> Library | None:
+    """The library whose own arrays are of this type. Others must be adopted first."""
+    if issubclass(kind, np.ndarray):
+        masked = "numpy.ma" in sys.modules and issubclass(kind, np.ma.MaskedArray)
+        return None if masked else _instance(NumPy)
+    for module, name, library in (("cupy", "ndarray", CuPy), ("torch", "Tensor", PyTorch)):
+        if module in sys.modules and issubclass(kind, getattr(sys.modules[module], name)):
+            return _instance(library)
+    return None
+
+
+def adopt(name: str, array: Array) -> Array:
+    """The array itself if its library is known, or else a CuPy view of the same device memory."""
+    if array is None or library_of(type(array)):
+        return array
+    dlpack = hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] in _DLPACK_CUDA
+    interface = getattr(array, "__cuda_array_interface__", None) if name == "out" or not dlpack else None
+    if not dlpack and interface is None:
+        raise TypeError(f"{name} must be a CUDA array or a NumPy array, got {type(array).__name__}")
+    if name == "out" and interface and interface["data"][1]:
+        raise ValueError(f"out is a read-only {type(array).__name__}")
+    import cupy
+
+    return cupy.from_dlpack(array) if dlpack else cupy.asarray(array)
+
+
+_DLPACK_CUDA = (2, 13)
+"""DLPack's numbers for device memory and for managed memory."""
+
+
+@cache
+def _instance(library: Callable[[], Library]) -> Library:
+    return library()
+
+
+def _dtype(name: str, label: str) -> DType:
+    if label not in DTYPES:
+        raise TypeError(f"{name} has dtype {label}; the dtypes are {', '.join(DTYPES)}")
+    return DTYPES[label]
+
+
+def _alignment(address: int) -> int:
+    bits = address | VECTOR_BYTES
+    return bits & -bits
+
+
+def _strided(name: str, array: Array, address: int) -> Tensor:
+    """Describes an array whose strides are in bytes."""
+    dtype = _dtype(name, array.dtype.name)
+    pairs = list(zip(array.shape, array.strides, strict=True))
+    if any(size > 1 and stride % dtype.itemsize for size, stride in pairs):
+        raise ValueError(f"{name} has strides {array.strides}, which split its elements: copy it")
+    strides = tuple(stride // dtype.itemsize for _, stride in pairs)
+    return Tensor(name, dtype, array.shape, strides, _alignment(address))
+
+
+def _aligned(tensor: Tensor) -> Tensor:
+    if tensor.alignment < tensor.dtype.itemsize:
+        raise ValueError(f"{tensor.name} is not aligned to its {tensor.dtype.label} elements")
+    return tensor
+
+
+def _byte_strides(tensor: Tensor) -> tuple[int, ...]:
+    return tuple(stride * tensor.dtype.itemsize for stride in tensor.strides)

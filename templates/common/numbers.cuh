@@ -1,0 +1,20 @@
+// Between an element type and the type in which it is summed.
+inline float widen(Half x) { return half_to_float(x.bits); }
+inline float widen(BFloat x) { return bit_cast<float>(u32(x.bits) << 16); }
+inline float widen(float x) { return x; }
+inline double widen(double x) { return x; }
+
+template <class T>
+using Widened = decltype(widen(T{}));
+
+template <class T>
+inline T narrow(Widened<T> x) { return x; }
+template <>
+inline Half narrow<Half>(float x) { return {float_to_half(x)}; }
+template <>
+inline BFloat narrow<BFloat>(float x) { return {float_to_bfloat(x)}; }
+
+template <class T>
+constexpr T least(T x, T y) { return x < y ? x : y; }
+template <class T>
+constexpr T ceil_div(T x, T y) { return (x + y - 1) / y; }

@@ -1,0 +1,160 @@
+//% import "gemm/input.j2" as input with context
+// out[row, column] = sum over the depth of a[row, depth] * b[column, depth], on the FMA pipe.
+//
+// A block owns a tile of TILE_ROWS by TILE_COLUMNS, and goes through the depth in steps of DEPTH.
+// A step's operands lie in shared memory as [slot][row], in a ring of STAGES stages.
+// A thread owns THREAD_ROWS by THREAD_COLUMNS sums, in squares of GROUP, which is what one 128-bit
+// load brings. Its warp's other lanes own the squares in between, so no load has a bank conflict.
+//% include "gemm/schedule.cuh"
+//% include "gemm/gather.cuh"
+//% include "gemm/output.cuh"
+${ input.declare("A", a) }
+${ input.declare("B", b) }
+
+constexpr int THREADS = ${ launch.threads }, DEPTH = ${ depth }, STAGES = ${ core.stages };
+constexpr int THREAD_ROWS = ${ core.thread[0] }, THREAD_COLUMNS = ${ core.thread[1] };
+constexpr int LANES_DOWN = ${ core.lanes_down }, LANES_ACROSS = 32 / LANES_DOWN;
+constexpr int RUN = ${ run };  // steps after which a sum starts afresh, or 0 for never
+
+using Sum = Output::Sum;
+constexpr int GROUP = 16 / sizeof(Sum);
+using Group = Pack<Sum, GROUP>;
+constexpr int WARPS_ACROSS = TILE_COLUMNS / (THREAD_COLUMNS * LANES_ACROSS);
+constexpr u32 STAGE_BYTES = A::STAGE_BYTES + B::STAGE_BYTES;
+static_assert(STAGES * STAGE_BYTES == ${ launch.shared_bytes });
+static_assert(THREADS * THREAD_ROWS * THREAD_COLUMNS == TILE_ROWS * TILE_COLUMNS);
+
+// A thread's rows, or its columns: COUNT of them, in groups that lie LANES groups apart.
+template <int COUNT, int LANES>
+struct Strip {
+  int first;
+  int operator[](int i) const { return first + i / GROUP * GROUP * LANES + i % GROUP; }
+
+  struct Values {
+    Group groups[COUNT / GROUP];
+    Sum operator[](int i) const { return groups[i / GROUP][i % GROUP]; }
+  };
+
+  Values load(u32 slot) const {
+    Values values;
+#pragma unroll
+    for (int i = 0; i < COUNT; i += GROUP) values.groups[i / GROUP] = load_shared<Group>(slot + (*this)[i] * sizeof(Sum));
+    return values;
+  }
+};
+
+using Rows = Strip<THREAD_ROWS, LANES_DOWN>;
+using Columns = Strip<THREAD_COLUMNS, LANES_ACROSS>;
+using Sums = Sum[THREAD_ROWS][THREAD_COLUMNS];
+
+// Walks to and fro, so that each multiply-add finds one operand in the register reuse cache.
+inline void add_outer_product(Sums& sums, const Rows::Values& a, const Columns::Values& b) {
+#pragma unroll
+  for (int t = 0; t < THREAD_ROWS * THREAD_COLUMNS; ++t) {
+//% if core.by_column
+    const int j = t / THREAD_ROWS, i = j % 2 ? THREAD_ROWS - 1 - t % THREAD_ROWS : t % THREAD_ROWS;
+//% else
+    const int i = t / THREAD_COLUMNS, j = i % 2 ? THREAD_COLUMNS - 1 - t % THREAD_COLUMNS : t % THREAD_COLUMNS;
+//% endif
+    sums[i][j] = fma(a[i], b[j], sums[i][j]);
+  }
+}
+
+inline void multiply(const Arguments& args, const Piece& piece, Rows rows, Columns columns, Sums& sums) {
+  const u32 shared_a = shared_base(), shared_b = shared_a + A::STAGE_BYTES;
+  Gather<A, THREADS> gather_a({args}, piece.tile.batch, piece.tile.row, shared_a);
+  Gather<B, THREADS> gather_b({args}, piece.tile.batch, piece.tile.column, shared_b);
+  auto start = [&](Index step, u32 stage) {
+    gather_a.start(step, step < piece.end_step, stage);
+    gather_b.start(step, step < piece.end_step, stage);
+  };
+  auto land = [&](u32 stage) { gather_a.land(stage), gather_b.land(stage), commit_copies(); };
+
+#pragma unroll
+  for (int i = 0; i < STAGES - 1; ++i) start(piece.first_step + i, i * STAGE_BYTES), land(i * STAGE_BYTES);
+  wait_for_copies<STAGES - 2>();
+  __syncthreads();  // the first step is there for all to read
+
+  u32 reading = 0, writing = (STAGES - 1) * STAGE_BYTES;
+  auto a = rows.load(shared_a);
+  auto b = columns.load(shared_b);
+  // Rounding errors grow with a sum's length, so long ones are set aside in runs, in local memory.
+  volatile Sum earlier_runs[RUN ? THREAD_ROWS * THREAD_COLUMNS : 1];
+  auto each_sum = [&](auto visit) {
+#pragma unroll
+    for (int i = 0; i < THREAD_ROWS * THREAD_COLUMNS; ++i) visit(sums[i / THREAD_COLUMNS][i % THREAD_COLUMNS], earlier_runs[RUN ? i : 0]);
+  };
+  if constexpr (RUN > 0) each_sum([](Sum&, volatile Sum& earlier) { earlier = 0; });
+
+  for (Index step = piece.first_step;;) {
+    const Index run_end = RUN ? least(step + RUN, piece.end_step) : piece.end_step;
+    // For each slot: THREAD_ROWS * THREAD_COLUMNS FFMA and (THREAD_ROWS + THREAD_COLUMNS) / 4 LDS.
+    // For each step: the copies, a barrier and a branch.
+#pragma unroll 1
+    for (; step < run_end; ++step) {
+#pragma unroll
+      for (int slot = 0; slot < DEPTH; ++slot) {
+        if (slot == 0) start(step + STAGES - 1, writing);
+        if (slot == DEPTH - 1) {
+          land(writing);
+          wait_for_copies<STAGES - 2>();
+          __syncthreads();  // the next step is there, and all have read this one, whose stage is free
+          writing = reading;
+          reading = reading == (STAGES - 1) * STAGE_BYTES ? 0 : reading + STAGE_BYTES;
+        }
+        const auto next_a = rows.load(shared_a + reading + (slot + 1) % DEPTH * A::SLOT_PITCH);
+        const auto next_b = columns.load(shared_b + reading + (slot + 1) % DEPTH * B::SLOT_PITCH);
+        add_outer_product(sums, a, b);
+        a = next_a, b = next_b;
+      }
+    }
+    if (!RUN || step >= piece.end_step) break;
+    if constexpr (RUN > 0) each_sum([](Sum& sum, volatile Sum& earlier) { earlier = earlier + sum, sum = 0; });
+  }
+  // Adding zero frees the sums from the aligned registers that a vector store wants them in. There,
+  // most multiply-adds would read two operands from one register bank.
+  each_sum([](Sum& sum, volatile Sum& earlier) { sum += RUN ? Sum(earlier) : 0; });
+  wait_for_copies<0>();
+}
+
+inline void store(const Output& output, const Tile& tile, Rows rows, Columns columns, const Sums& sums) {
+  Output::At across[THREAD_COLUMNS];
+#pragma unroll
+  for (int j = 0; j < THREAD_COLUMNS; j += Output::VECTOR)
+    across[j] = output.batch(tile.batch) + output.column(tile.column + columns[j]);
+#pragma unroll
+  for (int i = 0; i < THREAD_ROWS; ++i) {
+    if (tile.row + rows[i] >= output.rows()) break;
+    const auto down = output.row(tile.row + rows[i]);
+#pragma unroll
+    for (int j = 0; j < THREAD_COLUMNS; j += Output::VECTOR)
+      if (tile.column + columns[j] < output.columns()) output.store(down + across[j], &sums[i][j]);
+  }
+}
+
+inline void store_partial(const Schedule& schedule, Index slot, Rows rows, Columns columns, const Sums& sums) {
+#pragma unroll
+  for (int i = 0; i < THREAD_ROWS; ++i)
+#pragma unroll
+    for (int j = 0; j < THREAD_COLUMNS; j += GROUP) {
+      Group group;
+#pragma unroll
+      for (int k = 0; k < GROUP; ++k) group[k] = sums[i][j + k];
+      store_global(schedule.partial<Sum>(slot, rows[i], columns[j]), group);
+    }
+}
+
+KERNEL(THREADS, ${ resident }) fma_core(const __grid_constant__ Arguments args) {
+  const Schedule schedule{args};
+  const Piece piece = schedule.piece(blockIdx.x);
+  // Lanes pair up along the columns, the pattern that shared memory broadcasts fastest.
+  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+  const Rows rows{warp / WARPS_ACROSS * THREAD_ROWS * LANES_DOWN + lane / 2 % LANES_DOWN * GROUP};
+  const Columns columns{warp % WARPS_ACROSS * THREAD_COLUMNS * LANES_ACROSS +
+                        (lane / (2 * LANES_DOWN) * 2 + lane % 2) * GROUP};
+
+  Sums sums = {};
+  multiply(args, piece, rows, columns, sums);
+  if (piece.partial) store_partial(schedule, piece.slot, rows, columns, sums);
+  else store(Output{args}, piece.tile, rows, columns, sums);
+}

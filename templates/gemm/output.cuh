@@ -1,0 +1,48 @@
+//% import "common/walk.j2" as walk with context
+// The epilogue: out = activation(alpha * sum + bias + beta * addend).
+template <class T>
+inline T activate(T x) {
+//% if output.activation == "relu"
+  return x < 0 ? 0 : x;  // unlike fmax, this keeps a NaN
+//% elif output.activation == "gelu"
+  return T(0.5) * x * erfc(x * T(-0.70710678118654752440));
+//% elif output.activation == "silu"
+  return x / (1 + exp(-x));
+//% else
+  return x;
+//% endif
+}
+
+// A place is the offset into each of: ${ output.arrays | join(", ") }.
+struct Output {
+  using Element = ${ output.dtype.cuda };
+  using Sum = Widened<Element>;
+  using At = Place<${ output.batch.width }>;
+  static constexpr int VECTOR = ${ output.vector };  // columns that are stored as one
+
+  const Arguments& args;
+  Index rows() const { return ${ output.rows }; }
+  Index columns() const { return ${ output.columns }; }
+${ walk.function("batch", output.batch) }
+${ walk.function("row", output.row) }
+${ walk.function("column", output.column) }
+
+  // The finished value, from the sum that belongs at `at`.
+  Element finish(At at, Sum sum) const {
+//% if output.scaled
+    sum *= args.alpha;
+//% endif
+//% for name in output.arrays if name != "out"
+    sum += ${ "args.beta * " if output.scaled else "" }widen(load_global<Element>(static_cast<const Element*>(args.${ name }) + at[${ loop.index }]));
+//% endfor
+    return narrow<Element>(activate(sum));
+  }
+
+  // Finishes and stores the sums of VECTOR columns.
+  void store(At at, const Sum* sums) const {
+    Pack<Element, VECTOR> values;
+#pragma unroll
+    for (int i = 0; i < VECTOR; ++i) values[i] = finish(at + i * At${ walk.place(output.next_column) }, sums[i]);
+    store_global(static_cast<Element*>(args.out) + at[0], values);
+  }
+};

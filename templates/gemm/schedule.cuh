@@ -1,0 +1,51 @@
+// Which sums a piece of work covers. The first pieces are whole tiles. The tiles left over, too few
+// to fill the GPU, are each cut along the depth into SPLITS pieces, which `finish` adds up.
+constexpr int TILE_ROWS = ${ schedule.tile_rows }, TILE_COLUMNS = ${ schedule.tile_columns };
+constexpr bool SPLIT = ${ schedule.may_split };
+
+struct Tile {
+  Index batch, row, column;  // of its first element
+};
+
+struct Piece {
+  Tile tile;
+  Index first_step, end_step;
+  bool partial;
+  Index slot;  // of a partial piece, in the workspace
+};
+
+struct Schedule {
+  const Arguments& args;
+  Index pieces() const { return ${ schedule.pieces }; }
+  Index whole_tiles() const { return ${ schedule.whole_tiles }; }
+  Index splits() const { return ${ schedule.splits }; }
+
+  // Tiles go down bands of eight, so that those in flight share their inputs in the L2 cache.
+  Tile tile(Index index) const {
+    constexpr Index BAND = 8;
+    const Index down = ${ schedule.tiles_down }, across = ${ schedule.tiles_across };
+    const Index within = take(index, down * across);
+    const Index top = within / (BAND * across) * BAND;
+    Index rest = within - top * across;
+    const Index row = top + (top + BAND <= down ? take(rest, BAND) : take(rest, down % BAND + (down % BAND == 0)));
+    return {index, row * TILE_ROWS, rest * TILE_COLUMNS};
+  }
+
+  Piece piece(Index index) const {
+    const Index steps = ${ schedule.steps };
+    if (!SPLIT || index < whole_tiles()) return {tile(index), 0, steps, false, 0};
+    const Index slot = index - whole_tiles(), share = ${ schedule.split_steps };
+    const Index left_over = ${ schedule.split_tiles or 1 }, first = slot / left_over * share;
+    return {tile(whole_tiles() + slot % left_over), first, least(first + share, steps), true, slot};
+  }
+
+  // Where a partial piece keeps its sum for a row and column of its tile.
+  template <class Sum>
+  Sum* partial(Index slot, int row, int column) const {
+//% if schedule.may_split
+    return static_cast<Sum*>(args.partials) + (u64(slot) * TILE_ROWS + row) * TILE_COLUMNS + column;
+//% else
+    return nullptr;
+//% endif
+  }
+};
