@@ -113,4 +113,4 @@ def pack(operand: Operand, sizes: Mapping[str, int], columns: Axes) -> tuple[Pro
         wide=source.wide,
     )
     size = source.lines * source.pitch * operand.dtype.itemsize
-    return Program((launch,), {name: size}), source.copy(name)
+    return Program((launch,) if launch.blocks else (), {name: size}), source.copy(name)
