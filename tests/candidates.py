@@ -1,0 +1,29 @@
+"""The algorithms that can serve a call, so that no test has to name one."""
+
+import random
+
+from convkern import Algorithm
+from convkern.ops.dispatch import effective
+from convkern.ops.public import call_of
+from convkern.selection.heuristic import candidates
+from convkern.selection.options import current_options
+
+
+def options_of(call):
+    return effective(call, current_options())
+
+
+def candidates_for(target, function, /, *args, **kwargs):
+    """Every algorithm for `function(*args, **kwargs)` at its exact sizes."""
+    call = call_of(function, *args, **kwargs)
+    return candidates(call.describe().problem, target, options_of(call))
+
+
+def picked(algorithms, pick, problem, target):
+    """`pick` if it is an algorithm, a random one if it is a seed, and the favourite if None."""
+    if pick is None:
+        return min(algorithms, key=lambda algorithm: algorithm.estimate(problem, target))
+    if isinstance(pick, Algorithm):
+        assert pick in algorithms, f"{pick} is no candidate"
+        return pick
+    return random.Random(pick).choice(algorithms)

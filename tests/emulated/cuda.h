@@ -1,0 +1,114 @@
+// What a rendered kernel needs to build for the CPU: CUDA's built-ins, and a version of each
+// function of templates/common/ptx.cuh. It comes ahead of the prelude, and so of u32 and its kin.
+#pragma once
+#include "machine.h"
+
+#define __global__
+#define __constant__
+#define __grid_constant__
+#define __launch_bounds__(...)
+
+// CUDA's mathematical functions.
+
+inline float fma(float x, float y, float z) { return __builtin_fmaf(x, y, z); }
+inline double fma(double x, double y, double z) { return __builtin_fma(x, y, z); }
+
+#define UNARY(name)                                          \
+  inline float name(float x) { return __builtin_##name##f(x); } \
+  inline double name(double x) { return __builtin_##name(x); }
+UNARY(erf) UNARY(erfc) UNARY(exp) UNARY(exp2) UNARY(fabs) UNARY(log) UNARY(log2) UNARY(sqrt)
+#undef UNARY
+
+#define BINARY(name)                                                     \
+  inline float name(float x, float y) { return __builtin_##name##f(x, y); } \
+  inline double name(double x, double y) { return __builtin_##name(x, y); }
+BINARY(fmax) BINARY(fmin)
+#undef BINARY
+
+// CUDA's functions of a block and of a warp.
+
+inline void __syncthreads() { machine::synchronise_block(); }
+
+template <class T>
+const T* from_each_lane(unsigned mask, const T& value) {
+  if (mask != ~0u) machine::fail("only whole warps are emulated, but the mask is %#x", mask);
+  return machine::warp_exchange(value);
+}
+
+inline void __syncwarp(unsigned mask = ~0u) { from_each_lane(mask, '\0'); }
+
+template <class T>
+T __shfl_sync(unsigned mask, T value, unsigned lane) {
+  return from_each_lane(mask, value)[lane % machine::WARP];
+}
+
+template <class T>
+T __shfl_xor_sync(unsigned mask, T value, unsigned flipped) {
+  return __shfl_sync(mask, value, threadIdx.x ^ flipped);
+}
+
+inline bool __any_sync(unsigned mask, bool vote) {
+  const bool* votes = from_each_lane(mask, vote);
+  for (unsigned lane = 0; lane < machine::WARP; ++lane) vote |= votes[lane];
+  return vote;
+}
+
+// The functions of ptx.cuh, in its order.
+
+inline unsigned shared_base() { return machine::SHARED_BASE; }
+
+template <class T>
+T read_bytes(const void* from) {
+  T value;
+  __builtin_memcpy(&value, from, sizeof value);
+  return value;
+}
+
+template <class To, class From>
+To bit_cast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  return read_bytes<To>(&from);
+}
+
+template <class T>
+const T* opaque(const T* address) { return address; }
+
+inline unsigned long long nanoseconds() {
+  static unsigned long long now;
+  return now += 1000;
+}
+
+template <class T>
+T load_shared(unsigned from) { return read_bytes<T>(machine::shared(from, sizeof(T))); }
+
+template <class T>
+void store_shared(unsigned to, const T& value) {
+  __builtin_memcpy(machine::shared(to, sizeof(T)), &value, sizeof(T));
+}
+
+template <class T>
+T load_global(const void* from) { return read_bytes<T>(machine::readable(from, sizeof(T))); }
+
+template <class T>
+void store_global(void* to, const T& value) {
+  __builtin_memcpy(machine::writable(to, sizeof(T)), &value, sizeof(T));
+}
+
+template <int BYTES>
+void copy_async(unsigned to, const void* from, bool valid, bool wanted) {
+  static_assert(BYTES == 4 || BYTES == 8 || BYTES == 16);
+  if (wanted) machine::start_copy(to, valid ? machine::readable(from, BYTES) : nullptr, BYTES);
+}
+
+using machine::commit_copies;
+
+template <int PENDING>
+void wait_for_copies() { machine::wait_for_copies(PENDING); }
+
+using machine::float_to_half;
+using machine::half_to_float;
+
+inline unsigned short float_to_bfloat(float value) {
+  const unsigned bits = bit_cast<unsigned>(value);
+  return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}

@@ -1,0 +1,131 @@
+"""Runs the library's kernels on the CPU, from the source and the argument bytes that a GPU gets.
+
+The machine is stricter than a GPU, so that what goes wrong there now and then goes wrong here
+every time. Memory starts as NaN, each access is checked, asynchronous copies land as late as they
+may, and threads and blocks take their turns in a shuffled order.
+"""
+
+import ctypes
+from dataclasses import replace
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from convkern.jit.render import render
+from convkern.kernels.program import WORKSPACE_ALIGNMENT
+from convkern.ops.public import call_of
+from convkern.problems.target import H100
+from convkern.runtime.arguments import ArgumentPacker
+from convkern.selection import heuristic
+from tests.candidates import candidates, options_of, picked
+from tests.emulated import build
+from tests.guarded import garbage
+
+SMALL = replace(H100, name="a small H100", multiprocessors=2)
+"""So few multiprocessors that a small problem has both whole tiles and split ones."""
+
+MOST_THREADS = 1024
+MOST_ARGUMENT_BYTES = 4096
+
+
+class KernelError(Exception):
+    """A kernel or its launch broke a rule of the GPU."""
+
+
+class _Region(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("first", ctypes.c_size_t),
+        ("end", ctypes.c_size_t),
+        ("writable", ctypes.c_bool),
+    )
+
+
+class _Launch(ctypes.Structure):
+    _fields_ = (
+        ("kernel", ctypes.c_void_p),
+        ("arguments", ctypes.c_char_p),
+        ("regions", ctypes.POINTER(_Region)),
+        ("region_count", ctypes.c_uint),
+        ("blocks", ctypes.c_uint),
+        ("threads", ctypes.c_uint),
+        ("shared_bytes", ctypes.c_uint),
+        ("seed", ctypes.c_uint),
+    )
+
+
+def emulate(function, /, *args, target=H100, pick=None, family=None, **kwargs):
+    """What `function(*args, **kwargs)` gives on the target, for NumPy arrays.
+
+    Args:
+        pick: An algorithm, a seed that picks a candidate, or None for the cost model's favourite.
+        family: The index of the family whose shared kernel is to run, or None for exact sizes.
+    """
+    call = call_of(function, *args, **kwargs)
+    description = call.describe()
+    problem = description.problem
+    if family is not None:
+        problem = list(problem.families())[family].shared
+    algorithm = picked(candidates(problem, target, options_of(call)), pick, problem, target)
+    program = heuristic.build(algorithm, problem, target)
+    if any(launch.shared_bytes > target.block_shared_bytes for launch in program.launches):
+        raise KernelError(f"{algorithm} needs more shared memory than {target.name} has")
+
+    arrays = {name: array for name, (_, array) in call.given().items()}
+    if "out" not in arrays:
+        arrays["out"] = _allocate(description.result, call.arrays[0].dtype)
+    try:
+        run(program, arrays, call.scalars)
+    except KernelError as error:
+        error.add_note(f"The algorithm is {algorithm}.")
+        raise
+    return arrays["out"]
+
+
+def run(program, arrays, scalars=None, *, seed=0):
+    """Runs a program on NumPy arrays, of which it may write only "out"."""
+    for name, size in program.buffers.items():
+        arrays = arrays | {name: garbage(size, WORKSPACE_ALIGNMENT)}
+    values = {name: array.ctypes.data for name, array in arrays.items()} | (scalars or {})
+    for launch in program.launches:
+        source = render(launch)
+        regions = [
+            _region(name, arrays[name], writable=name == "out" or name in program.buffers)
+            for name in launch.arrays.values()
+        ]
+        _run_launch(
+            launch, source.text, ArgumentPacker(launch, source.sizes)(values), regions, seed
+        )
+
+
+def _run_launch(launch, source, arguments, regions, seed):
+    kernel = build.kernel(source, launch.name)
+    needed = ctypes.c_uint.in_dll(kernel, "argument_bytes").value
+    if needed > min(len(arguments), MOST_ARGUMENT_BYTES):
+        raise KernelError(f"{launch.name} takes {needed} bytes and is given {len(arguments)}")
+    if not (0 < launch.blocks < 2**31 and 0 < launch.threads <= MOST_THREADS):
+        raise KernelError(f"{launch.name} has {launch.blocks} blocks of {launch.threads} threads")
+    wanted = _Launch(
+        ctypes.cast(kernel.enter, ctypes.c_void_p),
+        arguments,
+        (_Region * len(regions))(*regions),
+        len(regions),
+        launch.blocks,
+        launch.threads,
+        launch.shared_bytes,
+        seed,
+    )
+    run_launch = build.machine().run_launch
+    run_launch.restype = ctypes.c_char_p
+    if message := run_launch(ctypes.byref(wanted)):
+        raise KernelError(f"{launch.name}, {message.decode()}")
+
+
+def _region(name, array, writable):
+    first, end = byte_bounds(array) if array.size else (0, 0)
+    return _Region(name.encode(), first, end, writable)
+
+
+def _allocate(tensor, dtype):
+    strides = [stride * dtype.itemsize for stride in tensor.strides] if tensor.size else None
+    return np.ndarray(tensor.shape, dtype, garbage(tensor.nbytes), strides=strides)
