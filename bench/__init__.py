@@ -1,0 +1,1 @@
+"""Benchmarks beside cuDNN and cuBLAS: `python -m bench --help`."""

@@ -1,0 +1,103 @@
+"""The experiments, and the figures that each is read by."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from statistics import geometric_mean
+
+from bench.figures import Figure
+from convkern.layers import ConvLayer, Layer, named_layer, suite
+
+TOLERANCES = {"ieee": 2e-5, "auto": 5e-6, "tf32": 2e-3, "float16": 1e-3, "bfloat16": 4e-3}
+"""The relative L2 error beyond which a result is wrong, by float32's precision or by type."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    dtype: str = "float32"
+    layout: str = "NCHW"
+    """The order in memory. The axes are always those of PyTorch."""
+    precision: str | None = None
+    peer_tf32: bool = False
+    tuned: bool = False
+
+    @property
+    def tolerance(self) -> float:
+        return TOLERANCES[self.precision or self.dtype]
+
+
+@dataclass(frozen=True)
+class Experiment:
+    name: str
+    layers: Sequence[Layer]
+    settings: Settings
+    figures: Sequence[Figure]
+    times_the_host: bool = False
+
+
+def names(layers: Iterable[Layer]) -> list[str]:
+    return [layer.name for layer in layers]
+
+
+def _convolutions(*suites: str) -> list[ConvLayer]:
+    return [layer for name in suites for layer in suite(name) if isinstance(layer, ConvLayer)]
+
+
+def _tuned(
+    name: str,
+    layers: Sequence[Layer],
+    dtype: str = "float32",
+    layout: str = "NCHW",
+    precision: str | None = None,
+) -> Experiment:
+    settings = Settings(dtype, layout, precision, peer_tf32=precision == "tf32", tuned=True)
+    figures = [
+        Figure("ratio to the peer", geometric_mean, "ratio", names(layers)),
+        Figure("lowest ratio", min, "ratio", names(layers)),
+        Figure("untuned against tuned", geometric_mean, "untuned_ratio", names(layers)),
+        Figure("longest tuning, seconds", max, "tuning_seconds", names(layers)),
+    ]
+    return Experiment(name, layers, settings, figures)
+
+
+CLASSIC, RESNET = _convolutions("classic"), _convolutions("resnet50")
+POINTWISE_OR_STRIDED = [layer for layer in RESNET if layer.r == layer.s == 1 or layer.stride > 1]
+DENSE = _convolutions("classic", "resnet50", "diffusion")
+WIDE = [layer for layer in DENSE if layer.c != 3]
+THREE_CHANNEL = [layer for layer in DENSE if layer.c == 3]
+PRODUCTS = suite("square") + suite("skewed")
+SMALL, MID_SIZED = named_layer("single_image"), named_layer("s2_3x3")
+
+_IEEE_CONV = [
+    Figure("classic, TFLOP/s", geometric_mean, "tflops", names(CLASSIC)),
+    Figure("classic, share of the FMA peak", geometric_mean, "share_of_fma_peak", names(CLASSIC)),
+    Figure("classic, best layer's share", max, "share_of_fma_peak", names(CLASSIC)),
+    Figure("resnet50 1x1 and strided, ratio", geometric_mean, "ratio", names(POINTWISE_OR_STRIDED)),
+]
+_IEEE_GEMM = [
+    Figure("ratio to the peer", geometric_mean, "ratio", names(PRODUCTS)),
+    Figure("lowest ratio of a square", min, "ratio", names(suite("square"))),
+]
+_OVERHEAD = [
+    Figure("warm on CuPy, lowest ratio", min, "ratio", ["single_image/cupy", "s2_3x3/cupy"]),
+    Figure("warm on tensors, lowest ratio", min, "ratio", ["single_image/torch", "s2_3x3/torch"]),
+    Figure("first call, seconds", max, "seconds", ["s2_3x3/empty cache"]),
+    Figure("first call from the disk cache, seconds", max, "seconds", ["s2_3x3/disk cache"]),
+]
+_IEEE = Settings(precision="ieee")
+
+EXPERIMENTS = {
+    experiment.name: experiment
+    for experiment in (
+        Experiment("ieee-conv", CLASSIC + RESNET, _IEEE, _IEEE_CONV),
+        Experiment("ieee-gemm", PRODUCTS, _IEEE, _IEEE_GEMM),
+        Experiment("overhead", [SMALL, MID_SIZED], _IEEE, _OVERHEAD, times_the_host=True),
+        _tuned("auto-conv", DENSE, precision="auto"),
+        _tuned("bf16-nhwc", WIDE, "bfloat16", "NHWC"),
+        _tuned("fp16-nhwc", WIDE, "float16", "NHWC"),
+        _tuned("bf16-nchw", WIDE, "bfloat16", "NCHW"),
+        _tuned("tf32-nhwc", WIDE, layout="NHWC", precision="tf32"),
+        _tuned("three-channel", THREE_CHANNEL, "bfloat16", "NHWC"),
+        _tuned("auto-gemm", [named_layer("s4096"), named_layer("s8192")], precision="auto"),
+        _tuned("bf16-gemm", PRODUCTS, "bfloat16"),
+    )
+}

@@ -1,0 +1,73 @@
+"""What a call costs the host: once it is warm, and the first time."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+import torch
+
+import convkern as ck
+from bench.experiments import Settings
+from bench.rows import Row
+from bench.workload import DEVICE, Workload, WrongResultError, geometry
+from convkern.layers import ConvLayer, Layer
+
+BURSTS = 31
+CALLS_IN_A_BURST = 16
+"""Far fewer than fill the launch queue, where the host would start to wait for the device."""
+
+
+def warm_call(name: str, layer: Layer, settings: Settings, library: str) -> Row:
+    """`conv2d` on arrays of `library`, "cupy" or "torch", against PyTorch's on tensors."""
+    assert isinstance(layer, ConvLayer)
+    workload = Workload(layer, settings).fill()
+    x, w = tensors = workload.call.arrays
+    if library == "cupy":
+        import cupy
+
+        x, w = (cupy.asarray(tensor.cpu().numpy()) for tensor in tensors)
+        error = workload.check(lambda *_: torch.tensor(workload.ours(x, w).get(), device=DEVICE))
+    else:
+        error = workload.check(workload.ours)
+    ours = partial(ck.conv2d, x, w, None, *geometry(layer), precision=settings.precision)
+    peer = partial(torch.nn.functional.conv2d, *tensors, None, *geometry(layer))
+    seconds, peer_seconds = _host_seconds([ours, peer])
+    algorithm = str(workload.plan().algorithm)
+    return Row(name, algorithm=algorithm, error=error, seconds=seconds, peer_seconds=peer_seconds)
+
+
+def first_call(name: str, layer: Layer, settings: Settings, cache: Path, *, compiles: bool) -> Row:
+    """The first call of a new process, whose kernels are in the folder `cache` or else go there."""
+    process = subprocess.run(
+        [sys.executable, "-m", "bench.first_call", layer.name, str(settings.precision)],
+        cwd=Path(__file__).parents[1],
+        env=os.environ | {"CONVKERN_CACHE_DIR": str(cache)},
+        stdout=subprocess.PIPE,
+        check=True,
+    )
+    report = json.loads(process.stdout)
+    if not report["error"] <= settings.tolerance:
+        raise WrongResultError(f"error {report['error']:.1e}, over {settings.tolerance:.0e}")
+    if bool(report["compiled"]) != compiles:
+        raise WrongResultError(f"the process compiled {report['compiled']} kernels")
+    return Row(name, error=report["error"], seconds=report["seconds"])
+
+
+def _host_seconds(calls: Sequence[Callable[[], object]]) -> list[float]:
+    turns = [[_burst(call) for call in calls] for _ in range(BURSTS)]
+    return [statistics.median(times) for times in zip(*turns, strict=True)]
+
+
+def _burst(call: Callable[[], object]) -> float:
+    torch.cuda.synchronize()
+    call()  # It may search or allocate, and it finds the host's caches cold after the wait.
+    began = time.perf_counter()
+    for _ in range(CALLS_IN_A_BURST):
+        call()
+    return (time.perf_counter() - began) / CALLS_IN_A_BURST

@@ -1,0 +1,65 @@
+"""From an experiment to its rows, on the first GPU."""
+
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+
+from bench import overhead, speed
+from bench.experiments import MID_SIZED, Experiment, Settings
+from bench.rows import Row
+from bench.workload import set_up_peer
+from convkern.jit.compiler import compiler_version
+from convkern.layers import Layer
+from convkern.runtime import driver
+
+Step = tuple[str, Callable[[], Row]]
+"""A row's name, and what measures it."""
+
+
+def environment() -> dict[str, object]:
+    target = driver.device(0).target
+    major, minor = divmod(driver.call("cuDriverGetVersion") // 10, 100)
+    return {
+        "date": datetime.now(UTC).date().isoformat(),
+        "device": target.name,
+        "fma_peak_tflops": target.fma_flops_per_second / 1e12,
+        "driver": f"CUDA {major}.{minor}",
+        "compiler": compiler_version(),
+        "torch": str(torch.__version__),
+        "cudnn": torch.backends.cudnn.version(),
+    }
+
+
+def run(experiment: Experiment, layers: Sequence[Layer]) -> Iterator[Row]:
+    """The rows, as they are measured. One that fails says so, and the others still run."""
+    set_up_peer(experiment.settings)
+    speed.compile_ahead(layers, experiment.settings)
+    steps = _host_steps if experiment.times_the_host else _device_steps
+    for name, measure in steps(layers, experiment.settings):
+        try:
+            row = measure()
+        except Exception as error:
+            row = Row(name, failure=f"{type(error).__name__}: {error}")
+        yield row
+
+
+def _device_steps(layers: Sequence[Layer], settings: Settings) -> Iterator[Step]:
+    for layer in layers:
+        yield layer.name, partial(speed.measure, layer, settings)
+
+
+def _host_steps(layers: Sequence[Layer], settings: Settings) -> Iterator[Step]:
+    for layer in layers:
+        for library in ("cupy", "torch"):
+            name = f"{layer.name}/{library}"
+            yield name, partial(overhead.warm_call, name, layer, settings, library)
+    if MID_SIZED in layers:
+        with TemporaryDirectory() as cache:
+            for state in ("empty cache", "disk cache"):
+                name = f"{MID_SIZED.name}/{state}"
+                call = partial(overhead.first_call, name, MID_SIZED, settings, Path(cache))
+                yield name, partial(call, compiles=state == "empty cache")

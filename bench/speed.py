@@ -1,0 +1,80 @@
+"""How long a layer keeps the device busy, under our kernels and under the peer's."""
+
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+
+import torch
+
+import convkern as ck
+from bench.experiments import Settings
+from bench.rows import Row
+from bench.workload import Function, Workload
+from convkern.layers import Layer
+from convkern.runtime import driver, timer
+
+LONG_KERNEL_FLOPS = 1e11
+"""From here on, a few samples agree as well as many."""
+
+
+def compile_ahead(layers: Sequence[Layer], settings: Settings) -> None:
+    """Makes the untuned plans side by side. One that fails will fail again in its own row."""
+    with ThreadPoolExecutor() as pool:
+        for layer in layers:
+            pool.submit(Workload(layer, settings).plan)
+
+
+def measure(layer: Layer, settings: Settings) -> Row:
+    workload = Workload(layer, settings).fill()
+    untuned = workload.plan()
+    if not settings.tuned:
+        return _compare(workload, untuned)
+    torch.cuda.synchronize()
+    with ck.options(tune=True):
+        began = time.perf_counter()
+        tuned = workload.plan()
+        tuning_seconds = time.perf_counter() - began
+        row = _compare(workload, tuned, None if untuned.algorithm == tuned.algorithm else untuned)
+    return replace(
+        row,
+        untuned_algorithm=str(untuned.algorithm),
+        untuned_seconds=row.untuned_seconds or row.seconds,
+        tuning_seconds=tuning_seconds,
+    )
+
+
+def _compare(workload: Workload, plan: ck.Plan, untuned: ck.Plan | None = None) -> Row:
+    """Times the public call, which `plan` describes, in turns with the peer and `untuned`."""
+    error = workload.check(workload.ours)
+    functions = [workload.ours, workload.peer]
+    if untuned:
+        workload.check(untuned)
+        functions.append(untuned)
+    ours, peer, *others = _timings(workload, functions)
+    rate = workload.layer.flops / ours.seconds
+    return Row(
+        workload.layer.name,
+        algorithm=str(plan.algorithm),
+        error=error,
+        seconds=ours.seconds,
+        spread=ours.spread,
+        peer_seconds=peer.seconds,
+        tflops=rate / 1e12,
+        share_of_fma_peak=rate / driver.device(0).target.fma_flops_per_second,
+        untuned_seconds=others[0].seconds if others else None,
+    )
+
+
+def _timings(workload: Workload, functions: Sequence[Function]) -> list[timer.Timing]:
+    device = driver.device(0)
+    # All draw on one rotation, so that none finds its input left in the cache by another.
+    arrays = workload.rotation(device.attribute("L2_CACHE_SIZE"))
+
+    def call(function: Function) -> None:
+        function(*next(arrays))
+
+    calls = [partial(call, function) for function in functions]
+    samples = 5 if workload.layer.flops >= LONG_KERNEL_FLOPS else 9
+    return timer.measure(calls, device, torch.cuda.current_stream().cuda_stream, samples=samples)

@@ -1,0 +1,84 @@
+"""From a CSV file, however it was saved, to a header and rows of cells."""
+
+import codecs
+import csv
+import io
+import re
+from collections.abc import Collection, Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+MOST_BYTES = 16 << 20
+MOST_ROWS = 100_000
+MOST_TITLE_LINES = 100
+DELIMITERS = ",;\t|"
+
+
+class Row(NamedTuple):
+    line: int
+    """Where the row starts in the file, counted from 1."""
+    cells: list[str]
+
+
+def read_table(path: Path, columns: Collection[str]) -> tuple[Row, list[Row]]:
+    """The header and the rows under it that are not empty.
+
+    The header is the line that names the most of `columns`, which also tells the delimiter.
+    """
+    text = _text(path)
+    line, delimiter = _find_header(text, columns)
+    lines = islice(io.StringIO(text, newline=None), line - 1, None)
+    header, *rows = islice(_rows(lines, delimiter, line), MOST_ROWS + 2)
+    if len(rows) > MOST_ROWS:
+        raise ValueError(f"more than {MOST_ROWS:,} rows: split the file")
+    return Row(line, list(map(_column_name, header.cells))), rows
+
+
+def _text(path: Path) -> str:
+    with path.open("rb") as file:
+        data = file.read(MOST_BYTES + 1)
+    if len(data) > MOST_BYTES:
+        raise ValueError(f"larger than {MOST_BYTES >> 20} MiB: split the file")
+    text = _decoded(data)
+    if "\0" in text:
+        raise ValueError("not a text file: save it as CSV, in UTF-8")
+    return text
+
+
+def _decoded(data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", errors="replace")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:  # Excel's plain "CSV". A wrong guess can garble names only.
+        return data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
+
+
+def _find_header(text: str, columns: Collection[str]) -> tuple[int, str]:
+    """The header's line number and its delimiter."""
+    most, best = 0, None
+    for number, line in enumerate(islice(io.StringIO(text, newline=None), MOST_TITLE_LINES + 1), 1):
+        for delimiter in DELIMITERS:
+            names = {_column_name(cell.strip().strip('"')) for cell in line.split(delimiter)}
+            if (count := len(names.intersection(columns))) > most:
+                most, best = count, (number, delimiter)
+    if best is None:
+        raise ValueError(f"no header: a line must name the columns, out of {', '.join(columns)}")
+    return best
+
+
+def _column_name(cell: str) -> str:
+    return re.sub(r"[\s-]+", "_", cell.strip().lower())
+
+
+def _rows(lines: Iterable[str], delimiter: str, first_line: int) -> Iterator[Row]:
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    line = first_line
+    try:
+        for cells in reader:
+            if any(stripped := [cell.strip() for cell in cells]):
+                yield Row(line, stripped)
+            line = first_line + reader.line_num
+    except csv.Error as error:
+        raise ValueError(f"line {line}: {error}") from None
