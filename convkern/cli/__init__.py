@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from typing import Protocol
 
-from convkern.cli import cache
+from convkern.cli import cache, demo
 
 
 class Command(Protocol):
@@ -19,6 +19,7 @@ class Command(Protocol):
 
 
 COMMANDS: dict[str, Command] = {
+    "demo": demo,
     "cache": cache,
 }
 
