@@ -76,7 +76,9 @@ class Walk:
             if known(entries) and entries <= (TABLE_ENTRIES if fixed else ARGUMENT_TABLE_ENTRIES):
                 table = tuple(
                     tuple(
-                        sum(index * leg.move[part] for index, leg in zip(indices, legs, strict=True))
+                        sum(
+                            index * leg.move[part] for index, leg in zip(indices, legs, strict=True)
+                        )
                         for part in range(self.width)
                     )
                     for indices in product(*(range(leg.size) for leg in legs))
@@ -93,7 +95,9 @@ def vector_length(operand: Operand, sizes: Mapping[str, int], axis: str | None, 
         return 1
     others = [operand.offset.start, *(operand.offset[other] for other in sizes if other != axis)]
     length = min(most, min(operand.alignment, VECTOR_BYTES) // operand.dtype.itemsize)
-    while length > 1 and not (divides(length, sizes[axis]) and all(n % length == 0 for n in others)):
+    while length > 1 and not (
+        divides(length, sizes[axis]) and all(n % length == 0 for n in others)
+    ):
         length //= 2
     return length
 

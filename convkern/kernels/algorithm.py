@@ -1,11 +1,17 @@
 """What every kernel family offers."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, fields
+from functools import lru_cache
+from typing import Concatenate, ParamSpec, TypeVar
 
 from convkern.kernels.program import Program
 from convkern.problems import Problem
 from convkern.problems.target import Target
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 @dataclass(frozen=True, repr=False)
@@ -27,3 +33,16 @@ class Algorithm(ABC):
             if (value := getattr(self, field.name)) != field.default
         )
         return f"<{type(self).__name__.lower()} {' '.join(settings)}>"
+
+
+def remembered(work: Callable[Concatenate[Problem, P], R]) -> Callable[Concatenate[Problem, P], R]:
+    """Keeps recent results, as listing, weighing and building a candidate all need the same plans.
+
+    Problems are told apart by identity: one with `RunTime` sizes equals its twin without.
+    """
+
+    @lru_cache(maxsize=256)
+    def recall(_: int, problem: Problem, *args: P.args, **kwargs: P.kwargs) -> R:
+        return work(problem, *args, **kwargs)
+
+    return lambda problem, /, *args, **kwargs: recall(id(problem), problem, *args, **kwargs)

@@ -2,75 +2,194 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+from math import prod
+from typing import NamedTuple
 
-from convkern.kernels.addressing import needs_64_bits
-from convkern.kernels.algorithm import Algorithm
-from convkern.kernels.gather import Input
+from convkern.kernels import cost
+from convkern.kernels.addressing import innermost, needs_64_bits, vector_length
+from convkern.kernels.algorithm import Algorithm, remembered
+from convkern.kernels.gather import WARP, Input
 from convkern.kernels.output import Output, with_columns_contiguous
 from convkern.kernels.pack import pack
 from convkern.kernels.program import Launch, Program
-from convkern.kernels.schedule import Schedule
+from convkern.kernels.schedule import Schedule, promising_tiles
 from convkern.kernels.stepping import Stepping
 from convkern.problems import Problem
-from convkern.problems.target import Target
+from convkern.problems.contraction import Contraction
+from convkern.problems.dtypes import DType
+from convkern.problems.sizes import known
+from convkern.problems.target import KIB, Target
+
+REGISTERS = 64 * KIB
+"""Of a multiprocessor."""
+RUN = 1024
+"""The most terms that are summed one after another under `precision="auto"`."""
+ISSUE_RATE = (0.0, 0.66, 0.8, 0.86, 0.885)
+"""The instructions that a scheduler starts in a cycle, by how many warps it has to pick from."""
+
+
+class Shape(NamedTuple):
+    """How a tile is shared among threads."""
+
+    thread: tuple[int, int]
+    lanes_down: int
+    registers: int
+
+
+SHAPES = {
+    (128, 128): Shape((8, 8), 4, 128),
+    (64, 128): Shape((8, 8), 4, 128),
+    (128, 64): Shape((8, 8), 4, 128),
+    (96, 128): Shape((12, 8), 4, 168),
+    (128, 96): Shape((8, 12), 8, 168),
+    (64, 64): Shape((8, 4), 4, 100),
+    (32, 128): Shape((8, 4), 4, 100),
+    (128, 32): Shape((8, 4), 4, 100),
+    (32, 32): Shape((4, 4), 4, 100),
+    (16, 64): Shape((4, 4), 4, 128),
+    (64, 16): Shape((4, 4), 8, 128),
+}
+DOUBLE_SHAPES = {
+    (64, 64): Shape((4, 4), 4, 128),
+    (32, 32): Shape((4, 4), 4, 168),
+    (16, 64): Shape((4, 4), 4, 168),
+    (64, 16): Shape((4, 4), 8, 168),
+}
 
 
 @dataclass(frozen=True, repr=False)
 class Fma(Algorithm):
     tile: tuple[int, int]
-    thread: tuple[int, int]
-    lanes_down: int = 4
     depth: int = 16
-    stages: int = 3
-    resident: int = 2
     cuts: int = 1
-    run: int = 0
-    by_column: bool = False
     packed: str = ""
-
-    @property
-    def threads(self) -> int:
-        return self.tile[0] * self.tile[1] // (self.thread[0] * self.thread[1])
-
-    def estimate(self, problem: Problem, target: Target) -> float:
-        return 0
+    """Which of the operands "a" and "b" a pre-pass makes contiguous across the tile."""
+    in_runs: bool = False
+    """Whether long sums are done in runs, which keeps their error from growing."""
 
     def build(self, problem: Problem, target: Target) -> Program:
-        c = with_columns_contiguous(problem.contraction)
-        before = Program()
-        if "a" in self.packed:
-            before, packed = pack(c.a, c.sizes, c.rows)
-            c = replace(c, a=packed)
-        if "b" in self.packed:
-            more, packed = pack(c.b, c.sizes, c.columns)
-            before += more
-            c = replace(c, b=packed)
-        stepping = Stepping.choose(c, self.depth)
-        staged = problem.dtype.accumulator
-        a = Input(stepping, c.a, c.rows, self.tile[0], self.threads, staged, target)
-        b = Input(stepping, c.b, c.columns, self.tile[1], self.threads, staged, target)
-        schedule = Schedule(c, *self.tile, stepping.steps, target.multiprocessors * self.resident, self.cuts)
-        output = Output(c)
-        launch = Launch(
-            "gemm/fma_core.cu",
-            dict(core=self, a=a, b=b, output=output, schedule=schedule, depth=stepping.depth, run=self.run, resident=self.resident),
-            {"a": c.a.name, "b": c.b.name} | output.arrays | schedule.arrays,
-            blocks=schedule.pieces,
-            threads=self.threads,
-            shared_bytes=self.stages * (a.stage_bytes + b.stage_bytes),
-            scalars=output.scalars,
-            wide=needs_64_bits(c),
-        )
-        return before + Program((launch,)) + schedule.finish()
+        core = _Core(problem, target, replace(self, cuts=1))
+        schedule = replace(core.schedule, cuts=self.cuts)
+        return core.prepasses + Program((core.launch(schedule),)) + schedule.finish()
+
+    def estimate(self, problem: Problem, target: Target) -> float:
+        core = _Core(problem, target, replace(self, cuts=1))
+        schedule = replace(core.schedule, cuts=self.cuts)
+        packs = [cost.extra_pass(2.4 * size, target) for size in core.prepasses.buffers.values()]
+        seconds = sum(packs) + cost.main_pass(problem, schedule, target, core.wave_cycles)
+        return cost.as_the_caller_sees(seconds, 1 + len(packs) + schedule.splits_any)
 
 
 def candidates(problem: Problem, target: Target, precision: str) -> Iterator[Fma]:
-    if problem.dtype.itemsize == 8:
-        yield Fma((64, 64), (4, 4), depth=8)
-        yield Fma((64, 64), (4, 4), depth=8, cuts=3)
-        return
-    yield Fma((128, 128), (8, 8))
-    yield Fma((128, 128), (8, 8), cuts=3)
-    yield Fma((32, 64), (4, 4), run=2)
-    if not with_columns_contiguous(problem.contraction).a.bounds:
-        yield Fma((64, 128), (8, 8), packed="a")
+    c = with_columns_contiguous(problem.contraction)
+    fixed = known(*c.sizes.values())
+    long = not known(c.count(c.depth)) or c.count(c.depth) > 2 * RUN
+    in_runs = long and precision == "auto" and problem.dtype is DType.FLOAT32
+    depths = (16, 32) if fixed and c.count(c.depth) >= 512 else (16,)
+    if problem.dtype is DType.FLOAT64:
+        depths = (8,)
+    tiles = promising_tiles(c, _shapes(problem), target)
+    for tile, depth, packed in product(tiles, depths, _packings(c)):
+        algorithm = Fma(tile, depth, packed=packed, in_runs=in_runs)
+        core = _Core(problem, target, algorithm)
+        if core.shared_bytes <= target.block_shared_bytes:
+            yield from (replace(algorithm, cuts=cuts) for cuts in core.schedule.useful_cuts(target))
+
+
+def _shapes(problem: Problem) -> dict[tuple[int, int], Shape]:
+    return DOUBLE_SHAPES if problem.dtype is DType.FLOAT64 else SHAPES
+
+
+def _packings(c: Contraction) -> list[str]:
+    """Packing pays for an operand that cannot be copied in vectors, and is read many times."""
+    options = [
+        ("", name)
+        for name, operand, axes, others in (
+            ("a", c.a, c.rows, c.columns),
+            ("b", c.b, c.columns, c.rows),
+        )
+        if not operand.bounds
+        and known(c.count(axes + c.depth))
+        and c.count(axes + c.depth)
+        and (c.count(others) >= 1024 or not known(c.count(others)))
+        and c.count(axes[-1:]) % 4 == 0
+        and vector_length(operand, c.sizes, innermost(axes), 4) == 1
+    ]
+    return ["".join(names) for names in product(*options)]
+
+
+@remembered
+class _Core:
+    """The main kernel for one problem, apart from how its last wave is cut."""
+
+    def __init__(self, problem: Problem, target: Target, algorithm: Fma) -> None:
+        self.target, self.algorithm = target, algorithm
+        self.shape = _shapes(problem)[algorithm.tile]
+        self.threads = prod(algorithm.tile) // prod(self.shape.thread)
+        c = with_columns_contiguous(problem.contraction)
+        self.prepasses = Program()
+        for name in algorithm.packed:
+            prepass, copy = pack(*c.side(name), c.sizes)
+            self.prepasses += prepass
+            c = c.with_operand(name, copy)
+        self.contraction = c
+        self.stepping = Stepping.choose(c, algorithm.depth)
+        staged = problem.dtype.accumulator
+        self.a = Input(self.stepping, c.a, c.rows, algorithm.tile[0], self.threads, staged, target)
+        self.b = Input(
+            self.stepping, c.b, c.columns, algorithm.tile[1], self.threads, staged, target
+        )
+        stage_bytes = self.a.stage_bytes + self.b.stage_bytes
+        # Copies through registers need some of their own, and gain nothing from a third stage.
+        direct = self.a.asynchronous and self.b.asynchronous
+        by_registers = REGISTERS // (self.threads * (self.shape.registers + 40 * (not direct)))
+        roomy = (3 * stage_bytes + KIB) * by_registers <= target.shared_bytes
+        self.stages = 3 if direct and roomy else 2
+        self.shared_bytes = self.stages * stage_bytes
+        self.resident = max(min(by_registers, target.shared_bytes // (self.shared_bytes + KIB)), 1)
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        wave = self.target.multiprocessors * self.resident
+        return Schedule(self.contraction, *self.algorithm.tile, self.stepping.steps, wave)
+
+    def launch(self, schedule: Schedule) -> Launch:
+        c, output, depth = self.contraction, Output(self.contraction), self.stepping.depth
+        return Launch(
+            "gemm/fma_core.cu",
+            dict(
+                a=self.a,
+                b=self.b,
+                output=output,
+                schedule=schedule,
+                shape=self.shape,
+                depth=depth,
+                stages=self.stages,
+                resident=self.resident,
+                run=RUN // depth if self.algorithm.in_runs else 0,
+            ),
+            {"a": c.a.name, "b": c.b.name} | output.arrays | schedule.arrays,
+            blocks=schedule.pieces,
+            threads=self.threads,
+            shared_bytes=self.shared_bytes,
+            scalars=output.scalars,
+            wide=needs_64_bits(c),
+        )
+
+    @cached_property
+    def step_instructions(self) -> float:
+        """Of one thread. Shared memory feeds four schedulers, and so limits small thread tiles."""
+        sums, loads = prod(self.shape.thread), sum(self.shape.thread) / 4
+        slowness = 128 / self.target.fma_lanes * self.contraction.out.dtype.accumulator.itemsize / 4
+        arithmetic = max(sums * slowness + loads, 12 * loads)
+        return (
+            self.stepping.depth * arithmetic + 25 + sum(i.cost(i.lanes) for i in (self.a, self.b))
+        )
+
+    def wave_cycles(self, blocks: int, steps: int) -> float:
+        warps = -(-blocks * self.threads // (4 * WARP))
+        instructions = steps * self.step_instructions + 150 + 3 * prod(self.shape.thread)
+        latency = 2500 / blocks
+        return max(warps * instructions / ISSUE_RATE[min(warps, 4)], 500 * steps) + latency

@@ -9,7 +9,7 @@ from convkern.problems.tensor import VECTOR_BYTES
 
 
 def with_columns_contiguous(contraction: Contraction) -> Contraction:
-    """The contraction or its transpose, whichever has the output's nearest neighbours as columns."""
+    """The contraction or its transpose, whichever has the output's neighbours as columns."""
 
     def stride(axis: str | None) -> float:
         return abs(contraction.out.offset[axis]) if axis else float("inf")

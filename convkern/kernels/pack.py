@@ -97,8 +97,8 @@ class Source:
         return may_overflow([self.operand.offset], self.sizes, [2 * self.lines * self.pitch])
 
 
-def pack(operand: Operand, sizes: Mapping[str, int], columns: Axes) -> tuple[Program, Operand]:
-    """A copy of an operand without bounds, contiguous along `columns` and aligned at their start."""
+def pack(operand: Operand, columns: Axes, sizes: Mapping[str, int]) -> tuple[Program, Operand]:
+    """A copy of an operand without bounds, contiguous along `columns` from an aligned start."""
     others = [axis for axis in sizes if operand.offset[axis] and axis not in columns]
     lines = tuple(sorted(others, key=lambda axis: -abs(operand.offset[axis])))
     group = VECTOR_BYTES // operand.dtype.itemsize

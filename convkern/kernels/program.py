@@ -17,7 +17,7 @@ class Launch:
     constants: Mapping[str, object]
     """The template's variables."""
     arrays: Mapping[str, str]
-    """For each address in the kernel's arguments, the array or workspace buffer that it points to."""
+    """For each address among the kernel's arguments, its array or workspace buffer."""
     blocks: int
     threads: int
     shared_bytes: int = 0

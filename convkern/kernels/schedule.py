@@ -1,15 +1,21 @@
 """How the output is cut into pieces of work (see `templates/gemm/schedule.cuh`)."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from convkern.kernels.addressing import needs_64_bits
 from convkern.kernels.output import Output
 from convkern.kernels.program import Launch, Program
 from convkern.problems.contraction import Contraction
-from convkern.problems.sizes import ceil_div, like
+from convkern.problems.sizes import ceil_div, known, like, round_up
+from convkern.problems.target import Target
 from convkern.problems.tensor import VECTOR_BYTES
 
+Tile = tuple[int, int]
+
 FINISH_THREADS = 128
+SHORTEST_PIECE = 4
+"""In steps."""
 
 
 @dataclass(frozen=True)
@@ -58,8 +64,13 @@ class Schedule:
         return self.whole_tiles + self.split_tiles * self.splits
 
     @property
-    def may_split(self) -> bool:
+    def splits_any(self) -> bool:
         return self.split_tiles > 0
+
+    @property
+    def may_split(self) -> bool:
+        """A kernel that is shared among sizes can always split, so that one serves them all."""
+        return self.splits_any or not known(self.tiles)
 
     @property
     def partial_bytes(self) -> int:
@@ -70,10 +81,25 @@ class Schedule:
     def arrays(self) -> dict[str, str]:
         return {"partials": "partials"} if self.may_split else {}
 
+    def useful_cuts(self, target: Target) -> list[int]:
+        """No cut, and the few that best share the last wave among the multiprocessors."""
+        left_over = self.tiles % self.wave
+        if not left_over or self.tiles > 16 * self.wave:
+            return [1]
+        most = min(self.steps // SHORTEST_PIECE, max(4 * self.wave // left_over, 1))
+
+        def longest_queue(cuts: int) -> float:
+            pieces = ceil_div(left_over * cuts, target.multiprocessors)
+            return pieces * (ceil_div(self.steps, cuts) + 1)
+
+        fills = {n * target.multiprocessors // left_over for n in range(1, 17)} | {most}
+        cuts = sorted((n for n in fills if 1 < n <= most), key=longest_queue)[:4]
+        return [1, *sorted(int(n) for n in cuts if longest_queue(n) < longest_queue(1))]
+
     def finish(self) -> Program:
         """What must follow the main loop."""
-        if not self.may_split:
-            return Program()
+        if not self.splits_any:
+            return Program(buffers={name: 0 for name in self.arrays})
         output = Output(self.contraction)
         launch = Launch(
             "gemm/finish.cu",
@@ -85,3 +111,25 @@ class Schedule:
             wide=needs_64_bits(self.contraction),
         )
         return Program((launch,), {"partials": self.partial_bytes})
+
+
+def promising_tiles(c: Contraction, tiles: Iterable[Tile], target: Target) -> list[Tile]:
+    """The few tiles worth a closer look. Sizes that vary get only two, to limit compiling."""
+    rows, columns = c.count(c.rows), c.count(c.columns)
+    depth = c.count(c.depth) if known(c.count(c.depth)) else 1 << 16
+
+    def ranked(unknown: int) -> list[Tile]:
+        m, n = (max(size, 1) if known(size) else unknown for size in (rows, columns))
+        batch = int(c.count(c.batch)) if known(c.count(c.batch)) else 1
+
+        def time(tile: Tile) -> float:
+            area = round_up(m, tile[0]) * round_up(n, tile[1]) * max(batch, 1)
+            pieces = area / (tile[0] * tile[1]) * max(depth / 512, 1)
+            idle = max(target.multiprocessors / pieces, 1)
+            return area * idle * (1 + 8 / tile[0] + 8 / tile[1])
+
+        return sorted(tiles, key=time)
+
+    if known(*c.sizes.values()):
+        return ranked(0)[:4]
+    return list(dict.fromkeys(ranked(size)[0] for size in (3 << 16, 3 << 7)))

@@ -28,7 +28,9 @@ class Stepping:
         Many channels make a box of channels alone. Few make one of whole filter rows.
         """
         boxes = _boxes(contraction, depth)
-        return min((Stepping(contraction, box) for box in boxes), key=lambda s: s._cost(depth, granule))
+        return min(
+            (Stepping(contraction, box) for box in boxes), key=lambda s: s._cost(depth, granule)
+        )
 
     @property
     def depth(self) -> int:
@@ -103,7 +105,9 @@ def _boxes(contraction: Contraction, depth: int) -> Iterator[dict[str, int]]:
     sizes = [contraction.sizes[axis] for axis in contraction.depth]
     powers = [1 << i for i in range(depth.bit_length())]
     choices = [
-        [n for n in powers if n < size or n == 1] + [size] * (1 < size <= most) if known(size) else powers
+        [n for n in powers if n < size or n == 1] + [size] * (1 < size <= most)
+        if known(size)
+        else powers
         for size in sizes
     ]
     for extents in product(*choices):

@@ -1,8 +1,8 @@
 """A call of a public function, and the checks that all of them share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 from convkern.ops.description import Description
 from convkern.problems.tensor import Tensor
@@ -21,13 +21,18 @@ class Operation:
     """The default."""
 
 
-class Call(NamedTuple):
+SCALARS = ("alpha", "beta")
+
+
+@dataclass(slots=True)
+class Call:
     operation: Operation
     arrays: tuple[Array, ...]
     settings: tuple[Any, ...]
     precision: Any
     algorithm: Any
-    scalars: dict[str, float] | None = None
+    scalars: tuple[float, ...] = ()
+    """None, or one for each of `SCALARS`."""
 
     def adopted(self) -> "Call":
         """The call with each array in a library that the runtime knows."""
@@ -35,7 +40,7 @@ class Call(NamedTuple):
         for name, array in zip(names[: self.operation.required], self.arrays, strict=False):
             if array is None:
                 raise TypeError(f"{name} must be a CUDA array or a NumPy array, got None")
-        return self._replace(arrays=tuple(map(adopt, names, self.arrays)))
+        return replace(self, arrays=tuple(map(adopt, names, self.arrays)))
 
     def given(self) -> dict[str, tuple[Library, Array]]:
         """The arrays of an adopted call that are not None."""
@@ -46,11 +51,15 @@ class Call(NamedTuple):
         return {name: library.describe(name, a) for name, (library, a) in self.given().items()}
 
     def describe(self) -> Description:
-        return self.operation.describe(*map(self.tensors().get, self.operation.arrays), *self.settings)
+        return self.operation.describe(
+            *map(self.tensors().get, self.operation.arrays), *self.settings
+        )
 
     def device(self) -> int | None:
         """The GPU that holds all of the arrays, or None for the host."""
-        (first, device), *others = ((name, lib.device(a)) for name, (lib, a) in self.given().items())
+        (first, device), *others = (
+            (name, lib.device(a)) for name, (lib, a) in self.given().items()
+        )
         for name, other in others:
             if other != device:
                 error = TypeError if None in (device, other) else ValueError

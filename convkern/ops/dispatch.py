@@ -1,15 +1,17 @@
 """From a call to its result. A warm call is one look-up, one allocation and its launches."""
 
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
+from dataclasses import replace
 
 from convkern.ops.call import Call
+from convkern.ops.description import Description
 from convkern.ops.runners import DeviceRunner, HostRunner, Runner
 from convkern.problems.tensor import VECTOR_BYTES
 from convkern.runtime import driver
-from convkern.runtime.libraries import Array, library_of
+from convkern.runtime.libraries import Array, Library, library_of
 from convkern.selection import heuristic
-from convkern.selection.options import Options, check_precision, current_options
+from convkern.selection.options import Options, check_precision
 
 MOST_RUNNERS = 2048
 
@@ -17,54 +19,56 @@ _runners: dict[Hashable, Runner] = {}
 _lock = threading.Lock()
 
 
-def run(call: Call, options: Options | None = None) -> Array:
-    options = options or current_options()
+def run(call: Call, options: Options) -> Array:
     try:
         key, addresses = identify(call, options)
         runner = _runners[key]
-    except (KeyError, TypeError):  # New, or with foreign arrays, or with a list for a setting.
+    except Exception:  # The call is new, or is wrong, or has foreign arrays or a list for a pair.
+        runner = None
+    if runner is None:
         return _run_cold(call, options)
+    if call.arrays[-1] is None:
+        return runner.run(call, addresses)
     return execute(runner, call, addresses, options)
 
 
 def identify(call: Call, options: Options) -> tuple[Hashable, list[int]]:
-    """All that a runner depends on, and the arrays' addresses. Foreign arrays raise KeyError."""
-    operation, arrays, settings, precision, algorithm, _ = call
-    key: list[object] = [operation, settings, *map(type, settings), precision, algorithm, options]
+    """All that the runner of an adopted call depends on, and the addresses of its arrays."""
+    key = [call.operation, call.settings, call.precision, call.algorithm, options]
+    key += map(type, call.settings)  # Or 1.0 and True would pass for 1.
     addresses = []
-    for array in arrays:
+    for array in call.arrays:
         if array is None:
-            key.append(None)
             addresses.append(0)
-        elif library := library_of(type(array)):
-            address = library.address(array)
-            key += library, library.signature(array), address % VECTOR_BYTES
-            addresses.append(address)
         else:
-            raise KeyError(type(array))
+            library: Library = library_of(type(array))  # type: ignore[assignment]
+            address = library.address(array)
+            key += len(addresses), library, library.signature(array), address % VECTOR_BYTES
+            addresses.append(address)
     return tuple(key), addresses
 
 
-def execute(runner: Runner, call: Call, addresses: Sequence[int], options: Options) -> Array:
+def execute(runner: Runner, call: Call, addresses: list[int], options: Options) -> Array:
     out = call.arrays[-1]
     if out is None or not runner.clobbers_an_input(addresses):
-        return runner(call, addresses)
+        return runner.run(call, addresses)
     # An algorithm that fits `out` need not fit the temporary, whose strides may differ.
-    result = run(call._replace(arrays=(*call.arrays[:-1], None), algorithm=None), options)
+    result = run(replace(call, arrays=(*call.arrays[:-1], None), algorithm=None), options)
     _assign(out, result)
     return out
 
 
 def runner_for(call: Call, options: Options) -> Runner:
     """The runner of an adopted call, made now if it is new."""
-    key, _ = identify(call._replace(settings=_frozen(call.settings)), options)
+    description = call.describe()
+    key, _ = identify(replace(call, settings=_frozen(call.settings)), options)
     try:
         return _runners[key]
     except TypeError:
-        return _prepare(call, options)  # It will say which setting is wrong.
+        return _prepare(call, description, options)  # It will say which setting is wrong.
     except KeyError:
         pass
-    runner = _prepare(call, options)
+    runner = _prepare(call, description, options)
     with _lock:
         _runners[key] = runner
         if len(_runners) > MOST_RUNNERS:
@@ -86,9 +90,8 @@ def _run_cold(call: Call, options: Options) -> Array:
     return result if call.arrays[-1] is None else call.arrays[-1]
 
 
-def _prepare(call: Call, options: Options) -> Runner:
+def _prepare(call: Call, description: Description, options: Options) -> Runner:
     options = effective(call, options)
-    description = call.describe()
     if (ordinal := call.device()) is None:
         if call.algorithm is not None:
             raise ValueError(f"algorithm must be None for NumPy arrays, got {call.algorithm!r}")

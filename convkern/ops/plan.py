@@ -1,6 +1,7 @@
 """Plans: calls prepared ahead, and open to inspection."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from convkern.kernels.algorithm import Algorithm
@@ -24,7 +25,7 @@ class Plan:
         self._runner = dispatch.runner_for(call, self._options)
         self._key, _ = dispatch.identify(call, self._options)
         self._planned = _summaries(call)
-        self._call = call._replace(arrays=())  # A plan keeps no array alive.
+        self._call = replace(call, arrays=())  # A plan keeps no array alive.
 
     @property
     def algorithm(self) -> Algorithm | None:
@@ -42,7 +43,7 @@ class Plan:
         return self._runner.program.workspace_bytes
 
     def __call__(self, *arrays: Array, **named: Array) -> Array:
-        given = self._call._replace(arrays=self._bind(arrays, named))
+        given = replace(self._call, arrays=self._bind(arrays, named))
         call = given.adopted()
         key, addresses = dispatch.identify(call, self._options)
         if key == self._key:
@@ -75,6 +76,6 @@ def _summaries(call: Call) -> dict[str, str]:
     """What must be the same of each array for a plan to serve it."""
     place = "the host" if (device := call.device()) is None else f"GPU {device}"
     return {
-        name: f"{tensor.dtype.label} of shape {tensor.shape} and strides {tensor.strides} on {place}"
-        for name, tensor in call.tensors().items()
+        name: f"{t.dtype.label} of shape {t.shape} and strides {t.strides} on {place}"
+        for name, t in call.tensors().items()
     }

@@ -2,6 +2,7 @@
 
 import math
 from numbers import Real
+from typing import cast
 
 from convkern.kernels.algorithm import Algorithm
 from convkern.ops.call import Call, Operation
@@ -44,7 +45,7 @@ def sgemm(
     if c is None and beta != 0:
         raise ValueError(f"beta is {beta}, but there is no c for it to scale")
     scaled = alpha != 1 or beta not in (0, 1)
-    scalars = {"alpha": alpha, "beta": beta} if scaled else None
+    scalars = (alpha, beta) if scaled else ()
     settings = trans_a, trans_b, scaled, beta != 0
     return Call(_SGEMM, (a, b, c, out), settings, precision, algorithm, scalars)
 
@@ -65,6 +66,6 @@ def matmul(
 def _scalar(name: str, value: object) -> float:
     if type(value) is not float and (isinstance(value, bool) or not isinstance(value, Real)):
         raise TypeError(f"{name} must be a real number on the host, got {value!r}")
-    if _FLOAT32_MAX < abs(value) < math.inf:
+    if _FLOAT32_MAX < abs(cast(float, value)) < math.inf:
         raise ValueError(f"{name} must fit in a float32, got {value!r}")
     return float(value)

@@ -8,6 +8,7 @@ from typing import Any, ParamSpec
 from convkern.ops.call import Call
 from convkern.ops.dispatch import run
 from convkern.runtime.libraries import Array
+from convkern.selection.options import current_options
 
 P = ParamSpec("P")
 
@@ -19,7 +20,7 @@ def public(make_call: Callable[P, Call]) -> Callable[P, Array]:
 
     @wraps(make_call)
     def function(*args: P.args, **kwargs: P.kwargs) -> Array:
-        return run(make_call(*args, **kwargs))
+        return run(make_call(*args, **kwargs), current_options())
 
     signature = inspect.signature(make_call).replace(return_annotation=Array)
     function.__signature__ = signature  # type: ignore[attr-defined]

@@ -1,4 +1,4 @@
-"""Calls whose checking, choosing and compiling is done: what is left for each time they are made."""
+"""What is left to do for each call once it has been checked, chosen and compiled."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from convkern import host
 from convkern.jit.render import render
 from convkern.kernels.algorithm import Algorithm
 from convkern.kernels.program import Program
-from convkern.ops.call import Call
+from convkern.ops.call import SCALARS, Call
 from convkern.ops.description import Description
 from convkern.problems.tensor import Tensor
 from convkern.runtime import driver
@@ -31,7 +31,7 @@ class Runner(ABC):
         return "\n".join(render(launch).text for launch in self.program.launches)
 
     @abstractmethod
-    def __call__(self, call: Call, addresses: Sequence[int]) -> Array:
+    def run(self, call: Call, addresses: list[int]) -> Array:
         """Computes the result of a call of the description that this was made for."""
 
     def clobbers_an_input(self, addresses: Sequence[int]) -> bool:
@@ -58,11 +58,11 @@ class HostRunner(Runner):
         super().__init__(call, description)
         self._problem = description.problem
 
-    def __call__(self, call: Call, addresses: Sequence[int]) -> Array:
+    def run(self, call: Call, addresses: list[int]) -> Array:
         arrays = dict(zip(self._names, call.arrays, strict=True))
         if arrays["out"] is None:
             arrays["out"] = self._allocate()
-        host.compute(self._problem, arrays, **call.scalars or {})
+        host.compute(self._problem, arrays, *call.scalars)
         return arrays["out"]
 
 
@@ -80,16 +80,22 @@ class DeviceRunner(Runner):
         super().__init__(call, description)
         self.algorithm, self.program = algorithm, program
         self._device = device
-        self._executable = Executable(program, device)
+        self._executable = Executable(
+            program, device, [*self._names, *SCALARS[: len(call.scalars)]]
+        )
         libraries = {library for library, _ in call.given().values()} - {self._library}
         self._other_libraries = [each for each in libraries if isinstance(each, DeviceLibrary)]
 
-    def __call__(self, call: Call, addresses: Sequence[int]) -> Array:
-        if self._device.is_current() and not self._other_libraries:
-            return self._launch(call, addresses, self._library.stream(self._device.ordinal))
+    def run(self, call: Call, addresses: list[int]) -> Array:
+        library, ordinal = self._library, self._device.ordinal
+        if library.current_device() == ordinal and not self._other_libraries:
+            try:
+                return self._launch(call, addresses, library.stream(ordinal))
+            except driver.NoContextError:  # A thread has none until its first use of CUDA.
+                pass
         with self._device.current():
-            stream = self._library.stream(self._device.ordinal)
-            others = {each.stream(self._device.ordinal) for each in self._other_libraries} - {stream}
+            stream = library.stream(ordinal)
+            others = {each.stream(ordinal) for each in self._other_libraries} - {stream}
             for other in others:
                 driver.order_streams(other, stream)
             result = self._launch(call, addresses, stream)
@@ -97,15 +103,12 @@ class DeviceRunner(Runner):
                 driver.order_streams(stream, other)
             return result
 
-    def _launch(self, call: Call, addresses: Sequence[int], stream: int) -> Array:
-        values: dict[str, float] = dict(zip(self._names, addresses, strict=False))
+    def _launch(self, call: Call, addresses: list[int], stream: int) -> Array:
         if (out := call.arrays[-1]) is None:
             out = self._allocate()
-            values["out"] = self._library.address(out)
-        if call.scalars:
-            values |= call.scalars
+            addresses[-1] = self._library.address(out)
         workspace = 0
         if size := self._executable.workspace_bytes:
             _owner, workspace = self._library.workspace(size, self._device.ordinal, stream)
-        self._executable(values, stream, workspace)
+        self._executable.launch([*addresses, *call.scalars], stream, workspace)
         return out

@@ -1,6 +1,6 @@
 """The implicit matrix product that every convolution and matrix product comes down to.
 
-    out[batch, row, column] = epilogue(sum over depth of a[batch, row, depth] * b[batch, column, depth])
+    out[batch, row, column] = sum over depth of a[batch, row, depth] * b[batch, column, depth]
 
 Each of batch, row, column and depth runs over several named axes. An operand's address is a linear
 function of the indices along them, and so is each coordinate that may fall in the padding.
@@ -98,6 +98,13 @@ class Contraction:
 
     def count(self, axes: Axes) -> int:
         return prod(self.sizes[axis] for axis in axes)
+
+    def side(self, role: str) -> tuple[Operand, Axes]:
+        """The operand "a" with the rows, or "b" with the columns."""
+        return (self.a, self.rows) if role == "a" else (self.b, self.columns)
+
+    def with_operand(self, role: str, operand: Operand) -> "Contraction":
+        return replace(self, a=operand) if role == "a" else replace(self, b=operand)
 
     def transposed(self) -> "Contraction":
         """The same sums with rows and columns, and so `a` and `b`, swapped."""

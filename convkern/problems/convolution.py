@@ -62,7 +62,7 @@ class Convolution:
         w = Linear({"q": self.stride[1], "s": self.dilation[1]}, -self.padding[1])
         bounds = Bound(h, self.x.shape[2]), Bound(w, self.x.shape[3])
         out, bias, addend = (
-            tensor and Operand.of(tensor, ("n", filter_, "p", "q"))
+            Operand.of(tensor, ("n", filter_, "p", "q")) if tensor else None
             for tensor in (self.y, self.epilogue.bias, self.epilogue.addend)
         )
         assert out

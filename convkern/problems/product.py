@@ -50,7 +50,7 @@ class Product:
             a=a,
             b=b,
             out=Operand.of(self.out, (*axes, "m", "n")),
-            addend=addend and Operand.of(addend, (*axes, "m", "n")),
+            addend=Operand.of(addend, (*axes, "m", "n")) if addend else None,
             scaled=self.epilogue.scaled,
         ).simplified()
 

@@ -8,7 +8,7 @@ def _spreading(name: str) -> Callable[..., "RunTime"]:
 
     def method(*operands: int) -> "RunTime":
         result = operation(*operands)
-        return result if result is NotImplemented else RunTime(result)  # type: ignore[no-any-return]
+        return result if result is NotImplemented else RunTime(result)
 
     return method
 

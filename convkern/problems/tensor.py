@@ -47,6 +47,12 @@ class Tensor:
         return self.size * self.dtype.itemsize
 
     @property
+    def stored_bytes(self) -> int:
+        """Unlike `nbytes`, this counts an element that is broadcast once."""
+        pairs = zip(self.shape, self.strides, strict=True)
+        return prod(size for size, stride in pairs if stride) * self.dtype.itemsize
+
+    @property
     def byte_range(self) -> tuple[int, int]:
         """The first byte and the one past the last, counted from the address."""
         if not self.size:
@@ -76,7 +82,7 @@ class Tensor:
         return replace(self, shape=tuple(shape), strides=(*[0] * (len(shape) - self.ndim), *kept))
 
     def varying(self, sizes: Collection[int], fixed_strides: Collection[int] = ()) -> "Tensor":
-        """The same view with the given sizes, and all other strides than those given, as `RunTime`."""
+        """The same view with the given sizes, and all but the given strides, as `RunTime`."""
         return replace(
             self,
             shape=tuple(RunTime(n) if i in sizes else n for i, n in enumerate(self.shape)),

@@ -16,6 +16,10 @@ class DriverError(RuntimeError):
     """A call to the CUDA driver failed."""
 
 
+class NoContextError(DriverError):
+    """The call did nothing, as the context that it belongs to is not current in this thread."""
+
+
 @cache
 def bindings() -> Any:
     """`cuda.bindings.driver`, initialised."""
@@ -40,16 +44,27 @@ def call(name: str, *arguments: object) -> Any:
 
 def check(name: str, status: int) -> None:
     if status:
-        result = bindings().CUresult(status)
-        failure = MemoryError if result.name == "CUDA_ERROR_OUT_OF_MEMORY" else DriverError
-        raise failure(f"{name} failed with {result.name}")
+        cause = bindings().CUresult(status).name
+        raise _FAILURES.get(cause, DriverError)(f"{name} failed with {cause}")
+
+
+_FAILURES: dict[str, type[Exception]] = {
+    "CUDA_ERROR_OUT_OF_MEMORY": MemoryError,
+    "CUDA_ERROR_INVALID_CONTEXT": NoContextError,
+    "CUDA_ERROR_INVALID_HANDLE": NoContextError,
+}
 
 
 @cache
-def bare(name: str, *parameters: type) -> Callable[..., int]:
-    """A driver function with no wrapping of its arguments, which is quicker to call."""
+def bare(name: str) -> Callable[..., int]:
+    """A driver function that takes ctypes values unchecked, the quickest way to call it."""
     address, _ = call("cuGetProcAddress", name.encode(), 12000, 0)
-    return ctypes.CFUNCTYPE(ctypes.c_int, *parameters)(int(address))
+    return _Unchecked(int(address))
+
+
+class _Unchecked(ctypes._CFuncPtr):  # type: ignore[name-defined,misc]
+    _flags_ = ctypes.CFUNCTYPE(None)._flags_
+    _restype_ = ctypes.c_int
 
 
 def gpu_count() -> int:
@@ -67,8 +82,6 @@ class Device:
         self.ordinal = ordinal
         self._handle = call("cuDeviceGet", ordinal)
         self._context = call("cuDevicePrimaryCtxRetain", self._handle)
-        self._context_address = int(self._context)
-        self._get_context = bare("cuCtxGetCurrent", ctypes.c_void_p)
         self._functions: dict[bytes, int] = {}
         self._loading = threading.Lock()
         self.target = self._describe()
@@ -76,11 +89,6 @@ class Device:
     def attribute(self, name: str) -> int:
         which = getattr(bindings().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(call("cuDeviceGetAttribute", which, self._handle))
-
-    def is_current(self) -> bool:
-        context = ctypes.c_void_p()
-        self._get_context(ctypes.byref(context))
-        return context.value == self._context_address
 
     @contextmanager
     def current(self) -> Iterator[None]:

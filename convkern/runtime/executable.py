@@ -1,38 +1,46 @@
 """A program compiled, loaded and ready to launch."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from ctypes import byref, c_char_p, c_void_p
+from functools import lru_cache
 
 from convkern.jit.cache import cubins
-from convkern.jit.compiler import Cubin
-from convkern.jit.render import Source, render
+from convkern.jit.render import render
 from convkern.kernels.program import Launch, Program
 from convkern.runtime import driver
-from convkern.runtime.arguments import ArgumentPacker, Values
+from convkern.runtime.arguments import ArgumentPacker
 
 _LAUNCH_CONFIG = struct.Struct("7IPPI0P")
 """`CUlaunchConfig`: grid, block, shared memory, stream, attributes and their count."""
 
 
 class Executable:
-    def __init__(self, program: Program, device: driver.Device) -> None:
+    def __init__(self, program: Program, device: driver.Device, names: Sequence[str]) -> None:
+        """`names` are those of the arrays and scalars whose values `launch` will be given."""
         sources = [render(launch) for launch in program.launches]
         compiled = cubins([source.text for source in sources], device.target.architecture)
+        offsets = program.buffer_offsets
         self._kernels = [
-            _Kernel(*parts, device)
-            for parts in zip(program.launches, sources, compiled, strict=True)
+            (
+                _configurer(launch),
+                c_void_p(device.function(cubin.image, launch.name, launch.shared_bytes)),
+                ArgumentPacker(launch, source.sizes, [*names, *offsets]).pack,
+            )
+            for launch, source, cubin in zip(program.launches, sources, compiled, strict=True)
         ]
-        self._buffers = tuple(program.buffer_offsets.items())
-        self.program = program
+        self._offsets = tuple(offsets.values())
+        self._launch = driver.bare("cuLaunchKernelEx")
         self.workspace_bytes = program.workspace_bytes
 
-    def __call__(self, values: dict[str, float], stream: int, workspace: int = 0) -> None:
-        """Queues the launches. The device's context must be current."""
-        for name, offset in self._buffers:
-            values[name] = workspace + offset
-        for kernel in self._kernels:
-            kernel.launch(values, stream)
+    def launch(self, values: Sequence[float], stream: int, workspace: int = 0) -> None:
+        """Queues the kernels. The device's context must be current."""
+        if self._offsets:
+            values = [*values, *map(workspace.__add__, self._offsets)]
+        for configure, function, pack in self._kernels:
+            arguments = byref(c_char_p(pack(values)))
+            if status := self._launch(configure(stream), function, arguments, None):
+                driver.check("cuLaunchKernelEx", status)
 
 
 def compile_ahead(programs: Sequence[Program], architecture: str) -> None:
@@ -41,15 +49,6 @@ def compile_ahead(programs: Sequence[Program], architecture: str) -> None:
     cubins([render(launch).text for launch in launches], architecture)
 
 
-class _Kernel:
-    def __init__(self, launch: Launch, source: Source, cubin: Cubin, device: driver.Device) -> None:
-        self._function = device.function(cubin.image, launch.name, launch.shared_bytes)
-        self._shape = (launch.blocks, 1, 1, launch.threads, 1, 1, launch.shared_bytes)
-        self._arguments = ArgumentPacker(launch, source.sizes)
-        self._launch = driver.bare("cuLaunchKernelEx", c_char_p, c_void_p, c_void_p, c_void_p)
-
-    def launch(self, values: Values, stream: int) -> None:
-        config = _LAUNCH_CONFIG.pack(*self._shape, stream, 0, 0)
-        arguments = byref(c_char_p(self._arguments(values)))
-        if status := self._launch(config, self._function, arguments, None):
-            driver.check("cuLaunchKernelEx", status)
+def _configurer(launch: Launch) -> Callable[[int], bytes]:
+    shape = (launch.blocks, 1, 1, launch.threads, 1, 1, launch.shared_bytes)
+    return lru_cache(maxsize=8)(lambda stream: _LAUNCH_CONFIG.pack(*shape, stream, 0, 0))

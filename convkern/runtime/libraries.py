@@ -7,6 +7,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from functools import cache, partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -20,12 +21,9 @@ Array = Any
 
 
 class Library(ABC):
-    @abstractmethod
-    def address(self, array: Array) -> int: ...
-
-    @abstractmethod
-    def signature(self, array: Array) -> Hashable:
-        """All that `describe` and `device` depend on but the address. It must be quick to get."""
+    address: Callable[[Array], int]
+    signature: Callable[[Array], Hashable]
+    """All that `describe` and `device` depend on but the address. Every call asks for both."""
 
     @abstractmethod
     def describe(self, name: str, array: Array) -> Tensor: ...
@@ -40,6 +38,9 @@ class Library(ABC):
 
 
 class DeviceLibrary(Library):
+    module: Any
+    current_device: Callable[[], int]
+
     @abstractmethod
     def stream(self, device: int) -> int:
         """The handle of the library's current stream."""
@@ -50,11 +51,9 @@ class DeviceLibrary(Library):
 
 
 class NumPy(Library):
-    def address(self, array: Array) -> int:
-        return int(array.ctypes.data)
-
-    def signature(self, array: Array) -> Hashable:
-        return array.shape, array.strides, array.dtype, array.flags.writeable
+    def __init__(self) -> None:
+        self.address = attrgetter("ctypes.data")
+        self.signature = attrgetter("shape", "strides", "dtype", "flags.writeable")
 
     def describe(self, name: str, array: Array) -> Tensor:
         if name == "out" and not array.flags.writeable:
@@ -66,7 +65,7 @@ class NumPy(Library):
 
     def allocator(self, tensor: Tensor, like: Array) -> Callable[[], Array]:
         dtype, strides = like.dtype.newbyteorder("="), _byte_strides(tensor)
-        return partial(np.ndarray, tensor.shape, dtype, strides=strides if tensor.size else None)
+        return lambda: np.ndarray(tensor.shape, dtype, strides=strides if tensor.size else None)
 
 
 class CuPy(DeviceLibrary):
@@ -74,12 +73,9 @@ class CuPy(DeviceLibrary):
         self.module = sys.modules["cupy"]
         self._current_stream = self.module.cuda.get_current_stream
         self._allocate = self.module.cuda.alloc
-
-    def address(self, array: Array) -> int:
-        return array.data.ptr  # type: ignore[no-any-return]
-
-    def signature(self, array: Array) -> Hashable:
-        return array.shape, array.strides, array.dtype, array.data.device_id
+        self.address = attrgetter("data.ptr")
+        self.signature = attrgetter("shape", "strides", "dtype", "data.device_id")
+        self.current_device = self.module.cuda.runtime.getDevice
 
     def describe(self, name: str, array: Array) -> Tensor:
         return _aligned(_strided(name, array, self.address(array)))
@@ -121,15 +117,18 @@ class _GraphMemory:
 class PyTorch(DeviceLibrary):
     def __init__(self) -> None:
         self.module = sys.modules["torch"]
-
-    def address(self, array: Array) -> int:
-        return array.data_ptr() if array.layout is self.module.strided else 0
-
-    def signature(self, array: Array) -> Hashable:
-        if array.layout is not self.module.strided:
-            return array.layout
-        flags = array.requires_grad, array.is_neg()
-        return array.shape, array.stride(), array.dtype, array.device, flags
+        self.address = self.module.Tensor.data_ptr
+        self.signature = lambda a: (
+            a.shape,
+            a.stride(),
+            a.dtype,
+            a.get_device(),
+            a.requires_grad,
+            a.is_neg(),
+        )
+        self.current_device = getattr(
+            self.module._C, "_cuda_getDevice", int
+        )  # A CPU build has none.
 
     def describe(self, name: str, array: Array) -> Tensor:
         if array.requires_grad:
@@ -149,8 +148,7 @@ class PyTorch(DeviceLibrary):
         return int(array.device.index)
 
     def allocator(self, tensor: Tensor, like: Array) -> Callable[[], Array]:
-        empty = self.module.empty_strided
-        return partial(empty, tensor.shape, tensor.strides, dtype=like.dtype, device=like.device)
+        return partial(like.new_empty(0).new_empty_strided, tensor.shape, tensor.strides)
 
     def stream(self, device: int) -> int:
         return self.module._C._cuda_getCurrentRawStream(device)  # type: ignore[no-any-return]
@@ -161,8 +159,7 @@ class PyTorch(DeviceLibrary):
 
 
 @cache
-def library_of(kind: type) -> Library | None:
-    """The library whose own arrays are of this type. Others must be adopted first."""
+def _library_of(kind: type) -> Library | None:
     if issubclass(kind, np.ndarray):
         masked = "numpy.ma" in sys.modules and issubclass(kind, np.ma.MaskedArray)
         return None if masked else _instance(NumPy)
@@ -172,12 +169,18 @@ def library_of(kind: type) -> Library | None:
     return None
 
 
+library_of: Callable[[type], Library | None] = _library_of
+"""The library whose own arrays are of a type. Others must be adopted first."""
+
+
 def adopt(name: str, array: Array) -> Array:
     """The array itself if its library is known, or else a CuPy view of the same device memory."""
     if array is None or library_of(type(array)):
         return array
     dlpack = hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] in _DLPACK_CUDA
-    interface = getattr(array, "__cuda_array_interface__", None) if name == "out" or not dlpack else None
+    interface = (
+        getattr(array, "__cuda_array_interface__", None) if name == "out" or not dlpack else None
+    )
     if not dlpack and interface is None:
         raise TypeError(f"{name} must be a CUDA array or a NumPy array, got {type(array).__name__}")
     if name == "out" and interface and interface["data"][1]:

@@ -58,7 +58,7 @@ class _Sampler:
     def sample(self) -> float:
         start, end = (driver.call("cuEventCreate", 0) for _ in range(2))
         try:
-            self._delay({"seconds": 1e-4 + 1.5 * self._count * self._host_seconds}, self._stream)
+            self._delay.launch([1e-4 + 1.5 * self._count * self._host_seconds], self._stream)
             driver.call("cuEventRecord", start, self._stream)
             began = time.perf_counter()
             for _ in range(self._count):
@@ -75,4 +75,4 @@ class _Sampler:
 @cache
 def _delay(device: driver.Device) -> Executable:
     launch = Launch("common/delay.cu", {}, {}, blocks=1, threads=1, scalars=("seconds",))
-    return Executable(Program((launch,)), device)
+    return Executable(Program((launch,)), device, launch.scalars)

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Hashable
 
 from convkern.problems import Problem
+from convkern.problems.family import Family
 
 _members: dict[Hashable, set[Hashable]] = {}
 """For each family, the sizes that came first."""
@@ -16,10 +17,12 @@ def specialised(problem: Problem) -> Problem:
     The answer for one problem never changes, so a shape keeps its algorithm.
     """
     sizes = tuple(tensor.shape for tensor in problem.inputs)
+    families: list[Family[Problem]] = [*problem.families()]
     with _lock:
-        for family in reversed(list(problem.families())):
+        for family in families:
             members = _members.setdefault(family.key, set())
             if sizes not in members and len(members) >= family.exact:
                 return family.shared
-            members.add(sizes)
+        for family in families:
+            _members[family.key].add(sizes)
     return problem

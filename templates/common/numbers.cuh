@@ -18,3 +18,14 @@ template <class T>
 constexpr T least(T x, T y) { return x < y ? x : y; }
 template <class T>
 constexpr T ceil_div(T x, T y) { return (x + y - 1) / y; }
+
+template <int VALUE>
+struct Constant {
+  constexpr operator int() const { return VALUE; }
+};
+
+// Calls visit(0) to visit(COUNT - 1), for a body that is too long for `#pragma unroll`.
+template <int COUNT, class Visit>
+inline void unrolled(Visit visit) {
+  if constexpr (COUNT > 0) unrolled<COUNT - 1>(visit), visit(Constant<COUNT - 1>{});
+}

@@ -11,9 +11,9 @@
 ${ input.declare("A", a) }
 ${ input.declare("B", b) }
 
-constexpr int THREADS = ${ launch.threads }, DEPTH = ${ depth }, STAGES = ${ core.stages };
-constexpr int THREAD_ROWS = ${ core.thread[0] }, THREAD_COLUMNS = ${ core.thread[1] };
-constexpr int LANES_DOWN = ${ core.lanes_down }, LANES_ACROSS = 32 / LANES_DOWN;
+constexpr int THREADS = ${ launch.threads }, DEPTH = ${ depth }, STAGES = ${ stages };
+constexpr int THREAD_ROWS = ${ shape.thread[0] }, THREAD_COLUMNS = ${ shape.thread[1] };
+constexpr int LANES_DOWN = ${ shape.lanes_down }, LANES_ACROSS = 32 / LANES_DOWN;
 constexpr int RUN = ${ run };  // steps after which a sum starts afresh, or 0 for never
 
 using Sum = Output::Sum;
@@ -51,70 +51,75 @@ using Sums = Sum[THREAD_ROWS][THREAD_COLUMNS];
 inline void add_outer_product(Sums& sums, const Rows::Values& a, const Columns::Values& b) {
 #pragma unroll
   for (int t = 0; t < THREAD_ROWS * THREAD_COLUMNS; ++t) {
-//% if core.by_column
-    const int j = t / THREAD_ROWS, i = j % 2 ? THREAD_ROWS - 1 - t % THREAD_ROWS : t % THREAD_ROWS;
-//% else
     const int i = t / THREAD_COLUMNS, j = i % 2 ? THREAD_COLUMNS - 1 - t % THREAD_COLUMNS : t % THREAD_COLUMNS;
-//% endif
     sums[i][j] = fma(a[i], b[j], sums[i][j]);
   }
 }
 
-inline void multiply(const Arguments& args, const Piece& piece, Rows rows, Columns columns, Sums& sums) {
+// Adds the products of the steps from `first` up to `end`.
+inline void multiply(const Arguments& args, Tile tile, Index first, Index end, Rows rows, Columns columns, Sums& sums) {
   const u32 shared_a = shared_base(), shared_b = shared_a + A::STAGE_BYTES;
-  Gather<A, THREADS> gather_a({args}, piece.tile.batch, piece.tile.row, shared_a);
-  Gather<B, THREADS> gather_b({args}, piece.tile.batch, piece.tile.column, shared_b);
-  auto start = [&](Index step, u32 stage) {
-    gather_a.start(step, step < piece.end_step, stage);
-    gather_b.start(step, step < piece.end_step, stage);
-  };
+  Gather<A, THREADS> gather_a({args}, tile.batch, tile.row, shared_a);
+  Gather<B, THREADS> gather_b({args}, tile.batch, tile.column, shared_b);
+  auto start = [&](Index step, u32 stage) { gather_a.start(step, step < end, stage), gather_b.start(step, step < end, stage); };
   auto land = [&](u32 stage) { gather_a.land(stage), gather_b.land(stage), commit_copies(); };
 
 #pragma unroll
-  for (int i = 0; i < STAGES - 1; ++i) start(piece.first_step + i, i * STAGE_BYTES), land(i * STAGE_BYTES);
+  for (int i = 0; i < STAGES - 1; ++i) start(first + i, i * STAGE_BYTES), land(i * STAGE_BYTES);
   wait_for_copies<STAGES - 2>();
   __syncthreads();  // the first step is there for all to read
 
   u32 reading = 0, writing = (STAGES - 1) * STAGE_BYTES;
   auto a = rows.load(shared_a);
   auto b = columns.load(shared_b);
-  // Rounding errors grow with a sum's length, so long ones are set aside in runs, in local memory.
-  volatile Sum earlier_runs[RUN ? THREAD_ROWS * THREAD_COLUMNS : 1];
-  auto each_sum = [&](auto visit) {
-#pragma unroll
-    for (int i = 0; i < THREAD_ROWS * THREAD_COLUMNS; ++i) visit(sums[i / THREAD_COLUMNS][i % THREAD_COLUMNS], earlier_runs[RUN ? i : 0]);
-  };
-  if constexpr (RUN > 0) each_sum([](Sum&, volatile Sum& earlier) { earlier = 0; });
-
-  for (Index step = piece.first_step;;) {
-    const Index run_end = RUN ? least(step + RUN, piece.end_step) : piece.end_step;
-    // For each slot: THREAD_ROWS * THREAD_COLUMNS FFMA and (THREAD_ROWS + THREAD_COLUMNS) / 4 LDS.
-    // For each step: the copies, a barrier and a branch.
+  // For each slot: THREAD_ROWS * THREAD_COLUMNS FFMA and (THREAD_ROWS + THREAD_COLUMNS) / 4 LDS.
+  // For each step: the copies, in one burst as ptxas pads every burst, a barrier and a branch.
 #pragma unroll 1
-    for (; step < run_end; ++step) {
-#pragma unroll
-      for (int slot = 0; slot < DEPTH; ++slot) {
-        if (slot == 0) start(step + STAGES - 1, writing);
-        if (slot == DEPTH - 1) {
-          land(writing);
-          wait_for_copies<STAGES - 2>();
-          __syncthreads();  // the next step is there, and all have read this one, whose stage is free
-          writing = reading;
-          reading = reading == (STAGES - 1) * STAGE_BYTES ? 0 : reading + STAGE_BYTES;
-        }
-        const auto next_a = rows.load(shared_a + reading + (slot + 1) % DEPTH * A::SLOT_PITCH);
-        const auto next_b = columns.load(shared_b + reading + (slot + 1) % DEPTH * B::SLOT_PITCH);
-        add_outer_product(sums, a, b);
-        a = next_a, b = next_b;
+  for (Index step = first; step < end; ++step) {
+    start(step + STAGES - 1, writing);
+    unrolled<DEPTH>([&](auto slot) {
+      if (slot == DEPTH - 1) {
+        land(writing);
+        wait_for_copies<STAGES - 2>();
+        __syncthreads();  // the next step is there, and all have read this one, whose stage is free
+        writing = reading;
+        reading = reading == (STAGES - 1) * STAGE_BYTES ? 0 : reading + STAGE_BYTES;
       }
-    }
-    if (!RUN || step >= piece.end_step) break;
-    if constexpr (RUN > 0) each_sum([](Sum& sum, volatile Sum& earlier) { earlier = earlier + sum, sum = 0; });
+      const auto next_a = rows.load(shared_a + reading + (slot + 1) % DEPTH * A::SLOT_PITCH);
+      const auto next_b = columns.load(shared_b + reading + (slot + 1) % DEPTH * B::SLOT_PITCH);
+      add_outer_product(sums, a, b);
+      a = next_a, b = next_b;
+    });
   }
-  // Adding zero frees the sums from the aligned registers that a vector store wants them in. There,
-  // most multiply-adds would read two operands from one register bank.
-  each_sum([](Sum& sum, volatile Sum& earlier) { sum += RUN ? Sum(earlier) : 0; });
   wait_for_copies<0>();
+}
+
+template <class Visit>
+inline void for_each_sum(Visit visit) {
+#pragma unroll
+  for (int i = 0; i < THREAD_ROWS; ++i)
+#pragma unroll
+    for (int j = 0; j < THREAD_COLUMNS; ++j) visit(i, j);
+}
+
+inline void sum_piece(const Arguments& args, const Piece& piece, Rows rows, Columns columns, Sums& sums) {
+  for_each_sum([&](int i, int j) { sums[i][j] = 0; });
+  if constexpr (RUN == 0) {
+    multiply(args, piece.tile, piece.first_step, piece.end_step, rows, columns, sums);
+    // Adding zero frees the sums from the aligned registers that a vector store wants them in.
+    // There, most multiply-adds would read two operands from one register bank.
+    for_each_sum([&](int i, int j) { sums[i][j] += 0; });
+  } else {
+    // The rounding error grows with the length of a sum, so a long one is done in runs.
+    volatile Sums totals;  // in local memory
+    for_each_sum([&](int i, int j) { totals[i][j] = 0; });
+    for (Index first = piece.first_step; first < piece.end_step; first += RUN) {
+      multiply(args, piece.tile, first, least(first + RUN, piece.end_step), rows, columns, sums);
+      for_each_sum([&](int i, int j) { totals[i][j] = totals[i][j] + sums[i][j], sums[i][j] = 0; });
+      __syncthreads();  // all have done with the stages
+    }
+    for_each_sum([&](int i, int j) { sums[i][j] = totals[i][j]; });
+  }
 }
 
 inline void store(const Output& output, const Tile& tile, Rows rows, Columns columns, const Sums& sums) {
@@ -153,8 +158,8 @@ KERNEL(THREADS, ${ resident }) fma_core(const __grid_constant__ Arguments args) 
   const Columns columns{warp % WARPS_ACROSS * THREAD_COLUMNS * LANES_ACROSS +
                         (lane / (2 * LANES_DOWN) * 2 + lane % 2) * GROUP};
 
-  Sums sums = {};
-  multiply(args, piece, rows, columns, sums);
+  Sums sums;
+  sum_piece(args, piece, rows, columns, sums);
   if (piece.partial) store_partial(schedule, piece.slot, rows, columns, sums);
   else store(Output{args}, piece.tile, rows, columns, sums);
 }

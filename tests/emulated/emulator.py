@@ -13,6 +13,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from convkern.jit.render import render
 from convkern.kernels.program import WORKSPACE_ALIGNMENT
+from convkern.ops.call import SCALARS
 from convkern.ops.public import call_of
 from convkern.problems.target import H100
 from convkern.runtime.arguments import ArgumentPacker
@@ -75,7 +76,7 @@ def emulate(function, /, *args, target=H100, pick=None, family=None, **kwargs):
     if "out" not in arrays:
         arrays["out"] = _allocate(description.result, call.arrays[0].dtype)
     try:
-        run(program, arrays, call.scalars)
+        run(program, arrays, dict(zip(SCALARS, call.scalars, strict=False)))
     except KernelError as error:
         error.add_note(f"The algorithm is {algorithm}.")
         raise
@@ -93,9 +94,8 @@ def run(program, arrays, scalars=None, *, seed=0):
             _region(name, arrays[name], writable=name == "out" or name in program.buffers)
             for name in launch.arrays.values()
         ]
-        _run_launch(
-            launch, source.text, ArgumentPacker(launch, source.sizes)(values), regions, seed
-        )
+        arguments = ArgumentPacker(launch, source.sizes, list(values)).pack(list(values.values()))
+        _run_launch(launch, source.text, arguments, regions, seed)
 
 
 def _run_launch(launch, source, arguments, regions, seed):
