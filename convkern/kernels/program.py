@@ -3,14 +3,54 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from convkern.problems.dtypes import DType
 from convkern.problems.sizes import round_up
 
 WORKSPACE_ALIGNMENT = 256
+TENSOR_MAP_BYTES = 128
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Where an im2col copy puts the corner of a window. Each pair is across, then down.
+
+    The corner goes from `lower` in `strides` while it is under the image's size plus `upper`.
+    """
+
+    lower: tuple[int, ...]
+    upper: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class TensorMap:
+    """An array as Hopper's copy engine sees it, innermost axis first. Outside it lie zeros.
+
+    A box lands in shared memory as lines of `box[0]` elements, with the swizzle of that width.
+    float32 is rounded to TF32 on the way.
+    """
+
+    array: str
+    dtype: DType
+    start: int
+    """In bytes from the array's address."""
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    """In bytes, of all axes but the first."""
+    box: tuple[int, ...]
+    """Its extent along each axis; or, with a sweep, its channels and pixels."""
+    sweep: Sweep | None = None
+
+    @property
+    def span(self) -> int:
+        """The bytes from the first element to the end of the last."""
+        outer = zip(self.shape[1:], self.strides, strict=True)
+        return self.shape[0] * self.dtype.itemsize + sum((n - 1) * stride for n, stride in outer)
 
 
 @dataclass(frozen=True)
 class Launch:
-    """One kernel of a program. It takes a single structure: addresses, scalars, then sizes."""
+    """One kernel of a program. It takes one structure: maps, addresses, scalars, then sizes."""
 
     template: str
     """A path under `templates/`. The kernel is named after the file."""
@@ -25,6 +65,11 @@ class Launch:
     """The names of the call's float32 scalars that the kernel takes."""
     wide: bool = False
     """Whether offsets and indices need 64 bits."""
+    maps: Mapping[str, TensorMap] = field(default_factory=dict)
+    cluster: int = 1
+    """How many neighbouring blocks run together, and reach each other's shared memory."""
+    early: bool = False
+    """Whether the kernel calls `follow_earlier_kernels`, and so may start before they end."""
 
     @property
     def name(self) -> str:

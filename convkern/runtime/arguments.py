@@ -1,24 +1,33 @@
 """The bytes of a kernel's `Arguments` (see `templates/common/prelude.cuh`)."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import itemgetter
+from typing import Any
 
-from convkern.kernels.program import Launch
+from convkern.kernels.program import Launch, TensorMap
+
+Encoder = Callable[[TensorMap], Callable[[int], bytes]]
 
 
 class ArgumentPacker:
     """Keeps no state between calls, so that threads can share it."""
 
-    def __init__(self, launch: Launch, sizes: Sequence[int], names: Sequence[str]) -> None:
+    def __init__(
+        self, launch: Launch, sizes: Sequence[int], names: Sequence[str], encoder: Encoder
+    ) -> None:
         """`names` are those of the arrays, scalars and buffers whose values `pack` gets."""
+        self._maps = [(encoder(each), names.index(each.array)) for each in launch.maps.values()]
         wanted = [names.index(name) for name in (*launch.arrays.values(), *launch.scalars)]
         self._pick = itemgetter(*wanted, 0)  # One more, so that it always gives a tuple.
         offset = "q" if launch.wide else "i"
         head = f"{len(launch.arrays)}P{len(launch.scalars)}f0{offset}"
         self._pack = struct.Struct(head).pack
         # The padding covers what the structure's alignment adds to its end.
-        self._sizes = struct.pack(f"{len(sizes)}{offset}8x", *sizes)
+        self._sizes = struct.pack(f"{len(sizes)}{offset}64x", *sizes)
 
-    def pack(self, values: Sequence[float]) -> bytes:
-        return self._pack(*self._pick(values)[:-1]) + self._sizes
+    def pack(self, values: Sequence[Any]) -> bytes:
+        packed = self._pack(*self._pick(values)[:-1]) + self._sizes
+        if self._maps:
+            return b"".join([encode(values[index]) for encode, index in self._maps]) + packed
+        return packed

@@ -2,17 +2,21 @@
 
 import struct
 from collections.abc import Callable, Sequence
-from ctypes import byref, c_char_p, c_void_p
-from functools import lru_cache
+from ctypes import Array, addressof, byref, c_char, c_char_p, c_void_p, create_string_buffer
+from functools import cache, lru_cache
 
 from convkern.jit.cache import cubins
 from convkern.jit.render import render
 from convkern.kernels.program import Launch, Program
 from convkern.runtime import driver
 from convkern.runtime.arguments import ArgumentPacker
+from convkern.runtime.tensor_maps import encoder
 
 _LAUNCH_CONFIG = struct.Struct("7IPPI0P")
 """`CUlaunchConfig`: grid, block, shared memory, stream, attributes and their count."""
+_ATTRIBUTE = struct.Struct("I4x3I52x")
+"""`CUlaunchAttribute`: which it is, and a value of up to three numbers."""
+_FIRST_DRIVER_TO_CAPTURE_EARLY_LAUNCHES = 12030
 
 
 class Executable:
@@ -23,9 +27,9 @@ class Executable:
         offsets = program.buffer_offsets
         self._kernels = [
             (
-                _configurer(launch),
+                _configurer(launch, device),
                 c_void_p(device.function(cubin.image, launch.name, launch.shared_bytes)),
-                ArgumentPacker(launch, source.sizes, [*names, *offsets]).pack,
+                ArgumentPacker(launch, source.sizes, [*names, *offsets], encoder).pack,
             )
             for launch, source, cubin in zip(program.launches, sources, compiled, strict=True)
         ]
@@ -49,6 +53,22 @@ def compile_ahead(programs: Sequence[Program], architecture: str) -> None:
     cubins([render(launch).text for launch in launches], architecture)
 
 
-def _configurer(launch: Launch) -> Callable[[int], bytes]:
+def _configurer(launch: Launch, device: driver.Device) -> Callable[[int], bytes]:
+    recent = driver.call("cuDriverGetVersion") >= _FIRST_DRIVER_TO_CAPTURE_EARLY_LAUNCHES
+    early = launch.early and recent and device.target.capability >= 90
+    memory, count = _attributes(launch.cluster, early)
     shape = (launch.blocks, 1, 1, launch.threads, 1, 1, launch.shared_bytes)
-    return lru_cache(maxsize=8)(lambda stream: _LAUNCH_CONFIG.pack(*shape, stream, 0, 0))
+    return lru_cache(maxsize=8)(
+        lambda stream: _LAUNCH_CONFIG.pack(*shape, stream, addressof(memory), count)
+    )
+
+
+@cache
+def _attributes(cluster: int, early: bool) -> tuple[Array[c_char], int]:
+    names, chosen = driver.bindings().CUlaunchAttributeID, []
+    if cluster > 1:
+        chosen.append((names.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, cluster, 1, 1))
+    if early:
+        chosen.append((names.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 1, 0, 0))
+    packed = b"".join(_ATTRIBUTE.pack(*attribute) for attribute in chosen)
+    return create_string_buffer(packed, 2 * _ATTRIBUTE.size), len(chosen)

@@ -16,7 +16,12 @@ struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
   const T& operator[](int i) const { return items[i]; }
 };
 
+struct alignas(64) TensorMap { u64 opaque[16]; };
+
 struct Arguments {
+//% for name, map in launch.maps.items()
+  TensorMap ${ name };  // ${ map.array }
+//% endfor
 //% for name, array in launch.arrays.items()
   void* ${ name };  // ${ array }
 //% endfor

@@ -2,7 +2,7 @@
 // offsets become part of the instruction: indexing an array costs two integer instructions a load.
 
 inline u32 shared_base() {
-  extern __shared__ __align__(16) char memory[];
+  extern __shared__ __align__(1024) char memory[];
   return __cvta_generic_to_shared(memory);
 }
 
@@ -19,6 +19,14 @@ template <class T>
 inline const T* opaque(const T* address) {
   asm("" : "+l"(address));
   return address;
+}
+
+// Comes before a kernel's first access to global memory. It waits for the kernels ahead in the
+// stream, and lets the next one start as far as its own call of this.
+inline void follow_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
 }
 
 inline u64 nanoseconds() {

@@ -73,6 +73,8 @@ To bit_cast(const From& from) {
 template <class T>
 const T* opaque(const T* address) { return address; }
 
+inline void follow_earlier_kernels() {}
+
 inline unsigned long long nanoseconds() {
   static unsigned long long now;
   return now += 1000;

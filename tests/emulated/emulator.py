@@ -94,8 +94,8 @@ def run(program, arrays, scalars=None, *, seed=0):
             _region(name, arrays[name], writable=name == "out" or name in program.buffers)
             for name in launch.arrays.values()
         ]
-        arguments = ArgumentPacker(launch, source.sizes, list(values)).pack(list(values.values()))
-        _run_launch(launch, source.text, arguments, regions, seed)
+        packer = ArgumentPacker(launch, source.sizes, list(values), encoder=None)
+        _run_launch(launch, source.text, packer.pack(list(values.values())), regions, seed)
 
 
 def _run_launch(launch, source, arguments, regions, seed):
