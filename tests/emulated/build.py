@@ -2,6 +2,7 @@
 
 import ctypes
 import hashlib
+import re
 import subprocess
 import tempfile
 from functools import cache
@@ -9,6 +10,14 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 FLAGS = ("-std=c++17", "-shared", "-fPIC", "-pipe", "-fno-exceptions", "-fno-strict-aliasing")
+MACHINE_FLAGS = (
+    "-O1",
+    "-march=native",
+    "-fno-semantic-interposition",
+    "-U_FORTIFY_SOURCE",  # It forbids a longjmp from one stack to another.
+    "-D_XOPEN_SOURCE=700",
+    f"-I{HERE}",
+)
 KERNEL_FLAGS = (
     "-O1",
     "-fwrapv",
@@ -32,12 +41,15 @@ class BuildError(RuntimeError):
 @cache
 def machine():
     """The library that runs launches. It has one state, so calls keep the interpreter's lock."""
-    return ctypes.PyDLL(_compile((HERE / "machine.cpp").read_text(), "-O1", f"-I{HERE}"))
+    source = "".join(f'#include "{path.name}"\n' for path in sorted(HERE.glob("*.cpp")))
+    return ctypes.PyDLL(_compile(source, *MACHINE_FLAGS))
 
 
 @cache
 def kernel(source, name):
     """The library of one kernel, with its `enter` and its `argument_bytes`."""
+    # CUDA takes this for the definition of a variable, which in C++ needs the braces.
+    source = re.sub(r'extern "C" (__device__ [^;(){}]*;)', r'extern "C" { \1 }', source)
     return ctypes.CDLL(_compile(source + ENTRY.format(name=name), *KERNEL_FLAGS, machine()._name))
 
 

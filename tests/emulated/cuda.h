@@ -1,9 +1,12 @@
 // What a rendered kernel needs to build for the CPU: CUDA's built-ins, and a version of each
-// function of templates/common/ptx.cuh. It comes ahead of the prelude, and so of u32 and its kin.
+// function that templates/common has in PTX. It comes ahead of the prelude, and so of u32 and its kin.
 #pragma once
+#include "hopper.h"
 #include "machine.h"
+#include "tensor_core.h"
 
 #define __global__
+#define __device__ __attribute__((visibility("protected")))  // so that a test can find a variable
 #define __constant__
 #define __grid_constant__
 #define __launch_bounds__(...)
@@ -24,6 +27,20 @@ UNARY(erf) UNARY(erfc) UNARY(exp) UNARY(exp2) UNARY(fabs) UNARY(log) UNARY(log2)
   inline double name(double x, double y) { return __builtin_##name(x, y); }
 BINARY(fmax) BINARY(fmin)
 #undef BINARY
+
+inline bool isfinite(float x) { return __builtin_isfinite(x); }
+inline bool isfinite(double x) { return __builtin_isfinite(x); }
+
+// CUDA's atomic functions. No other thread runs until this one waits.
+
+#define ATOMIC(name, T, result)                                       \
+  inline T name(T* address, T value) {                                \
+    const T old = *static_cast<T*>(machine::writable(address, sizeof(T))); \
+    return *address = result, old;                                    \
+  }
+ATOMIC(atomicAdd, unsigned, old + value) ATOMIC(atomicAdd, unsigned long long, old + value)
+ATOMIC(atomicMax, unsigned, old < value ? value : old) ATOMIC(atomicMax, unsigned long long, old < value ? value : old)
+#undef ATOMIC
 
 // CUDA's functions of a block and of a warp.
 
@@ -53,9 +70,11 @@ inline bool __any_sync(unsigned mask, bool vote) {
   return vote;
 }
 
+inline bool __all_sync(unsigned mask, bool vote) { return !__any_sync(mask, !vote); }
+
 // The functions of ptx.cuh, in its order.
 
-inline unsigned shared_base() { return machine::SHARED_BASE; }
+using machine::shared_base;
 
 template <class T>
 T read_bytes(const void* from) {
@@ -107,10 +126,6 @@ using machine::commit_copies;
 template <int PENDING>
 void wait_for_copies() { machine::wait_for_copies(PENDING); }
 
+using machine::float_to_bfloat;
 using machine::float_to_half;
 using machine::half_to_float;
-
-inline unsigned short float_to_bfloat(float value) {
-  const unsigned bits = bit_cast<unsigned>(value);
-  return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-}

@@ -19,13 +19,14 @@ from convkern.problems.target import H100
 from convkern.runtime.arguments import ArgumentPacker
 from convkern.selection import heuristic
 from tests.candidates import candidates, options_of, picked
-from tests.emulated import build
+from tests.emulated import build, tensor_maps
 from tests.guarded import garbage
 
 SMALL = replace(H100, name="a small H100", multiprocessors=2)
 """So few multiprocessors that a small problem has both whole tiles and split ones."""
 
 MOST_THREADS = 1024
+MOST_CLUSTER_BLOCKS = 2
 MOST_ARGUMENT_BYTES = 4096
 
 
@@ -50,6 +51,7 @@ class _Launch(ctypes.Structure):
         ("region_count", ctypes.c_uint),
         ("blocks", ctypes.c_uint),
         ("threads", ctypes.c_uint),
+        ("cluster", ctypes.c_uint),
         ("shared_bytes", ctypes.c_uint),
         ("seed", ctypes.c_uint),
     )
@@ -92,10 +94,15 @@ def run(program, arrays, scalars=None, *, seed=0):
         source = render(launch)
         regions = [
             _region(name, arrays[name], writable=name == "out" or name in program.buffers)
-            for name in launch.arrays.values()
+            for name in (*launch.arrays.values(), *(each.array for each in launch.maps.values()))
         ]
-        packer = ArgumentPacker(launch, source.sizes, list(values), encoder=None)
+        packer = ArgumentPacker(launch, source.sizes, list(values), tensor_maps.encoder)
         _run_launch(launch, source.text, packer.pack(list(values.values())), regions, seed)
+
+
+def variable(launch, name, kind=ctypes.c_uint64):
+    """A `__device__` variable of a launch's kernel. Its `value` lasts from one run to the next."""
+    return kind.in_dll(build.kernel(render(launch).text, launch.name), name)
 
 
 def _run_launch(launch, source, arguments, regions, seed):
@@ -105,6 +112,8 @@ def _run_launch(launch, source, arguments, regions, seed):
         raise KernelError(f"{launch.name} takes {needed} bytes and is given {len(arguments)}")
     if not (0 < launch.blocks < 2**31 and 0 < launch.threads <= MOST_THREADS):
         raise KernelError(f"{launch.name} has {launch.blocks} blocks of {launch.threads} threads")
+    if not 0 < launch.cluster <= MOST_CLUSTER_BLOCKS or launch.blocks % launch.cluster:
+        raise KernelError(f"{launch.name} has {launch.blocks} blocks, {launch.cluster} a cluster")
     wanted = _Launch(
         ctypes.cast(kernel.enter, ctypes.c_void_p),
         arguments,
@@ -112,6 +121,7 @@ def _run_launch(launch, source, arguments, regions, seed):
         len(regions),
         launch.blocks,
         launch.threads,
+        launch.cluster,
         launch.shared_bytes,
         seed,
     )

@@ -1,9 +1,7 @@
-// Runs a launch: its blocks one by one, and their threads as fibers, both in a shuffled order.
-#undef _FORTIFY_SOURCE  // It forbids a longjmp from one stack to another.
-#define _XOPEN_SOURCE 700
-#include "machine.h"
+// Runs a launch: its clusters one by one, and their threads as fibers, both in a shuffled order.
+#include "internal.h"
 
-#include <math.h>
+#include <dlfcn.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -27,14 +25,13 @@ struct Launch {
   void (*kernel)(const void* arguments);
   const void* arguments;
   const Region* regions;
-  unsigned region_count, blocks, threads, shared_bytes, seed;
+  unsigned region_count, blocks, threads, cluster, shared_bytes, seed;
 };
 
 namespace machine {
 namespace {
 
-constexpr unsigned MOST_THREADS = 1024, STACK_BYTES = 128 << 10, MOST_DEPOSIT_BYTES = 256;
-constexpr int GARBAGE = 0xff;  // Bytes of this make a NaN of every type.
+constexpr unsigned STACK_BYTES = 128 << 10, MOST_DEPOSIT_BYTES = 256;
 
 struct Copy {
   void* to;
@@ -70,22 +67,36 @@ struct Barrier {
 struct Warp {
   Barrier barrier;
   unsigned deposit_bytes;
+  void (*act)(const void*);
   // Two sets, as a lane may start the next exchange while others still read this one.
   alignas(16) char deposits[2][WARP * MOST_DEPOSIT_BYTES];
 };
 
+struct Block {
+  Thread threads[MOST_THREADS];
+  Warp warps[MOST_THREADS / WARP];
+  Barrier barrier;
+  unsigned running;  // its threads that have not exited
+  unsigned lulls;    // how often none of them could go on
+  std::vector<char> shared_memory;
+};
+
 Launch launch;
-Thread threads[MOST_THREADS];
-Warp warps[MOST_THREADS / WARP];
-Barrier block_barrier;
-unsigned running;  // the block's threads that have not exited
-std::vector<char> shared_memory;
-alignas(16) char stacks[MOST_THREADS][STACK_BYTES];
+Block blocks[MOST_BLOCKS];
+Block* block;  // the one whose turn it is
+Barrier cluster_barrier;
+unsigned running_in_cluster;
+alignas(16) char stacks[MOST_BLOCKS][MOST_THREADS][STACK_BYTES];
 jmp_buf scheduler;
 sigjmp_buf failure;
 char message[512];
 
-Thread& self() { return threads[threadIdx.x]; }
+Thread& self() { return block->threads[threadIdx.x]; }
+
+void turn_to(unsigned rank) {
+  blockIdx.x += rank - blockIdx.x % launch.cluster;
+  block = &blocks[rank];
+}
 
 // ucontext only starts the fibers: its own switch makes a system call each time.
 void switch_stacks(jmp_buf from, jmp_buf to) {
@@ -98,14 +109,17 @@ void fiber() {
     switch_stacks(self().resume, scheduler);
     launch.kernel(launch.arguments);
     self().exited = true;
-    block_barrier.open_if_reached_by(--running);
+    check_no_products_in_flight();
+    block->barrier.open_if_reached_by(--block->running);
+    cluster_barrier.open_if_reached_by(--running_in_cluster);
+    if (!block->running) check_no_boxes_in_flight();
   }
 }
 
 void start_fiber() {
   ucontext_t context;
   getcontext(&context);
-  context.uc_stack.ss_sp = stacks[threadIdx.x];
+  context.uc_stack.ss_sp = stacks[own_rank()][threadIdx.x];
   context.uc_stack.ss_size = STACK_BYTES;
   context.uc_link = nullptr;
   makecontext(&context, fiber, 0);
@@ -133,7 +147,7 @@ bool run_round() {
   static std::vector<unsigned> order;
   bool any = false;
   for (unsigned index : shuffled(order, launch.threads)) {
-    Thread& thread = threads[threadIdx.x = index];
+    Thread& thread = block->threads[threadIdx.x = index];
     if (thread.exited || (thread.can_go_on && !thread.can_go_on(thread.context))) continue;
     thread.can_go_on = nullptr;
     switch_stacks(scheduler, thread.resume);
@@ -142,27 +156,48 @@ bool run_round() {
   return any;
 }
 
-void run_block() {
-  shared_memory.assign(launch.shared_bytes, char(GARBAGE));
-  block_barrier = {};
-  for (Warp& warp : warps) warp.barrier = {};
-  running = launch.threads;
+// Does the most urgent thing that a block has to do, and tells whether there was any.
+bool advance(unsigned rank) {
+  turn_to(rank);
+  if (!block->running) return false;
+  if (run_round() || land_an_awaited_box()) return true;
+  ++block->lulls;
+  return run_round();
+}
+
+void reset_block() {
+  block->shared_memory.assign(launch.shared_bytes, char(GARBAGE));
+  block->barrier = {};
+  for (Warp& warp : block->warps) warp.barrier = {};
+  block->running = launch.threads;
   for (unsigned i = 0; i < launch.threads; ++i) {
-    threads[i].exited = false;
-    threads[i].can_go_on = nullptr;
-    threads[i].copies.clear();
+    block->threads[i].exited = false;
+    block->threads[i].can_go_on = nullptr;
+    block->threads[i].copies.clear();
   }
-  while (run_round()) {}
-  for (threadIdx.x = 0; threadIdx.x < launch.threads; ++threadIdx.x)
-    if (!self().exited) fail("deadlock: %u threads wait, this one for %s", running, self().waiting_for);
+  forget_boxes(), forget_products();
+}
+
+// One block keeps as far ahead of the other as it can.
+void run_cluster() {
+  for (unsigned rank = 0; rank < launch.cluster; ++rank) turn_to(rank), reset_block();
+  cluster_barrier = {};
+  running_in_cluster = launch.cluster * launch.threads;
+  const unsigned leader = random_below(launch.cluster);
+  while (advance(leader) || (launch.cluster > 1 && advance(1 - leader))) {}
+  for (unsigned rank = 0; rank < launch.cluster; ++rank)
+    for (turn_to(rank), threadIdx.x = 0; threadIdx.x < launch.threads; ++threadIdx.x)
+      if (!self().exited) fail("deadlock: %u threads wait, this one for %s", running_in_cluster, self().waiting_for);
 }
 
 void run_grid() {
   static std::vector<unsigned> order;
   blockDim = {launch.threads, 1, 1};
   gridDim = {launch.blocks, 1, 1};
-  for (threadIdx.x = 0; threadIdx.x < launch.threads; ++threadIdx.x) start_fiber();
-  for (unsigned index : shuffled(order, launch.blocks)) blockIdx.x = index, run_block();
+  for (unsigned rank = 0; rank < launch.cluster; ++rank)
+    for (turn_to(rank), threadIdx.x = 0; threadIdx.x < launch.threads; ++threadIdx.x) start_fiber();
+  for (unsigned index : shuffled(order, launch.blocks / launch.cluster))
+    blockIdx.x = index * launch.cluster, run_cluster();
 }
 
 // While it lives, a crash of the kernel is a failure like any other.
@@ -188,17 +223,24 @@ uintptr_t distance(const Region& region, uintptr_t at) {
   return at < region.first ? region.first - at : at < region.end ? 0 : at - region.end + 1;
 }
 
-void check_global(const void* address, unsigned bytes, bool store) {
+bool is_variable_of_kernel(const void* address) {
+  Dl_info variable, kernel;
+  return dladdr(address, &variable) && dladdr(reinterpret_cast<void*>(launch.kernel), &kernel) &&
+         variable.dli_fbase == kernel.dli_fbase && variable.dli_sname;
+}
+
+void check_global(const void* address, unsigned bytes, unsigned alignment, bool store) {
   const uintptr_t at = uintptr_t(address);
   const char* access = store ? "store" : "load";
   const Region* nearest = nullptr;
   for (const Region* region = launch.regions; region < launch.regions + launch.region_count; ++region) {
     if (region->first <= at && at + bytes <= region->end && (region->writable || !store)) {
-      if (at % bytes == 0) return;
+      if (at % alignment == 0) return;
       fail("misaligned %s of %u bytes at byte %zu of %s", access, bytes, at - region->first, region->name);
     }
     if (!nearest || distance(*region, at) < distance(*nearest, at)) nearest = region;
   }
+  if (is_variable_of_kernel(address)) return;
   if (!nearest) fail("%s by a kernel that has no arrays", access);
   if (store && !nearest->writable && !distance(*nearest, at)) fail("store to the input %s", nearest->name);
   fail("%s of %u bytes out of bounds, at byte %td of the %zu of %s", access, bytes,
@@ -222,30 +264,47 @@ void wait_until(const char* what, bool (*holds)(const void*), const void* contex
   switch_stacks(thread.resume, scheduler);
 }
 
-void synchronise_block() { block_barrier.arrive_and_wait("the rest of its block", running); }
+void wait_for_lull() {
+  const unsigned entered = block->lulls;
+  wait_until("a lull", [&] { return block->lulls != entered; });
+}
 
-const void* exchange_bytes(const void* deposit, unsigned bytes) {
-  Warp& warp = warps[threadIdx.x / WARP];
+unsigned own_rank() { return block - blocks; }
+
+void synchronise_block() { block->barrier.arrive_and_wait("the rest of its block", block->running); }
+void synchronise_cluster() { cluster_barrier.arrive_and_wait("the rest of its cluster", running_in_cluster); }
+
+const void* exchange_bytes(const void* deposit, unsigned bytes, void (*act)(const void*)) {
+  Warp& warp = block->warps[threadIdx.x / WARP];
   if (bytes > MOST_DEPOSIT_BYTES) fail("a lane can deposit %u bytes, not %u", MOST_DEPOSIT_BYTES, bytes);
-  if (warp.barrier.arrived && bytes != warp.deposit_bytes) fail("the lanes of a warp have diverged");
-  warp.deposit_bytes = bytes;
+  if (warp.barrier.arrived && (bytes != warp.deposit_bytes || act != warp.act)) fail("the lanes of a warp have diverged");
+  warp.deposit_bytes = bytes, warp.act = act;
   char* deposits = warp.deposits[warp.barrier.phase % 2];
   memcpy(deposits + threadIdx.x % WARP * bytes, deposit, bytes);
+  if (act && warp.barrier.arrived == WARP - 1) act(deposits);
   warp.barrier.arrive_and_wait("the rest of its warp", WARP);
   return deposits;
 }
 
-void* shared(unsigned address, unsigned bytes) {
-  const int64_t at = int64_t(address) - SHARED_BASE;
+unsigned shared_base() { return own_rank() << 24 | SHARED_START; }
+
+char* shared_in_block(unsigned rank, unsigned address, unsigned bytes, unsigned alignment) {
+  if (rank >= launch.cluster) fail("a cluster of %u has no block of rank %u", launch.cluster, rank);
+  if (!blocks[rank].running) fail("the block of rank %u has exited", rank);
+  const int64_t at = int64_t(address) - shared_base();
   if (at < 0 || at + bytes > launch.shared_bytes)
     fail("access of %u bytes out of bounds, at byte %d of the %u of shared memory", bytes, int(at), launch.shared_bytes);
-  if (at % bytes) fail("misaligned access of %u bytes at byte %d of shared memory", bytes, int(at));
-  return &shared_memory[at];
+  if (unsigned(at) % alignment) fail("misaligned access of %u bytes at byte %d of shared memory", bytes, int(at));
+  return &blocks[rank].shared_memory[at];
 }
 
-const void* readable(const void* address, unsigned bytes) { return check_global(address, bytes, false), address; }
+void* shared(unsigned address, unsigned bytes) { return shared_in_block(own_rank(), address, bytes, bytes); }
 
-void* writable(void* address, unsigned bytes) { return check_global(address, bytes, true), address; }
+const void* readable_run(const void* address, unsigned bytes) { return check_global(address, bytes, 1, false), address; }
+
+const void* readable(const void* address, unsigned bytes) { return check_global(address, bytes, bytes, false), address; }
+
+void* writable(void* address, unsigned bytes) { return check_global(address, bytes, bytes, true), address; }
 
 void start_copy(unsigned to, const void* from, unsigned bytes) {
   self().copies.push_back({memset(shared(to, bytes), GARBAGE, bytes), from, bytes, self().groups});
@@ -259,23 +318,6 @@ void wait_for_copies(unsigned pending_groups) {
   for (; copy != copies.end() && self().groups - copy->group > pending_groups; ++copy)
     copy->from ? memcpy(copy->to, copy->from, copy->bytes) : memset(copy->to, 0, copy->bytes);
   copies.erase(copies.begin(), copy);
-}
-
-float half_to_float(unsigned short bits) {
-  const int exponent = bits >> 10 & 31, fraction = bits & 1023;
-  const float magnitude = exponent == 31 ? (fraction ? NAN : INFINITY)
-                          : exponent     ? ldexpf(1024 + fraction, exponent - 25)
-                                         : ldexpf(fraction, -24);
-  return bits >> 15 ? -magnitude : magnitude;
-}
-
-unsigned short float_to_half(float value) {
-  if (value != value) return 0x7fff;
-  const int sign = signbit(value) ? 0x8000 : 0;
-  const float magnitude = fabsf(value);
-  if (magnitude >= 65536) return sign | 0x7c00;
-  const int exponent = magnitude < 0x1p-14f ? -14 : ilogbf(magnitude);
-  return sign | (((exponent + 14) << 10) + int(nearbyintf(ldexpf(magnitude, 10 - exponent))));
 }
 
 // Returns what went wrong, or null.

@@ -9,7 +9,6 @@ extern dim3 threadIdx, blockIdx, blockDim, gridDim;
 namespace machine {
 
 constexpr unsigned WARP = 32;
-constexpr unsigned SHARED_BASE = 1024;  // not 0, so that a kernel that assumes so is caught
 
 // Ends the launch, and has Python raise an exception with this message.
 [[noreturn, gnu::format(printf, 1, 2)]] void fail(const char* format, ...);
@@ -24,15 +23,19 @@ void wait_until(const char* what, const Predicate& holds) {
 
 // Waits for all threads of the block that have not exited.
 void synchronise_block();
+void synchronise_cluster();
 
 // Waits for all 32 lanes to deposit as many bytes, and returns the deposits in the order of the
-// lanes. They stay valid until this thread's next exchange.
-const void* exchange_bytes(const void* deposit, unsigned bytes);
+// lanes. They stay valid until this thread's next exchange. The last lane to come calls `act` on them.
+const void* exchange_bytes(const void* deposit, unsigned bytes, void (*act)(const void*) = nullptr);
 
 template <class T>
 const T* warp_exchange(const T& deposit) {
   return static_cast<const T*>(exchange_bytes(&deposit, sizeof(T)));
 }
+
+// As on a GPU, it is not 0, and has the block's rank in its cluster from bit 24 up.
+unsigned shared_base();
 
 // The memory for one access, which must be in bounds and aligned to its own size.
 void* shared(unsigned address, unsigned bytes);
@@ -46,6 +49,7 @@ void wait_for_copies(unsigned pending_groups);
 
 float half_to_float(unsigned short bits);
 unsigned short float_to_half(float value);
+unsigned short float_to_bfloat(float value);
 
 }  // namespace machine
 

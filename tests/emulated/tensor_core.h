@@ -1,0 +1,57 @@
+// A version of each function of templates/common/tensor_core.cuh. The prelude's types are not yet
+// complete here, so whatever takes one by value is a template.
+#pragma once
+#include "machine.h"
+
+struct Half;
+struct BFloat;
+template <class T, int N>
+struct Pack;
+
+#pragma GCC visibility push(default)
+namespace machine {
+
+enum class Format { HALF, BFLOAT, TF32 };
+
+constexpr Format format_of(const Half*) { return Format::HALF; }
+constexpr Format format_of(const BFloat*) { return Format::BFLOAT; }
+constexpr Format format_of(const float*) { return Format::TF32; }
+
+// Each of these happens for the whole warp at once, when its last lane comes.
+void load_matrices(unsigned line, unsigned* words);
+void store_matrices(unsigned line, unsigned* words, bool transposed);
+void mma(Format format, float* sums, const unsigned* a, unsigned b0, unsigned b1);
+
+unsigned round_to_tf32(unsigned bits);
+
+}  // namespace machine
+#pragma GCC visibility pop
+
+template <class Words = Pack<unsigned, 4>>
+Words load_matrices(unsigned line) {
+  Words v;
+  machine::load_matrices(line, v.items);
+  return v;
+}
+
+template <bool TRANSPOSED, class Words = Pack<unsigned, 4>>
+void store_matrices(unsigned line, Words v) {
+  static_assert(sizeof v == 16);
+  machine::store_matrices(line, v.items, TRANSPOSED);
+}
+
+template <class Element, class Words = Pack<unsigned, 4>>
+void mma(Element element, float* sums, Words a, unsigned b0, unsigned b1) {
+  static_assert(sizeof a == 16);
+  machine::mma(machine::format_of(&element), sums, a.items, b0, b1);
+}
+
+using machine::round_to_tf32;
+
+template <class Element>
+unsigned narrow_pair(Element element, float first, float second) {
+  static_assert(sizeof element == 2);
+  const bool half = machine::format_of(&element) == machine::Format::HALF;
+  const auto narrow = half ? machine::float_to_half : machine::float_to_bfloat;
+  return narrow(first) | unsigned(narrow(second)) << 16;
+}

@@ -1,0 +1,65 @@
+"""Tensor maps as the emulated copy engine reads them. It refuses those that the driver would."""
+
+import struct
+
+from convkern.kernels.program import TENSOR_MAP_BYTES, Sweep
+
+_LAYOUT = struct.Struct("Q5q5q4s5H9b")
+"""It mirrors `Map` in copy_engine.cpp."""
+_NO_SWEEP = Sweep((0, 0), (0, 0), (1, 1))
+
+
+class MapError(Exception):
+    """The driver would not encode a tensor map."""
+
+
+def encoder(tensor_map):
+    """What gives the encoded map for an array at an address."""
+    m, itemsize = tensor_map, tensor_map.dtype.itemsize
+    for holds, rule in _rules(m):
+        if not holds:
+            raise MapError(f"{rule}: {m}")
+    sweep = m.sweep or _NO_SWEEP
+    fields = (
+        *_padded(m.shape),
+        *_padded((itemsize, *m.strides)),
+        b"tmap",
+        *_padded(m.box),
+        *(len(m.shape), itemsize, m.sweep is not None),
+        *(*sweep.lower, *sweep.upper, *sweep.strides),
+    )
+
+    def encoded(address):
+        if (address + m.start) % 16:
+            raise MapError(f"the address must be a multiple of 16: {m}")
+        return _LAYOUT.pack(address + m.start, *fields).ljust(TENSOR_MAP_BYTES, b"\0")
+
+    return encoded
+
+
+def _rules(m):
+    rank = len(m.shape)
+    yield m.dtype.itemsize in (2, 4), "elements must have 2 or 4 bytes"
+    yield 2 <= rank <= 5 and len(m.strides) == rank - 1, "the rank must be 2 to 5"
+    yield _within(m.shape, 1, 2**32), "sizes must be 1 to 2^32"
+    yield _within(m.strides, 0, 2**40 - 1), "strides must be 0 or more, and under 2^40"
+    yield all(stride % 16 == 0 for stride in m.strides), "strides must be multiples of 16"
+    yield len(m.box) == (2 if m.sweep else rank), "the box has the wrong rank"
+    yield m.box[0] * m.dtype.itemsize in (32, 64, 128), "lines must have 32, 64 or 128 bytes"
+    if m.sweep is None:
+        yield _within(m.box, 1, 256), "the box's extents must be 1 to 256"
+        return
+    lower, upper, strides = m.sweep.lower, m.sweep.upper, m.sweep.strides
+    yield rank == 4 and len(lower) == len(upper) == len(strides) == 2, "a sweep is over images"
+    yield 1 <= m.box[1] <= 1024, "a box must have 1 to 1024 pixels"
+    yield _within((*lower, *upper), -128, 127), "corners must be -128 to 127"
+    yield _within(strides, 1, 8), "a sweep's strides must be 1 to 8"
+    yield all(lower[i] < m.shape[1 + i] + upper[i] for i in (0, 1)), "a sweep must not be empty"
+
+
+def _within(values, least, most):
+    return all(least <= value <= most for value in values)
+
+
+def _padded(values):
+    return (*values, 0, 0, 0)[:5]
