@@ -1,0 +1,156 @@
+"""The promise of `precision="auto"`: inputs that strain it, and its check, on NumPy arrays."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+import convkern as ck
+
+SHARE = 2e-6
+"""Of the norm of a row or a column, or of the norm of its terms' scale."""
+ORDINARY_ERROR = 1e-6
+"""Of the whole result, on ordinary data."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A call under "auto", whose result is the product of `left` and `right`."""
+
+    name: str
+    function: Callable
+    arrays: dict[str, np.ndarray]
+    settings: dict
+    left: np.ndarray
+    """Pixels by terms."""
+    right: np.ndarray
+    """Terms by channels."""
+    channel_axis: int
+    """Of the result."""
+
+    def arguments(self):
+        """The function's keyword arguments."""
+        return self.arrays | self.settings | {"precision": "auto"}
+
+    def check(self, result, note=""):
+        """Asserts the promise in every row and every column."""
+        error = self._error(result)
+        for line, axis in (("row", 1), ("column", 0)):
+            errors = np.linalg.norm(error, axis=axis)
+            norms = np.linalg.norm(self.expected, axis=axis)
+            limits = SHARE * np.maximum(norms, np.linalg.norm(self._scale, axis=axis))
+            if not (errors <= limits).all():  # The plain sum is slow, and seldom matters.
+                limits = np.maximum(limits, 2 * np.linalg.norm(self._plain_error, axis=axis))
+            (broken,) = np.nonzero(~(errors <= limits))
+            assert not len(broken), (
+                f"{len(broken)} of {len(errors)} {line}s break the promise: {line} {broken[0]} "
+                f"is off by {errors[broken[0]]:.3g}, over {limits[broken[0]]:.3g}: "
+                f"{self.function.__name__} with {self.name} {note}"
+            )
+
+    def relative_error(self, result):
+        """Of the whole result."""
+        return np.linalg.norm(self._error(result)) / np.linalg.norm(self.expected)
+
+    @cached_property
+    def expected(self):
+        """Pixels by channels, in float64."""
+        return np.float64(self.left) @ np.float64(self.right)
+
+    @cached_property
+    def _scale(self):
+        return np.sqrt(np.float64(self.left) ** 2 @ np.float64(self.right) ** 2)
+
+    @cached_property
+    def _plain_error(self):
+        """That of adding the terms one after another in float32."""
+        sums = np.zeros(self.expected.shape, np.float32)
+        for column, row in zip(self.left.T, self.right, strict=True):
+            sums += np.outer(column, row)
+        assert np.isfinite(sums).all(), "a sum that overflows would allow any error"
+        return sums - self.expected
+
+    def _error(self, result):
+        assert result.dtype == np.float32
+        matrix = np.moveaxis(result, self.channel_axis, -1).reshape(-1, self.expected.shape[1])
+        assert matrix.shape == self.expected.shape
+        return matrix - self.expected
+
+
+def convolution(name, x=(4, 64, 7, 8), w=(32, 64, 3, 3), *, stride=1, padding=1, layout="NCHW"):
+    """`conv2d` on the named inputs. The shapes are NCHW and KCRS, whatever the layout."""
+    x, w = _inputs(name, x, w)
+    padded = np.pad(x, [(0, 0), (0, 0), (padding, padding), (padding, padding)])
+    windows = sliding_window_view(padded, w.shape[2:], axis=(2, 3))[:, :, ::stride, ::stride]
+    left = windows.transpose(0, 2, 3, 1, 4, 5).reshape(-1, w[0].size)
+    right = w.reshape(len(w), -1).T
+    axes = ["NCHW".index(axis) for axis in layout]
+    arrays = {"x": x.transpose(axes).copy(), "w": w.transpose(axes).copy()}
+    settings = {"stride": stride, "padding": padding, "layout": layout}
+    return Trial(name, ck.conv2d, arrays, settings, left, right, layout.index("C"))
+
+
+def sgemm(name, n=40, k=136, *, trans_a=False, trans_b=False):
+    """`sgemm` on the named inputs. The 224 rows of `a` are the pixels of four images."""
+    x, w = _inputs(name, (4, k, 7, 8), (n, k, 1, 1))
+    a, b = np.moveaxis(x, 1, -1).reshape(-1, k), w.reshape(n, k).T
+    arrays = {"a": (a.T if trans_a else a).copy(), "b": (b.T if trans_b else b).copy()}
+    return Trial(name, ck.sgemm, arrays, {"trans_a": trans_a, "trans_b": trans_b}, a, b, 1)
+
+
+def _inputs(name, x_shape, w_shape):
+    rng = np.random.default_rng(0)
+    x, w = INPUTS[name](rng.standard_normal(x_shape), rng.standard_normal(w_shape))
+    return np.float32(x), np.float32(w)
+
+
+def _ordinary(x, w):
+    """Activations after a ReLU, and He's weights."""
+    return np.maximum(x, 0), w * np.sqrt(2 / w[0].size)
+
+
+def _with_outlier(array, factor):
+    array[tuple(size // 2 for size in array.shape)] = factor
+    return array
+
+
+def _scaled_images(x, w):
+    return x * np.logspace(-10, 10, len(x)).reshape(-1, 1, 1, 1), w
+
+
+def _scaled_regions(x, w):
+    """The quarters of each image."""
+    rows, columns = (2 * np.arange(size) // size for size in x.shape[2:])
+    return x * np.array([[1e-10, 1e10], [1e3, 1e-3]])[np.ix_(rows, columns)], w
+
+
+def _shuffled_channels(x, w):
+    scales = np.random.default_rng(1).permutation(np.logspace(-4, 4, x.shape[1])).reshape(-1, 1, 1)
+    return x * scales, w / scales
+
+
+ORDINARY = "ordinary values"
+SHUFFLED = "shuffled channels against inverse weights"
+
+INPUTS = {
+    ORDINARY: _ordinary,
+    "one value 1e8 times the rest": lambda x, w: (_with_outlier(x, 1e8), w),
+    "one value 1e12 times the rest": lambda x, w: (_with_outlier(x, 1e12), w),
+    "one weight 1e8 times the rest": lambda x, w: (x, _with_outlier(w, 1e8)),
+    "one weight 1e12 times the rest": lambda x, w: (x, _with_outlier(w, 1e12)),
+    "images scaled 1e-10 to 1e10": _scaled_images,
+    "regions scaled 1e-10 to 1e10": _scaled_regions,
+    "filters scaled 1e-10 to 1e10": lambda x, w: _scaled_images(w, x)[::-1],
+    SHUFFLED: _shuffled_channels,
+    "values near 1e-30": lambda x, w: (x * 1e-30, w),
+    "values near 1e30": lambda x, w: (x * 1e30, w),
+    "values near 1e-30 and weights near 1e30": lambda x, w: (x * 1e-30, w * 1e30),
+    "values near 1e30 and weights near 1e-30": lambda x, w: (x * 1e30, w * 1e-30),
+    "values and weights near 1e-30": lambda x, w: (x * 1e-30, w * 1e-30),
+    "zero values": lambda x, w: (x * 0, w),
+    "zero values and weights": lambda x, w: (x * 0, w * 0),
+    "positive values and weights": lambda x, w: (abs(x), abs(w)),
+}
+"""Each makes its inputs from normally distributed NCHW images and KCRS filters."""
