@@ -89,7 +89,7 @@ GEOMETRIES = {
 }
 
 
-def _non_finite(x, w, dtype=np.float32, **settings):
+def non_finite(x, w, dtype=np.float32, **settings):
     """One NaN in the middle, and infinities at the two ends, where ragged tiles read."""
     arrays = normal(0, dtype, x=x, w=w)
     arrays["x"][tuple(size // 2 for size in x)] = np.nan
@@ -104,12 +104,12 @@ def _non_finite_product():
 
 
 NON_FINITE = {
-    "non-finite in a dense layer": partial(_non_finite, (3, 19, 9, 9), (20, 19, 3, 3), padding=1),
+    "non-finite in a dense layer": partial(non_finite, (3, 19, 9, 9), (20, 19, 3, 3), padding=1),
     "non-finite in a stem": partial(
-        _non_finite, (3, 21, 21, 3), (16, 7, 7, 3), np.float16, stride=2, padding=3, layout="NHWC"
+        non_finite, (3, 21, 21, 3), (16, 7, 7, 3), np.float16, stride=2, padding=3, layout="NHWC"
     ),
     "non-finite in small groups": partial(
-        _non_finite, (3, 12, 9, 9), (8, 3, 3, 3), padding=1, groups=4, activation="silu"
+        non_finite, (3, 12, 9, 9), (8, 3, 3, 3), padding=1, groups=4, activation="silu"
     ),
     "non-finite in a product": _non_finite_product,
 }

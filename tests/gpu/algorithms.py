@@ -1,0 +1,79 @@
+"""The candidates for a call on this GPU, and the ways in which tests choose among them."""
+
+import random
+
+from convkern.ops.public import call_of
+from convkern.runtime import driver
+from convkern.runtime.executable import compile_ahead
+from convkern.selection import heuristic
+from tests.candidates import candidates, options_of, picked
+
+FEW = 2
+
+
+def target():
+    return driver.device(0).target
+
+
+def family_of(algorithm):
+    return type(algorithm).__name__
+
+
+def families_of_this_gpu():
+    capability = target().capability
+    present = {"Fma": True, "Mma": capability >= 80, "Wgmma": capability == 90}
+    return {family for family, is_present in present.items() if is_present}
+
+
+class Candidates:
+    """Each method that returns a list of algorithms has compiled them, side by side."""
+
+    def __init__(self, function, arguments, shared=None):
+        """`shared` is the index of the family of sizes whose kernels are wanted, if any."""
+        call = call_of(function, **arguments)
+        self.problem = call.describe().problem
+        if shared is not None:
+            self.problem = list(self.problem.families())[shared].shared
+        self.families = {}
+        for algorithm in candidates(self.problem, target(), options_of(call)):
+            self.families.setdefault(family_of(algorithm), []).append(algorithm)
+
+    def program(self, algorithm):
+        return heuristic.build(algorithm, self.problem, target())
+
+    def least_workspace(self):
+        algorithms = (each for family in self.families.values() for each in family)
+        return min(self.program(each).workspace_bytes for each in algorithms)
+
+    def every(self, *, few_fma=False):
+        families = dict(self.families)
+        if few_fma and len(families["Fma"]) > FEW:
+            families["Fma"] = random.Random(str(self.problem)).sample(families["Fma"], FEW)
+        return self._compiled(each for family in families.values() for each in family)
+
+    def one_of_each_family(self, seed=None, *, among=None):
+        """Random ones, or with no seed the cost model's favourites."""
+        return self._compiled(
+            picked(family, seed, self.problem, target())
+            for name, family in self.families.items()
+            if among is None or name in among
+        )
+
+    def variety(self):
+        """Of each family, the favourite and one with the most kernels and workspace."""
+
+        def extent(algorithm):
+            program = self.program(algorithm)
+            return len(program.launches), program.workspace_bytes
+
+        return self._compiled(
+            algorithm
+            for family in self.families.values()
+            for algorithm in (picked(family, None, self.problem, target()), max(family, key=extent))
+        )
+
+    def _compiled(self, algorithms):
+        algorithms = list(dict.fromkeys(algorithms))
+        assert algorithms
+        compile_ahead([self.program(each) for each in algorithms], target().architecture)
+        return algorithms

@@ -1,0 +1,30 @@
+"""What the tests that need a GPU share."""
+
+import os
+
+import pytest
+
+from convkern.runtime import driver
+from convkern.selection import sharing
+
+# Workers and subprocesses inherit this. A pool of spinning threads in each starves the compiler.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _gpu():
+    if not driver.gpu_count():
+        pytest.skip("there is no GPU")
+
+
+@pytest.fixture(autouse=True)
+def _one_cache_for_all_workers(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.getbasetemp()
+    of_the_run = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+    monkeypatch.setenv("CONVKERN_CACHE_DIR", str(of_the_run / "gpu-cache"))
+
+
+@pytest.fixture(autouse=True)
+def _no_sizes_seen(monkeypatch):
+    """Whether a layer gets kernels of its own depends on the layers that came before."""
+    monkeypatch.setattr(sharing, "_members", {})

@@ -1,0 +1,52 @@
+"""Runs the cases of `tests.cases` on the GPU."""
+
+import convkern as ck
+from tests.gpu.algorithms import Candidates
+from tests.gpu.memory import cupy, download, guarded_allocations
+
+ANY_WORKSPACE = 2**40
+
+
+class OnDevice:
+    """A case's arrays on the GPU, with their guard bands."""
+
+    def __init__(self, case):
+        self.case = case
+        self.memories = {name: cupy.asarray(array.memory) for name, array in case.arrays.items()}
+        self.arguments = case.arguments(self.memories, cupy)
+
+    def call(self, **changes):
+        return self.case.function(**self.arguments | changes)
+
+    def check(self, note=""):
+        """Asserts that `out` is right, and that no other byte has changed."""
+        self.case.check({name: memory.get() for name, memory in self.memories.items()}, note)
+
+    def is_untouched(self):
+        arrays = self.case.arrays.items()
+        return all((self.memories[name].get() == array.memory).all() for name, array in arrays)
+
+
+def candidates_of(case, shared=None):
+    return Candidates(case.function, OnDevice(case).arguments, shared)
+
+
+def check(case, algorithms=(None,)):
+    """Runs each algorithm on fresh arrays. None is the library's own choice."""
+    for algorithm in algorithms:
+        placed = OnDevice(case)
+        with guarded_allocations(algorithm), ck.options(workspace_limit=ANY_WORKSPACE):
+            assert placed.call(algorithm=algorithm) is placed.arguments["out"]
+        placed.check(algorithm)
+
+
+def result_of(function, arguments, algorithm=None):
+    """A newly allocated result, copied to the host."""
+    with guarded_allocations(algorithm), ck.options(workspace_limit=ANY_WORKSPACE):
+        result = function(**arguments | {"algorithm": algorithm, "out": None})
+    return download(result)
+
+
+def inputs_of(case):
+    """A case's keyword arguments without `out`, on the host."""
+    return {name: value for name, value in case.arguments().items() if name != "out"}

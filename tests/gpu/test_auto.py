@@ -1,0 +1,83 @@
+"""`precision="auto"` keeps its promise in every family, and falls back only where it must."""
+
+from functools import partial
+
+import pytest
+
+from convkern.layers import suite
+from convkern.runtime import driver
+from tests import promise
+from tests.gpu.algorithms import Candidates, families_of_this_gpu, family_of
+from tests.gpu.memory import uploaded
+from tests.gpu.running import result_of
+
+FORMS = {
+    "3x3, NCHW": promise.convolution,
+    "strided 1x1, NHWC": partial(
+        promise.convolution,
+        x=(4, 136, 13, 15),
+        w=(40, 136, 1, 1),
+        stride=2,
+        padding=0,
+        layout="NHWC",
+    ),
+    "sgemm": promise.sgemm,
+    "long sgemm": partial(promise.sgemm, k=4616, trans_b=True),
+}
+BATCH = 4
+
+
+def fallbacks():
+    return driver.device(0).fallbacks()
+
+
+def favourites(trial):
+    return Candidates(trial.function, uploaded(trial.arguments())).one_of_each_family()
+
+
+def run(trial, algorithm):
+    return result_of(trial.function, uploaded(trial.arguments()), algorithm)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_the_promise_holds_on_every_input(form):
+    """The inputs share their kernels, so they are one test that lists all that fail."""
+    algorithms, failures = [*favourites(FORMS[form](promise.ORDINARY)), None], []
+    for name in promise.INPUTS:
+        trial = FORMS[form](name)
+        for algorithm in algorithms:
+            try:
+                trial.check(run(trial, algorithm), algorithm)
+            except AssertionError as error:
+                failures.append(str(error))
+    assert not failures, "\n".join(failures)
+
+
+@pytest.mark.parametrize("form", ["3x3, NCHW", "sgemm"])
+def test_a_call_that_falls_back_counts_once_and_leaves_no_trace(form):
+    ordinary, shuffled = FORMS[form](promise.ORDINARY), FORMS[form](promise.SHUFFLED)
+    algorithms = favourites(ordinary)
+    assert set(map(family_of, algorithms)) == families_of_this_gpu()
+    for algorithm in algorithms:
+        guarded = int(family_of(algorithm) != "Fma")
+        for trial, rise in ((ordinary, 0), (shuffled, guarded), (shuffled, guarded), (ordinary, 0)):
+            before = fallbacks()
+            trial.check(run(trial, algorithm), algorithm)
+            assert fallbacks() - before == rise, f"{trial.name}: {algorithm}"
+
+
+@pytest.mark.parametrize("layer", suite("resnet50"), ids=lambda layer: layer.name)
+def test_resnet_is_accurate_with_no_fallback(layer):
+    x, w, _ = layer.shapes
+    trial = promise.convolution(
+        promise.ORDINARY, (BATCH, *x[1:]), w, stride=layer.stride, padding=layer.pad
+    )
+    # The library's own choice at so small a batch may be one that has no guard.
+    candidates = Candidates(trial.function, uploaded(trial.arguments()))
+    guarded = set(candidates.families) - {"Fma"}
+    for algorithm in [*candidates.one_of_each_family(among=guarded or None), None]:
+        before = fallbacks()
+        result = run(trial, algorithm)
+        assert fallbacks() == before, algorithm
+        assert trial.relative_error(result) < promise.ORDINARY_ERROR, algorithm
+        trial.check(result, algorithm)

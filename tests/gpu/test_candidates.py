@@ -1,0 +1,35 @@
+"""Every candidate, on shapes that end in the middle of a tile."""
+
+import pytest
+
+from tests.gpu.algorithms import families_of_this_gpu
+from tests.gpu.running import candidates_of, check
+from tests.gpu.wide_cases import MANY_TILES, PLAIN, WIDE_MID_TILE, WIDE_NON_FINITE
+from tests.hard_cases import MID_TILE
+
+CASES = MID_TILE | WIDE_MID_TILE | MANY_TILES
+WITH_EVERY_FMA = ("3x3", "product")
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_every_candidate(name):
+    case = CASES[name]()
+    candidates = candidates_of(case)
+    check(case, candidates.every(few_fma=name not in WITH_EVERY_FMA))
+    assert candidates.least_workspace() == 0
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *PLAIN,
+        "3x3 under tf32, NHWC",
+        "1x1 in bfloat16, NCHW, fused",
+        "non-finite in bfloat16",
+        "non-finite under auto",
+    ],
+)
+def test_the_cases_reach_every_family(name):
+    """The other tests take the families that are offered, and would not miss one."""
+    case = (WIDE_MID_TILE | WIDE_NON_FINITE | PLAIN)[name]()
+    assert set(candidates_of(case).families) == families_of_this_gpu()
