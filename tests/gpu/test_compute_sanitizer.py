@@ -1,0 +1,40 @@
+"""A few cases of each family under NVIDIA's checks for stray accesses and for races."""
+
+import re
+import shutil
+import sys
+
+import pytest
+
+from tests.gpu.algorithms import families_of_this_gpu
+from tests.gpu.processes import output_of
+
+TOOL = shutil.which("compute-sanitizer") or shutil.which("/usr/local/cuda/bin/compute-sanitizer")
+
+
+def check_under(tool, families, *names):
+    if not TOOL:
+        pytest.skip("compute-sanitizer is neither on PATH nor under /usr/local/cuda/bin")
+    # Libraries probe the driver with calls that may fail, which is no fault of a kernel.
+    sanitizer = TOOL, "--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"
+    script = sys.executable, "-m", "tests.gpu.sanitized", ",".join(families), *names
+    output = output_of(*sanitizer, *script)
+    assert re.search(r"SUMMARY: 0 (errors|hazards)", output), output
+    assert set(re.findall(r"running (\w+) on", output)) == families, output
+
+
+def test_no_access_is_out_of_bounds_or_misaligned():
+    check_under(
+        "memcheck",
+        families_of_this_gpu(),
+        "channels that fit no vector",
+        "3x3 in bfloat16, NHWC, fused",
+        "3x3",
+        "non-finite under auto",
+        "stem in bfloat16",
+        "sgemm under tf32, b transposed",
+    )
+
+
+def test_shared_memory_has_no_races():
+    check_under("racecheck", families_of_this_gpu() & {"Fma", "Mma"}, "non-finite in bfloat16")
