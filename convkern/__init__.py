@@ -6,6 +6,7 @@ The names below are the public interface. The subpackages are internal.
 from convkern.jit.cache import cache_info
 from convkern.kernels.algorithm import Algorithm
 from convkern.ops.convolution import conv1d, conv2d
+from convkern.ops.find import find
 from convkern.ops.plan import Plan, plan
 from convkern.ops.product import matmul, sgemm
 from convkern.selection.options import options, set_options
@@ -16,6 +17,7 @@ __all__ = [
     "cache_info",
     "conv1d",
     "conv2d",
+    "find",
     "matmul",
     "options",
     "plan",

@@ -3,19 +3,28 @@
 import threading
 from collections.abc import Hashable
 from dataclasses import replace
+from typing import TYPE_CHECKING, cast
+from weakref import WeakKeyDictionary
 
 from convkern.ops.call import Call
 from convkern.ops.description import Description
 from convkern.ops.runners import DeviceRunner, HostRunner, Runner
+from convkern.problems import Problem
 from convkern.problems.tensor import VECTOR_BYTES
 from convkern.runtime import driver
-from convkern.runtime.libraries import Array, Library, library_of
-from convkern.selection import heuristic
+from convkern.runtime.libraries import Array, DeviceLibrary, Library, library_of
+from convkern.selection import heuristic, winners
 from convkern.selection.options import Options, check_precision
+
+if TYPE_CHECKING:  # The search is imported by its first use.
+    from convkern.selection.gpu import Gpu
 
 MOST_RUNNERS = 2048
 
 _runners: dict[Hashable, Runner] = {}
+_problems: WeakKeyDictionary[Runner, Problem] = WeakKeyDictionary()
+"""What each runner computes."""
+_retirements = 0
 _lock = threading.Lock()
 
 
@@ -68,12 +77,35 @@ def runner_for(call: Call, options: Options) -> Runner:
         return _prepare(call, description, options)  # It will say which setting is wrong.
     except KeyError:
         pass
+    if options.tune and not _tune(call, description.problem, effective(call, options)):
+        return runner_for(call, options._replace(tune=False))
+    retirements = _retirements
     runner = _prepare(call, description, options)
     with _lock:
-        _runners[key] = runner
+        if retirements == _retirements:  # Or another thread may have tuned this problem since.
+            _runners[key], _problems[runner] = runner, description.problem
         if len(_runners) > MOST_RUNNERS:
             del _runners[next(iter(_runners))]
     return runner
+
+
+def retire_runners(problem: Problem) -> None:
+    """Makes the next call of a problem that has been tuned choose again, whatever its options."""
+    global _retirements
+    with _lock:
+        _retirements += 1
+        for key in [key for key, runner in _runners.items() if _problems[runner] == problem]:
+            del _runners[key]
+
+
+def gpu_of(call: Call) -> "Gpu | None":
+    """Where to search for an adopted call, or None if it runs on the host."""
+    if (ordinal := call.device()) is None:
+        return None
+    from convkern.selection.gpu import Gpu
+
+    library, _ = call.given()[call.operation.arrays[0]]
+    return Gpu(ordinal, cast(DeviceLibrary, library))
 
 
 def effective(call: Call, options: Options) -> Options:
@@ -90,6 +122,20 @@ def _run_cold(call: Call, options: Options) -> Array:
     return result if call.arrays[-1] is None else call.arrays[-1]
 
 
+def _tune(call: Call, problem: Problem, options: Options) -> bool:
+    """Finds a winner for a call that lacks one. False if that must wait for a capture to end."""
+    gpu = gpu_of(call) if call.algorithm is None and problem.out.size else None
+    if gpu is None or winners.recall(problem, gpu.target, options):
+        return True
+    if gpu.is_capturing():
+        return False
+    from convkern.selection.tuning import tune_in_passing
+
+    tune_in_passing(problem, gpu, options)
+    retire_runners(problem)
+    return True
+
+
 def _prepare(call: Call, description: Description, options: Options) -> Runner:
     options = effective(call, options)
     if (ordinal := call.device()) is None:
@@ -97,10 +143,11 @@ def _prepare(call: Call, description: Description, options: Options) -> Runner:
             raise ValueError(f"algorithm must be None for NumPy arrays, got {call.algorithm!r}")
         return HostRunner(call, description)
     device, algorithm = driver.device(ordinal), call.algorithm
+    task = description.problem, device.target, options
     if algorithm is None:
-        algorithm, program = heuristic.choose(description.problem, device.target, options)
+        algorithm, program = winners.recall(*task) or heuristic.choose(*task)
     else:
-        program = heuristic.insist(algorithm, description.problem, device.target, options)
+        program = heuristic.insist(algorithm, *task)
     return DeviceRunner(call, description, device, algorithm, program)
 
 

@@ -16,7 +16,8 @@ class Plan:
     """A call that has been checked and compiled. `convkern.plan` makes them.
 
     Call it with the arrays alone, in order or by name: `plan(x, w, bias)`, `plan(a, b, out=c)`.
-    They must have the shapes, strides and dtype of the planned ones.
+    They must have the shapes, strides and dtype of the planned ones. A plan keeps its algorithm
+    when its shape is tuned later.
     """
 
     def __init__(self, call: Call) -> None:

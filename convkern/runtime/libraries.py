@@ -41,6 +41,11 @@ class DeviceLibrary(Library):
     module: Any
     current_device: Callable[[], int]
 
+    @property
+    def out_of_memory(self) -> type[Exception]:
+        """What a failed allocation raises."""
+        return MemoryError
+
     @abstractmethod
     def stream(self, device: int) -> int:
         """The handle of the library's current stream."""
@@ -129,6 +134,10 @@ class PyTorch(DeviceLibrary):
         self.current_device = getattr(
             self.module._C, "_cuda_getDevice", int
         )  # A CPU build has none.
+
+    @property
+    def out_of_memory(self) -> type[Exception]:
+        return self.module.cuda.OutOfMemoryError  # type: ignore[no-any-return]
 
     def describe(self, name: str, array: Array) -> Tensor:
         if array.requires_grad:

@@ -1,10 +1,11 @@
 """The one timer: how long calls keep the device busy."""
 
-import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
+
+import numpy as np
 
 from convkern.kernels.program import Launch, Program
 from convkern.runtime import driver
@@ -44,7 +45,7 @@ def measure(
 
 
 def _summary(times: Sequence[float]) -> Timing:
-    low, median, high = statistics.quantiles(times, n=4, method="inclusive")
+    low, median, high = map(float, np.percentile(times, (25, 50, 75)))
     return Timing(median, (high - low) / median)
 
 

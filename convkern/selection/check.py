@@ -1,0 +1,106 @@
+"""The kernels that make up a search's data and check its results (see `templates/search/`)."""
+
+from math import sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from convkern.kernels.addressing import Walk, needs_64_bits
+from convkern.kernels.output import with_columns_contiguous
+from convkern.kernels.program import Launch, Program
+from convkern.problems import Problem
+from convkern.problems.contraction import Contraction, Operand
+from convkern.problems.dtypes import DType
+from convkern.problems.sizes import RunTime, ceil_div
+from convkern.problems.target import Target
+
+THREADS = 256
+WARP = 32
+MOST_TERMS = 1 << 26
+"""Of all the sums that one check works out, which keeps it to about a millisecond."""
+FEWEST_SAMPLES = 1024
+
+_SPACINGS = {
+    DType.FLOAT16: 2.0**-10,
+    DType.BFLOAT16: 2.0**-7,
+    DType.FLOAT32: 2.0**-23,
+    DType.FLOAT64: 2.0**-52,
+}
+"""From 1 to the next number."""
+
+
+class Tolerance(NamedTuple):
+    """The parts of the error that an element may have."""
+
+    of_magnitude: float
+    """A share of the sum of the terms' magnitudes, for roundings that mostly cancel."""
+    of_sum: float
+    """For roundings that all go one way: on tensor cores, or where all terms are the same."""
+    of_result: float
+    absolute: float
+
+    @staticmethod
+    def of(dtype: DType, precision: str | None, depth: int) -> "Tolerance":
+        spacing = _SPACINGS[dtype.accumulator]
+        summing = 32 * spacing * max(1, sqrt(depth) / 64)
+        inputs = 2e-3 if dtype is DType.FLOAT32 and precision == "tf32" else 0
+        subnormal = 2.0**-24 if dtype is DType.FLOAT16 else 0
+        return Tolerance(summing + inputs, depth * spacing / 2, _SPACINGS[dtype], subnormal)
+
+
+def fill(dtype: DType, count: int, seed: int, target: Target) -> Program:
+    """Writes `count` random elements to "out". One kernel serves all counts and seeds."""
+    blocks = _blocks(count, target)
+    sizes = {"count": count, "seed": seed, "all_threads": blocks * THREADS}
+    constants = {"dtype": dtype, **{name: RunTime(size) for name, size in sizes.items()}}
+    launch = Launch("search/fill.cu", constants, {"out": "out"}, blocks, THREADS, wide=True)
+    return Program((launch,))
+
+
+class Check:
+    """Its program reads the problem's output as "result", and writes a verdict to "out"."""
+
+    def __init__(self, problem: Problem, target: Target, precision: str | None) -> None:
+        c = with_columns_contiguous(problem.contraction)
+        depth = c.count(c.depth)
+        self._elements = problem.out.size
+        self._samples = min(self._elements, max(MOST_TERMS // max(depth, WARP), FEWEST_SAMPLES))
+        lanes = WARP if depth >= 8 * WARP else 1
+        roles = {"a": c.a, "b": c.b, "bias": c.bias, "addend": c.addend, "result": c.out}
+        operands = {role: operand for role, operand in roles.items() if operand}
+        arrays = {role: operand.name for role, operand in operands.items()}
+        launch = Launch(
+            "search/check.cu",
+            dict(
+                c=c,
+                operands=operands,
+                walks={role: _walks(operand, c) for role, operand in operands.items()},
+                samples=self._samples,
+                lanes=lanes,
+                tolerance=Tolerance.of(problem.dtype, precision, depth),
+            ),
+            arrays | {"result": "result", "out": "out"},
+            blocks=_blocks(max(self._elements, self._samples * lanes), target),
+            threads=THREADS,
+            scalars=("alpha", "beta") if c.scaled else (),
+            wide=needs_64_bits(c),
+        )
+        self.program = Program((launch,))
+        self.verdict_bytes = 8 * launch.blocks * THREADS
+
+    def fault(self, verdict: bytes) -> str | None:
+        """What was wrong with the result, if anything."""
+        unwritten, wrong = np.frombuffer(verdict, np.uint32).reshape(-1, 2).sum(0, np.uint64)
+        if unwritten:
+            return f"{unwritten} of {self._elements} elements are unwritten or NaN"
+        return f"{wrong} of {self._samples} checked elements are wrong" if wrong else None
+
+
+def _walks(operand: Operand, c: Contraction) -> dict[str, Walk]:
+    groups = {"row": c.rows, "column": c.columns, "depth": c.depth}
+    walks = {name: Walk.over(operand.forms, c.sizes, axes) for name, axes in groups.items()}
+    return {"batch": Walk.over_batch(operand.forms, c), **walks}
+
+
+def _blocks(threads: int, target: Target) -> int:
+    return min(ceil_div(threads, THREADS), 4 * target.multiprocessors)

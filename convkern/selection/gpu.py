@@ -1,0 +1,88 @@
+"""All that a search asks of a GPU."""
+
+import ctypes
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+from convkern.kernels.program import Program
+from convkern.runtime import driver, timer
+from convkern.runtime.executable import Executable
+from convkern.runtime.libraries import DeviceLibrary
+
+Launcher = Callable[..., None]
+"""Queues a program. It takes a value for each name, and the address of any `workspace`."""
+
+_RELAXED_CAPTURE_MODE = 2
+
+
+class Gpu:
+    """A device, with the memory and the current stream of the caller's array library."""
+
+    def __init__(self, ordinal: int, library: DeviceLibrary) -> None:
+        self._device, self._library = driver.device(ordinal), library
+        self._owners: list[object] = []
+        self.target = self._device.target
+        self.cache_bytes = self._device.attribute("L2_CACHE_SIZE")
+        with self._device.current():
+            self._stream = library.stream(ordinal)
+
+    def is_capturing(self) -> bool:
+        """Whether work on the stream would join the capture of a CUDA graph, or break it."""
+        with self._device.current():
+            status, capture = driver.bindings().cuStreamIsCapturing(self._stream)
+        if status.name == "CUDA_ERROR_STREAM_CAPTURE_IMPLICIT":
+            return True
+        driver.check("cuStreamIsCapturing", status)
+        return bool(int(capture))
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Surrounds the use of all methods below, and gives back what `allocate` took."""
+        with self._device.current(), _sparing_other_captures():
+            try:
+                yield
+            finally:
+                self._owners.clear()
+
+    def allocate(self, size: int) -> int:
+        """An address that is a multiple of 256."""
+        try:
+            owner, address = self._library.workspace(size, self._device.ordinal, self._stream)
+        except self._library.out_of_memory as error:
+            raise MemoryError(f"{self.target.name} has no room for {size:,} more bytes") from error
+        self._owners.append(owner)
+        return address
+
+    def load(self, program: Program, names: Sequence[str]) -> Launcher:
+        """Compiles a program. Any thread may call this."""
+        return partial(Executable(program, self._device, names).launch, stream=self._stream)
+
+    def poison(self, address: int, size: int) -> None:
+        """Writes bytes that read as NaN in every type."""
+        driver.call("cuMemsetD8Async", address, 0xFF, size, self._stream)
+
+    def read(self, address: int, size: int) -> bytes:
+        """Waits for all that is queued."""
+        copy = ctypes.create_string_buffer(size)
+        driver.call("cuMemcpyDtoHAsync", ctypes.addressof(copy), address, size, self._stream)
+        driver.call("cuStreamSynchronize", self._stream)
+        return copy.raw
+
+    def time(self, calls: Sequence[timer.Call], samples: int, sample_seconds: float) -> list[float]:
+        timings = timer.measure(
+            calls, self._device, self._stream, samples=samples, sample_seconds=sample_seconds
+        )
+        return [timing.seconds for timing in timings]
+
+
+@contextmanager
+def _sparing_other_captures() -> Iterator[None]:
+    """By default, a thread that allocates or waits breaks a capture on any other stream."""
+    name = "cuThreadExchangeStreamCaptureMode"
+    exchange, mode = driver.bare(name), ctypes.c_int(_RELAXED_CAPTURE_MODE)
+    driver.check(name, exchange(ctypes.byref(mode)))
+    try:
+        yield
+    finally:
+        exchange(ctypes.byref(mode))

@@ -1,0 +1,119 @@
+"""The winners that this process goes by.
+
+A record is read once, and only tuning changes what the process knows of it. So a shape keeps its
+algorithm whatever other processes store or remove.
+"""
+
+import threading
+from collections.abc import Iterable
+
+from convkern.kernels.algorithm import Algorithm
+from convkern.kernels.program import Program
+from convkern.problems import Problem
+from convkern.problems.target import Target
+from convkern.selection import entrants, heuristic, records
+from convkern.selection.options import Options
+from convkern.selection.records import Winner
+
+MOST_WINNERS = 8
+"""Of one record."""
+
+Choice = tuple[Algorithm, Program]
+
+
+class _Memory:
+    """The winners of each key, as they were when it was first asked for.
+
+    There is no end to the shapes that have no record, so each of those only sets one of a fixed
+    number of bits. The rare key that finds its bit set by another goes without its record.
+    """
+
+    BITS = 1 << 23
+
+    def __init__(self) -> None:
+        self.winners: dict[str, tuple[Winner, ...]] = {}
+        self._absent = bytearray(self.BITS // 8)
+        self._lock = threading.Lock()
+
+    def get(self, key: str) -> tuple[Winner, ...]:
+        byte, bit = divmod(int(key, 16) % self.BITS, 8)
+        with self._lock:
+            if key not in self.winners and not self._absent[byte] >> bit & 1:
+                if stored := _on_disk(key):
+                    self.winners.setdefault(key, stored)
+                else:
+                    self._absent[byte] |= 1 << bit
+            return self.winners.get(key, ())
+
+
+_memory = _Memory()
+
+
+def recall(problem: Problem, target: Target, options: Options) -> Choice | None:
+    """The winner that serves a call, if there is one, with its program for the exact sizes."""
+    key = records.key_of(records.subject_of(problem, target, options.precision))
+    return _serving(_memory.get(key), problem, target, options)
+
+
+def catch_up(problem: Problem, target: Target, options: Options) -> bool:
+    """Takes in what other processes have stored since, and says whether a winner now serves."""
+    key = records.key_of(records.subject_of(problem, target, options.precision))
+    if _serving(stored := _on_disk(key), problem, target, options):
+        _memory.winners[key] = _distinct((*stored, *_memory.get(key)))
+    return recall(problem, target, options) is not None
+
+
+def crown(
+    choice: Choice, seconds: float, problem: Problem, target: Target, options: Options
+) -> bool:
+    """Makes a choice the winner, and says whether the disk has it too."""
+    algorithm, program = choice
+    limit = int(heuristic.workspace_limit(problem, options))
+    winner = Winner(
+        repr(algorithm), records.sources_of(program), seconds, options.deterministic, limit
+    )
+    subject = records.subject_of(problem, target, options.precision)
+    key = records.key_of(subject)
+    _memory.winners[key] = _distinct((winner, *_memory.get(key)))
+    return records.write(subject, _distinct((winner, *_on_disk(key))))
+
+
+def _on_disk(key: str) -> tuple[Winner, ...]:
+    return record.winners if (record := records.read(key)) else ()
+
+
+def _distinct(winners: Iterable[Winner]) -> tuple[Winner, ...]:
+    """The first for each setting of the filters."""
+    firsts: dict[tuple[bool, int], Winner] = {}
+    for winner in winners:
+        firsts.setdefault((winner.deterministic, winner.workspace_limit), winner)
+    return tuple(firsts.values())[:MOST_WINNERS]
+
+
+def _serving(
+    winners: tuple[Winner, ...], problem: Problem, target: Target, options: Options
+) -> Choice | None:
+    if not winners:
+        return None
+    limit = heuristic.workspace_limit(problem, options)
+    candidates = {repr(each): each for each in heuristic.candidates(problem, target, options)}
+
+    def had_tighter_filters(winner: Winner) -> bool:
+        return winner.workspace_limit < limit or winner.deterministic > options.deterministic
+
+    def missed_the_favourite(winner: Winner) -> bool:
+        """A search without the cost model's favourite does not show its winner to be faster."""
+        then = options._replace(
+            deterministic=winner.deterministic, workspace_limit=winner.workspace_limit
+        )
+        now, before = (next(entrants.everyone(problem, target, each)) for each in (options, then))
+        return now.algorithm != before.algorithm
+
+    for winner in sorted(winners, key=had_tighter_filters):
+        algorithm = candidates.get(winner.algorithm)
+        if algorithm is None or (had_tighter_filters(winner) and missed_the_favourite(winner)):
+            continue
+        program = heuristic.build(algorithm, problem, target)
+        if program.workspace_bytes <= limit and records.sources_of(program) == winner.sources:
+            return algorithm, program
+    return None
