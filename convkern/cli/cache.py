@@ -1,23 +1,34 @@
-"""`convkern cache`: show or empty the store of compiled kernels."""
+"""`convkern cache`: show or empty the stores of compiled kernels and of tuning records."""
 
 import argparse
+from collections.abc import Callable
+from typing import Any
 
 from convkern.jit.cache import KERNELS, cache_info, clear_kernels
+from convkern.jit.storage import Store
+from convkern.selection import records
+from convkern.selection.records import RECORDS
 
 
 def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     parser = subparsers.add_parser(
         "cache",
-        help="show or clear the compiled kernels",
-        description="Show the cache of compiled kernels. CONVKERN_CACHE_DIR moves it.",
+        help="show or clear the compiled kernels and the tuning records",
+        description="Show the cache of kernels and tuning records. CONVKERN_CACHE_DIR moves it.",
     )
+    parser.add_argument("--records", action="store_true", help="list the tuning records")
     parser.add_argument("--clear", action="store_true", help="remove the compiled kernels")
+    parser.add_argument("--clear-records", action="store_true", help="remove the tuning records")
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if arguments.records:
+        _list_records()
     if arguments.clear:
-        _clear()
-    else:
+        _clear(KERNELS, clear_kernels, "kernel")
+    if arguments.clear_records:
+        _clear(RECORDS, RECORDS.clear, "tuning record")
+    if not (arguments.records or arguments.clear or arguments.clear_records):
         _show()
     return 0
 
@@ -27,17 +38,33 @@ def _show() -> None:
     print(f"Folder   {info.directory}")
     print(f"Kernels  {len(KERNELS.entries())}")
     print(f"Size     {_size(info.bytes)}")
+    print(f"Records  {len(RECORDS.entries())}")
 
 
-def _clear() -> None:
-    stored = {entry.path for entry in KERNELS.entries()}
-    print(f"Removed {_kernels(clear_kernels())} from {KERNELS.folder}")
-    if left := stored & {entry.path for entry in KERNELS.entries()}:
-        raise OSError(f"could not remove {_kernels(len(left))}: is {KERNELS.folder} read-only?")
+def _list_records() -> None:
+    for subject, winners in records.stored():
+        where = subject["precision"], subject["gpu"]["name"], subject["compiler"]
+        print(_summary(subject["problem"]), *filter(None, where), sep=", ")
+        for winner in winners:
+            limit = f"workspace limit {_size(winner.workspace_limit)}"
+            print(f"  {winner.seconds * 1e3:.4f} ms  {winner.algorithm}  {limit}")
 
 
-def _kernels(count: int) -> str:
-    return "1 kernel" if count == 1 else f"{count} kernels"
+def _summary(problem: dict[str, Any]) -> str:
+    tensors = [part for part in problem.values() if isinstance(part, dict) and "shape" in part]
+    shapes = (f"{each['name']} {'x'.join(map(str, each['shape']))}" for each in tensors)
+    return ", ".join((f"{tensors[0]['dtype']} {problem['kind']}", *shapes))
+
+
+def _clear(store: Store, clear: Callable[[], int], noun: str) -> None:
+    stored = {entry.path for entry in store.entries()}
+    print(f"Removed {_counted(clear(), noun)} from {store.folder}")
+    if left := stored & {entry.path for entry in store.entries()}:
+        raise OSError(f"could not remove {_counted(len(left), noun)}: is {store.folder} read-only?")
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def _size(count: int) -> str:
