@@ -10,6 +10,21 @@ from convkern.selection import sharing
 # Workers and subprocesses inherit this. A pool of spinning threads in each starves the compiler.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
+SPACING = 8
+"""More than the neighbouring tests that a worker is handed at the start."""
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "lengthy: keeps one worker busy for many seconds")
+
+
+def pytest_collection_modifyitems(items):
+    """Lengthy tests start at once, each on a worker of its own."""
+    lengthy = [item for item in items if item.get_closest_marker("lengthy")]
+    items[:] = [item for item in items if item not in lengthy]
+    for turn, item in enumerate(lengthy):
+        items.insert(turn * SPACING, item)
+
 
 @pytest.fixture(autouse=True, scope="session")
 def _gpu():
@@ -27,4 +42,4 @@ def _one_cache_for_all_workers(tmp_path_factory, monkeypatch):
 @pytest.fixture(autouse=True)
 def _no_sizes_seen(monkeypatch):
     """Whether a layer gets kernels of its own depends on the layers that came before."""
-    monkeypatch.setattr(sharing, "_members", {})
+    monkeypatch.setattr(sharing, "_records", {})

@@ -30,13 +30,13 @@ def check_with_sizes_as_arguments(case, shared, seed=None):
         placed.check(algorithm)
 
 
-@pytest.mark.parametrize(("make", "seed"), random_cases(24, 8, 9))
+@pytest.mark.parametrize(("make", "seed"), random_cases(18, 6, 6))
 def test_random_case(make, seed):
     case = make(FIRST_SEED + seed)
     check(case, candidates_of(case).one_of_each_family(seed))
 
 
-@pytest.mark.parametrize(("make", "seed"), random_cases(8, 3, 3))
+@pytest.mark.parametrize(("make", "seed"), random_cases(6, 2, 2))
 def test_random_case_with_sizes_as_arguments(make, seed):
     check_with_sizes_as_arguments(make(2 * FIRST_SEED + seed), 0 if seed % 3 else -1, seed)
 

@@ -57,6 +57,7 @@ def check_layer(images, height, width, dtype, layout):
     Samples(call, 1).check(result)
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     ("dtype", "layout"), [(np.float32, "NCHW"), (bfloat16, "NHWC"), (bfloat16, "NCHW")]
 )
@@ -92,6 +93,7 @@ def test_a_folder_that_cannot_be_written_gives_right_results(folder):
     assert folder.read_text() == "in the way"
 
 
+@pytest.mark.lengthy
 def test_eight_processes_fill_one_cache_that_then_serves_another():
     with ThreadPoolExecutor(8) as pool:
         outputs = list(pool.map(lambda _: output_of(sys.executable, "-c", SCRIPT), range(8)))

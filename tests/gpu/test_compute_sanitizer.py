@@ -9,6 +9,8 @@ import pytest
 from tests.gpu.algorithms import families_of_this_gpu
 from tests.gpu.processes import output_of
 
+pytestmark = pytest.mark.lengthy
+
 TOOL = shutil.which("compute-sanitizer") or shutil.which("/usr/local/cuda/bin/compute-sanitizer")
 
 

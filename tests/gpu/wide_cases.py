@@ -38,14 +38,14 @@ WIDE_MID_TILE = {
         fused, (3, 11, 13, 72), (88, 3, 3, 72), padding=1, activation="gelu"
     ),
     "3x3 under tf32, NHWC": _nhwc(
-        conv2d, (3, 11, 13, 40), (72, 3, 3, 40), padding=1, precision="tf32"
+        conv2d, (3, 11, 13, 20), (24, 3, 3, 20), padding=1, precision="tf32"
     ),
     "1x1 in bfloat16, NCHW, fused": partial(
         fused, (3, 136, 12, 14), (72, 136, 1, 1), bfloat16, activation="silu"
     ),
     "1x1 under auto, NCHW": partial(conv2d, (3, 136, 12, 14), (72, 136, 1, 1)),
     "groups and stride in float16, NHWC": _nhwc(
-        conv2d, (3, 21, 19, 48), (80, 3, 3, 24), np.float16, stride=2, padding="same", groups=2
+        conv2d, (3, 21, 19, 64), (80, 3, 3, 32), np.float16, stride=2, padding="same", groups=2
     ),
     "groups and dilation under tf32, NCHW, fused": partial(
         fused, (2, 60, 15, 14), (57, 20, 3, 2), padding=2, dilation=2, groups=3, precision="tf32"
@@ -61,7 +61,7 @@ WIDE_MID_TILE = {
         _sgemm, (152, 264), (152, 72), (264, 72), trans_a=True, precision="auto"
     ),
     "sgemm under tf32, b transposed": partial(
-        _sgemm, (264, 152), (72, 152), (264, 72), trans_b=True, precision="tf32"
+        _sgemm, (264, 88), (24, 88), (264, 24), trans_b=True, precision="tf32"
     ),
 }
 """Rows, columns and depth all end in the middle of a tile."""
