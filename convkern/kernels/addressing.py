@@ -91,9 +91,13 @@ def vector_length(operand: Operand, sizes: Mapping[str, int], axis: str | None, 
     """How many neighbours along `axis`, up to `most`, can always move in one aligned access."""
     if axis is None or operand.offset[axis] != 1:
         return 1
-    if any(bound.coordinate[axis] for bound in operand.bounds):
+    bounds = [bound for bound in operand.bounds if bound.coordinate[axis]]
+    if any(bound.coordinate[axis] != 1 for bound in bounds):
         return 1
-    others = [operand.offset.start, *(operand.offset[other] for other in sizes if other != axis)]
+    # A vector must also lie wholly on one side of each bound.
+    others = [bound.limit for bound in bounds]
+    for form in (operand.offset, *(bound.coordinate for bound in bounds)):
+        others += form.start, *(form[other] for other in sizes if other != axis)
     length = min(most, min(operand.alignment, VECTOR_BYTES) // operand.dtype.itemsize)
     while length > 1 and not (
         divides(length, sizes[axis]) and all(n % length == 0 for n in others)

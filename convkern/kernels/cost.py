@@ -2,16 +2,17 @@
 
 from collections.abc import Callable
 
+from convkern.kernels.algorithm import remembered
 from convkern.kernels.schedule import Schedule
 from convkern.problems import Problem
 from convkern.problems.sizes import ceil_div
 from convkern.problems.target import Target
 
-LAUNCH = 2.5e-6
+LAUNCH = 1.5e-6
 """From the end of one kernel to the first results of the next."""
 HOST_CALL, HOST_LAUNCH = 10e-6, 5e-6
 """What the host spends on a call, and on each of its launches."""
-USABLE_BANDWIDTH = 0.82
+USABLE_BANDWIDTH = 0.87
 
 
 def streaming(size: float, target: Target) -> float:
@@ -42,10 +43,22 @@ def main_pass(
 
     busy = cycles(schedule.whole_tiles, schedule.steps)
     busy += cycles(schedule.split_tiles * schedule.splits, schedule.split_steps)
-    moved = sum(tensor.stored_bytes for tensor in (*problem.inputs, problem.out))
-    overlapped = ((busy / target.clock_hz) ** 4 + streaming(moved, target) ** 4) ** 0.25
     finish = extra_pass(schedule.partial_bytes, target) if schedule.splits_any else 0
-    return float(LAUNCH + overlapped + finish)
+    return LAUNCH + overlapped(busy / target.clock_hz, streaming(_moved(problem), target)) + finish
+
+
+def overlapped(*times: float) -> float:
+    """For work of several kinds at once. Those of like length get in each other's way."""
+    return float(sum(time**5 for time in times) ** 0.2)
+
+
+@remembered
+def _moved(problem: Problem) -> int:
+    """The bytes of the arrays, but for those that a stride steps over."""
+    c = problem.contraction
+    read = (c.count(c.batch + axes + c.depth) * c.a.dtype.itemsize for axes in (c.rows, c.columns))
+    inputs = sum(map(min, read, (tensor.stored_bytes for tensor in problem.inputs)))
+    return int(inputs + problem.out.stored_bytes)
 
 
 def as_the_caller_sees(device_seconds: float, launches: int) -> float:

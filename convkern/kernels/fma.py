@@ -19,15 +19,27 @@ from convkern.kernels.stepping import Stepping
 from convkern.problems import Problem
 from convkern.problems.contraction import Contraction
 from convkern.problems.dtypes import DType
+from convkern.problems.family import Family
 from convkern.problems.sizes import known
-from convkern.problems.target import KIB, Target
+from convkern.problems.target import KIB, REGISTERS, Target
 
-REGISTERS = 64 * KIB
-"""Of a multiprocessor."""
 RUN = 1024
 """The most terms that are summed one after another under `precision="auto"`."""
-ISSUE_RATE = (0.0, 0.66, 0.8, 0.86, 0.885)
-"""The instructions that a scheduler starts in a cycle, by how many warps it has to pick from."""
+
+# The cost model, fitted to timings on an H100. In instructions of one thread:
+COPY = 0.894
+COPIED_LINE = 0.0625
+COPY_UPKEEP = 3.85
+TILE_OF_A_SLOT = 1.59
+STORE = 22.5
+# In cycles:
+LATENCY = 6020.0
+STEP_LATENCY = 500.0
+# The instructions that a scheduler starts in a cycle, and the share of them that one warp misses:
+ISSUE_RATE = 0.942
+LONE_WARP = 0.367
+# The share that a loop loses if it is too long for the instruction cache:
+LONG_LOOP = 0.04
 
 
 class Shape(NamedTuple):
@@ -85,17 +97,30 @@ class Fma(Algorithm):
 def candidates(problem: Problem, target: Target, precision: str) -> Iterator[Fma]:
     c = with_columns_contiguous(problem.contraction)
     fixed = known(*c.sizes.values())
-    long = not known(c.count(c.depth)) or c.count(c.depth) > 2 * RUN
-    in_runs = long and precision == "auto" and problem.dtype is DType.FLOAT32
+    in_runs = _is_long(c) and precision == "auto" and problem.dtype is DType.FLOAT32
     depths = (16, 32) if fixed and c.count(c.depth) >= 512 else (16,)
     if problem.dtype is DType.FLOAT64:
         depths = (8,)
     tiles = promising_tiles(c, _shapes(problem), target)
-    for tile, depth, packed in product(tiles, depths, _packings(c)):
+    for tile, depth, packed in product(tiles, depths, _packings(c) if fixed else [""]):
         algorithm = Fma(tile, depth, packed=packed, in_runs=in_runs)
         core = _Core(problem, target, algorithm)
         if core.shared_bytes <= target.block_shared_bytes:
             yield from (replace(algorithm, cuts=cuts) for cuts in core.schedule.useful_cuts(target))
+
+
+def fallback(problem: Problem, target: Target, flag: str) -> Program:
+    """Computes the problem again if the buffer `flag` is set. One kernel serves all sizes."""
+    families: Iterator[Family[Problem]] = problem.families()
+    shared = next(families).shared
+    c = with_columns_contiguous(shared.contraction)
+    tile = promising_tiles(c, SHAPES, target)[0]
+    core = _Core(shared, target, Fma(tile, in_runs=_is_long(c)))
+    return Program((core.launch(core.schedule, flag),)) + core.schedule.finish()
+
+
+def _is_long(c: Contraction) -> bool:
+    return not known(c.count(c.depth)) or c.count(c.depth) > 2 * RUN
 
 
 def _shapes(problem: Problem) -> dict[tuple[int, int], Shape]:
@@ -111,9 +136,8 @@ def _packings(c: Contraction) -> list[str]:
             ("b", c.b, c.columns, c.rows),
         )
         if not operand.bounds
-        and known(c.count(axes + c.depth))
         and c.count(axes + c.depth)
-        and (c.count(others) >= 1024 or not known(c.count(others)))
+        and c.count(others) >= 1024
         and c.count(axes[-1:]) % 4 == 0
         and vector_length(operand, c.sizes, innermost(axes), 4) == 1
     ]
@@ -131,10 +155,9 @@ class _Core:
         c = with_columns_contiguous(problem.contraction)
         self.prepasses = Program()
         for name in algorithm.packed:
-            prepass, copy = pack(*c.side(name), c.sizes)
+            prepass, c = pack(c, name, c.side(name)[1])
             self.prepasses += prepass
-            c = c.with_operand(name, copy)
-        self.contraction = c
+        self.contraction, self.stored_vector = c, Output(c).vector
         self.stepping = Stepping.choose(c, algorithm.depth)
         staged = problem.dtype.accumulator
         self.a = Input(self.stepping, c.a, c.rows, algorithm.tile[0], self.threads, staged, target)
@@ -155,8 +178,10 @@ class _Core:
         wave = self.target.multiprocessors * self.resident
         return Schedule(self.contraction, *self.algorithm.tile, self.stepping.steps, wave)
 
-    def launch(self, schedule: Schedule) -> Launch:
+    def launch(self, schedule: Schedule, flag: str | None = None) -> Launch:
+        """With a `flag`, one wave of blocks that do nothing unless that buffer is set."""
         c, output, depth = self.contraction, Output(self.contraction), self.stepping.depth
+        inputs = {"a": c.a.name, "b": c.b.name} | ({"flag": flag} if flag else {})
         return Launch(
             "gemm/fma_core.cu",
             dict(
@@ -169,27 +194,28 @@ class _Core:
                 stages=self.stages,
                 resident=self.resident,
                 run=RUN // depth if self.algorithm.in_runs else 0,
+                guarded=bool(flag),
             ),
-            {"a": c.a.name, "b": c.b.name} | output.arrays | schedule.arrays,
-            blocks=schedule.pieces,
+            inputs | output.arrays | schedule.arrays,
+            blocks=min(schedule.pieces, schedule.wave) if flag else schedule.pieces,
             threads=self.threads,
             shared_bytes=self.shared_bytes,
             scalars=output.scalars,
             wide=needs_64_bits(c),
-        )
-
-    @cached_property
-    def step_instructions(self) -> float:
-        """Of one thread. Shared memory feeds four schedulers, and so limits small thread tiles."""
-        sums, loads = prod(self.shape.thread), sum(self.shape.thread) / 4
-        slowness = 128 / self.target.fma_lanes * self.contraction.out.dtype.accumulator.itemsize / 4
-        arithmetic = max(sums * slowness + loads, 12 * loads)
-        return (
-            self.stepping.depth * arithmetic + 25 + sum(i.cost(i.lanes) for i in (self.a, self.b))
+            early=bool(flag),  # Blocks that start early crowd onto the first free multiprocessors.
         )
 
     def wave_cycles(self, blocks: int, steps: int) -> float:
+        """Shared memory feeds four schedulers, and so limits small thread tiles."""
+        sums, loads = prod(self.shape.thread), sum(self.shape.thread) / 4
+        slowness = 128 / self.target.fma_lanes * self.contraction.out.dtype.accumulator.itemsize / 4
+        step = self.stepping.depth * max(sums * slowness + loads, 12 * loads)
+        step *= 1 + LONG_LOOP * (self.stepping.depth > 24)
+        for each in (self.a, self.b):
+            step += each.lanes.copies * (COPY + COPIED_LINE * each.lines(each.lanes))
+            step += COPY_UPKEEP * each.cost(each.lanes)
+        ends = TILE_OF_A_SLOT * self.stepping.depth + STORE * sums / self.stored_vector
         warps = -(-blocks * self.threads // (4 * WARP))
-        instructions = steps * self.step_instructions + 150 + 3 * prod(self.shape.thread)
-        latency = 2500 / blocks
-        return max(warps * instructions / ISSUE_RATE[min(warps, 4)], 500 * steps) + latency
+        issue_rate = ISSUE_RATE * (1 - LONE_WARP / warps**2)
+        busy = warps * (steps * step + ends) / issue_rate
+        return max(busy, STEP_LATENCY * steps) + LATENCY / blocks

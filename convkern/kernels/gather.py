@@ -1,10 +1,11 @@
 """How a block's threads share the copying of an operand (see `templates/gemm/gather.cuh`)."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 from math import prod
+from typing import ClassVar
 
 from convkern.kernels.addressing import Walk, innermost, vector_length
 from convkern.kernels.stepping import Stepping, distance, run_length
@@ -16,8 +17,6 @@ from convkern.problems.tensor import VECTOR_BYTES
 
 WARP = 32
 LINE_BYTES = 128
-SPARE_REGISTERS = 14
-"""For the places of a thread's rows, beside its sums and their operands."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +42,17 @@ class Lanes:
         return 1 if self.slots_first else self.vector
 
     @property
+    def jumps(self) -> dict[str, int]:
+        """The elements from one lane to the next. A vector of slots lies along the last axis."""
+        last = dict.fromkeys(list(self.box)[-1:], self.vector // self.row_vector)
+        return dict.fromkeys(self.box, 1) | last
+
+    @property
+    def reach(self) -> dict[str, int]:
+        """The elements that one pass covers along each axis."""
+        return {axis: self.box[axis] * jump for axis, jump in self.jumps.items()}
+
+    @property
     def copies(self) -> int:
         return self.row_passes * self.slot_passes
 
@@ -58,6 +68,9 @@ class Input:
     threads: int
     staged: DType
     target: Target
+
+    spare_registers: ClassVar[int] = 14
+    """For the places of a thread's rows, beside its sums and their operands."""
 
     @cached_property
     def operand(self) -> Operand:
@@ -120,21 +133,25 @@ class Input:
 
     def cost(self, lanes: Lanes) -> float:
         """About how many instructions' time a thread spends on copying one step."""
+        operand, reach = self.operand, lanes.reach
+        swept = [axis for axis, extent in self.stepping.box.items() if extent > reach[axis]]
+        tests = any(bound.coordinate[axis] for bound in operand.bounds for axis in swept)
+        registers = lanes.row_passes * len(operand.forms)
+        per_row = 2 + 2 * len(self.source.bounds)
+        crowding = 4 * max(registers - self.spare_registers, 0)
+        per_copy = 1 + tests + self.lines(lanes) / 3
+        return lanes.copies * per_copy + lanes.row_passes * per_row + crowding
+
+    def lines(self, lanes: Lanes) -> float:
+        """How many cache lines one copy of a warp touches."""
         operand, itemsize = self.operand, self.source.dtype.itemsize
         row_bytes = min(distance(operand, innermost(self.row_axes)) * itemsize, LINE_BYTES)
         if lanes.slots_first:
             slots = min(lanes.slots, WARP)
-            lines = slots / min(run_length(operand, lanes.box), slots)
-            lines *= max(WARP / slots * row_bytes / LINE_BYTES, 1)
-        else:
-            rows = min(lanes.rows, WARP)
-            lines = WARP / rows * max(rows * lanes.vector * row_bytes / LINE_BYTES, 1)
-        swept = [axis for axis, extent in self.stepping.box.items() if extent > lanes.box[axis]]
-        tests = any(bound.coordinate[axis] for bound in operand.bounds for axis in swept)
-        registers = lanes.row_passes * len(operand.forms)
-        per_row = 2 + 2 * len(self.source.bounds)
-        crowding = 4 * max(registers - SPARE_REGISTERS, 0)
-        return lanes.copies * (1 + tests + lines / 3) + lanes.row_passes * per_row + crowding
+            runs = slots / min(max(run_length(operand, lanes.reach) // lanes.vector, 1), slots)
+            return runs * max(WARP / slots * row_bytes / LINE_BYTES, 1)
+        rows = min(lanes.rows, WARP)
+        return WARP / rows * max(rows * lanes.vector * row_bytes / LINE_BYTES, 1)
 
     @property
     def _slot(self) -> Linear:
@@ -150,19 +167,18 @@ class Input:
         return tuple(sorted(self.stepping.box, key=lambda axis: -distance(self.source, axis)))
 
     def _lane_walk(self, forms: tuple[Linear, ...]) -> Walk:
-        return Walk.over(forms, self.lanes.box, self._box_axes)
+        return Walk.over(forms, self.lanes.box, self._box_axes, self.lanes.jumps)
 
     def _pass_walk(self, forms: tuple[Linear, ...]) -> Walk:
-        lanes = self.lanes.box
-        passes = {axis: extent // lanes[axis] for axis, extent in self.stepping.box.items()}
-        return Walk.over(forms, passes, self._box_axes, lanes)
+        reach = self.lanes.reach
+        passes = {axis: extent // reach[axis] for axis, extent in self.stepping.box.items()}
+        return Walk.over(forms, passes, self._box_axes, reach)
 
     def _grids(self) -> Iterator[Lanes]:
         box, sizes = self.stepping.box, self.stepping.contraction.sizes
         widest = VECTOR_BYTES // self.staged.itemsize
         row_vector = vector_length(self.operand, sizes, innermost(self.row_axes), widest)
-        divisors = [[n for n in range(1, extent + 1) if extent % n == 0] for extent in box.values()]
-        for counts, slots_first in product(product(*divisors), (False, True)):
+        for counts, slots_first in product(_divisions(box.values()), (False, True)):
             vector = 1 if slots_first else row_vector
             if rows := min(self.threads // prod(counts), self.tile_rows // vector):
                 yield Lanes(
@@ -173,3 +189,42 @@ class Input:
                     row_passes=ceil_div(self.tile_rows, rows * vector),
                     slot_passes=self.stepping.depth // prod(counts),
                 )
+
+
+class DepthInput(Input):
+    """An operand with vectors along the innermost depth axis, staged as [row][slot]."""
+
+    spare_registers = 32
+
+    @property
+    def row_pitch(self) -> int:
+        """Padded, to spread eight rows over the banks."""
+        return self.stepping.depth * self.slot_pitch + VECTOR_BYTES
+
+    @property
+    def slot_pitch(self) -> int:
+        return self.staged.itemsize
+
+    @property
+    def stage_bytes(self) -> int:
+        return self.tile_rows * self.row_pitch
+
+    def _grids(self) -> Iterator[Lanes]:
+        box, c = self.stepping.box, self.stepping.contraction
+        extent = box[c.depth[-1]]
+        vector = vector_length(self.operand, c.sizes, c.depth[-1], extent & -extent)
+        for counts in _divisions({**box, c.depth[-1]: extent // vector}.values()):
+            rows = min(self.threads // prod(counts), self.tile_rows)
+            yield Lanes(
+                rows,
+                dict(zip(box, counts, strict=True)),
+                True,
+                vector,
+                row_passes=ceil_div(self.tile_rows, rows),
+                slot_passes=self.stepping.depth // vector // prod(counts),
+            )
+
+
+def _divisions(extents: Iterable[int]) -> Iterator[tuple[int, ...]]:
+    """Each way to pick a divisor of every extent."""
+    return product(*([n for n in range(1, extent + 1) if extent % n == 0] for extent in extents))

@@ -1,83 +1,70 @@
 """The epilogue of a main loop (see `templates/gemm/output.cuh`)."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 
 from convkern.kernels.addressing import Place, Walk, innermost, vector_length
-from convkern.problems.contraction import Contraction, Linear
-from convkern.problems.dtypes import DType
+from convkern.problems.contraction import Contraction, merge_axes
 from convkern.problems.tensor import VECTOR_BYTES
 
 
-def with_columns_contiguous(contraction: Contraction) -> Contraction:
-    """The contraction or its transpose, whichever has the output's neighbours as columns."""
+def rows_are_contiguous(c: Contraction) -> bool:
+    """Whether the output's nearest neighbours are in neighbouring rows, rather than columns."""
 
     def stride(axis: str | None) -> float:
-        return abs(contraction.out.offset[axis]) if axis else float("inf")
+        return abs(c.out.offset[axis]) if axis else float("inf")
 
-    if stride(innermost(contraction.rows)) < stride(innermost(contraction.columns)):
-        return contraction.transposed()
-    return contraction
+    rows, columns = (merge_axes(axes, dict(c.sizes), c.out.forms) for axes in (c.rows, c.columns))
+    return stride(innermost(rows)) < stride(innermost(columns))
 
 
-@dataclass(frozen=True)
+def with_columns_contiguous(c: Contraction) -> Contraction:
+    """The contraction or its transpose, whichever has the output's neighbours as columns."""
+    return c.transposed() if rows_are_contiguous(c) else c
+
+
 class Output:
-    contraction: Contraction
-
-    @property
-    def dtype(self) -> DType:
-        return self.contraction.out.dtype
-
-    @property
-    def activation(self) -> str | None:
-        return self.contraction.activation
-
-    @property
-    def scaled(self) -> bool:
-        return self.contraction.scaled
-
-    @property
-    def scalars(self) -> tuple[str, ...]:
-        return ("alpha", "beta") if self.scaled else ()
+    def __init__(self, c: Contraction) -> None:
+        self.dtype, self.activation, self.scaled = c.out.dtype, c.activation, c.scaled
+        self.scalars = ("alpha", "beta") if c.scaled else ()
+        self.rows, self.columns = c.count(c.rows), c.count(c.columns)
+        self.bounds = c.out.bounds
+        self._forms = [each.offset for each in c.outputs] + [b.coordinate for b in self.bounds]
+        # Axes that the inputs keep apart may run on in the output, which allows longer vectors.
+        sizes = dict(c.sizes)
+        rows, columns = (merge_axes(axes, sizes, self._forms) for axes in (c.rows, c.columns))
+        sizes = {axis: sizes[axis] for axis in c.batch + rows + columns}
+        self._merged = replace(c, sizes=sizes, rows=rows, columns=columns)
 
     @property
     def arrays(self) -> dict[str, str]:
         """The array behind each of the kernel's addresses."""
-        c = self.contraction
+        c = self._merged
         roles = {"out": c.out, "bias": c.bias, "addend": c.addend}
         return {role: operand.name for role, operand in roles.items() if operand}
 
     @property
-    def rows(self) -> int:
-        return self.contraction.count(self.contraction.rows)
-
-    @property
-    def columns(self) -> int:
-        return self.contraction.count(self.contraction.columns)
+    def longest_vector(self) -> int:
+        c = self._merged
+        return vector_length(c.out, c.sizes, innermost(c.columns), VECTOR_BYTES)
 
     @property
     def vector(self) -> int:
-        c = self.contraction
-        sums = VECTOR_BYTES // self.dtype.accumulator.itemsize
-        sizes = {axis: size for axis, size in c.sizes.items() if axis not in c.depth}
-        return vector_length(c.out, sizes, innermost(c.columns), sums)
+        """For a thread that has 16 bytes of neighbouring sums."""
+        return min(self.longest_vector, VECTOR_BYTES // self.dtype.accumulator.itemsize)
 
     @property
     def batch(self) -> Walk:
-        return Walk.over_batch(self._forms, self.contraction)
+        return Walk.over_batch(self._forms, self._merged)
 
     @property
     def row(self) -> Walk:
-        return Walk.over(self._forms, self.contraction.sizes, self.contraction.rows)
+        return Walk.over(self._forms, self._merged.sizes, self._merged.rows)
 
     @property
     def column(self) -> Walk:
-        return Walk.over(self._forms, self.contraction.sizes, self.contraction.columns)
+        return Walk.over(self._forms, self._merged.sizes, self._merged.columns)
 
     @property
     def next_column(self) -> Place:
         """The move from one column of a vector to the next."""
         return self.column.legs[0].move if self.vector > 1 else self.column.start
-
-    @property
-    def _forms(self) -> list[Linear]:
-        return [operand.offset for operand in self.contraction.outputs]

@@ -85,7 +85,13 @@ class Program:
     """The bytes of each workspace buffer. They start out holding anything."""
 
     def __add__(self, later: "Program") -> "Program":
-        return Program(self.launches + later.launches, {**self.buffers, **later.buffers})
+        buffers = {name: max(n, self.buffers.get(name, 0)) for name, n in later.buffers.items()}
+        return Program(self.launches + later.launches, {**self.buffers, **buffers})
+
+    @property
+    def may_write_twice(self) -> bool:
+        """Whether a fallback may follow, which needs an addend that `out` has not overwritten."""
+        return any(launch.constants.get("guarded") for launch in self.launches)
 
     @property
     def buffer_offsets(self) -> dict[str, int]:

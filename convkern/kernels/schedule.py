@@ -109,6 +109,7 @@ class Schedule:
             threads=FINISH_THREADS,
             scalars=output.scalars,
             wide=needs_64_bits(self.contraction),
+            early=True,
         )
         return Program((launch,), {"partials": self.partial_bytes})
 

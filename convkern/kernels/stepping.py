@@ -1,6 +1,6 @@
 """How a main loop goes through the depth axes: in steps, each a small box of them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
@@ -22,15 +22,33 @@ class Stepping:
     """The extent along each depth axis."""
 
     @staticmethod
-    def choose(contraction: Contraction, depth: int, granule: int = 1) -> "Stepping":
-        """The best box of about `depth` elements, which the core pads to a multiple of `granule`.
+    def choose(contraction: Contraction, depth: int) -> "Stepping":
+        """The best box of about `depth` elements.
 
         Many channels make a box of channels alone. Few make one of whole filter rows.
         """
-        boxes = _boxes(contraction, depth)
-        return min(
-            (Stepping(contraction, box) for box in boxes), key=lambda s: s._cost(depth, granule)
+        steppings = (Stepping(contraction, box) for box in _boxes(contraction, depth))
+        return min(steppings, key=lambda stepping: stepping._cost(depth))
+
+    @staticmethod
+    def choose_exactly(contraction: Contraction, depths: Sequence[int], vector: int) -> "Stepping":
+        """The best box of one of these sizes, with whole vectors along the innermost axis."""
+
+        def cost(stepping: Stepping) -> float:
+            lines = stepping.depth // stepping.box[contraction.depth[-1]]
+            return (
+                (stepping.depth + max(depths) / 5 + lines / 4) / stepping.depth / stepping._filled
+            )
+
+        *outer, inner = contraction.depth
+        sizes = [contraction.sizes[axis] if known(contraction.sizes[axis]) else 1 for axis in outer]
+        choices = [[n for n in (1, 2, 3, 4, 6, 8, 12, 16) if n < 2 * size] for size in sizes]
+        boxes = (
+            dict(zip(outer, extents, strict=True)) | {inner: depth // prod(extents)}
+            for depth, extents in product(depths, product(*choices))
+            if depth % (prod(extents) * vector) == 0
         )
+        return min((Stepping(contraction, box) for box in boxes), key=cost)
 
     @property
     def depth(self) -> int:
@@ -59,21 +77,28 @@ class Stepping:
         ends = tuple(Bound(Linear({axis: 1}), sizes[axis]) for axis in ragged)
         return replace(operand, bounds=operand.bounds + ends)
 
-    def walk(self, operand: Operand) -> Walk:
-        """Where each step starts. Sliding axes go fastest, as their steps read the same lines."""
-        order = tuple(sorted(self.box, key=lambda axis: axis in self.sliding))
-        return Walk.over(operand.forms, self.counts, order, self.box).tabulated()
+    @property
+    def order(self) -> Axes:
+        """Of the steps. Sliding axes go fastest, as their steps read the same lines."""
+        return tuple(sorted(self.box, key=lambda axis: axis in self.sliding))
 
-    def _cost(self, depth: int, granule: int) -> float:
-        """The time of a useful element of depth, where 1 is that of its arithmetic alone."""
+    def walk(self, operand: Operand) -> Walk:
+        """Where each step starts."""
+        return Walk.over(operand.forms, self.counts, self.order, self.box).tabulated()
+
+    @property
+    def _filled(self) -> float:
+        """The share of the boxes that lies within the axes."""
         sizes = self.contraction.sizes
-        filled = prod(
+        return prod(
             sizes[axis] / round_up(sizes[axis], extent) if known(sizes[axis]) and sizes[axis] else 1
             for axis, extent in self.box.items()
         )
-        padded = round_up(self.depth, granule)
-        time = padded + depth / 32 + 0.08 * prod(self.box[axis] for axis in self.sliding)
-        time += 0.04 * abs(padded - depth)
+
+    def _cost(self, depth: int) -> float:
+        """The time of a useful element of depth, where 1 is that of its arithmetic alone."""
+        time = self.depth + depth / 32 + 0.08 * prod(self.box[axis] for axis in self.sliding)
+        time += 0.04 * abs(self.depth - depth)
         for operand, rows in (
             (self.contraction.a, self.contraction.rows),
             (self.contraction.b, self.contraction.columns),
@@ -81,7 +106,7 @@ class Stepping:
             if distance(operand, innermost(rows)) * operand.dtype.itemsize >= SECTOR_BYTES:
                 used = run_length(operand, self.box) * operand.dtype.itemsize
                 time += 0.05 * self.depth * max(SECTOR_BYTES / used - 1, 0)
-        return float(time / (self.depth * filled))
+        return float(time / (self.depth * self._filled))
 
 
 def distance(operand: Operand, axis: str | None) -> int:

@@ -32,7 +32,7 @@ def run(call: Call, options: Options) -> Array:
     try:
         key, addresses = identify(call, options)
         runner = _runners[key]
-    except Exception:  # The call is new, or is wrong, or has foreign arrays or a list for a pair.
+    except Exception:  # The call is new, or is wrong, or has foreign arrays.
         runner = None
     if runner is None:
         return _run_cold(call, options)
@@ -43,8 +43,9 @@ def run(call: Call, options: Options) -> Array:
 
 def identify(call: Call, options: Options) -> tuple[Hashable, list[int]]:
     """All that the runner of an adopted call depends on, and the addresses of its arrays."""
-    key = [call.operation, call.settings, call.precision, call.algorithm, options]
-    key += map(type, call.settings)  # Or 1.0 and True would pass for 1.
+    kinds = tuple(map(type, call.settings))  # Or 1.0 and True would pass for 1.
+    settings = repr(call.settings) if tuple in kinds or list in kinds else call.settings
+    key = [call.operation, settings, kinds, call.precision, call.algorithm, options]
     addresses = []
     for array in call.arrays:
         if array is None:
@@ -62,15 +63,15 @@ def execute(runner: Runner, call: Call, addresses: list[int], options: Options) 
     if out is None or not runner.clobbers_an_input(addresses):
         return runner.run(call, addresses)
     # An algorithm that fits `out` need not fit the temporary, whose strides may differ.
-    result = run(replace(call, arrays=(*call.arrays[:-1], None), algorithm=None), options)
-    _assign(out, result)
+    temporary = call.given()["out"][0].temporary(out)
+    out[...] = run(replace(call, arrays=(*call.arrays[:-1], temporary), algorithm=None), options)
     return out
 
 
 def runner_for(call: Call, options: Options) -> Runner:
     """The runner of an adopted call, made now if it is new."""
     description = call.describe()
-    key, _ = identify(replace(call, settings=_frozen(call.settings)), options)
+    key, _ = identify(call, options)
     try:
         return _runners[key]
     except TypeError:
@@ -149,16 +150,3 @@ def _prepare(call: Call, description: Description, options: Options) -> Runner:
     else:
         program = heuristic.insist(algorithm, *task)
     return DeviceRunner(call, description, device, algorithm, program)
-
-
-def _frozen(value: object) -> tuple[object, ...]:
-    """Nested lists as tuples, which can be hashed."""
-    assert isinstance(value, list | tuple)
-    return tuple(_frozen(item) if isinstance(item, list | tuple) else item for item in value)
-
-
-def _assign(out: Array, result: Array) -> None:
-    library = library_of(type(out))
-    if library is not library_of(type(result)):
-        result = library.module.from_dlpack(result)  # type: ignore[union-attr]
-    out[...] = result

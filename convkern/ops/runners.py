@@ -50,7 +50,8 @@ class Runner(ABC):
         """Each element of an addend is read once, just before its place in `out` is written."""
         out = self._tensors["out"]
         is_addend = self._addend is not None and tensor.name == self._addend.name
-        return is_addend and (tensor.shape, tensor.strides) == (out.shape, out.strides)
+        same_view = (tensor.shape, tensor.strides) == (out.shape, out.strides)
+        return is_addend and same_view and not self.program.may_write_twice
 
 
 class HostRunner(Runner):

@@ -6,7 +6,7 @@ Each of batch, row, column and depth runs over several named axes. An operand's 
 function of the indices along them, and so is each coordinate that may fall in the padding.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from math import prod
@@ -41,6 +41,8 @@ class Bound:
 
     coordinate: Linear
     limit: int
+    stride: int = 0
+    """Where the coordinate is an index of the array: the elements from one to the next."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,14 @@ class Contraction:
     def forms(self) -> Iterator[Linear]:
         return (form for operand in (self.a, self.b, *self.outputs) for form in operand.forms)
 
+    @property
+    def slides(self) -> bool:
+        """Whether an operand is read through windows that move, or that reach into padding."""
+        return any(
+            not self._is_idle(bound) or len(_long_axes(bound.coordinate.steps, self.sizes)) > 1
+            for bound in self.a.bounds + self.b.bounds
+        )
+
     def count(self, axes: Axes) -> int:
         return prod(self.sizes[axis] for axis in axes)
 
@@ -122,8 +132,7 @@ class Contraction:
         def tidy(axes: Axes, leader: Operand) -> Axes:
             if empty := [axis for axis in axes if not sizes[axis]]:
                 return (empty[0],)
-            kept = [axis for axis in axes if not (known(sizes[axis]) and sizes[axis] == 1)]
-            kept.sort(key=_outermost_first(leader, sizes))
+            kept = sorted(_long_axes(axes, sizes), key=_outermost_first(leader, sizes))
             return merge_axes(tuple(kept), sizes, list(result.forms))
 
         batch, rows, columns = (tidy(g, self.out) for g in (self.batch, self.rows, self.columns))
@@ -132,21 +141,28 @@ class Contraction:
         return replace(result, sizes=sizes, batch=batch, rows=rows, columns=columns, depth=depth)
 
     def _without_idle_bounds(self, operand: Operand) -> Operand:
-        def idle(bound: Bound) -> bool:
-            low, high = bound.coordinate.extremes(self.sizes)
-            return low >= 0 and high < bound.limit and known(bound.coordinate.start)
+        return replace(operand, bounds=tuple(b for b in operand.bounds if not self._is_idle(b)))
 
-        return replace(operand, bounds=tuple(b for b in operand.bounds if not idle(b)))
+    def _is_idle(self, bound: Bound) -> bool:
+        low, high = bound.coordinate.extremes(self.sizes)
+        return low >= 0 and high < bound.limit and known(bound.coordinate.start)
 
 
 def merge_axes(axes: Axes, sizes: dict[str, int], forms: Sequence[Linear]) -> Axes:
-    """Drops each axis that only continues the next in all forms, and lengthens that in `sizes`."""
-    kept = list(axes)
-    for outer, inner in pairwise(axes):
+    """Drops each axis that only continues the next in all forms, and lengthens that in `sizes`.
+
+    Axes of one element go too. A flat index along the axes keeps its meaning.
+    """
+    kept = _long_axes(axes, sizes)
+    for outer, inner in pairwise(tuple(kept)):
         if all(form[outer] == form[inner] * sizes[inner] for form in forms):
             sizes[inner] *= sizes[outer]
             kept.remove(outer)
     return tuple(kept)
+
+
+def _long_axes(axes: Iterable[str], sizes: Mapping[str, int]) -> list[str]:
+    return [axis for axis in axes if not (known(sizes[axis]) and sizes[axis] == 1)]
 
 
 def _outermost_first(leader: Operand, sizes: Mapping[str, int]) -> Callable[[str], tuple[int, int]]:

@@ -53,14 +53,18 @@ class Convolution:
 
     @cached_property
     def contraction(self) -> Contraction:
-        """Pixels as rows, and a group's filters as columns."""
+        return self.statement.simplified()
+
+    @cached_property
+    def statement(self) -> Contraction:
+        """Pixels as rows, and a group's filters as columns, with every axis in its place."""
         images, filters, p, q = self.y.shape
         _, channels, r, s = self.w.shape
         filters //= self.groups
         channel, filter_ = Linear({"g": channels, "c": 1}), Linear({"g": filters, "k": 1})
         h = Linear({"p": self.stride[0], "r": self.dilation[0]}, -self.padding[0])
         w = Linear({"q": self.stride[1], "s": self.dilation[1]}, -self.padding[1])
-        bounds = Bound(h, self.x.shape[2]), Bound(w, self.x.shape[3])
+        bounds = tuple(map(Bound, (h, w), self.x.shape[2:], self.x.strides[2:]))
         out, bias, addend = (
             Operand.of(tensor, ("n", filter_, "p", "q")) if tensor else None
             for tensor in (self.y, self.epilogue.bias, self.epilogue.addend)
@@ -71,14 +75,14 @@ class Convolution:
             batch=("g",),
             rows=("n", "p", "q"),
             columns=("k",),
-            depth=("c", "r", "s"),
+            depth=("r", "s", "c"),
             a=replace(Operand.of(self.x, ("n", channel, h, w)), bounds=bounds),
             b=Operand.of(self.w, (filter_, "c", "r", "s")),
             out=out,
             bias=bias,
             addend=addend,
             activation=self.epilogue.activation,
-        ).simplified()
+        )
 
     def families(self) -> Iterator[Family["Convolution"]]:
         """The layer at any batch and image size."""
@@ -94,4 +98,4 @@ class Convolution:
         epilogue = replace(self.epilogue, addend=addend)
         shared = replace(self, x=x, y=y, padding=(top, left), epilogue=epilogue)
         key: Hashable = (self.w, self.stride, self.dilation, self.groups, channels_last)
-        yield Family((key, len(epilogue.tensors), epilogue.activation), 3, shared)
+        yield Family((key, len(epilogue.tensors), epilogue.activation), shared)

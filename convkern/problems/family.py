@@ -11,7 +11,7 @@ P_co = TypeVar("P_co", covariant=True)
 class Family(Generic[P_co]):
     key: Hashable
     """Equal for all members."""
-    exact: int
-    """How many members get kernels of their own before the rest share."""
     shared: P_co
     """This member, with the sizes that vary marked `RunTime`."""
+    kernels: int = 7
+    """Members get kernels of their own while these and the shared ones stay within this many."""

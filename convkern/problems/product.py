@@ -34,6 +34,10 @@ class Product:
 
     @cached_property
     def contraction(self) -> Contraction:
+        return self.statement.simplified()
+
+    @cached_property
+    def statement(self) -> Contraction:
         axes = [f"batch{i}" for i in range(self.out.ndim - 2)]
         sizes = dict(zip((*axes, "m", "n"), self.out.shape, strict=True), k=self.a.shape[-1])
         a, b = Operand.of(self.a, (*axes, "m", "k")), Operand.of(self.b, (*axes, "k", "n"))
@@ -52,15 +56,15 @@ class Product:
             out=Operand.of(self.out, (*axes, "m", "n")),
             addend=Operand.of(addend, (*axes, "m", "n")) if addend else None,
             scaled=self.epilogue.scaled,
-        ).simplified()
+        )
 
     def families(self) -> Iterator[Family["Product"]]:
         """One matrix `b` with any batch and number of rows, then products of any size."""
         kind = (self.dtype, self.out.ndim, self.a.strides[-1] == 1, self.b.strides[-1] == 1)
         key = (kind, self.epilogue.scaled, len(self.epilogue.tensors))
         ndim = self.out.ndim
-        yield Family((key, self.b.shape[-2:]), 3, self._varying(ndim - 1, ndim - 2))
-        yield Family(key, 24, self._varying(ndim, ndim))
+        yield Family((key, self.b.shape[-2:]), self._varying(ndim - 1, ndim - 2))
+        yield Family(key, self._varying(ndim, ndim), kernels=48)
 
     def _varying(self, axes: int, axes_of_b: int) -> "Product":
         """This product with the sizes of each tensor's leading axes left to run time."""

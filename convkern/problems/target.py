@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 KIB = 1024
+REGISTERS = 64 * KIB
+"""Of a multiprocessor."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,11 @@ class Target:
     def fma_lanes(self) -> int:
         """The float32 multiply-adds that a multiprocessor starts in a cycle."""
         return 64 if self.capability <= 80 else 128
+
+    @property
+    def mma_lanes(self) -> int:
+        """The 16-bit multiply-adds of a multiprocessor's cycle that `mma.sync` can reach."""
+        return {80: 1024, 90: 1280, 100: 2048}.get(self.capability, 512)
 
     @property
     def fma_flops_per_second(self) -> float:

@@ -83,6 +83,7 @@ class Device:
         self._handle = call("cuDeviceGet", ordinal)
         self._context = call("cuDevicePrimaryCtxRetain", self._handle)
         self._functions: dict[bytes, int] = {}
+        self._fallback_counters: list[int] = []
         self._loading = threading.Lock()
         self.target = self._describe()
 
@@ -108,7 +109,20 @@ class Device:
                 limit = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                 call("cuFuncSetAttribute", function, limit, shared_bytes)
                 self._functions[cubin] = int(function)
+                if b"\0fallbacks\0" in cubin:
+                    address, _ = call("cuModuleGetGlobal", module, b"fallbacks")
+                    self._fallback_counters.append(int(address))
             return self._functions[cubin]
+
+    def fallbacks(self) -> int:
+        """How many calls under "auto" have had to leave the tensor cores. It waits for the GPU."""
+        count, total = ctypes.c_uint64(), 0
+        with self.current():
+            call("cuCtxSynchronize")
+            for address in self._fallback_counters:
+                call("cuMemcpyDtoH", ctypes.addressof(count), address, ctypes.sizeof(count))
+                total += count.value
+        return total
 
     def _describe(self) -> Target:
         name = call("cuDeviceGetName", 256, self._handle).partition(b"\0")[0].decode()

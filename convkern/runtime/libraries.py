@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from functools import cache, partial
 from operator import attrgetter
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,10 @@ class Library(ABC):
     @abstractmethod
     def allocator(self, tensor: Tensor, like: Array) -> Callable[[], Array]:
         """What makes new arrays of a dense description, of the type and on the device of `like`."""
+
+    @abstractmethod
+    def temporary(self, like: Array) -> Array:
+        """A dense array of the shape, type and memory order of `like`, for use within one call."""
 
 
 class DeviceLibrary(Library):
@@ -72,6 +77,9 @@ class NumPy(Library):
         dtype, strides = like.dtype.newbyteorder("="), _byte_strides(tensor)
         return lambda: np.ndarray(tensor.shape, dtype, strides=strides if tensor.size else None)
 
+    def temporary(self, like: Array) -> Array:
+        return np.empty_like(like)
+
 
 class CuPy(DeviceLibrary):
     def __init__(self) -> None:
@@ -94,6 +102,15 @@ class CuPy(DeviceLibrary):
         if not size or tensor.strides == Tensor.dense("", tensor.dtype, shape).strides:
             return partial(ndarray, shape, dtype)
         return lambda: ndarray(shape, dtype, allocate(size), strides)
+
+    def temporary(self, like: Array) -> Array:
+        cuda, device = self.module.cuda, self.device(like)
+        order = sorted(range(like.ndim), key=lambda axis: -abs(like.strides[axis]))
+        dense = Tensor.dense("out", _dtype("out", like.dtype.name), like.shape, order)
+        with like.device:
+            owner, address = self.workspace(like.nbytes, device, self.stream(device))
+        memory = cuda.MemoryPointer(cuda.UnownedMemory(address, like.nbytes, owner, device), 0)
+        return self.module.ndarray(like.shape, like.dtype, memory, _byte_strides(dense))
 
     def stream(self, device: int) -> int:
         return self._current_stream(device).ptr  # type: ignore[no-any-return]
@@ -159,6 +176,9 @@ class PyTorch(DeviceLibrary):
     def allocator(self, tensor: Tensor, like: Array) -> Callable[[], Array]:
         return partial(like.new_empty(0).new_empty_strided, tensor.shape, tensor.strides)
 
+    def temporary(self, like: Array) -> Array:
+        return self.module.empty_like(like)
+
     def stream(self, device: int) -> int:
         return self.module._C._cuda_getCurrentRawStream(device)  # type: ignore[no-any-return]
 
@@ -196,7 +216,15 @@ def adopt(name: str, array: Array) -> Array:
         raise ValueError(f"out is a read-only {type(array).__name__}")
     import cupy
 
-    return cupy.from_dlpack(array) if dlpack else cupy.asarray(array)
+    if dlpack or interface is None:
+        return cupy.from_dlpack(array)
+    # Given the producer's stream, CuPy would make the host wait for it.
+    interfaced = SimpleNamespace(owner=array, __cuda_array_interface__=interface | {"stream": None})
+    view = cupy.asarray(interfaced)
+    if producer := interface.get("stream"):
+        with driver.device(view.device.id).current():
+            driver.order_streams(producer, cupy.cuda.get_current_stream(view.device.id).ptr)
+    return view
 
 
 _DLPACK_CUDA = (2, 13)

@@ -10,8 +10,8 @@ from convkern.problems.target import Target
 from convkern.selection import heuristic
 from convkern.selection.options import Options
 
-SHORTLIST = 24
-"""About as many as 16 cores compile in two or three seconds."""
+SHORTLIST = 12
+"""With their pre-passes, about as many as 16 cores compile at once."""
 HOPELESS = 2.5
 """The ratio to the best estimate beyond which the cost model is trusted."""
 

@@ -1,14 +1,16 @@
 """The choice of an algorithm without timing any."""
 
-from convkern.kernels import fma
+from convkern.kernels import fma, mma, wgmma
 from convkern.kernels.algorithm import Algorithm
 from convkern.kernels.program import Program
 from convkern.problems import Problem
+from convkern.problems.sizes import known
 from convkern.problems.target import Target
 from convkern.selection.options import Options
-from convkern.selection.sharing import specialised
+from convkern.selection.sharing import own_or_shared
 
-FAMILIES = (fma.candidates,)
+FAMILIES = (wgmma.candidates, mma.candidates, fma.candidates)
+"""The fastest first. The last serves every problem, and with no workspace if need be."""
 SPARE_WORKSPACE_BYTES = 64 << 20
 
 
@@ -31,11 +33,33 @@ def build(algorithm: Algorithm, problem: Problem, target: Target) -> Program:
 
 def choose(problem: Problem, target: Target, options: Options) -> tuple[Algorithm, Program]:
     """The candidate that the cost model likes best, of those within the workspace limit."""
-    limit = workspace_limit(problem, options)
-    problem = specialised(problem)
-    ranked = sorted(candidates(problem, target, options), key=lambda a: a.estimate(problem, target))
-    built = ((algorithm, build(algorithm, problem, target)) for algorithm in ranked)
-    return next(pair for pair in built if pair[1].workspace_bytes <= limit)
+    context = target, options.precision, options.workspace_limit
+    return own_or_shared(problem, context, lambda version: _favourite(version, target, options))
+
+
+def _favourite(problem: Problem, target: Target, options: Options) -> tuple[Algorithm, Program]:
+    assert options.precision
+    limit, favourites = workspace_limit(problem, options), []
+    for family in FAMILIES:
+        offered = family(problem, target, options.precision)
+        for seconds, _, algorithm in sorted(
+            (each.estimate(problem, target), rank, each) for rank, each in enumerate(offered)
+        ):
+            if (program := build(algorithm, problem, target)).workspace_bytes <= limit:
+                favourites.append((seconds, algorithm, program))
+                break
+        # Sizes that share kernels stay in one family, and one that cannot win is not planned.
+        shared = not known(*problem.contraction.sizes.values())
+        if favourites and (shared or favourites[-1][0] < _slower_floor(problem, target, family)):
+            break
+    _, algorithm, program = min(favourites, key=lambda favourite: favourite[0])
+    return algorithm, program
+
+
+def _slower_floor(problem: Problem, target: Target, family: object) -> float:
+    """The least time that a family after this one could take."""
+    lanes = target.mma_lanes if family is wgmma.candidates else target.fma_lanes
+    return problem.flops / (2 * lanes * target.multiprocessors * target.clock_hz)
 
 
 def insist(algorithm: object, problem: Problem, target: Target, options: Options) -> Program:

@@ -1,28 +1,63 @@
 """When a problem stops getting kernels of its own."""
 
 import threading
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import TypeVar
 
+from convkern.jit.render import render
+from convkern.kernels.program import Program
 from convkern.problems import Problem
 from convkern.problems.family import Family
 
-_members: dict[Hashable, set[Hashable]] = {}
-"""For each family, the sizes that came first."""
+Choice = TypeVar("Choice")
+
+
+@dataclass
+class _Record:
+    """The members of a family that have kernels of their own."""
+
+    programs: dict[Hashable, Program] = field(default_factory=dict)
+    kernels: set[int] = field(default_factory=set)
+    """The hashes of their sources, from the second member on."""
+    closed: bool = False
+
+    def kernels_with(self, *programs: Program) -> set[int]:
+        if not self.kernels:
+            self.kernels = _kernels(*self.programs.values())
+        return self.kernels | _kernels(*programs)
+
+
+_records: dict[Hashable, _Record] = {}
 _lock = threading.Lock()
 
 
-def specialised(problem: Problem) -> Problem:
-    """The problem itself while its families are small, and else with its sizes left to run time.
-
-    The answer for one problem never changes, so a shape keeps its algorithm.
+def own_or_shared(
+    problem: Problem, context: Hashable, choose: Callable[[Problem], tuple[Choice, Program]]
+) -> tuple[Choice, Program]:
+    """The choice for the problem itself while its families have few kernels, and else the choice
+    with its sizes left to run time. For one problem and context, the answer never changes.
     """
     sizes = tuple(tensor.shape for tensor in problem.inputs)
     families: list[Family[Problem]] = [*problem.families()]
     with _lock:
-        for family in families:
-            members = _members.setdefault(family.key, set())
-            if sizes not in members and len(members) >= family.exact:
-                return family.shared
-        for family in families:
-            _members[family.key].add(sizes)
-    return problem
+        records = [_records.setdefault((family.key, context), _Record()) for family in families]
+        new = [(f, r) for f, r in zip(families, records, strict=True) if sizes not in r.programs]
+        for family, record in new:
+            if record.closed:
+                return choose(family.shared)
+        own = choose(problem)
+        for family, record in new:
+            if record.programs:
+                shared = choose(family.shared)
+                if len(record.kernels_with(own[1], shared[1])) > family.kernels:
+                    record.closed = True
+                    return shared
+        for _, record in new:
+            record.kernels = record.kernels_with(own[1]) if record.programs else set()
+            record.programs[sizes] = own[1]
+        return own
+
+
+def _kernels(*programs: Program) -> set[int]:
+    return {hash(render(launch).text) for program in programs for launch in program.launches}

@@ -15,9 +15,10 @@ inline To bit_cast(const From& from) {
 }
 
 // Hides where an address came from, or the compiler would redo that work for each use.
-template <class T>
-inline const T* opaque(const T* address) {
-  asm("" : "+l"(address));
+template <class Address>
+inline Address opaque(Address address) {
+  if constexpr (sizeof(Address) == 8) asm volatile("" : "+l"(address));
+  else asm volatile("" : "+r"(address));
   return address;
 }
 

@@ -149,9 +149,9 @@ inline void store_partial(const Schedule& schedule, Index slot, Rows rows, Colum
     }
 }
 
-KERNEL(THREADS, ${ resident }) fma_core(const __grid_constant__ Arguments args) {
+inline void compute_piece(const Arguments& args, Index index) {
   const Schedule schedule{args};
-  const Piece piece = schedule.piece(blockIdx.x);
+  const Piece piece = schedule.piece(index);
   // Lanes pair up along the columns, the pattern that shared memory broadcasts fastest.
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
   const Rows rows{warp / WARPS_ACROSS * THREAD_ROWS * LANES_DOWN + lane / 2 % LANES_DOWN * GROUP};
@@ -163,3 +163,25 @@ KERNEL(THREADS, ${ resident }) fma_core(const __grid_constant__ Arguments args) 
   if (piece.partial) store_partial(schedule, piece.slot, rows, columns, sums);
   else store(Output{args}, piece.tile, rows, columns, sums);
 }
+
+//% if guarded
+// As the fallback of a tensor core, it runs only if that has raised the flag (see guard.cuh).
+extern "C" {
+__device__ u64 fallbacks;
+}
+
+KERNEL(THREADS, ${ resident }) fma_core(const __grid_constant__ Arguments args) {
+  follow_earlier_kernels();
+  if (!load_global<u32>(args.flag)) return;
+  if (blockIdx.x == 0 && threadIdx.x == 0) atomicAdd(&fallbacks, u64(1));
+  for (Index index = blockIdx.x; index < Schedule{args}.pieces(); index += gridDim.x) {
+    compute_piece(args, index);
+    __syncthreads();  // all have done with the stages
+  }
+}
+//% else
+KERNEL(THREADS, ${ resident }) fma_core(const __grid_constant__ Arguments args) {
+  follow_earlier_kernels();
+  compute_piece(args, blockIdx.x);
+}
+//% endif

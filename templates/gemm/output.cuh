@@ -13,7 +13,8 @@ inline T activate(T x) {
 //% endif
 }
 
-// A place is the offset into each of: ${ output.arrays | join(", ") }.
+// A place is the offset into each of: ${ output.arrays | join(", ") }. Where a core pads an axis, the
+// index along that follows.
 struct Output {
   using Element = ${ output.dtype.cuda };
   using Sum = Widened<Element>;
@@ -23,26 +24,36 @@ struct Output {
   const Arguments& args;
   Index rows() const { return ${ output.rows }; }
   Index columns() const { return ${ output.columns }; }
+  bool inside(At at) const { return ${ walk.inside(output.bounds, output.arrays | length) }; }
 ${ walk.function("batch", output.batch) }
 ${ walk.function("row", output.row) }
 ${ walk.function("column", output.column) }
 
+  // The place of an element, or one that is safe to read at if there is no such element.
+  At nearest(Tile element) const {
+    const At down = row(least(element.row, rows() - 1)), across = column(least(element.column, columns() - 1));
+    return batch(element.batch) + (inside(down) ? down : At{}) + (inside(across) ? across : At{});
+  }
+
   // The finished value, from the sum that belongs at `at`.
-  Element finish(At at, Sum sum) const {
+  Sum finish(At at, Sum sum) const {
 //% if output.scaled
     sum *= args.alpha;
 //% endif
 //% for name in output.arrays if name != "out"
     sum += ${ "args.beta * " if output.scaled else "" }widen(load_global<Element>(static_cast<const Element*>(args.${ name }) + at[${ loop.index }]));
 //% endfor
-    return narrow<Element>(activate(sum));
+    return activate(sum);
   }
+
+  Element* address(At at) const { return static_cast<Element*>(args.out) + at[0]; }
 
   // Finishes and stores the sums of VECTOR columns.
   void store(At at, const Sum* sums) const {
+    if (!inside(at)) return;
     Pack<Element, VECTOR> values;
 #pragma unroll
-    for (int i = 0; i < VECTOR; ++i) values[i] = finish(at + i * At${ walk.place(output.next_column) }, sums[i]);
-    store_global(static_cast<Element*>(args.out) + at[0], values);
+    for (int i = 0; i < VECTOR; ++i) values[i] = narrow<Element>(finish(at + i * At${ walk.place(output.next_column) }, sums[i]));
+    store_global(address(at), values);
   }
 };

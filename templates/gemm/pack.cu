@@ -3,13 +3,14 @@
 // and write whole sectors.
 //% include "gemm/source.cuh"
 
-constexpr int THREADS = ${ launch.threads }, LANES = ${ source.line_lanes };
+constexpr int THREADS = ${ launch.threads }, LANES = ${ lanes };
 
 KERNEL(THREADS, 1) pack(const __grid_constant__ Arguments args) {
   const Source source{args};
   Index index = Index(blockIdx.x) * THREADS + threadIdx.x;
   const Index lane = take(index, LANES), group = take(index, source.groups());
   const Index line = (index * LANES + lane) * Source::LINES;
+  follow_earlier_kernels();
   if (line >= source.lines()) return;
   const auto patch = source.load(line, group);
 #pragma unroll

@@ -35,7 +35,7 @@ struct Schedule {
     const Index steps = ${ schedule.steps };
     if (!SPLIT || index < whole_tiles()) return {tile(index), 0, steps, false, 0};
     const Index slot = index - whole_tiles(), share = ${ schedule.split_steps };
-    const Index left_over = ${ schedule.split_tiles or 1 }, first = slot / left_over * share;
+    const Index left_over = ${ schedule.split_tiles + (not schedule.split_tiles) }, first = slot / left_over * share;
     return {tile(whole_tiles() + slot % left_over), first, least(first + share, steps), true, slot};
   }
 

@@ -15,8 +15,10 @@ ${ walk.function("line", source.line) }
 ${ walk.function("column", source.column) }
 
   Patch load(Index first_line, Index group) const {
-    const Element* from = static_cast<const Element*>(args.source) + line(first_line)[0];
+    const auto at = line(first_line);
+    const Element* from = static_cast<const Element*>(args.source) + at[0];
     Patch patch{};
+    if (!(${ walk.inside(source.operand.bounds) })) return patch;
 #pragma unroll
     for (int j = 0; j < GROUP; j += COLUMN_VECTOR) {
       if (group * GROUP + j >= columns()) continue;

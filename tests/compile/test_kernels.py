@@ -59,7 +59,7 @@ VARIED = {
 @pytest.fixture(autouse=True)
 def _no_sizes_seen(monkeypatch):
     """Whether a layer gets kernels of its own depends on the layers that came before."""
-    monkeypatch.setattr(sharing, "_members", {})
+    monkeypatch.setattr(sharing, "_records", {})
 
 
 def sources(problem, target=H100, precision="ieee"):
@@ -120,8 +120,68 @@ def test_a_convolution_reads_its_offsets_from_constant_memory():
     assert any("c[0x3]" in i.text for i in wide_loop("alexnet4")), "bank 3 holds the tables"
 
 
-def test_one_layer_at_200_sizes_has_at_most_10_kernels():
+TENSOR_CORE_LAYERS = {
+    "3x3 in bfloat16": (layer(128, 256, 14, 256, 3, order=NHWC), DType.BFLOAT16, "auto"),
+    "strips, fused": (VARIED["3x3"], DType.FLOAT16, "auto"),
+    "NCHW in bfloat16": (WIDE["alexnet2"], DType.BFLOAT16, "auto"),
+    "stem in bfloat16": (VARIED["stem"], DType.BFLOAT16, "auto"),
+    "tf32": (layer(128, 1024, 12, 1024, 3, order=NHWC), DType.FLOAT32, "tf32"),
+    "auto": (WIDE["alexnet4"], DType.FLOAT32, "auto"),
+    "sgemm under auto": (WIDE["sgemm"], DType.FLOAT32, "auto"),
+    "product in bfloat16": (WIDE["sgemm tn"], DType.BFLOAT16, "auto"),
+}
+
+
+@pytest.mark.parametrize("name", TENSOR_CORE_LAYERS)
+def test_the_hopper_core_neither_spills_nor_waits_for_each_product(name):
+    describe, dtype, precision = TENSOR_CORE_LAYERS[name]
+    cubin = compiled(describe(dtype), H100, precision)["wgmma_core"]
+    assert cubin.spill_bytes == 0
+    assert "serialized" not in cubin.log
+    assert "ignored" not in cubin.log, "the warps must be able to trade registers"
+    products = [i for i in disassemble(cubin) if i.opcode == "HGMMA"]
+    ends_of_groups = [i for i in products if "gsb0" in i.text]
+    assert 0 < 2 * len(ends_of_groups) <= len(products)
+
+
+@pytest.mark.parametrize("name", TENSOR_CORE_LAYERS)
+def test_the_portable_core_does_not_spill(name):
+    describe, dtype, precision = TENSOR_CORE_LAYERS[name]
+    kernels = compiled(describe(dtype), TARGETS[80], precision)
+    assert kernels["mma_core"].spill_bytes == 0
+    assert instruction_mix(disassemble(kernels["mma_core"]))["HMMA"] >= 16
+
+
+@pytest.mark.parametrize("name", ["auto", "NCHW in bfloat16"])
+def test_a_kernel_that_starts_early_waits_before_it_touches_memory(name):
+    """The compiler takes a read-only load for one that it may move anywhere."""
+    describe, dtype, precision = TENSOR_CORE_LAYERS[name]
+    _, program = heuristic.choose(describe(dtype), H100, Options(precision=precision))
+    texts = [render(launch).text for launch in program.launches if launch.early]
+    assert len(texts) >= 3
+    for cubin in cubins(texts, H100.architecture):
+        opcodes = [i.opcode for i in disassemble(cubin)]
+        assert not {"LDG", "STG", "LDGSTS", "UTMALDG"} & set(opcodes[: opcodes.index("ACQBULK")])
+
+
+@pytest.mark.parametrize("target", [H100, TARGETS[80]], ids=lambda target: target.name)
+@pytest.mark.parametrize(("channels", "stride"), [(64, 1), (3, 2), (256, 2)])
+@pytest.mark.parametrize(
+    ("dtype", "order", "precision"),
+    [
+        (DType.FLOAT32, NCHW, "auto"),
+        (DType.FLOAT32, NCHW, "ieee"),
+        (DType.BFLOAT16, NCHW, "auto"),
+        (DType.BFLOAT16, NHWC, "auto"),
+    ],
+    ids=str,
+)
+def test_one_layer_at_200_sizes_has_at_most_10_kernels(
+    dtype, order, precision, channels, stride, target
+):
     sizes = [(1 + 7 * i % 32, 8 + i) for i in range(200)]
-    problems = (layer(images, 64, size, 64, 3)(DType.FLOAT32) for images, size in sizes)
-    distinct = {text for problem in problems for text in sources(problem, H100, "auto").values()}
+    problems = (layer(n, channels, size, 64, 3, stride, order=order)(dtype) for n, size in sizes)
+    distinct = {
+        text for problem in problems for text in sources(problem, target, precision).values()
+    }
     assert len(distinct) <= 10

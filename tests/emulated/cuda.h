@@ -89,8 +89,8 @@ To bit_cast(const From& from) {
   return read_bytes<To>(&from);
 }
 
-template <class T>
-const T* opaque(const T* address) { return address; }
+template <class Address>
+Address opaque(Address address) { return address; }
 
 inline void follow_earlier_kernels() {}
 

@@ -5,8 +5,8 @@ import sys
 from tests.gpu.algorithms import Candidates, family_of
 from tests.gpu.memory import cupy, download, uploaded
 from tests.gpu.running import inputs_of
-from tests.gpu.wide_cases import WIDE_MID_TILE, WIDE_NON_FINITE
 from tests.hard_cases import GEOMETRIES, MID_TILE
+from tests.wide_cases import WIDE_MID_TILE, WIDE_NON_FINITE
 
 CASES = GEOMETRIES | MID_TILE | WIDE_MID_TILE | WIDE_NON_FINITE
 

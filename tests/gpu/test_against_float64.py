@@ -9,9 +9,9 @@ from convkern.runtime import driver
 from tests.candidates import options_of
 from tests.gpu.memory import guarded_allocations
 from tests.gpu.running import OnDevice, candidates_of, check
-from tests.gpu.wide_cases import PLAIN, WIDE_HARD_CASES, WIDE_NON_FINITE
 from tests.hard_cases import EXACT, GEOMETRIES, NON_FINITE
 from tests.random_cases import random_cases
+from tests.wide_cases import PLAIN, WIDE_HARD_CASES, WIDE_NON_FINITE
 
 FIRST_SEED = 200
 """Past those of the emulator's tests."""

@@ -8,8 +8,8 @@ import convkern as ck
 from tests.cases import make_case, normal
 from tests.gpu.memory import cupy, download, guarded_allocations, upload, uploaded
 from tests.gpu.running import OnDevice, inputs_of
-from tests.gpu.wide_cases import PLAIN
 from tests.hard_cases import CHANNELS_LAST, conv2d, matmul
+from tests.wide_cases import PLAIN
 
 
 class OnlyDLPack:

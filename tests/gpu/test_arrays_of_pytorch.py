@@ -9,8 +9,8 @@ import convkern as ck
 from tests.gpu.holding import held
 from tests.gpu.memory import copy, cupy, download, poison, synchronize, upload
 from tests.gpu.running import candidates_of, inputs_of
-from tests.gpu.wide_cases import PLAIN
 from tests.hard_cases import matmul
+from tests.wide_cases import PLAIN
 
 
 @pytest.fixture(scope="module")

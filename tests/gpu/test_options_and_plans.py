@@ -10,9 +10,9 @@ import convkern as ck
 from tests.gpu.algorithms import family_of
 from tests.gpu.memory import download, guarded_allocations, uploaded
 from tests.gpu.running import OnDevice, candidates_of, inputs_of, result_of
-from tests.gpu.wide_cases import PLAIN
 from tests.guarded import Placement
 from tests.hard_cases import conv2d, matmul
+from tests.wide_cases import PLAIN
 
 LONG_SUMS = {
     "long product": partial(matmul, (40, 20_000), (20_000, 24), precision="auto"),

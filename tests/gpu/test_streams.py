@@ -13,8 +13,8 @@ from tests.gpu.algorithms import Candidates, family_of
 from tests.gpu.holding import held
 from tests.gpu.memory import copy, cupy, download, poison, synchronize, upload, uploaded
 from tests.gpu.running import OnDevice, candidates_of, inputs_of
-from tests.gpu.wide_cases import PLAIN
 from tests.hard_cases import matmul
+from tests.wide_cases import PLAIN
 
 CHAIN = 12
 

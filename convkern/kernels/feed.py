@@ -1,0 +1,249 @@
+"""An operand as Hopper's copy engine brings it to shared memory (see `templates/gemm/feed.j2`)."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+from convkern.kernels.addressing import Walk
+from convkern.kernels.program import Sweep, TensorMap
+from convkern.problems.contraction import Axes, Bound, Contraction, Linear, Operand, merge_axes
+from convkern.problems.sizes import ceil_div, known, round_up
+from convkern.problems.tensor import VECTOR_BYTES
+
+CHUNK = 64
+"""The rows of one copy, where rows are contiguous or lie along several axes."""
+MOST_PADDING = 1.25
+"""Beyond this many rows for each real one, a packed copy is better."""
+LONGEST_BOX = 256
+CORNERS, TAP_OFFSETS, SWEEP_STRIDES = range(-128, 128), range(256), range(1, 9)
+
+
+class Dimension(NamedTuple):
+    coordinate: Linear
+    size: int
+    stride: int
+
+
+@dataclass(frozen=True)
+class Layout:
+    """An operand's axes as the copy engine sees them, innermost first."""
+
+    operand: Operand
+    dimensions: tuple[Dimension, ...]
+    rows: Axes
+    sizes: Mapping[str, int]
+    across: bool = False
+    """Whether it is the rows that are contiguous, rather than the channels."""
+    padded: int = 0
+    """If not 0, the tiles go through the innermost row axis as if it were this long."""
+
+    @staticmethod
+    def of(c: Contraction, role: str) -> "Layout | None":
+        """None if the engine cannot read the operand as it lies."""
+        layout = _pixels(c, role) if c.side(role)[0].bounds else _matrix(c, role)
+        return layout if layout and layout._is_legal() else None
+
+    @property
+    def pixels(self) -> bool:
+        return bool(self.operand.bounds)
+
+    @property
+    def in_chunks(self) -> bool:
+        return self.across or (bool(self.padded) and not self.pixels)
+
+    @property
+    def sweep(self) -> Sweep:
+        windows = list(zip(self.operand.bounds[::-1], self.rows[::-1], strict=False))
+        lower = tuple(bound.coordinate.start for bound, _ in windows)
+        strides = tuple(bound.coordinate[axis] for bound, axis in windows)
+        upper = tuple(
+            low + (self.walked_sizes[axis] - 1) * stride + 1 - bound.limit
+            for low, stride, (bound, axis) in zip(lower, strides, windows, strict=True)
+        )
+        return Sweep(lower, upper, strides)
+
+    @property
+    def walked_sizes(self) -> Mapping[str, int]:
+        return {**self.sizes, self.rows[-1]: self.padded} if self.padded else self.sizes
+
+    def in_strips(self, tap: str, vector: int) -> "Layout | None":
+        """The pixels in whole image rows, each with the padding that follows the row before.
+
+        A little more padding is added if that keeps vectors of up to `vector` pixels whole.
+        """
+        if not self.pixels or not known(*self.sizes.values()):
+            return None
+        window, outputs = self.operand.bounds[-1], self.sizes[self.rows[-1]]
+        reach, left = (self.sizes[tap] - 1) * window.coordinate[tap], -window.coordinate.start
+        right = outputs + reach - left - window.limit
+        least = max(window.limit + max(left, right), outputs)
+        lengths = (round_up(least, n) for n in (8, 4, 2, 1) if n <= vector)
+        strips = replace(self, padded=next(n for n in lengths if n <= 1.036 * least))
+        fits = window.coordinate[self.rows[-1]] == 1 and 0 < reach <= 32 and self.sizes[tap] <= 7
+        return strips if fits and strips._is_legal() else None
+
+    def pad(self, c: Contraction) -> Contraction:
+        """The contraction over the rows that the tiles go through. Only real ones are stored."""
+        axis = self.rows[-1]
+        if self.padded in (0, c.sizes[axis]):
+            return c
+        out = replace(c.out, bounds=(*c.out.bounds, Bound(Linear({axis: 1}), c.sizes[axis])))
+        return replace(c, sizes={**c.sizes, axis: self.padded}, out=out)
+
+    def _is_legal(self) -> bool:
+        itemsize, (first, *others) = self.operand.dtype.itemsize, self.dimensions
+        strides = [dimension.stride * itemsize for dimension in others]
+        return (
+            first.stride == 1
+            and len(others) < 5
+            and self.operand.alignment == VECTOR_BYTES
+            and all(0 < stride < 2**40 and stride % VECTOR_BYTES == 0 for stride in strides)
+            and all(0 < dimension.size < 2**30 for dimension in self.dimensions)
+            and (not self.pixels or self._sweep_is_legal())
+        )
+
+    def _sweep_is_legal(self) -> bool:
+        sweep = self.sweep
+        reaches = (max(tap.extremes(self.sizes), key=abs) for tap in self.taps)
+        return (
+            all(int(corner) in CORNERS for corner in sweep.lower + sweep.upper)
+            and all(stride in SWEEP_STRIDES for stride in sweep.strides)
+            and all(int(reach) in TAP_OFFSETS for reach in reaches)
+        )
+
+    @property
+    def taps(self) -> list[Linear]:
+        """How far right, and how far down, a tap is in its window."""
+        windows = (bound.coordinate.steps for bound in reversed(self.operand.bounds))
+        return [Linear({a: n for a, n in steps.items() if a not in self.rows}) for steps in windows]
+
+
+def _pixels(c: Contraction, role: str) -> Layout | None:
+    """Groups go side by side along the channels, so a step must not run from one into the next."""
+    (operand, (image, *places)), channel = c.side(role), c.depth[-1]
+    groups = {axis: operand.offset[axis] for axis in c.batch if c.sizes[axis] > 1}
+    if groups and (c.sizes[channel] * operand.dtype.itemsize % 32 or min(groups.values()) <= 0):
+        return None
+    channels = Linear({channel: 1, **groups})
+    if any(stride * operand.dtype.itemsize % VECTOR_BYTES for stride in groups.values()):
+        return None
+    corners = [
+        Dimension(Linear({axis: b.coordinate[axis]}, b.coordinate.start), b.limit, b.stride)
+        for b, axis in zip(operand.bounds, places, strict=True)
+    ]
+    dimensions = (
+        Dimension(channels, channels.extremes(c.sizes)[1] + 1, operand.offset[channel]),
+        *reversed(corners),
+        _along(image, operand, c.sizes),
+    )
+    return Layout(operand, dimensions, (image, *places), c.sizes)
+
+
+def _matrix(c: Contraction, role: str) -> Layout | None:
+    (operand, rows), channel, sizes = c.side(role), c.depth[-1], dict(c.sizes)
+    if len(merged := merge_axes(rows, sizes, [operand.offset])) == 1:
+        rows, padded = merged, 0
+    elif merged:
+        sizes = dict(c.sizes)
+        padded = round_up(sizes[rows[-1]], CHUNK)
+        if padded > MOST_PADDING * sizes[rows[-1]]:
+            return None
+    else:
+        return None
+    across = operand.offset[channel] != 1 and operand.dtype.itemsize == 2
+    inner = (rows[-1], channel) if across else (channel, rows[-1])
+    others = (*c.depth[-2::-1], *rows[-2::-1], *c.batch[::-1])
+    outer = (axis for axis in others if operand.offset[axis] and not _is_one(sizes[axis]))
+    dimensions = tuple(_along(axis, operand, sizes) for axis in (*inner, *outer))
+    return Layout(operand, dimensions, rows, sizes, across, padded)
+
+
+def _along(axis: str, operand: Operand, sizes: Mapping[str, int]) -> Dimension:
+    return Dimension(Linear({axis: 1}), sizes[axis], operand.offset[axis])
+
+
+def _is_one(size: int) -> bool:
+    return known(size) and size == 1
+
+
+@dataclass(frozen=True)
+class Feed:
+    """A layout cut into the stages of one tile."""
+
+    contraction: Contraction
+    layout: Layout
+    tile_rows: int
+    width: int
+    """The bytes of depth in a stage."""
+    order: Axes
+    """Of the depth axes, as the stages go through them."""
+    shared: bool
+    """Whether both blocks of a pair want the same rows, and so each copies half."""
+
+    @property
+    def is_legal(self) -> bool:
+        if self.tap_rows:
+            return not self.shared
+        chunks = self.tile_rows / (CHUNK * (1 + self.shared))
+        return not self.layout.in_chunks or (chunks.is_integer() and chunks <= 4)
+
+    @cached_property
+    def tap_rows(self) -> int:
+        strips = self.layout.pixels and self.layout.padded
+        return self.layout.taps[0][self.order[-1]] if strips else 0
+
+    @cached_property
+    def stage_rows(self) -> int:
+        return self.tile_rows + round_up((self.layout.sizes[self.order[-1]] - 1) * self.tap_rows, 8)
+
+    @property
+    def stage_bytes(self) -> int:
+        return int(self.stage_rows) * self.width
+
+    @property
+    def copy_rows(self) -> int:
+        if self.layout.in_chunks:
+            return CHUNK
+        halved = self.shared or (self.tile_rows > LONGEST_BOX and not self.layout.pixels)
+        return int(self.stage_rows) // (1 + halved)
+
+    @property
+    def map(self) -> TensorMap:
+        layout, operand = self.layout, self.layout.operand
+        box = (self.copy_rows, self._depth) if layout.across else (self._depth, self.copy_rows)
+        start = operand.offset.start - sum(d.coordinate.start * d.stride for d in layout.dimensions)
+        return TensorMap(
+            operand.name,
+            operand.dtype,
+            start * operand.dtype.itemsize,
+            shape=tuple(d.size for d in layout.dimensions),
+            strides=tuple(d.stride * operand.dtype.itemsize for d in layout.dimensions[1:]),
+            box=box if layout.pixels else box + (1,) * (len(layout.dimensions) - 2),
+            sweep=layout.sweep if layout.pixels else None,
+        )
+
+    @property
+    def batch(self) -> Walk:
+        return Walk.over_batch(self._coordinates, self.contraction)
+
+    @property
+    def row(self) -> Walk:
+        """Rows past the last run on along the outermost axis, even if that has one element."""
+        sizes = {**self.layout.walked_sizes, self.layout.rows[0]: 2}
+        return Walk.over(self._coordinates, sizes, self.layout.rows)
+
+    @property
+    def step(self) -> Walk:
+        channel = self.contraction.depth[-1]
+        counts = {**self.layout.sizes, channel: ceil_div(self.layout.sizes[channel], self._depth)}
+        axes = self.order[:-1] if self.tap_rows else self.order
+        return Walk.over(self._coordinates, counts, axes, {channel: self._depth})
+
+    @property
+    def _depth(self) -> int:
+        return self.width // self.layout.operand.dtype.itemsize
+
+    @property
+    def _coordinates(self) -> list[Linear]:
+        return [dimension.coordinate for dimension in self.layout.dimensions] + self.layout.taps

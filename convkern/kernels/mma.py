@@ -1,0 +1,180 @@
+"""The portable tensor core (see `templates/gemm/mma_core.cu`), for sm_80 and later."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import product
+from math import prod
+
+from convkern.kernels import cost, tensor_cores
+from convkern.kernels.addressing import needs_64_bits, vector_length
+from convkern.kernels.algorithm import Algorithm, remembered
+from convkern.kernels.gather import WARP, DepthInput
+from convkern.kernels.program import Launch, Program
+from convkern.kernels.schedule import Schedule, promising_tiles
+from convkern.kernels.stepping import Stepping
+from convkern.kernels.tensor_cores import SLAB_LINE_BYTES, SLICE_BYTES, Operands
+from convkern.problems import Problem
+from convkern.problems.contraction import Contraction
+from convkern.problems.sizes import known, round_up
+from convkern.problems.target import KIB, REGISTERS, Target
+from convkern.problems.tensor import VECTOR_BYTES
+
+WARP_TILES = {
+    (256, 128): (64, 64),
+    (128, 128): (64, 64),
+    (256, 64): (64, 64),
+    (128, 96): (32, 96),
+    (128, 64): (32, 64),
+    (64, 128): (32, 64),
+    (128, 48): (32, 48),
+    (64, 64): (32, 32),
+    (128, 32): (32, 32),
+    (32, 64): (16, 32),
+    (128, 16): (32, 16),
+}
+SPLIT_WARP_TILES = {
+    (128, 128): (32, 64),
+    (128, 64): (32, 64),
+    (64, 64): (32, 32),
+    (128, 32): (32, 32),
+}
+"""A thread has two of each sum, so these are smaller."""
+SHORTEST_COPY_BYTES = 8
+
+
+@dataclass(frozen=True, repr=False)
+class Mma(Algorithm):
+    math: str
+    tile: tuple[int, int]
+    width: int = 128
+    """The most bytes of depth in a step."""
+    cuts: int = 1
+
+    def build(self, problem: Problem, target: Target) -> Program:
+        core = _Core(problem, target, replace(self, cuts=1))
+        schedule = replace(core.schedule, cuts=self.cuts)
+        return core.operands.program(problem, target, core.launch(schedule), schedule)
+
+    def estimate(self, problem: Problem, target: Target) -> float:
+        core = _Core(problem, target, replace(self, cuts=1))
+        schedule = replace(core.schedule, cuts=self.cuts)
+        main_pass = cost.main_pass(problem, schedule, target, core.wave_cycles)
+        return core.operands.seconds(target, main_pass, schedule)
+
+
+def candidates(problem: Problem, target: Target, precision: str) -> Iterator[Mma]:
+    c = problem.contraction
+    if target.capability < 80 or c.count(c.depth) < 16 or c.count(c.columns) < 8:
+        return
+    fixed = known(*c.sizes.values())
+    for math in tensor_cores.math_modes(problem, precision):
+        tiles = promising_tiles(c, _warp_tiles(math), target)[:3]
+        for tile, width in product(tiles, (128, 64) if fixed and math != "split" else (128,)):
+            core = _Core(problem, target, algorithm := Mma(math, tile, width))
+            is_new = width == 128 or _stepping(problem, math, 128) != core.stepping
+            if is_new and core.shared_bytes <= target.block_shared_bytes:
+                cuts = core.schedule.useful_cuts(target)[:3] if fixed else [1]
+                yield from (replace(algorithm, cuts=n) for n in cuts)
+
+
+def _warp_tiles(math: str) -> dict[tuple[int, int], tuple[int, int]]:
+    return SPLIT_WARP_TILES if math == "split" else WARP_TILES
+
+
+@remembered
+def _operands(problem: Problem, math: str) -> Operands:
+    """Copies go straight to shared memory, so an operand is packed if it has no vectors."""
+    if math == "split":
+        return tensor_cores.split_operands(problem)
+    if all(_copy_bytes(problem.contraction, role) >= SHORTEST_COPY_BYTES for role in "ab"):
+        return Operands(problem.contraction)
+    c = tensor_cores.plain_form(problem)
+    channel, itemsize = c.depth[-1], problem.dtype.itemsize
+    few = known(c.sizes[channel]) and c.sizes[channel] * itemsize <= SHORTEST_COPY_BYTES
+    line_bytes = SHORTEST_COPY_BYTES if few else VECTOR_BYTES
+    operands = Operands(c)
+    for role in "ba":
+        if _copy_bytes(c, role) < line_bytes:
+            operands = operands.packed(role, line_bytes)
+    # Channels that fill no whole vector have had both operands packed, and padded with zeros.
+    sizes = {**c.sizes, channel: round_up(c.sizes[channel], line_bytes // itemsize)}
+    return replace(operands, contraction=replace(operands.contraction, sizes=sizes).simplified())
+
+
+def _copy_bytes(c: Contraction, role: str) -> int:
+    operand, _ = c.side(role)
+    return vector_length(operand, c.sizes, c.depth[-1], VECTOR_BYTES) * operand.dtype.itemsize
+
+
+@remembered
+def _stepping(problem: Problem, math: str, width: int) -> Stepping:
+    c = _operands(problem, math).contraction
+    itemsize = c.a.dtype.itemsize
+    if math == "split":
+        return Stepping(c, dict.fromkeys(c.depth, 1) | {c.depth[-1]: width // itemsize})
+    depths = [n // itemsize for n in range(SLICE_BYTES, width + 1, SLICE_BYTES)]
+    return Stepping.choose_exactly(c, depths, VECTOR_BYTES // itemsize // 2)
+
+
+@remembered
+class _Core:
+    """The main kernel for one problem, apart from how its last wave is cut."""
+
+    def __init__(self, problem: Problem, target: Target, algorithm: Mma) -> None:
+        self.target, self.tile = target, algorithm.tile
+        self.operands = _operands(problem, algorithm.math)
+        self.stepping = _stepping(problem, algorithm.math, algorithm.width)
+        self.warp = _warp_tiles(algorithm.math)[self.tile]
+        self.threads = WARP * prod(self.tile) // prod(self.warp)
+        c = self.operands.contraction
+        self.a, self.b = (
+            DepthInput(self.stepping, *c.side(role), rows, self.threads, c.a.dtype, target)
+            for role, rows in zip("ab", self.tile, strict=True)
+        )
+        sums = prod(self.warp) // WARP * (2 if self.operands.scales else 1)
+        by_registers = REGISTERS // (self.threads * min(sums + sum(self.warp) // 2 + 60, 255))
+        stage_bytes = self.a.stage_bytes + self.b.stage_bytes
+        room = target.shared_bytes // by_registers - KIB
+        self.stages = min(max(room // stage_bytes, 2), 4)
+        slabs = self.threads // WARP * self.warp[0] * SLAB_LINE_BYTES
+        self.shared_bytes = max(self.stages * stage_bytes, slabs)
+        self.resident = max(min(by_registers, target.shared_bytes // (self.shared_bytes + KIB)), 1)
+        wave = target.multiprocessors * self.resident
+        self.schedule = tensor_cores.oriented_schedule(c, self.tile, self.stepping.steps, wave)
+        self.products = self.operands.products(self.stepping.depth * c.a.dtype.itemsize)
+
+    def launch(self, schedule: Schedule) -> Launch:
+        c = self.operands.contraction
+        epilogue, arrays, scalars = tensor_cores.epilogue_parts(
+            c, self.operands, schedule, self.target
+        )
+        constants: dict[str, object] = dict(
+            a=self.a,
+            b=self.b,
+            warp=self.warp,
+            stages=self.stages,
+            resident=self.resident,
+            products=self.products,
+        )
+        if scales := self.operands.scales:
+            constants["runs"] = scales.runs(self.stepping.order, 1)
+        return Launch(
+            "gemm/mma_core.cu",
+            constants | epilogue,
+            {"a": c.a.name, "b": c.b.name} | arrays,
+            blocks=schedule.pieces,
+            threads=self.threads,
+            shared_bytes=self.shared_bytes,
+            scalars=scalars,
+            wide=needs_64_bits(c),
+        )
+
+    def wave_cycles(self, blocks: int, steps: int) -> float:
+        """The tensor cores and shared memory, at 128 bytes a cycle, mostly overlap."""
+        warps, slices = self.threads // WARP, len(self.products)
+        multiplying = slices * 16 * prod(self.tile) / self.target.mma_lanes
+        reading = slices * warps * sum(self.warp) * SLICE_BYTES / 128
+        copying = warps * sum(i.cost(i.lanes) for i in (self.a, self.b)) / 2
+        step = (multiplying**2 + (reading + copying) ** 2) ** 0.5
+        ends = 300 + prod(self.tile) / 16
+        return float(blocks * (steps * step + ends) + (2500 + 150 * steps) / blocks)

@@ -1,0 +1,117 @@
+//% import "common/walk.j2" as walk with context
+// Undoes the scales of split.cu, and checks that faint values have not spoilt the result.
+//
+// A tensor core rounds toward zero, so it sums only a short run of one tap's channels. The runs
+// are added up in ordinary registers, each times the scale of the pixel that it came from.
+//
+// No scaled value reaches 2^15, so faint values move a result by at most
+//     2^15 * (row's slack * column's scale + row's scale * column's slack).
+// In every row and every column of a thread's results, the sum of these bounds must be under
+// 2^-24 of the sum of the magnitudes. That is under 2^-21 in the L2 norm. If it is not, or if a
+// result is not finite, the flag is raised, and the FMA core computes everything again.
+struct Scale {
+  float scale, slack;
+};
+
+struct Scales {
+  using At = Place<${ runs.width }>;
+  const Arguments& args;
+  Index rows() const { return ${ scales.rows }; }
+  Index columns() const { return ${ scales.columns }; }
+  float taps() const { return ${ scales.taps }; }
+  float depth() const { return ${ scales.depth }; }
+  bool inside(At at) const { return ${ walk.inside(scales.a.bounds) }; }
+${ walk.function("batch", scales.batch("a")) }
+${ walk.function("row", scales.row) }
+${ walk.function("run", runs) }
+${ walk.function("column_batch", scales.batch("b")) }
+};
+
+template <class Sums>
+class Guard {
+  static constexpr int ROWS = Sums::ROWS;
+  const Scales scales;
+  const Tile corner;
+  Scales::At places[ROWS];
+  Scale current[ROWS], largest[ROWS] = {};
+
+  static Scale load(const Scale* from, bool wanted) { return wanted ? load_global<Scale>(from) : Scale{}; }
+
+  // Calls visit(j, scale) for each of the thread's columns.
+  template <class Visit>
+  void for_each_column(Visit visit) const {
+    const Offset first = corner.column + Sums::column(0), left = Offset(scales.columns()) - first;
+    const Scale* from = opaque(static_cast<const Scale*>(scales.args.scales_b) + scales.column_batch(corner.batch)[0] + first);
+#pragma unroll
+    for (int j = 0; j < Sums::COLUMNS; ++j) visit(j, load(from + Sums::past_first(j), Sums::past_first(j) < left));
+  }
+
+  // Adds up the eight lanes that share a column.
+  static float down_the_warp(float value) {
+#pragma unroll
+    for (int distance = 4; distance < 32; distance *= 2) value += __shfl_xor_sync(~0u, value, distance);
+    return value;
+  }
+
+  static float bound(Scale row, Scale column) { return row.slack * column.scale + row.scale * column.slack; }
+
+  static float column_magnitude(Sums& totals, int j) {
+    float sum = 0;
+#pragma unroll
+    for (int i = 0; i < ROWS; ++i) sum += fabs(totals(i, j));
+    return sum;
+  }
+
+  // A thread has so few results of a column that they may all be small by chance.
+  bool columns_hold_for_the_warp(Sums& totals, Scale all_rows) const {
+    all_rows = {down_the_warp(all_rows.scale), down_the_warp(all_rows.slack)};
+    bool holds = true;
+    for_each_column([&](int j, Scale column) { holds &= bound(all_rows, column) <= down_the_warp(column_magnitude(totals, j)); });
+    return holds;
+  }
+
+ public:
+  // `corner` is the element of the output that the warp's sums start at.
+  Guard(const Arguments& args, Tile corner) : scales{args}, corner(corner) {
+#pragma unroll
+    for (int i = 0; i < ROWS; ++i) places[i] = scales.batch(corner.batch) + scales.row(corner.row + Sums::row(i));
+  }
+
+  // Comes ahead of a run's products, so that they hide the loads.
+  void begin_run(Index run) {
+#pragma unroll
+    for (int i = 0; i < ROWS; ++i) {
+      const auto at = places[i] + scales.run(run);
+      current[i] = load(static_cast<const Scale*>(scales.args.scales_a) + at[0], scales.inside(at) & (corner.row + Sums::row(i) < scales.rows()));
+    }
+  }
+
+  void add_run(Sums& totals, Sums& run) {
+    Sums::for_each([&](int i, int j) { totals(i, j) = fma(run(i, j), current[i].scale, totals(i, j)); });
+#pragma unroll
+    for (int i = 0; i < ROWS; ++i) largest[i] = {fmax(largest[i].scale, current[i].scale), fmax(largest[i].slack, current[i].slack)};
+  }
+
+  // Partial sums may cancel later, but no further than to 1 / sqrt(depth) of the promise's scale.
+  void finish(Sums& totals, bool partial) {
+    const float strictness = partial ? 0x1p39f * sqrt(scales.depth()) : 0x1p39f;
+    Scale all_rows{}, all_columns{};
+    float row_magnitudes[ROWS] = {};
+#pragma unroll
+    for (int i = 0; i < ROWS; ++i) {
+      largest[i] = {largest[i].scale * strictness, largest[i].slack * strictness * scales.taps()};
+      all_rows.scale += largest[i].scale, all_rows.slack += largest[i].slack;
+    }
+    bool columns_hold = true, rows_hold = true;
+    for_each_column([&](int j, Scale column) {
+#pragma unroll
+      for (int i = 0; i < ROWS; ++i) totals(i, j) *= column.scale, row_magnitudes[i] += fabs(totals(i, j));
+      all_columns.scale += column.scale, all_columns.slack += column.slack;
+      columns_hold &= bound(all_rows, column) <= column_magnitude(totals, j);
+    });
+#pragma unroll
+    for (int i = 0; i < ROWS; ++i) rows_hold &= bound(largest[i], all_columns) <= row_magnitudes[i] && row_magnitudes[i] < 0x1p127f;
+    if (__any_sync(~0u, !columns_hold)) columns_hold = columns_hold_for_the_warp(totals, all_rows);
+    if (!(columns_hold && rows_hold)) store_global(scales.args.flag, 1u);
+  }
+};

@@ -1,0 +1,131 @@
+//% import "gemm/input.j2" as input with context
+// out[row, column] = sum over the depth of a[row, depth] * b[column, depth], with mma.sync.
+//
+// A block owns a tile of A::ROWS by B::ROWS, and goes through the depth in steps. A step's operands
+// lie in shared memory as [row][slot], in a ring of STAGES stages. Rows are padded by 16 bytes, so
+// that no load of matrices has a bank conflict. A warp owns WARP_ROWS by WARP_COLUMNS sums.
+//% include "common/tensor_core.cuh"
+//% include "gemm/schedule.cuh"
+//% include "gemm/gather.cuh"
+//% include "gemm/output.cuh"
+//% include "gemm/fragments.cuh"
+//% include "gemm/slab.cuh"
+//% if scales
+//% include "gemm/guard.cuh"
+//% endif
+${ input.declare("A", a) }
+${ input.declare("B", b) }
+
+constexpr int THREADS = ${ launch.threads }, STAGES = ${ stages }, PRODUCTS = ${ products | length };
+constexpr int WARP_ROWS = ${ warp[0] }, WARP_COLUMNS = ${ warp[1] }, WARPS_ACROSS = B::ROWS / WARP_COLUMNS;
+constexpr u32 STAGE_BYTES = A::STAGE_BYTES + B::STAGE_BYTES;
+
+using Sums = Fragments<WARP_ROWS / 16, 16, WARP_COLUMNS>;
+using Outgoing = Slab<WARP_ROWS>;
+static_assert(STAGES * STAGE_BYTES <= ${ launch.shared_bytes } && THREADS / 32 * Outgoing::BYTES <= ${ launch.shared_bytes });
+
+// A warp's share of both operands over 32 bytes of depth.
+struct Slice {
+  Pack<u32, 4> a[Sums::BLOCKS], b[WARP_COLUMNS / 16];
+
+  // Takes the lines that this lane names.
+  Slice(u32 line_a, u32 line_b) {
+#pragma unroll
+    for (int i = 0; i < Sums::BLOCKS; ++i) a[i] = load(line_a + 16 * i * A::ROW_PITCH);
+#pragma unroll
+    for (int j = 0; j < WARP_COLUMNS / 16; ++j) b[j] = load(line_b + 16 * j * B::ROW_PITCH);
+  }
+
+  static Pack<u32, 4> load(u32 line) {
+    Pack<u32, 4> words = load_matrices(line);
+#pragma unroll
+    for (int i = 0; i < 4 * (sizeof(A::Element) == 4); ++i) words[i] = round_to_tf32(words[i]);
+    return words;
+  }
+
+  void add_products_to(Sums& sums) const {
+#pragma unroll
+    for (int j = 0; j < WARP_COLUMNS / 8; ++j)
+#pragma unroll
+      for (int i = 0; i < Sums::BLOCKS; ++i) mma(A::Element{}, &sums.blocks[i][4 * j], a[i], b[j / 2][j % 2 * 2], b[j / 2][j % 2 * 2 + 1]);
+  }
+};
+
+// Calls visit(step, multiply) for each step, where multiply(sums) adds the step's products.
+template <class Visit>
+inline void for_each_step(const Arguments& args, const Piece& piece, int first_row, int first_column, Visit visit) {
+  const Tile tile = turned(piece.tile);
+  const u32 shared_a = shared_base(), shared_b = shared_a + A::STAGE_BYTES;
+  Gather<A, THREADS> gather_a({args}, tile.batch, tile.row, shared_a);
+  Gather<B, THREADS> gather_b({args}, tile.batch, tile.column, shared_b);
+  auto start = [&](Index step, u32 stage) {
+    gather_a.start(step, step < piece.end_step, stage), gather_b.start(step, step < piece.end_step, stage), commit_copies();
+  };
+  const u32 line_a = shared_a + (first_row + lane() % 16) * A::ROW_PITCH + lane() / 16 * 16;
+  const u32 line_b = shared_b + (first_column + lane() / 16 * 8 + lane() % 8) * B::ROW_PITCH + lane() / 8 % 2 * 16;
+  u32 reading = 0, writing = (STAGES - 1) * STAGE_BYTES;
+  auto load = [&](int product) {
+    constexpr int SLICES[PRODUCTS][2] = {/*% for pair in products %*/{${ pair | join(", ") }}, /*% endfor %*/};
+    return Slice(line_a + reading + 32 * SLICES[product][0], line_b + reading + 32 * SLICES[product][1]);
+  };
+
+  follow_earlier_kernels();
+#pragma unroll
+  for (int i = 0; i < STAGES - 1; ++i) start(piece.first_step + i, i * STAGE_BYTES);
+  wait_for_copies<STAGES - 2>();
+  __syncthreads();  // the first step is there for all to read
+  Slice slice = load(0);
+#pragma unroll 1
+  for (Index step = piece.first_step; step < piece.end_step; ++step)
+    visit(step, [&](Sums& sums) {
+      start(step + STAGES - 1, writing);
+      unrolled<PRODUCTS>([&](auto product) {
+        if (product == PRODUCTS - 1) {
+          wait_for_copies<STAGES - 2>();
+          __syncthreads();  // the next step is there, and all have read this one, whose stage is free
+          writing = reading;
+          reading = reading == (STAGES - 1) * STAGE_BYTES ? 0 : reading + STAGE_BYTES;
+        }
+        const Slice next = load((product + 1) % PRODUCTS);
+        slice.add_products_to(sums);
+        slice = next;
+      });
+    });
+  wait_for_copies<0>();
+}
+
+inline void store(const Output& output, Tile corner, Sums& sums, Outgoing slab) {
+  unrolled<ceil_div(WARP_COLUMNS, Outgoing::COLUMNS)>([&](auto index) {
+    constexpr int FIRST = index * Outgoing::COLUMNS;
+#pragma unroll
+    for (int block = 0; block < Sums::BLOCKS; ++block) slab.fill<FIRST>(output, corner, sums, block, 16 * block);
+    __syncwarp();  // the slab is full
+    slab.drain<least(Outgoing::COLUMNS, WARP_COLUMNS - FIRST)>(output, {corner.batch, corner.row, corner.column + FIRST});
+    __syncwarp();  // the slab is free
+  });
+}
+
+KERNEL(THREADS, ${ resident }) mma_core(const __grid_constant__ Arguments args) {
+  const Schedule schedule{args};
+  const Piece piece = schedule.piece(blockIdx.x);
+  const u32 warp = threadIdx.x / 32;
+  const int first_row = warp / WARPS_ACROSS * WARP_ROWS, first_column = warp % WARPS_ACROSS * WARP_COLUMNS;
+  const Tile tile = turned(piece.tile), corner{tile.batch, tile.row + first_row, tile.column + first_column};
+
+  Sums sums{};
+//% if scales
+  Guard<Sums> guard(args, corner);
+  for_each_step(args, piece, first_row, first_column, [&](Index step, auto multiply) {
+    Sums run{};
+    guard.begin_run(step);
+    multiply(run);
+    guard.add_run(sums, run);
+  });
+  guard.finish(sums, piece.partial);
+//% else
+  for_each_step(args, piece, first_row, first_column, [&](Index, auto multiply) { multiply(sums); });
+//% endif
+  if (piece.partial) return sums.store_partial(schedule, piece.slot, first_row, first_column);
+  __syncthreads();  // all have done with the stages, whose memory the slabs take over
+  store(Output{args}, corner, sums, {shared_base() + warp * Outgoing::BYTES});
+}

@@ -1,0 +1,93 @@
+// Turns float32 into pairs of float16: x = scale * (high + low), to 22 bits. In the copy, each 32
+// columns of a line are their 32 high halves and then their 32 low ones.
+//
+// A set of TAPS lines (a pixel, or a filter) shares its scale, the power of two that brings its
+// largest value to [2^14, 2^15). A value under 2^-3 is then faint: its low half is denormal, and
+// it may be off by up to 2^-25. The sum of those errors is the set's slack, for guard.cuh to weigh.
+//
+// WORKERS threads share a set, eight columns at a time. LANES neighbouring sets alternate among
+// the threads, which makes whole sectors of a source that is contiguous from line to line.
+//% include "common/tensor_core.cuh"
+//% include "gemm/source.cuh"
+
+constexpr int THREADS = ${ launch.threads }, LANES = ${ lanes }, WORKERS = ${ workers }, TEAM = LANES * WORKERS;
+constexpr int HELD = ${ held };  // a thread's groups, if they fit its registers; with 0, it reads them twice
+constexpr bool TAPS_FIRST = ${ source.transposes };
+using Values = Pack<float, Source::GROUP>;
+
+// Combines a value over the workers of each set, in a fixed order.
+template <class Combine>
+inline float over_set(float value, Combine combine) {
+#pragma unroll
+  for (int distance = LANES; distance < least(TEAM, 32); distance *= 2) value = combine(value, __shfl_xor_sync(~0u, value, distance));
+  if constexpr (TEAM > 32) {
+    const u32 first = shared_base() + 4 * (threadIdx.x / TEAM * TEAM + threadIdx.x % LANES);
+    __syncthreads();  // all have read what was there
+    store_shared(shared_base() + 4 * threadIdx.x, value);
+    __syncthreads();  // each warp's value is there
+    value = load_shared<float>(first);
+#pragma unroll
+    for (int thread = 32; thread < TEAM; thread += 32) value = combine(value, load_shared<float>(first + 4 * thread));
+  }
+  return value;
+}
+
+// Stores the halves of eight values.
+inline void store_halves(Half* block, const Values& values, float inverse_scale) {
+  Pack<u32, 4> high, low;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const float even = values[2 * i] * inverse_scale, odd = values[2 * i + 1] * inverse_scale;
+    high[i] = narrow_pair(Half{}, even, odd);
+    low[i] = narrow_pair(Half{}, even - half_to_float(high[i]), odd - half_to_float(high[i] >> 16));
+  }
+  store_global(block, high), store_global(block + 32, low);
+}
+
+KERNEL(THREADS, 1) split(const __grid_constant__ Arguments args) {
+  const Source source{args};
+  const Index taps = ${ taps }, items = taps * source.groups(), sets = source.lines() / taps;
+  const u32 worker = threadIdx.x / LANES % WORKERS;
+  const Index set = (Index(blockIdx.x) * (THREADS / TEAM) + threadIdx.x / TEAM) * LANES + threadIdx.x % LANES;
+
+  // Calls visit(pass, line, group) for each of this thread's groups.
+  auto for_each_group = [&](auto visit) {
+#pragma unroll ${ held or 4 }
+    for (Index pass = 0; pass < (HELD ? HELD : ceil_div<Index>(items, WORKERS)); ++pass) {
+      const Index item = pass * WORKERS + worker;
+      const Index tap = TAPS_FIRST ? item % taps : item / source.groups();
+      const Index group = TAPS_FIRST ? item / taps : item % source.groups();
+      if (set < sets && item < items) visit(pass, taps == 1 ? set : set * taps + tap, group);
+    }
+  };
+
+  follow_earlier_kernels();
+  if (blockIdx.x == 0 && threadIdx.x == 0) store_global(args.flag, 0u);
+  Values held[HELD ? HELD : 1] = {};
+  float largest = 0;
+  auto weigh = [&](const Values& values) {
+#pragma unroll
+    for (int i = 0; i < Source::GROUP; ++i) largest = fmax(largest, fabs(values[i]));
+  };
+  for_each_group([&](Index pass, Index line, Index group) {
+    if constexpr (HELD) held[pass] = source.load(line, group).lines[0];
+    else weigh(source.load(line, group).lines[0]);
+  });
+#pragma unroll
+  for (int pass = 0; pass < HELD; ++pass) weigh(held[pass]);
+  largest = over_set(largest, [](float x, float y) { return fmax(x, y); });
+
+  // A set below 2^-100 gets the scale of one there, so that no sum that counts can underflow.
+  const u32 exponent = bit_cast<u32>(fmax(largest, 0x1p-100f)) >> 23;
+  const float scale = bit_cast<float>(exponent - 14 << 23), inverse_scale = bit_cast<float>(268 - exponent << 23);
+  float slack = 0;
+  for_each_group([&](Index pass, Index line, Index group) {
+    const Values values = HELD ? held[HELD ? pass : 0] : source.load(line, group).lines[0];
+    store_halves(static_cast<Half*>(args.target) + line * source.groups() * 16 + group / 4 * 64 + group % 4 * 8, values, inverse_scale);
+#pragma unroll
+    for (int i = 0; i < Source::GROUP; ++i)
+      if (fabs(values[i]) < scale * 0x1p-3f) slack += fmin(fabs(values[i]), scale * 0x1p-25f);
+  });
+  slack = over_set(slack, [](float x, float y) { return x + y; });
+  if (worker == 0 && set < sets) store_global(static_cast<Pack<float, 2>*>(args.scales) + set, Pack<float, 2>{largest ? scale : 0, slack});
+}

@@ -1,0 +1,139 @@
+"""Both tensor-core families, the split of float32 and its guard, built for the CPU."""
+
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import convkern as ck
+from convkern.kernels import wgmma
+from convkern.kernels.mma import Mma
+from convkern.kernels.wgmma import Wgmma
+from convkern.ops.public import call_of
+from convkern.problems.target import H100, TARGETS
+from convkern.selection import heuristic
+from tests import promise
+from tests.candidates import options_of
+from tests.emulated.emulator import SMALL, emulate, variable
+from tests.hard_cases import conv2d
+from tests.wide_cases import WIDE_HARD_CASES, WIDE_MID_TILE, WIDE_NON_FINITE
+
+A10 = TARGETS[86]
+"""It has little shared memory, and no `stmatrix`."""
+CASES = WIDE_MID_TILE | WIDE_NON_FINITE | WIDE_HARD_CASES
+del CASES["fallback with the residual in place"]  # The runner makes a copy for that.
+
+
+def offered(function, arguments, target, family=None):
+    """The problem, and its candidates."""
+    call = call_of(function, **arguments)
+    problem = call.describe().problem
+    if family is not None:
+        problem = list(problem.families())[family].shared
+    return problem, heuristic.candidates(problem, target, options_of(call))
+
+
+def check(case, **how):
+    memories = case.memories()
+    emulate(case.function, **case.arguments(memories), **how)
+    case.check(memories, note=how)
+
+
+def check_one_of_each(name, target, family=None):
+    case, rng = CASES[name](), random.Random(name)
+    _, algorithms = offered(case.function, case.arguments(), target, family)
+    kinds = [[each for each in algorithms if type(each) is kind] for kind in (Mma, Wgmma)]
+    assert kinds[0]
+    for kind in filter(None, kinds):
+        check(case, target=target, pick=rng.choice(kind), family=family)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_case(name):
+    check_one_of_each(name, SMALL)
+
+
+@pytest.mark.parametrize("name", list(WIDE_MID_TILE)[::2])
+def test_case_with_sizes_as_arguments(name):
+    check_one_of_each(name, SMALL, family=0)
+
+
+@pytest.mark.parametrize("name", list(WIDE_MID_TILE)[1::2])
+def test_case_on_an_older_gpu(name):
+    check_one_of_each(name, A10)
+
+
+@pytest.mark.parametrize("shared", ["", "a", "b"])
+@pytest.mark.parametrize("swapped", [False, True])
+@pytest.mark.parametrize("strips", [False, True])
+def test_each_arrangement_of_the_hopper_core(monkeypatch, strips, swapped, shared):
+    monkeypatch.setattr(wgmma, "MOST_CANDIDATES", None)
+    padding = (1, 0), (1, 2)
+    case = conv2d((5, 72, 11, 14), (264, 72, 2, 3), np.float16, padding=padding, dilation=(1, 2))
+    target = replace(H100, multiprocessors=4)
+    _, algorithms = offered(case.function, case.arguments(), target)
+    arranged = [
+        each
+        for each in algorithms
+        if type(each) is Wgmma
+        and (each.strips, each.swapped, each.shared) == (strips, swapped, shared)
+    ]
+    if strips and shared == "ab"[swapped]:
+        assert not arranged, "a strip cannot be copied in halves"
+    else:
+        check(case, target=target, pick=max(arranged, key=lambda each: each.cuts))
+
+
+@pytest.mark.parametrize("kind", [Mma, Wgmma])
+def test_a_single_image_with_tiles_past_its_end(kind):
+    case = conv2d((1, 67, 12, 9), (45, 67, 3, 3), np.float16, stride=(3, 1), padding=1)
+    _, algorithms = offered(case.function, case.arguments(), SMALL)
+    check(case, target=SMALL, pick=max((a for a in algorithms if type(a) is kind), key=repr))
+
+
+def fallbacks_of(trial, kind, cut=False):
+    """Checks the promise, and counts the fallbacks."""
+    problem, algorithms = offered(trial.function, trial.arguments(), H100)
+    pick = next(each for each in algorithms if type(each) is kind and (each.cuts > 1) == cut)
+    program = heuristic.build(pick, problem, H100)
+    assert program.may_write_twice
+    counter = variable(program.launches[-1], "fallbacks")
+    counter.value = 0
+    result = emulate(trial.function, **trial.arguments(), pick=pick)
+    trial.check(result, str(pick))
+    if trial.name == promise.ORDINARY:
+        assert trial.relative_error(result) < promise.ORDINARY_ERROR
+    return counter.value
+
+
+@pytest.mark.parametrize("kind", [Mma, Wgmma])
+@pytest.mark.parametrize("make", [promise.convolution, promise.sgemm])
+@pytest.mark.parametrize("name", promise.INPUTS)
+def test_the_promise_of_auto(name, make, kind):
+    assert fallbacks_of(make(name), kind) <= 1
+
+
+@pytest.mark.parametrize("cut", [False, True])
+@pytest.mark.parametrize(("name", "count"), [(promise.ORDINARY, 0), (promise.SHUFFLED, 1)])
+def test_only_faint_values_that_count_cause_a_fallback(name, count, cut):
+    assert fallbacks_of(promise.convolution(name), Mma, cut) == count
+
+
+def test_dead_channels_and_blank_images_cause_no_fallback():
+    """Trained networks have weights and whole filters that have decayed to nearly nothing."""
+    trial = promise.convolution(promise.ORDINARY)
+    x, w = trial.arrays["x"], trial.arrays["w"]
+    x[1] = 0
+    w[:, ::3] *= 1e-20
+    w[::5] *= 1e-9
+    w[3] = 0
+    problem, algorithms = offered(ck.conv2d, trial.arguments(), H100)
+    pick = next(each for each in algorithms if type(each) is Wgmma)
+    counter = variable(heuristic.build(pick, problem, H100).launches[-1], "fallbacks")
+    counter.value = 0
+    result = emulate(ck.conv2d, **trial.arguments(), pick=pick)
+    expected = ck.conv2d(np.float64(x), np.float64(w), padding=1)
+    errors, norms = (np.sqrt((y**2).sum((0, 2, 3))) for y in (result - expected, expected))
+    assert counter.value == 0
+    assert (errors <= 1e-6 * norms).all()
