@@ -1,7 +1,7 @@
 """Times layers beside cuDNN and cuBLAS, and merges the results into results.json.
 
-Kernels and tuning go to an empty cache, as stored winners would pass for untuned choices and make
-tuning look free. Set CONVKERN_CACHE_DIR to use one that lasts.
+Kernels and tuning go to an empty cache, as stored winners would pass for untuned choices.
+Set CONVKERN_CACHE_DIR to use one that lasts.
 """
 
 import argparse

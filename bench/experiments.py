@@ -1,7 +1,7 @@
 """The experiments, and the figures that each is read by."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import geometric_mean
 
 from bench.figures import Figure
@@ -19,6 +19,8 @@ class Settings:
     precision: str | None = None
     peer_tf32: bool = False
     tuned: bool = False
+    portable: bool = False
+    """Whether to keep to the `mma.sync` core."""
 
     @property
     def tolerance(self) -> float:
@@ -54,8 +56,9 @@ def _tuned(
         Figure("ratio to the peer", geometric_mean, "ratio", names(layers)),
         Figure("lowest ratio", min, "ratio", names(layers)),
         Figure("untuned against tuned", geometric_mean, "untuned_ratio", names(layers)),
-        Figure("longest tuning, seconds", max, "tuning_seconds", names(layers)),
     ]
+    if precision == "auto":
+        figures.append(Figure("calls that fell back", sum, "fallbacks", names(layers)))
     return Experiment(name, layers, settings, figures)
 
 
@@ -83,7 +86,10 @@ _OVERHEAD = [
     Figure("first call, seconds", max, "seconds", ["s2_3x3/empty cache"]),
     Figure("first call from the disk cache, seconds", max, "seconds", ["s2_3x3/disk cache"]),
 ]
-_IEEE = Settings(precision="ieee")
+_TUNED = [MID_SIZED, named_layer("overfeat5"), named_layer("s1_reduce")]
+_TUNING = [Figure("longest, seconds", max, "seconds", [f"{name}/tuned" for name in names(_TUNED)])]
+_PORTABLE = [Figure("TFLOP/s", max, "tflops", ["vae512"])]
+_IEEE, _AUTO = Settings(precision="ieee"), Settings(precision="auto")
 
 EXPERIMENTS = {
     experiment.name: experiment
@@ -91,6 +97,8 @@ EXPERIMENTS = {
         Experiment("ieee-conv", CLASSIC + RESNET, _IEEE, _IEEE_CONV),
         Experiment("ieee-gemm", PRODUCTS, _IEEE, _IEEE_GEMM),
         Experiment("overhead", [SMALL, MID_SIZED], _IEEE, _OVERHEAD, times_the_host=True),
+        Experiment("overhead-auto", [SMALL, MID_SIZED], _AUTO, _OVERHEAD, times_the_host=True),
+        Experiment("tuning", _TUNED, replace(_AUTO, tuned=True), _TUNING, times_the_host=True),
         _tuned("auto-conv", DENSE, precision="auto"),
         _tuned("bf16-nhwc", WIDE, "bfloat16", "NHWC"),
         _tuned("fp16-nhwc", WIDE, "float16", "NHWC"),
@@ -99,5 +107,11 @@ EXPERIMENTS = {
         _tuned("three-channel", THREE_CHANNEL, "bfloat16", "NHWC"),
         _tuned("auto-gemm", [named_layer("s4096"), named_layer("s8192")], precision="auto"),
         _tuned("bf16-gemm", PRODUCTS, "bfloat16"),
+        Experiment(
+            "portable",
+            [named_layer("vae512")],
+            Settings("bfloat16", "NHWC", portable=True),
+            _PORTABLE,
+        ),
     )
 }

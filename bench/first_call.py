@@ -1,4 +1,4 @@
-"""`python -m bench.first_call LAYER PRECISION`: a process's first call, timed to its result.
+"""`python -m bench.first_call LAYER PRECISION [tuned]`: a first call, timed to its result.
 
 It is a CuPy user's process: the context is up, the arrays are on the GPU, and PyTorch is absent.
 """
@@ -15,7 +15,8 @@ from convkern.cli.demo.check import relative_error
 from convkern.layers import LayerCall, named_layer
 
 
-def main(name: str, precision: str) -> None:
+def main(name: str, precision: str, tuned: str = "") -> None:
+    ck.set_options(tune=bool(tuned))
     random = np.random.default_rng(0)
     on_host = named_layer(name).call(
         lambda shape, _: random.standard_normal(shape, np.float32), precision=precision

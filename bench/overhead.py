@@ -42,10 +42,11 @@ def warm_call(name: str, layer: Layer, settings: Settings, library: str) -> Row:
     return Row(name, algorithm=algorithm, error=error, seconds=seconds, peer_seconds=peer_seconds)
 
 
-def first_call(name: str, layer: Layer, settings: Settings, cache: Path, *, compiles: bool) -> Row:
+def first_call(name: str, layer: Layer, settings: Settings, cache: Path, compiles: bool) -> Row:
     """The first call of a new process, whose kernels are in the folder `cache` or else go there."""
+    arguments = [layer.name, str(settings.precision), *["tuned"] * settings.tuned]
     process = subprocess.run(
-        [sys.executable, "-m", "bench.first_call", layer.name, str(settings.precision)],
+        [sys.executable, "-m", "bench.first_call", *arguments],
         cwd=Path(__file__).parents[1],
         env=os.environ | {"CONVKERN_CACHE_DIR": str(cache)},
         stdout=subprocess.PIPE,

@@ -21,7 +21,8 @@ class Row:
     share_of_fma_peak: float | None = None
     untuned_algorithm: str | None = None
     untuned_seconds: float | None = None
-    tuning_seconds: float | None = None
+    fallbacks: int | None = None
+    """The calls under "auto" that had to leave the tensor cores."""
 
     @property
     def ratio(self) -> float | None:

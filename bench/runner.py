@@ -37,7 +37,8 @@ def environment() -> dict[str, object]:
 def run(experiment: Experiment, layers: Sequence[Layer]) -> Iterator[Row]:
     """The rows, as they are measured. One that fails says so, and the others still run."""
     set_up_peer(experiment.settings)
-    speed.compile_ahead(layers, experiment.settings)
+    if not experiment.times_the_host:
+        speed.compile_ahead(layers, experiment.settings)
     steps = _host_steps if experiment.times_the_host else _device_steps
     for name, measure in steps(layers, experiment.settings):
         try:
@@ -53,6 +54,12 @@ def _device_steps(layers: Sequence[Layer], settings: Settings) -> Iterator[Step]
 
 
 def _host_steps(layers: Sequence[Layer], settings: Settings) -> Iterator[Step]:
+    if settings.tuned:
+        for layer in layers:
+            with TemporaryDirectory() as cache:
+                name = f"{layer.name}/tuned"
+                yield name, partial(overhead.first_call, name, layer, settings, Path(cache), True)
+        return
     for layer in layers:
         for library in ("cupy", "torch"):
             name = f"{layer.name}/{library}"
@@ -62,4 +69,4 @@ def _host_steps(layers: Sequence[Layer], settings: Settings) -> Iterator[Step]:
             for state in ("empty cache", "disk cache"):
                 name = f"{MID_SIZED.name}/{state}"
                 call = partial(overhead.first_call, name, MID_SIZED, settings, Path(cache))
-                yield name, partial(call, compiles=state == "empty cache")
+                yield name, partial(call, state == "empty cache")

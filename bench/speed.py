@@ -1,6 +1,5 @@
 """How long a layer keeps the device busy, under our kernels and under the peer's."""
 
-import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -12,37 +11,59 @@ import convkern as ck
 from bench.experiments import Settings
 from bench.rows import Row
 from bench.workload import Function, Workload
+from convkern.kernels.mma import Mma
 from convkern.layers import Layer
-from convkern.runtime import driver, timer
+from convkern.ops.dispatch import effective
+from convkern.ops.public import call_of
+from convkern.problems import Problem
+from convkern.problems.target import Target
+from convkern.runtime import driver, executable, timer
+from convkern.selection import entrants, heuristic
+from convkern.selection.options import Options, current_options
 
 LONG_KERNEL_FLOPS = 1e11
 """From here on, a few samples agree as well as many."""
 
 
 def compile_ahead(layers: Sequence[Layer], settings: Settings) -> None:
-    """Makes the untuned plans side by side. One that fails will fail again in its own row."""
-    with ThreadPoolExecutor() as pool:
+    """Compiles for all layers side by side. One that fails will fail again in its own row."""
+
+    def compile_for(layer: Layer) -> None:
+        _, target, _ = task = _task(Workload(layer, settings))
+        if settings.tuned:
+            programs = [entrant.program for entrant in entrants.shortlist(*task)]
+        else:
+            programs = [heuristic.choose(*task)[1]]
+        executable.compile_ahead(programs, target.architecture)
+
+    with ThreadPoolExecutor(4 if settings.tuned else None) as pool:
         for layer in layers:
-            pool.submit(Workload(layer, settings).plan)
+            pool.submit(compile_for, layer)
 
 
 def measure(layer: Layer, settings: Settings) -> Row:
     workload = Workload(layer, settings).fill()
+    if settings.portable:
+        offered = (entrant.algorithm for entrant in entrants.everyone(*_task(workload)))
+        workload.call.keywords["algorithm"] = next(a for a in offered if isinstance(a, Mma))
     untuned = workload.plan()
     if not settings.tuned:
         return _compare(workload, untuned)
-    torch.cuda.synchronize()
+    fallbacks = driver.device(0).fallbacks()
     with ck.options(tune=True):
-        began = time.perf_counter()
         tuned = workload.plan()
-        tuning_seconds = time.perf_counter() - began
         row = _compare(workload, tuned, None if untuned.algorithm == tuned.algorithm else untuned)
     return replace(
         row,
         untuned_algorithm=str(untuned.algorithm),
         untuned_seconds=row.untuned_seconds or row.seconds,
-        tuning_seconds=tuning_seconds,
+        fallbacks=driver.device(0).fallbacks() - fallbacks,
     )
+
+
+def _task(workload: Workload) -> tuple[Problem, Target, Options]:
+    call = call_of(workload.call.function, *workload.call.arrays, **workload.call.keywords)
+    return call.describe().problem, driver.device(0).target, effective(call, current_options())
 
 
 def _compare(workload: Workload, plan: ck.Plan, untuned: ck.Plan | None = None) -> Row:

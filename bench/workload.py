@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from itertools import cycle
 
 import torch
@@ -31,7 +30,6 @@ class Workload:
     def __init__(self, layer: Layer, settings: Settings) -> None:
         self.layer, self.settings = layer, settings
         self.call = layer.call(self._empty, dtype=settings.dtype, precision=settings.precision)
-        self.ours: Function = partial(self.call.function, **self.call.keywords)
 
     def fill(self) -> "Workload":
         torch.manual_seed(0)
@@ -41,6 +39,9 @@ class Workload:
 
     def plan(self) -> ck.Plan:
         return ck.plan(self.call.function, *self.call.arrays, **self.call.keywords)
+
+    def ours(self, first: Array, second: Array) -> Array:
+        return self.call.function(first, second, **self.call.keywords)
 
     def peer(self, first: Array, second: Array) -> Array:
         return self._peer(*self._operands(first, second))
