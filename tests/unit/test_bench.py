@@ -17,14 +17,14 @@ def readings(experiment, rows):
 
 def test_figures_are_geometric_means_and_extremes():
     rows = [
-        Row("s4096", seconds=1, peer_seconds=2, untuned_seconds=1, tuning_seconds=3),
-        Row("s8192", seconds=2, peer_seconds=16, untuned_seconds=8, tuning_seconds=5),
+        Row("s4096", seconds=1, peer_seconds=2, untuned_seconds=1, fallbacks=3),
+        Row("s8192", seconds=2, peer_seconds=16, untuned_seconds=8, fallbacks=5),
     ]
     assert list(map(str, readings("auto-gemm", rows).values())) == [
         "ratio to the peer: 4",
         "lowest ratio: 2",
         "untuned against tuned: 0.5",
-        "longest tuning, seconds: 5",
+        "calls that fell back: 8",
     ]
 
 
