@@ -7,6 +7,12 @@ from convkern.jit.cache import cache_info
 from convkern.kernels.algorithm import Algorithm
 from convkern.ops.convolution import conv1d, conv2d
 from convkern.ops.find import find
+from convkern.ops.gradients import (
+    conv2d_grad_bias,
+    conv2d_grad_input,
+    conv2d_grad_weight,
+    conv_transpose2d,
+)
 from convkern.ops.plan import Plan, plan
 from convkern.ops.product import matmul, sgemm
 from convkern.selection.options import options, set_options
@@ -17,6 +23,10 @@ __all__ = [
     "cache_info",
     "conv1d",
     "conv2d",
+    "conv2d_grad_bias",
+    "conv2d_grad_input",
+    "conv2d_grad_weight",
+    "conv_transpose2d",
     "find",
     "matmul",
     "options",

@@ -19,6 +19,18 @@ def candidates_for(target, function, /, *args, **kwargs):
     return candidates(call.describe().problem, target, options_of(call))
 
 
+def family_of(algorithm):
+    """For an algorithm in parts, that of its last part."""
+    return type(getattr(algorithm, "parts", [algorithm])[-1]).__name__
+
+
+def by_family(algorithms):
+    families = {}
+    for algorithm in algorithms:
+        families.setdefault(family_of(algorithm), []).append(algorithm)
+    return families
+
+
 def picked(algorithms, pick, problem, target):
     """`pick` if it is an algorithm, a random one if it is a seed, and the favourite if None."""
     if pick is None:

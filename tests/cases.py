@@ -137,6 +137,10 @@ def _sgemm(a, b, c=None, alpha=1.0, beta=1.0, trans_a=False, trans_b=False):
 _DEFINITIONS = {
     ck.conv2d: reference.conv2d,
     ck.conv1d: _conv1d,
+    ck.conv2d_grad_input: reference.conv2d_grad_input,
+    ck.conv2d_grad_weight: reference.conv2d_grad_weight,
+    ck.conv2d_grad_bias: reference.conv2d_grad_bias,
+    ck.conv_transpose2d: reference.conv_transpose2d,
     ck.sgemm: _sgemm,
     ck.matmul: lambda a, b: a @ b,
 }

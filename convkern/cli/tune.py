@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from convkern.layers import ArrayMaker, Layer, read_layers
-from convkern.ops.describe_convolution import LAYOUTS_2D
 from convkern.ops.find import tune_call
+from convkern.ops.layouts import LAYOUTS_2D
 from convkern.ops.public import call_of
 from convkern.problems.dtypes import DTYPES
 from convkern.runtime import driver

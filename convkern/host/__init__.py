@@ -6,10 +6,12 @@ import numpy as np
 
 from convkern.host.convolution import convolve
 from convkern.host.epilogue import Output
+from convkern.host.gradients import grad_bias, grad_input, grad_weight
 from convkern.host.product import multiply
 from convkern.host.views import Array, view
 from convkern.problems import Problem
 from convkern.problems.convolution import Convolution
+from convkern.problems.gradients import BiasGradient, InputGradient, WeightGradient
 
 
 def compute(
@@ -21,10 +23,17 @@ def compute(
     """
     if not problem.out.size:
         return
-    first, second = (view(tensor, arrays) for tensor in problem.inputs)
+    first, *others = (view(tensor, arrays) for tensor in problem.inputs)
     output = Output.of(problem, arrays, alpha, beta)
     with np.errstate(all="ignore"):  # NaN and infinity are results like any other, as on a GPU.
-        if isinstance(problem, Convolution):
-            convolve(problem, first, second, output)
-        else:
-            multiply(first, second, output)
+        match problem:
+            case Convolution():
+                convolve(problem, first, others[0], output)
+            case InputGradient():
+                grad_input(problem, first, others[0], output)
+            case WeightGradient():
+                grad_weight(problem, first, others[0], output)
+            case BiasGradient():
+                grad_bias(first, output)
+            case _:
+                multiply(first, others[0], output)

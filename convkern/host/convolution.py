@@ -12,13 +12,13 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import DTypeLike
 
 from convkern.host.epilogue import Output
-from convkern.host.tiling import Shape, fit, length, tiles
+from convkern.host.tiling import Shape, Tile, fit, length, tiles
 from convkern.host.views import Array
 from convkern.problems.convolution import Convolution
 
 
 @dataclass(frozen=True)
-class _Axis:
+class Axis:
     """How a filter slides down, or across, the image."""
 
     stride: int
@@ -37,34 +37,53 @@ class _Axis:
 
 def convolve(problem: Convolution, x: Array, w: Array, output: Output) -> None:
     """Stores the convolution of NCHW images with KCRS filters."""
-    down, across = map(_Axis, problem.stride, problem.dilation, problem.padding)
-    by_group = partial(_by_group, groups=problem.groups)
-    x, output = by_group(x), output.rearranged(by_group)
-    w = w.reshape(*output.shape[:2], *w.shape[1:])
+    down, across = map(Axis, problem.stride, problem.dilation, problem.padding)
+    grouped = partial(by_group, groups=problem.groups)
+    x, output = grouped(x), output.rearranged(grouped)
+    correlate(x, w.reshape(*output.shape[:2], *w.shape[1:]), down, across, output)
+
+
+def correlate(x: Array, w: Array, down: Axis, across: Axis, output: Output) -> None:
+    """Stores the convolution of arrays that are split by group."""
     depth = w.shape[2:]
-    shape = fit(output.shape + depth, partial(_footprint, down, across))
+    shape = fit(output.shape + depth, partial(footprint, down, across))
     for tile in tiles(output.shape, shape[:5]):
         g, k, n, p, q = tile
         sums = output.zeros(tile)
         for c, r, s in tiles(depth, shape[5:]):
-            region = _region(x[g, c, n], down.pixels(p, r), across.pixels(q, s), sums.dtype)
+            matrices = patches(x[g, c, n], (down, across), (p, q), (r, s), sums.dtype)
             filters = np.ascontiguousarray(w[g, k, c, r, s], sums.dtype)
-            _accumulate(sums, filters, region, down, across)
+            sums += (filters.reshape(*sums.shape[:2], -1) @ matrices).reshape(sums.shape)
         output.store(tile, sums)
 
 
-def _by_group(nchw: Array, groups: int) -> Array:
+def by_group(nchw: Array, groups: int) -> Array:
     """The view whose axes are group, channel of the group, image, row and column."""
     images, channels, height, width = nchw.shape
     return np.moveaxis(nchw.reshape(images, groups, channels // groups, height, width), 0, 2)
 
 
-def _footprint(down: _Axis, across: _Axis, shape: Shape) -> int:
+def footprint(down: Axis, across: Axis, shape: Shape) -> int:
     """The region, its patches, the filters, the sums, and what is being added to the sums."""
     g, k, n, p, q, c, r, s = shape
     region = c * n * down.extent(p, r) * across.extent(q, s)
     pixels, depth = n * p * q, c * r * s
     return g * (region + depth * pixels + k * depth + 2 * k * pixels)
+
+
+def patches(
+    images: Array, axes: tuple[Axis, Axis], outputs: Tile, taps: Tile, dtype: DTypeLike
+) -> Array:
+    """The matrices `[g; c, r, s; n, p, q]` of what these taps read for these outputs."""
+    (down, across), (g, c, n, _, _) = axes, images.shape
+    (p, q), (r, s) = map(length, outputs), map(length, taps)
+    rows, columns = map(Axis.pixels, axes, outputs, taps)
+    region = _region(images, rows, columns, dtype)
+    group, channel, image, row, column = region.strides
+    tap = row * down.dilation, column * across.dilation
+    pixel = row * down.stride, column * across.stride
+    view = as_strided(region, (g, c, r, s, n, p, q), (group, channel, *tap, image, *pixel))
+    return np.ascontiguousarray(view).reshape(g, c * r * s, n * p * q)
 
 
 def _region(images: Array, rows: range, columns: range, dtype: DTypeLike) -> Array:
@@ -78,15 +97,3 @@ def _region(images: Array, rows: range, columns: range, dtype: DTypeLike) -> Arr
 
 def _from_zero(pixels: range) -> slice:
     return slice(max(pixels.start, 0), max(pixels.stop, 0))
-
-
-def _accumulate(sums: Array, filters: Array, region: Array, down: _Axis, across: _Axis) -> None:
-    """Adds the product of the filters with the region's patches to the sums."""
-    g, k, n, p, q = sums.shape
-    c, r, s = filters.shape[2:]
-    group, channel, image, row, column = region.strides
-    tap = row * down.dilation, column * across.dilation
-    pixel = row * down.stride, column * across.stride
-    patches = as_strided(region, (g, c, r, s, n, p, q), (group, channel, *tap, image, *pixel))
-    matrices = np.ascontiguousarray(patches).reshape(g, c * r * s, n * p * q)
-    sums += (filters.reshape(g, k, c * r * s) @ matrices).reshape(sums.shape)

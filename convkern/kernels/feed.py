@@ -49,6 +49,12 @@ class Layout:
         return bool(self.operand.bounds)
 
     @property
+    def start(self) -> int:
+        """The bytes from the array's address to where all coordinates are 0."""
+        skipped = sum(d.coordinate.start * d.stride for d in self.dimensions)
+        return (self.operand.offset.start - skipped) * self.operand.dtype.itemsize
+
+    @property
     def in_chunks(self) -> bool:
         return self.across or (bool(self.padded) and not self.pixels)
 
@@ -98,6 +104,7 @@ class Layout:
             first.stride == 1
             and len(others) < 5
             and self.operand.alignment == VECTOR_BYTES
+            and self.start % VECTOR_BYTES == 0
             and all(0 < stride < 2**40 and stride % VECTOR_BYTES == 0 for stride in strides)
             and all(0 < dimension.size < 2**30 for dimension in self.dimensions)
             and (not self.pixels or self._sweep_is_legal())
@@ -123,6 +130,7 @@ def _pixels(c: Contraction, role: str) -> Layout | None:
     """Groups go side by side along the channels, so a step must not run from one into the next."""
     (operand, (image, *places)), channel = c.side(role), c.depth[-1]
     groups = {axis: operand.offset[axis] for axis in c.batch if c.sizes[axis] > 1}
+    groups = {axis: stride for axis, stride in groups.items() if stride}
     if groups and (c.sizes[channel] * operand.dtype.itemsize % 32 or min(groups.values()) <= 0):
         return None
     channels = Linear({channel: 1, **groups})
@@ -155,12 +163,23 @@ def _matrix(c: Contraction, role: str) -> Layout | None:
     inner = (rows[-1], channel) if across else (channel, rows[-1])
     others = (*c.depth[-2::-1], *rows[-2::-1], *c.batch[::-1])
     outer = (axis for axis in others if operand.offset[axis] and not _is_one(sizes[axis]))
-    dimensions = tuple(_along(axis, operand, sizes) for axis in (*inner, *outer))
+    dimensions = (
+        *(_along(axis, operand, sizes) for axis in inner),
+        *(_upwards(_along(axis, operand, sizes)) for axis in outer),
+    )
     return Layout(operand, dimensions, rows, sizes, across, padded)
 
 
 def _along(axis: str, operand: Operand, sizes: Mapping[str, int]) -> Dimension:
     return Dimension(Linear({axis: 1}), sizes[axis], operand.offset[axis])
+
+
+def _upwards(dimension: Dimension) -> Dimension:
+    """The engine takes no negative stride, but an axis can be counted from its other end."""
+    coordinate, size, stride = dimension
+    if stride > 0:
+        return dimension
+    return Dimension(Linear(dict.fromkeys(coordinate.steps, -1), size - 1), size, -stride)
 
 
 def _is_one(size: int) -> bool:
@@ -212,11 +231,10 @@ class Feed:
     def map(self) -> TensorMap:
         layout, operand = self.layout, self.layout.operand
         box = (self.copy_rows, self._depth) if layout.across else (self._depth, self.copy_rows)
-        start = operand.offset.start - sum(d.coordinate.start * d.stride for d in layout.dimensions)
         return TensorMap(
             operand.name,
             operand.dtype,
-            start * operand.dtype.itemsize,
+            layout.start,
             shape=tuple(d.size for d in layout.dimensions),
             strides=tuple(d.stride * operand.dtype.itemsize for d in layout.dimensions[1:]),
             box=box if layout.pixels else box + (1,) * (len(layout.dimensions) - 2),

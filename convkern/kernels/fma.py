@@ -24,7 +24,7 @@ from convkern.problems.sizes import known
 from convkern.problems.target import KIB, REGISTERS, Target
 
 RUN = 1024
-"""The most terms that are summed one after another under `precision="auto"`."""
+"""The most terms that are summed one after another, under "auto" and in a weight gradient."""
 
 # The cost model, fitted to timings on an H100. In instructions of one thread:
 COPY = 0.894
@@ -97,7 +97,9 @@ class Fma(Algorithm):
 def candidates(problem: Problem, target: Target, precision: str) -> Iterator[Fma]:
     c = with_columns_contiguous(problem.contraction)
     fixed = known(*c.sizes.values())
-    in_runs = _is_long(c) and precision == "auto" and problem.dtype is DType.FLOAT32
+    accurate = problem.dtype is DType.FLOAT32 and precision == "auto"
+    accurate |= problem.statement.sums_pixels and problem.dtype is not DType.FLOAT64
+    in_runs = accurate and _is_long(c)
     depths = (16, 32) if fixed and c.count(c.depth) >= 512 else (16,)
     if problem.dtype is DType.FLOAT64:
         depths = (8,)

@@ -88,6 +88,16 @@ class Program:
         buffers = {name: max(n, self.buffers.get(name, 0)) for name, n in later.buffers.items()}
         return Program(self.launches + later.launches, {**self.buffers, **buffers})
 
+    def without_repeats(self) -> "Program":
+        """Leaves out each pre-pass whose target still holds what it would write."""
+        launches, holders = [], dict[str, Launch]()
+        for launch in self.launches:
+            if (target := launch.arrays.get("target")) is None or holders.get(target) != launch:
+                launches.append(launch)
+            if target:
+                holders[target] = launch
+        return Program(tuple(launches), self.buffers)
+
     @property
     def may_write_twice(self) -> bool:
         """Whether a fallback may follow, which needs an addend that `out` has not overwritten."""

@@ -12,6 +12,7 @@ from convkern.kernels.schedule import Schedule
 from convkern.problems import Problem
 from convkern.problems.contraction import Contraction
 from convkern.problems.dtypes import DType
+from convkern.problems.product import Product
 from convkern.problems.target import Target
 from convkern.problems.tensor import VECTOR_BYTES
 
@@ -23,15 +24,27 @@ FEWEST_SPLIT_CHANNELS = 12
 
 def math_modes(problem: Problem, precision: str) -> list[str]:
     """Of "half" for the 16-bit types, and of "tf32" and "split" for float32."""
-    c = problem.contraction
-    if not (c.rows and c.columns and c.depth and all(t.size for t in problem.inputs)):
+    c, stated = problem.contraction, problem.statement
+    if c.sums_pixels:
+        return []
+    if not (
+        c.rows
+        and c.columns
+        and c.depth
+        and c.count(c.depth)
+        and all(t.size for t in problem.inputs)
+    ):
         return []
     if problem.dtype.itemsize == 2:
         return ["half"]
     if problem.dtype is DType.FLOAT64 or precision == "ieee":
         return []
     plain = plain_form(problem)
-    splits = plain.sizes[plain.depth[-1]] >= FEWEST_SPLIT_CHANNELS
+    if plain.sums_pixels:
+        return []
+    # The guard answers for a row as a whole, so a row must not hold several pixels.
+    one_pixel = isinstance(problem, Product) or stated.count(stated.columns[:-1]) == 1
+    splits = one_pixel and plain.sizes[plain.depth[-1]] >= FEWEST_SPLIT_CHANNELS
     return ["tf32"] * (precision == "tf32") + ["split"] * splits
 
 

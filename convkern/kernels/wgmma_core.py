@@ -62,7 +62,9 @@ class Setup:
         """The bytes of depth in a stage. Narrow stages cost more, but may hold less padding."""
         c = self.contraction
         line = c.sizes[c.depth[-1]] * c.a.dtype.itemsize
-        grouped = c.count(c.batch) > 1 and any(layout.pixels for layout in self.layouts)
+        grouped = any(
+            each.pixels and len(each.dimensions[0].coordinate.steps) > 1 for each in self.layouts
+        )
         widths = [width for width in (128, 64, 32) if not (grouped and line % width)]
         if not known(line):
             return widths[0]

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from convkern.ops.arguments import choice
 from convkern.ops.convolution import conv2d
-from convkern.ops.describe_convolution import LAYOUTS_2D, Window
+from convkern.ops.layouts import LAYOUTS_2D
 from convkern.ops.product import matmul, sgemm
+from convkern.ops.windows import Window
 from convkern.runtime.libraries import Array
 
 Shape = tuple[int, ...]

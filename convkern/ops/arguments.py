@@ -31,6 +31,12 @@ def integers(name: str, value: object, count: int, minimum: int) -> tuple[int, .
     return tuple(integer(f"each entry of {name} {value!r}", entry, minimum) for entry in value)
 
 
+def shape_of(name: str, value: object) -> tuple[int, ...]:
+    if not isinstance(value, tuple | list):
+        raise TypeError(f"{name} must be a sequence of integers, not {value!r}")
+    return integers(name, value, len(value), minimum=0)
+
+
 def flag(name: str, value: object) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"{name} must be True or False, not {value!r}")

@@ -18,6 +18,9 @@ from convkern.problems.tensor import VECTOR_BYTES, Tensor
 Axes = tuple[str, ...]
 """Axis names, outermost first."""
 
+ONES = "ones"
+"""The name of an operand that has no array, and is 1 everywhere."""
+
 
 @dataclass(frozen=True)
 class Linear:
@@ -88,6 +91,8 @@ class Contraction:
     addend: Operand | None = None
     activation: str | None = None
     scaled: bool = False
+    sums_pixels: bool = False
+    """Whether the windows of `a` move along the depth, with their taps among the rows."""
 
     @property
     def outputs(self) -> tuple[Operand, ...]:
@@ -127,6 +132,7 @@ class Contraction:
         """
         result = replace(self, a=self._without_idle_bounds(self.a))
         result = replace(result, b=self._without_idle_bounds(self.b))
+        result = replace(result, out=self._without_idle_bounds(self.out))
         sizes = dict(self.sizes)
 
         def tidy(axes: Axes, leader: Operand) -> Axes:
@@ -138,6 +144,7 @@ class Contraction:
         batch, rows, columns = (tidy(g, self.out) for g in (self.batch, self.rows, self.columns))
         depth = tidy(self.depth, self.b)
         sizes = {axis: sizes[axis] for axis in batch + rows + columns + depth}
+        result = replace(result, sums_pixels=self.sums_pixels and self.slides)
         return replace(result, sizes=sizes, batch=batch, rows=rows, columns=columns, depth=depth)
 
     def _without_idle_bounds(self, operand: Operand) -> Operand:

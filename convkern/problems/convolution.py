@@ -1,10 +1,12 @@
 """The two-dimensional convolution."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
 
-from convkern.problems.contraction import Bound, Contraction, Linear, Operand
+from convkern.problems.contraction import Axes, Bound, Contraction, Linear, Operand
 from convkern.problems.dtypes import DType
 from convkern.problems.epilogue import Epilogue
 from convkern.problems.family import Family
@@ -12,12 +14,14 @@ from convkern.problems.sizes import RunTime
 from convkern.problems.tensor import Tensor
 
 Pair = tuple[int, int]
+Indices = tuple[Linear | str, ...]
 
 
 @dataclass(frozen=True)
-class Convolution:
-    """`y[n, k, p, q] = sum of x[n, c, h, w] * w[k, c, r, s]` over the channels of k's group, where
+class Convolutional(ABC):
+    """Three tensors that a convolution ties together, of which a problem computes one:
 
+        y[n, k, p, q] = sum of x[n, c, h, w] * w[k, c, r, s] over the channels of k's group
         h = p * stride[0] + r * dilation[0] - padding[0]
         w = q * stride[1] + s * dilation[1] - padding[1]
 
@@ -35,58 +39,35 @@ class Convolution:
     epilogue: Epilogue = field(default_factory=Epilogue)
 
     @property
+    @abstractmethod
+    def inputs(self) -> tuple[Tensor, Tensor]: ...
+
+    @property
+    @abstractmethod
+    def out(self) -> Tensor: ...
+
+    @cached_property
+    @abstractmethod
+    def statement(self) -> Contraction:
+        """The sums with every axis in its place."""
+
+    @cached_property
+    def contraction(self) -> Contraction:
+        return self.statement.simplified()
+
+    @property
     def dtype(self) -> DType:
         return self.x.dtype
-
-    @property
-    def inputs(self) -> tuple[Tensor, Tensor]:
-        return self.x, self.w
-
-    @property
-    def out(self) -> Tensor:
-        return self.y
 
     @property
     def flops(self) -> int:
         _, channels, height, width = self.w.shape
         return 2 * self.y.size * channels * height * width
 
-    @cached_property
-    def contraction(self) -> Contraction:
-        return self.statement.simplified()
-
-    @cached_property
-    def statement(self) -> Contraction:
-        """Pixels as rows, and a group's filters as columns, with every axis in its place."""
-        images, filters, p, q = self.y.shape
-        _, channels, r, s = self.w.shape
-        filters //= self.groups
-        channel, filter_ = Linear({"g": channels, "c": 1}), Linear({"g": filters, "k": 1})
-        h = Linear({"p": self.stride[0], "r": self.dilation[0]}, -self.padding[0])
-        w = Linear({"q": self.stride[1], "s": self.dilation[1]}, -self.padding[1])
-        bounds = tuple(map(Bound, (h, w), self.x.shape[2:], self.x.strides[2:]))
-        out, bias, addend = (
-            Operand.of(tensor, ("n", filter_, "p", "q")) if tensor else None
-            for tensor in (self.y, self.epilogue.bias, self.epilogue.addend)
-        )
-        assert out
-        return Contraction(
-            dict(g=self.groups, n=images, p=p, q=q, k=filters, c=channels, r=r, s=s),
-            batch=("g",),
-            rows=("n", "p", "q"),
-            columns=("k",),
-            depth=("r", "s", "c"),
-            a=replace(Operand.of(self.x, ("n", channel, h, w)), bounds=bounds),
-            b=Operand.of(self.w, (filter_, "c", "r", "s")),
-            out=out,
-            bias=bias,
-            addend=addend,
-            activation=self.epilogue.activation,
-        )
-
-    def families(self) -> Iterator[Family["Convolution"]]:
+    def families(self) -> Iterator[Family[Self]]:
         """The layer at any batch and image size."""
-        channels_last = self.x.strides[1] == 1 and self.x.strides[3] != 1
+        images = self.inputs[0]
+        channels_last = images.strides[1] == 1 and images.strides[3] != 1
         fixed_strides = (1, 3) if channels_last else (3,)
         x, y = (tensor.varying((0, 2, 3), fixed_strides) for tensor in (self.x, self.y))
         addend = self.epilogue.addend and self.epilogue.addend.varying((0, 2, 3), fixed_strides)
@@ -97,5 +78,60 @@ class Convolution:
         )
         epilogue = replace(self.epilogue, addend=addend)
         shared = replace(self, x=x, y=y, padding=(top, left), epilogue=epilogue)
-        key: Hashable = (self.w, self.stride, self.dilation, self.groups, channels_last)
+        key: Hashable = (type(self), self.w, self.stride, self.dilation, self.groups, channels_last)
         yield Family((key, len(epilogue.tensors), epilogue.activation), shared)
+
+    @property
+    def _sizes(self) -> dict[str, int]:
+        (n, filters, p, q), (_, c, r, s) = self.y.shape, self.w.shape
+        return dict(g=self.groups, n=n, p=p, q=q, k=filters // self.groups, c=c, r=r, s=s)
+
+    def _in_group(self, axis: str) -> Linear:
+        """The index of a group's channel "c", or filter "k", among those of all groups."""
+        return Linear({"g": self._sizes[axis], axis: 1})
+
+    def _windows(self) -> Operand:
+        """`x` as each output's window sees it."""
+        h = Linear({"p": self.stride[0], "r": self.dilation[0]}, -self.padding[0])
+        w = Linear({"q": self.stride[1], "s": self.dilation[1]}, -self.padding[1])
+        return windowed(self.x, ("n", self._in_group("c"), h, w))
+
+    def _contraction(
+        self, sizes: dict[str, int], axes: tuple[Axes, ...], a: Operand, b: Operand, at: Indices
+    ) -> Contraction:
+        """Over the batch, rows, columns and depth in `axes`, with the result at `out[at]`."""
+        out, bias, addend = (
+            Operand.of(tensor, at) if tensor else None
+            for tensor in (self.out, self.epilogue.bias, self.epilogue.addend)
+        )
+        assert out
+        batch, rows, columns, depth = axes
+        activation = self.epilogue.activation
+        return Contraction(sizes, batch, rows, columns, depth, a, b, out, bias, addend, activation)
+
+
+def windowed(images: Tensor, indices: tuple[str, Linear, Linear, Linear]) -> Operand:
+    """`images[indices]`, with zeros all round."""
+    bounds = map(Bound, indices[2:], images.shape[2:], images.strides[2:])
+    return replace(Operand.of(images, indices), bounds=tuple(bounds))
+
+
+@dataclass(frozen=True)
+class Convolution(Convolutional):
+    """Computes `y`."""
+
+    @property
+    def inputs(self) -> tuple[Tensor, Tensor]:
+        return self.x, self.w
+
+    @property
+    def out(self) -> Tensor:
+        return self.y
+
+    @cached_property
+    def statement(self) -> Contraction:
+        """Pixels as rows, and a group's filters as columns."""
+        axes, filter_ = (("g",), ("n", "p", "q"), ("k",), ("r", "s", "c")), self._in_group("k")
+        filters = Operand.of(self.w, (filter_, "c", "r", "s"))
+        at = "n", filter_, "p", "q"
+        return self._contraction(self._sizes, axes, self._windows(), filters, at)

@@ -8,8 +8,8 @@ import numpy as np
 from convkern.kernels.addressing import Walk, needs_64_bits
 from convkern.kernels.output import with_columns_contiguous
 from convkern.kernels.program import Launch, Program
-from convkern.problems import Problem
-from convkern.problems.contraction import Contraction, Operand
+from convkern.problems import Problem, parts_of
+from convkern.problems.contraction import ONES, Contraction, Operand
 from convkern.problems.dtypes import DType
 from convkern.problems.sizes import RunTime, ceil_div
 from convkern.problems.target import Target
@@ -61,39 +61,50 @@ class Check:
     """Its program reads the problem's output as "result", and writes a verdict to "out"."""
 
     def __init__(self, problem: Problem, target: Target, precision: str | None) -> None:
-        c = with_columns_contiguous(problem.contraction)
-        depth = c.count(c.depth)
-        self._elements = problem.out.size
-        self._samples = min(self._elements, max(MOST_TERMS // max(depth, WARP), FEWEST_SAMPLES))
+        self._elements, self._samples, self.verdict_bytes = problem.out.size, 0, 0
+        self.program = Program()
+        for part in (parts := parts_of(problem)):
+            c = with_columns_contiguous(part.contraction)
+            # Later parts overwrite a first one of empty sums, so it is only asked for no NaN.
+            overwritten = len(parts) > 1 and not c.count(c.depth)
+            tolerance = Tolerance.of(problem.dtype, precision, c.count(c.depth))
+            self._add(c, target, tolerance, MOST_TERMS // len(parts) * (not overwritten))
+
+    def fault(self, verdict: bytes) -> str | None:
+        """What was wrong with the result, if anything."""
+        unwritten, wrong = np.frombuffer(verdict, np.uint32).reshape(-1, 2).sum(0, np.uint64)
+        if unwritten:
+            count = min(unwritten, self._elements)  # Two parts may have counted one.
+            return f"{count} of {self._elements} elements are unwritten or NaN"
+        return f"{wrong} of {self._samples} checked elements are wrong" if wrong else None
+
+    def _add(self, c: Contraction, target: Target, tolerance: Tolerance, terms: int) -> None:
+        depth, elements = c.count(c.depth), c.count(c.batch + c.rows + c.columns)
+        samples = terms and min(elements, max(terms // max(depth, WARP), FEWEST_SAMPLES))
         lanes = WARP if depth >= 8 * WARP else 1
         roles = {"a": c.a, "b": c.b, "bias": c.bias, "addend": c.addend, "result": c.out}
         operands = {role: operand for role, operand in roles.items() if operand}
-        arrays = {role: operand.name for role, operand in operands.items()}
+        arrays = {role: each.name for role, each in operands.items() if each.name != ONES}
         launch = Launch(
             "search/check.cu",
             dict(
                 c=c,
                 operands=operands,
                 walks={role: _walks(operand, c) for role, operand in operands.items()},
-                samples=self._samples,
+                samples=samples,
                 lanes=lanes,
-                tolerance=Tolerance.of(problem.dtype, precision, depth),
+                tolerance=tolerance,
+                first_verdict=self.verdict_bytes // 8,
             ),
             arrays | {"result": "result", "out": "out"},
-            blocks=_blocks(max(self._elements, self._samples * lanes), target),
+            blocks=_blocks(max(elements, samples * lanes), target),
             threads=THREADS,
             scalars=("alpha", "beta") if c.scaled else (),
             wide=needs_64_bits(c),
         )
-        self.program = Program((launch,))
-        self.verdict_bytes = 8 * launch.blocks * THREADS
-
-    def fault(self, verdict: bytes) -> str | None:
-        """What was wrong with the result, if anything."""
-        unwritten, wrong = np.frombuffer(verdict, np.uint32).reshape(-1, 2).sum(0, np.uint64)
-        if unwritten:
-            return f"{unwritten} of {self._elements} elements are unwritten or NaN"
-        return f"{wrong} of {self._samples} checked elements are wrong" if wrong else None
+        self.program += Program((launch,))
+        self._samples += samples
+        self.verdict_bytes += 8 * launch.blocks * THREADS
 
 
 def _walks(operand: Operand, c: Contraction) -> dict[str, Walk]:

@@ -1,23 +1,39 @@
 """The choice of an algorithm without timing any."""
 
-from convkern.kernels import fma, mma, wgmma
+from collections.abc import Iterator
+
+from convkern.kernels import fma, mma, phased, reduce, wgmma
 from convkern.kernels.algorithm import Algorithm
+from convkern.kernels.phased import Family
 from convkern.kernels.program import Program
-from convkern.problems import Problem
+from convkern.problems import Problem, parts_of
+from convkern.problems.gradients import BiasGradient
 from convkern.problems.sizes import known
 from convkern.problems.target import Target
 from convkern.selection.options import Options
 from convkern.selection.sharing import own_or_shared
 
 FAMILIES = (wgmma.candidates, mma.candidates, fma.candidates)
-"""The fastest first. The last serves every problem, and with no workspace if need be."""
+"""The fastest first. The last serves every contraction, and with no workspace if need be."""
 SPARE_WORKSPACE_BYTES = 64 << 20
 
 
 def candidates(problem: Problem, target: Target, options: Options) -> list[Algorithm]:
     """The algorithms that support the problem at the precision, whatever their workspace."""
+    return [each for _, offered in _offers(problem, target, options) for each in offered]
+
+
+def _offers(
+    problem: Problem, target: Target, options: Options
+) -> Iterator[tuple[Family, Iterator[Algorithm]]]:
     assert options.precision
-    return [each for family in FAMILIES for each in family(problem, target, options.precision)]
+    task = problem, target, options.precision
+    if isinstance(problem, BiasGradient):
+        yield reduce.candidates, reduce.candidates(*task)
+        return
+    in_parts = len(parts_of(problem)) > 1
+    for turn, family in enumerate(FAMILIES):
+        yield family, phased.candidates(FAMILIES[turn:], *task) if in_parts else family(*task)
 
 
 def workspace_limit(problem: Problem, options: Options) -> int:
@@ -38,10 +54,8 @@ def choose(problem: Problem, target: Target, options: Options) -> tuple[Algorith
 
 
 def _favourite(problem: Problem, target: Target, options: Options) -> tuple[Algorithm, Program]:
-    assert options.precision
     limit, favourites = workspace_limit(problem, options), []
-    for family in FAMILIES:
-        offered = family(problem, target, options.precision)
+    for family, offered in _offers(problem, target, options):
         for seconds, _, algorithm in sorted(
             (each.estimate(problem, target), rank, each) for rank, each in enumerate(offered)
         ):
@@ -56,7 +70,7 @@ def _favourite(problem: Problem, target: Target, options: Options) -> tuple[Algo
     return algorithm, program
 
 
-def _slower_floor(problem: Problem, target: Target, family: object) -> float:
+def _slower_floor(problem: Problem, target: Target, family: Family) -> float:
     """The least time that a family after this one could take."""
     lanes = target.mma_lanes if family is wgmma.candidates else target.fma_lanes
     return problem.flops / (2 * lanes * target.multiprocessors * target.clock_hz)

@@ -38,7 +38,7 @@ def own_or_shared(
     """The choice for the problem itself while its families have few kernels, and else the choice
     with its sizes left to run time. For one problem and context, the answer never changes.
     """
-    sizes = tuple(tensor.shape for tensor in problem.inputs)
+    sizes = tuple(tensor.shape for tensor in (*problem.inputs, problem.out))
     families: list[Family[Problem]] = [*problem.families()]
     with _lock:
         records = [_records.setdefault((family.key, context), _Record()) for family in families]

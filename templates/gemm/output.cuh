@@ -13,8 +13,8 @@ inline T activate(T x) {
 //% endif
 }
 
-// A place is the offset into each of: ${ output.arrays | join(", ") }. Where a core pads an axis, the
-// index along that follows.
+// A place is the offset into each of: ${ output.arrays | join(", ") }. Where some sums have no element,
+// the coordinates that tell follow.
 struct Output {
   using Element = ${ output.dtype.cuda };
   using Sum = Widened<Element>;
@@ -31,8 +31,8 @@ ${ walk.function("column", output.column) }
 
   // The place of an element, or one that is safe to read at if there is no such element.
   At nearest(Tile element) const {
-    const At down = row(least(element.row, rows() - 1)), across = column(least(element.column, columns() - 1));
-    return batch(element.batch) + (inside(down) ? down : At{}) + (inside(across) ? across : At{});
+    const At at = batch(element.batch) + row(least(element.row, rows() - 1)) + column(least(element.column, columns() - 1));
+    return inside(at) ? at : At{};
   }
 
   // The finished value, from the sum that belongs at `at`.

@@ -37,7 +37,7 @@ struct Slab {
 #pragma unroll 1
     for (int place = lane() % ACROSS * VECTOR; place < USED_LENGTH; place += ACROSS * VECTOR) {
       const auto across = output.batch(first.batch) + output.column(first.column + place);
-      if (first.column + place >= output.columns() || !output.inside(across)) continue;
+      if (first.column + place >= output.columns()) break;
 #pragma unroll 1
       for (int line = lane() / ACROSS; line < USED_LINES; line += BATCH * DOWN)
         store_batch(output, base + offset(line, place), across, first.row + line, end);
@@ -94,9 +94,9 @@ struct Slab {
     const Offset left = end - row;
 #pragma unroll
     for (int i = 0; i < BATCH; ++i) {
-      const auto down = output.row(row + i * DOWN);
-      Element* const to = EVENLY_SPACED ? first + output.row(i * DOWN)[0] : output.address(across + down);
-      if ((i * DOWN < left) & output.inside(down)) store_global(to, values[i]);
+      const auto at = across + output.row(row + i * DOWN);
+      Element* const to = EVENLY_SPACED ? first + output.row(i * DOWN)[0] : output.address(at);
+      if ((i * DOWN < left) & output.inside(at)) store_global(to, values[i]);
     }
   }
 };

@@ -9,28 +9,11 @@
 // the threads, which makes whole sectors of a source that is contiguous from line to line.
 //% include "common/tensor_core.cuh"
 //% include "gemm/source.cuh"
+//% include "gemm/team.cuh"
 
-constexpr int THREADS = ${ launch.threads }, LANES = ${ lanes }, WORKERS = ${ workers }, TEAM = LANES * WORKERS;
 constexpr int HELD = ${ held };  // a thread's groups, if they fit its registers; with 0, it reads them twice
 constexpr bool TAPS_FIRST = ${ source.transposes };
 using Values = Pack<float, Source::GROUP>;
-
-// Combines a value over the workers of each set, in a fixed order.
-template <class Combine>
-inline float over_set(float value, Combine combine) {
-#pragma unroll
-  for (int distance = LANES; distance < least(TEAM, 32); distance *= 2) value = combine(value, __shfl_xor_sync(~0u, value, distance));
-  if constexpr (TEAM > 32) {
-    const u32 first = shared_base() + 4 * (threadIdx.x / TEAM * TEAM + threadIdx.x % LANES);
-    __syncthreads();  // all have read what was there
-    store_shared(shared_base() + 4 * threadIdx.x, value);
-    __syncthreads();  // each warp's value is there
-    value = load_shared<float>(first);
-#pragma unroll
-    for (int thread = 32; thread < TEAM; thread += 32) value = combine(value, load_shared<float>(first + 4 * thread));
-  }
-  return value;
-}
 
 // Stores the halves of eight values.
 inline void store_halves(Half* block, const Values& values, float inverse_scale) {
@@ -47,14 +30,13 @@ inline void store_halves(Half* block, const Values& values, float inverse_scale)
 KERNEL(THREADS, 1) split(const __grid_constant__ Arguments args) {
   const Source source{args};
   const Index taps = ${ taps }, items = taps * source.groups(), sets = source.lines() / taps;
-  const u32 worker = threadIdx.x / LANES % WORKERS;
-  const Index set = (Index(blockIdx.x) * (THREADS / TEAM) + threadIdx.x / TEAM) * LANES + threadIdx.x % LANES;
+  const Index set = line_of(blockIdx.x);
 
   // Calls visit(pass, line, group) for each of this thread's groups.
   auto for_each_group = [&](auto visit) {
 #pragma unroll ${ held or 4 }
     for (Index pass = 0; pass < (HELD ? HELD : ceil_div<Index>(items, WORKERS)); ++pass) {
-      const Index item = pass * WORKERS + worker;
+      const Index item = pass * WORKERS + worker();
       const Index tap = TAPS_FIRST ? item % taps : item / source.groups();
       const Index group = TAPS_FIRST ? item / taps : item % source.groups();
       if (set < sets && item < items) visit(pass, taps == 1 ? set : set * taps + tap, group);
@@ -75,7 +57,7 @@ KERNEL(THREADS, 1) split(const __grid_constant__ Arguments args) {
   });
 #pragma unroll
   for (int pass = 0; pass < HELD; ++pass) weigh(held[pass]);
-  largest = over_set(largest, [](float x, float y) { return fmax(x, y); });
+  largest = over_workers(largest, [](float x, float y) { return fmax(x, y); });
 
   // A set below 2^-100 gets the scale of one there, so that no sum that counts can underflow.
   const u32 exponent = bit_cast<u32>(fmax(largest, 0x1p-100f)) >> 23;
@@ -88,6 +70,6 @@ KERNEL(THREADS, 1) split(const __grid_constant__ Arguments args) {
     for (int i = 0; i < Source::GROUP; ++i)
       if (fabs(values[i]) < scale * 0x1p-3f) slack += fmin(fabs(values[i]), scale * 0x1p-25f);
   });
-  slack = over_set(slack, [](float x, float y) { return x + y; });
-  if (worker == 0 && set < sets) store_global(static_cast<Pack<float, 2>*>(args.scales) + set, Pack<float, 2>{largest ? scale : 0, slack});
+  slack = sum_over_workers(slack);
+  if (worker() == 0 && set < sets) store_global(static_cast<Pack<float, 2>*>(args.scales) + set, Pack<float, 2>{largest ? scale : 0, slack});
 }

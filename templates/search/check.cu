@@ -18,12 +18,17 @@ struct ${ role | capitalize } {
 //% for name, along in walks[role].items()
 ${ walk.function(name, along) }
 //% endfor
+  auto place(Position p, Index k) const { return batch(p.batch) + row(p.row) + column(p.column) + depth(k); }
+  bool has(Position p, Index k = 0) const {
+    const auto at = place(p, k);
+    return ${ walk.inside(operand.bounds) };
+  }
   double operator()(Position p, Index k = 0) const {
-    const auto at = batch(p.batch) + row(p.row) + column(p.column) + depth(k);
-//% for bound in operand.bounds
-    if (at[${ loop.index }] < 0 || at[${ loop.index }] >= ${ bound.limit }) return 0;
-//% endfor
-    return widen(load_global<Element>(static_cast<const Element*>(args.${ role }) + at[0]));
+//% if role in launch.arrays
+    return has(p, k) ? widen(load_global<Element>(static_cast<const Element*>(args.${ role }) + place(p, k)[0])) : 0;
+//% else
+    return 1;
+//% endif
   }
 };
 
@@ -70,6 +75,7 @@ inline bool is_right(const Arguments& args, Position p, Index lane) {
     products.value += __shfl_xor_sync(~0u, products.value, other);
     products.magnitude += __shfl_xor_sync(~0u, products.magnitude, other);
   }
+  if (!Result{args}.has(p)) return true;
   const double alpha = ${ "args.alpha" if c.scaled else 1 };
   Sum sum{alpha * products.value, fabs(alpha) * products.magnitude};
 //% if c.bias
@@ -94,5 +100,5 @@ KERNEL(THREADS, 1) check(const __grid_constant__ Arguments args) {
   }
   for (Index i = thread / LANES; i < SAMPLES; i += ALL_THREADS / LANES)
     wrong += !is_right(args, sample(i), lane) && lane == 0;
-  store_global(static_cast<Pack<u32, 2>*>(args.out) + thread, Pack<u32, 2>{{unwritten, wrong}});
+  store_global(static_cast<Pack<u32, 2>*>(args.out) + ${ first_verdict } + thread, Pack<u32, 2>{{unwritten, wrong}});
 }

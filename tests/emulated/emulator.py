@@ -85,6 +85,13 @@ def emulate(function, /, *args, target=H100, pick=None, family=None, **kwargs):
     return arrays["out"]
 
 
+def check(case, **how):
+    """Emulates a case, with the keywords of `emulate`, and asserts its result."""
+    memories = case.memories()
+    emulate(case.function, **case.arguments(memories), **how)
+    case.check(memories, note=how)
+
+
 def run(program, arrays, scalars=None, *, seed=0):
     """Runs a program on NumPy arrays, of which it may write only "out"."""
     for name, size in program.buffers.items():

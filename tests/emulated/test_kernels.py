@@ -10,18 +10,12 @@ from convkern.selection import heuristic
 from tests import hard_cases
 from tests.candidates import candidates_for
 from tests.cases import make_case, normal
-from tests.emulated.emulator import SMALL, emulate
+from tests.emulated.emulator import SMALL, check, emulate
 from tests.hard_cases import HARD_CASES, MID_TILE
 from tests.random_cases import random_cases
 
 T4 = TARGETS[75]
 """It has no asynchronous copies."""
-
-
-def check(case, **how):
-    memories = case.memories()
-    emulate(case.function, **case.arguments(memories), **how)
-    case.check(memories, note=how)
 
 
 @pytest.mark.parametrize(("make", "seed"), random_cases(36, 8, 10))

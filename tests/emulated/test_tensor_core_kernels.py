@@ -15,7 +15,7 @@ from convkern.problems.target import H100, TARGETS
 from convkern.selection import heuristic
 from tests import promise
 from tests.candidates import options_of
-from tests.emulated.emulator import SMALL, emulate, variable
+from tests.emulated.emulator import SMALL, check, emulate, variable
 from tests.hard_cases import conv2d
 from tests.wide_cases import WIDE_HARD_CASES, WIDE_MID_TILE, WIDE_NON_FINITE
 
@@ -32,12 +32,6 @@ def offered(function, arguments, target, family=None):
     if family is not None:
         problem = list(problem.families())[family].shared
     return problem, heuristic.candidates(problem, target, options_of(call))
-
-
-def check(case, **how):
-    memories = case.memories()
-    emulate(case.function, **case.arguments(memories), **how)
-    case.check(memories, note=how)
 
 
 def check_one_of_each(name, target, family=None):

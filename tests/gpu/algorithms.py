@@ -6,17 +6,13 @@ from convkern.ops.public import call_of
 from convkern.runtime import driver
 from convkern.runtime.executable import compile_ahead
 from convkern.selection import heuristic
-from tests.candidates import candidates, options_of, picked
+from tests.candidates import by_family, candidates, options_of, picked
 
 FEW = 2
 
 
 def target():
     return driver.device(0).target
-
-
-def family_of(algorithm):
-    return type(algorithm).__name__
 
 
 def families_of_this_gpu():
@@ -34,9 +30,7 @@ class Candidates:
         self.problem = call.describe().problem
         if shared is not None:
             self.problem = list(self.problem.families())[shared].shared
-        self.families = {}
-        for algorithm in candidates(self.problem, target(), options_of(call)):
-            self.families.setdefault(family_of(algorithm), []).append(algorithm)
+        self.families = by_family(candidates(self.problem, target(), options_of(call)))
 
     def program(self, algorithm):
         return heuristic.build(algorithm, self.problem, target())
@@ -47,7 +41,7 @@ class Candidates:
 
     def every(self, *, few_fma=False):
         families = dict(self.families)
-        if few_fma and len(families["Fma"]) > FEW:
+        if few_fma and len(families.get("Fma", ())) > FEW:
             families["Fma"] = random.Random(str(self.problem)).sample(families["Fma"], FEW)
         return self._compiled(each for family in families.values() for each in family)
 

@@ -2,7 +2,8 @@
 
 import sys
 
-from tests.gpu.algorithms import Candidates, family_of
+from tests.candidates import family_of
+from tests.gpu.algorithms import Candidates
 from tests.gpu.memory import cupy, download, uploaded
 from tests.gpu.running import inputs_of
 from tests.hard_cases import GEOMETRIES, MID_TILE

@@ -7,7 +7,8 @@ import pytest
 from convkern.layers import suite
 from convkern.runtime import driver
 from tests import promise
-from tests.gpu.algorithms import Candidates, families_of_this_gpu, family_of
+from tests.candidates import family_of
+from tests.gpu.algorithms import Candidates, families_of_this_gpu
 from tests.gpu.memory import uploaded
 from tests.gpu.running import result_of
 

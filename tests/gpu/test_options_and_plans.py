@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import convkern as ck
-from tests.gpu.algorithms import family_of
+from tests.candidates import family_of
 from tests.gpu.memory import download, guarded_allocations, uploaded
 from tests.gpu.running import OnDevice, candidates_of, inputs_of, result_of
 from tests.guarded import Placement

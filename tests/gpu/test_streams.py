@@ -9,7 +9,8 @@ import pytest
 import convkern as ck
 from convkern.runtime import driver
 from tests import promise
-from tests.gpu.algorithms import Candidates, family_of
+from tests.candidates import family_of
+from tests.gpu.algorithms import Candidates
 from tests.gpu.holding import held
 from tests.gpu.memory import copy, cupy, download, poison, synchronize, upload, uploaded
 from tests.gpu.running import OnDevice, candidates_of, inputs_of

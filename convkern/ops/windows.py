@@ -1,0 +1,159 @@
+"""How filters slide over images, from the arguments that say so."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from operator import add
+from typing import NamedTuple, TypeVar
+
+from convkern.ops.arguments import INTEGER_LIMIT, choice, integers
+from convkern.ops.layouts import canonical
+from convkern.problems.convolution import Convolutional, Pair
+from convkern.problems.sizes import ceil_div
+from convkern.problems.tensor import Tensor
+
+NAMED_PADDINGS = ("valid", "same", "full")
+
+Kind = TypeVar("Kind", bound=Convolutional)
+
+
+@dataclass(frozen=True)
+class Window:
+    """How a filter slides along one axis of the image. By default, an axis that is not there."""
+
+    size: int = 1
+    taps: int = 1
+    stride: int = 1
+    dilation: int = 1
+    padding: Pair = (0, 0)
+
+    @property
+    def span(self) -> int:
+        return _span(self.taps, self.dilation)
+
+    @property
+    def padded_size(self) -> int:
+        return self.size + sum(self.padding)
+
+    @property
+    def outputs(self) -> int:
+        return (self.padded_size - self.span) // self.stride + 1
+
+
+class Geometry(NamedTuple):
+    rows: Window
+    columns: Window
+    groups: int
+
+    def output_shape(self, images: Tensor, filters: Tensor) -> tuple[int, int, int, int]:
+        return images.shape[0], filters.shape[0], self.rows.outputs, self.columns.outputs
+
+    def problem(self, kind: type[Kind], nchw: tuple[Tensor, Tensor, Tensor], order: str) -> Kind:
+        """Takes `x`, `w` and `y`, and the memory order of those whose strides do not tell."""
+        rows, columns, groups = self
+        x, w, y = (canonical(tensor, order) for tensor in nchw)
+        stride, dilation = (rows.stride, columns.stride), (rows.dilation, columns.dilation)
+        return kind(x, w, y, stride, (rows.padding[0], columns.padding[0]), dilation, groups)
+
+
+def parse_windows(
+    sizes: Sequence[int], taps: Sequence[int], stride: object, padding: object, dilation: object
+) -> tuple[Window, Window]:
+    """The windows down and across an image of one or two axes."""
+    strides, dilations, spans = _parse_steps(taps, stride, dilation)
+    paddings = parse_padding(padding, sizes, spans, strides)
+    windows = list(map(Window, sizes, taps, strides, dilations, paddings))
+    if any(window.span > window.padded_size for window in windows):
+        raise ValueError(
+            f"the filters of w, of size {tuple(taps)}, span {spans} at dilation={dilation!r}, "
+            f"which is larger than x, of size {tuple(sizes)}, with padding={padding!r}"
+        )
+    return (windows[0] if len(windows) == 2 else Window()), windows[-1]
+
+
+def transposed_windows(
+    outputs: Sequence[int],
+    taps: Sequence[int],
+    stride: object,
+    padding: object,
+    dilation: object,
+    output_padding: Sequence[int],
+) -> tuple[Window, Window]:
+    """The windows over the result of a transposed convolution, whose input has these `outputs`."""
+    strides, dilations, spans = _parse_steps(taps, stride, dilation)
+    if any(
+        extra >= max(*steps)
+        for extra, *steps in zip(output_padding, strides, dilations, strict=True)
+    ):
+        raise ValueError(
+            f"output_padding={tuple(output_padding)} must be less than stride={stride!r} "
+            f"or dilation={dilation!r} along each axis"
+        )
+    enlarged = [size * step for size, step in zip(outputs, strides, strict=True)]
+    paddings = parse_padding(padding, enlarged, spans, strides)
+    cut = (
+        (size - 1) * step + span - sum(pair)
+        for size, step, span, pair in zip(outputs, strides, spans, paddings, strict=True)
+    )
+    sizes = [*map(add, enlarged if padding == "same" else cut, output_padding)]
+    if min(*sizes, *outputs) < 1:
+        raise ValueError(
+            f"x, of size {tuple(outputs)}, with padding={padding!r} leaves a result of size "
+            f"{tuple(sizes)}: neither may be empty"
+        )
+    rows, columns = map(Window, sizes, taps, strides, dilations, paddings)
+    return rows, columns
+
+
+def _parse_steps(
+    taps: Sequence[int], stride: object, dilation: object
+) -> tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]:
+    """The strides, dilations and spans."""
+    if 0 in taps:
+        raise ValueError(f"the filters of w must not be empty, but have size {tuple(taps)}")
+    strides = integers("stride", stride, len(taps), minimum=1)
+    dilations = integers("dilation", dilation, len(taps), minimum=1)
+    return strides, dilations, tuple(map(_span, taps, dilations))
+
+
+def parse_padding(
+    padding: object, sizes: Sequence[int], spans: Sequence[int], strides: Sequence[int]
+) -> list[Pair]:
+    """The padding before and after each axis of the image."""
+    if not isinstance(padding, str):
+        return _explicit_padding(padding, len(sizes))
+    name = choice("padding", padding, NAMED_PADDINGS)
+    pairs = [_named_padding(name, *axis) for axis in zip(sizes, spans, strides, strict=True)]
+    if any(max(pair) >= INTEGER_LIMIT for pair in pairs):
+        raise ValueError(f"padding={name!r} comes to {pairs} at this dilation: not below 2**31")
+    return pairs
+
+
+def _explicit_padding(padding: object, dimensions: int) -> list[Pair]:
+    if not isinstance(padding, tuple | list):
+        return [_both_sides("padding", padding)] * dimensions
+    if len(padding) == dimensions:
+        return [_both_sides(f"each axis of padding {padding!r}", entry) for entry in padding]
+    if dimensions == 1 and len(padding) == 2:
+        return [_both_sides("padding", padding)]
+    raise ValueError(
+        f"padding must have one entry for each of the {dimensions} spatial axes, not {padding!r}"
+    )
+
+
+def _both_sides(name: str, value: object) -> Pair:
+    before, after = integers(name, value, 2, minimum=0)
+    return before, after
+
+
+def _named_padding(name: str, size: int, span: int, stride: int) -> Pair:
+    if name == "valid":
+        return 0, 0
+    if name == "full":
+        return span - 1, span - 1
+    total = max((ceil_div(size, stride) - 1) * stride + span - size, 0)
+    return total // 2, total - total // 2
+
+
+def _span(taps: int, dilation: int) -> int:
+    """The pixels from a filter's first tap to its last."""
+    return (taps - 1) * dilation + 1

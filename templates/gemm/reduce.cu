@@ -1,0 +1,49 @@
+//% import "common/walk.j2" as walk with context
+// Adds up each line of an operand, or finds its largest magnitude, always in the same order.
+// Where lines are few, CUTS blocks share the columns of each, and each gives a result of its own.
+//% include "gemm/source.cuh"
+//% include "gemm/team.cuh"
+
+using Value = Widened<Source::Element>;
+using Result = ${ result.cuda };
+
+//% if largest
+inline Value term(Source::Element x) { return fabs(widen(x)); }
+inline Value combine(Value x, Value y) { return fmax(x, y); }
+//% else
+inline Value term(Source::Element x) { return widen(x); }
+inline Value combine(Value x, Value y) { return x + y; }
+//% endif
+
+struct Target {
+  const Arguments& args;
+${ walk.function("line", target) }
+};
+
+KERNEL(THREADS, 1) reduce(const __grid_constant__ Arguments args) {
+  const Source source{args};
+  Index block = blockIdx.x;
+  const Index cuts = ${ cuts }, cut = take(block, cuts), line = line_of(block) * Source::LINES;
+  follow_earlier_kernels();
+
+  Value values[Source::LINES] = {};
+  if (line < source.lines()) {
+#pragma unroll 2
+    for (Index group = cut * WORKERS + worker(); group < source.groups(); group += cuts * WORKERS) {
+      const auto patch = source.load(line, group);
+#pragma unroll
+      for (int i = 0; i < Source::LINES; ++i) {
+        Value part = term(patch.lines[i][0]);
+#pragma unroll
+        for (int j = 1; j < Source::GROUP; ++j) part = combine(part, term(patch.lines[i][j]));
+        values[i] = combine(values[i], part);
+      }
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < Source::LINES; ++i) {
+    const Value value = over_workers(values[i], combine);
+    Result* const to = static_cast<Result*>(args.target) + Target{args}.line(line + i)[0] + cut * source.lines();
+    if (worker() == 0 && line < source.lines()) store_global(to, narrow<Result>(value));
+  }
+}

@@ -1,0 +1,46 @@
+"""The kernels of the gradients, built for the CPU, against float64."""
+
+import random
+from functools import partial
+
+import pytest
+
+from convkern.problems.target import H100, TARGETS
+from tests.candidates import by_family, candidates_for
+from tests.emulated.emulator import SMALL, check, emulate
+from tests.gradient_cases import (
+    GRADIENT_HARD_CASES,
+    GRADIENT_MID_TILE,
+    GRADIENT_NON_FINITE,
+    check_adjoints,
+    random_gradients,
+)
+
+FOR_EACH_FAMILY = GRADIENT_MID_TILE | GRADIENT_NON_FINITE
+
+
+@pytest.mark.parametrize(("make", "seed"), random_gradients(12, 12, 5, 6))
+def test_random_case(make, seed):
+    check(make(seed), target=(SMALL, H100, TARGETS[80])[seed % 3], pick=seed)
+
+
+@pytest.mark.parametrize(("make", "seed"), random_gradients(5, 5, 2, 2))
+def test_random_case_with_sizes_as_arguments(make, seed):
+    check(make(seed + 100), target=SMALL, pick=seed, family=0)
+
+
+@pytest.mark.parametrize("name", GRADIENT_HARD_CASES)
+def test_hard_case(name):
+    check(GRADIENT_HARD_CASES[name](), pick=name)
+
+
+@pytest.mark.parametrize("name", FOR_EACH_FAMILY)
+def test_one_of_each_family(name):
+    case = FOR_EACH_FAMILY[name]()
+    for family in by_family(candidates_for(SMALL, case.function, **case.arguments())).values():
+        check(case, target=SMALL, pick=random.Random(name).choice(family))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_adjoints(seed):
+    check_adjoints(seed, partial(emulate, target=SMALL))
