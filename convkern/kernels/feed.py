@@ -197,6 +197,8 @@ class Feed:
     """The bytes of depth in a stage."""
     order: Axes
     """Of the depth axes, as the stages go through them."""
+    run: int
+    """The stages in a row that take neighbouring channels."""
     shared: bool
     """Whether both blocks of a pair want the same rows, and so each copies half."""
 
@@ -253,10 +255,16 @@ class Feed:
 
     @property
     def step(self) -> Walk:
-        channel = self.contraction.depth[-1]
-        counts = {**self.layout.sizes, channel: ceil_div(self.layout.sizes[channel], self._depth)}
+        channel, forms, reach = (
+            self.contraction.depth[-1],
+            self._coordinates,
+            self.run * self._depth,
+        )
+        counts = {**self.layout.sizes, channel: ceil_div(self.layout.sizes[channel], reach)}
         axes = self.order[:-1] if self.tap_rows else self.order
-        return Walk.over(self._coordinates, counts, axes, {channel: self._depth})
+        runs = Walk.over(forms, counts, axes, {channel: reach})
+        within = Walk.over(forms, {channel: self.run}, (channel,), {channel: self._depth})
+        return replace(runs, legs=within.legs + runs.legs)
 
     @property
     def _depth(self) -> int:

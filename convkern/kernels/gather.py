@@ -212,7 +212,9 @@ class DepthInput(Input):
     def _grids(self) -> Iterator[Lanes]:
         box, c = self.stepping.box, self.stepping.contraction
         extent = box[c.depth[-1]]
-        vector = vector_length(self.operand, c.sizes, c.depth[-1], extent & -extent)
+        # An axis whose size varies has been packed, and so always holds whole vectors.
+        sizes = {axis: int(size) for axis, size in c.sizes.items()}
+        vector = vector_length(self.operand, sizes, c.depth[-1], extent & -extent)
         for counts in _divisions({**box, c.depth[-1]: extent // vector}.values()):
             rows = min(self.threads // prod(counts), self.tile_rows)
             yield Lanes(

@@ -73,7 +73,7 @@ def candidates(problem: Problem, target: Target, precision: str) -> Iterator[Mma
             core = _Core(problem, target, algorithm := Mma(math, tile, width))
             is_new = width == 128 or _stepping(problem, math, 128) != core.stepping
             if is_new and core.shared_bytes <= target.block_shared_bytes:
-                cuts = core.schedule.useful_cuts(target)[:3] if fixed else [1]
+                cuts = core.schedule.useful_cuts(target)[:3]
                 yield from (replace(algorithm, cuts=n) for n in cuts)
 
 
@@ -86,8 +86,13 @@ def _operands(problem: Problem, math: str) -> Operands:
     """Copies go straight to shared memory, so an operand is packed if it has no vectors."""
     if math == "split":
         return tensor_cores.split_operands(problem)
-    if all(_copy_bytes(problem.contraction, role) >= SHORTEST_COPY_BYTES for role in "ab"):
-        return Operands(problem.contraction)
+    # Sizes that share a kernel cannot count on vectors along a filter row.
+    c = problem.contraction
+    if (
+        known(*c.sizes.values())
+        and min(_copy_bytes(c, role) for role in "ab") >= SHORTEST_COPY_BYTES
+    ):
+        return Operands(c)
     c = tensor_cores.plain_form(problem)
     channel, itemsize = c.depth[-1], problem.dtype.itemsize
     few = known(c.sizes[channel]) and c.sizes[channel] * itemsize <= SHORTEST_COPY_BYTES

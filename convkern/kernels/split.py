@@ -77,7 +77,7 @@ def split(c: Contraction) -> tuple[Program, Scales]:
     multiple = BLOCK * blocks_in_a_run(c.sizes[channel])
     a, b = (Source.of(c, role, (channel,), GROUP, multiple) for role in "ab")
     taps = c.count(c.depth[:-1])
-    program = _prepass(b, taps) + _prepass(a.at_any_size(), 1)
+    program = _prepass(b, taps, salt=0x68E31DA4) + _prepass(a.at_any_size(), 1, salt=0xB5297A4D)
 
     def halves(source: Source, operand: Operand) -> Operand:
         copy = source.copy_of(operand, f"split {operand.name}", 2 * source.pitch)
@@ -91,8 +91,8 @@ def split(c: Contraction) -> tuple[Program, Scales]:
     return program, Scales(halved, scales(a, c.a), scales(filters, c.b))
 
 
-def _prepass(source: Source, taps: int) -> Program:
-    """Each `taps` lines in a row are a set, and share a scale."""
+def _prepass(source: Source, taps: int, salt: int) -> Program:
+    """Each `taps` lines in a row are a set, and share a scale. The salt varies the dither."""
     name, source = source.operand.name, source.merged()
     items = taps * source.groups
     lanes = 8 if source.transposes and taps == 1 else 1
@@ -103,7 +103,7 @@ def _prepass(source: Source, taps: int) -> Program:
     sets = source.lines // taps
     launch = Launch(
         "gemm/split.cu",
-        dict(source=source, taps=taps, lanes=lanes, workers=workers, held=held),
+        dict(source=source, taps=taps, lanes=lanes, workers=workers, held=held, salt=salt),
         {"source": name, "target": f"split {name}", "scales": f"scales of {name}", "flag": FLAG},
         blocks=ceil_div(sets * workers, threads),
         threads=threads,

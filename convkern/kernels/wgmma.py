@@ -70,7 +70,7 @@ def variants(problem: Problem, target: Target, math: str) -> Iterator[Wgmma]:
         for tile, shared in product(_tiles(setup, target), ("", "a", "b") if fixed else ("",)):
             core = _core(problem, target, algorithm := Wgmma(math, tile, swapped, strips, shared))
             if core.is_legal and (not shared or _tile_counts(setup, tile)[shared == "a"] > 1):
-                cuts = core.schedule.useful_cuts(core.target) if fixed else [1]
+                cuts = core.schedule.useful_cuts(core.target)
                 yield from (replace(algorithm, cuts=n) for n in cuts[:3])
 
 

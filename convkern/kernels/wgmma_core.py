@@ -38,14 +38,18 @@ class Setup:
     """Of the depth axes, as the stages go through them."""
     parts: int
     """The stages of a step."""
+    run: int
+    """The stages in a row that take neighbouring channels, wherever those come in the order."""
 
     @staticmethod
     def of(operands: Operands, swapped: bool, strips: bool) -> "Setup | None":
         c = operands.contraction
         a, b = Layout.of(c, "a"), Layout.of(c, "b")
-        order, parts = c.depth, 1
+        order, parts, run = c.depth, 1, 1
         if operands.scales:
-            parts = split.blocks_in_a_run(c.sizes[c.depth[-1]] // 2)
+            # Taps that cancel, as those of an edge filter do, then meet before the totals grow.
+            order = (c.depth[-1], *c.depth[:-1])
+            parts = run = split.blocks_in_a_run(c.sizes[c.depth[-1]] // 2)
         if strips and a and a.pixels:
             down, across, channel = c.depth
             vector = vector_length(c.out, c.sizes, c.rows[-1], 8)
@@ -54,8 +58,8 @@ class Setup:
             return None
         c = b.pad(a.pad(c))
         if swapped:
-            return Setup(operands, c.transposed(), (b, a), order, parts)
-        return Setup(operands, c, (a, b), order, parts)
+            return Setup(operands, c.transposed(), (b, a), order, parts, run)
+        return Setup(operands, c, (a, b), order, parts, run)
 
     @cached_property
     def width(self) -> int:
@@ -95,7 +99,7 @@ class Core:
         self.setup, self.tile, self.cluster = setup, tile, 2 if shared else 1
         c = setup.contraction
         self.a, self.b = (
-            Feed(c, layout, rows, setup.width, setup.order, shared == role)
+            Feed(c, layout, rows, setup.width, setup.order, setup.run, shared == role)
             for role, layout, rows in zip("ab", setup.layouts, tile, strict=True)
         )
         self.target = replace(target, multiprocessors=target.multiprocessors // self.cluster)
@@ -167,7 +171,7 @@ class Core:
             helper_registers=40 if self.sums > 160 else 56,
         )
         if scales := setup.operands.scales:
-            constants["runs"] = scales.runs(c.depth, setup.parts)
+            constants["runs"] = scales.runs(setup.order, setup.run)
         return Launch(
             "gemm/wgmma_core.cu",
             constants | epilogue,

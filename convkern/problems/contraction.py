@@ -172,6 +172,6 @@ def _long_axes(axes: Iterable[str], sizes: Mapping[str, int]) -> list[str]:
     return [axis for axis in axes if not (known(sizes[axis]) and sizes[axis] == 1)]
 
 
-def _outermost_first(leader: Operand, sizes: Mapping[str, int]) -> Callable[[str], tuple[int, int]]:
-    """Orders axes by the leader's strides. Of two with one stride, the longer is the outer."""
-    return lambda axis: (-abs(leader.offset[axis]), -sizes[axis])
+def _outermost_first(leader: Operand, sizes: Mapping[str, int]) -> Callable[[str], tuple[int, ...]]:
+    """By the leader's strides, those of 0 first. Of two with one stride, the longer is outer."""
+    return lambda axis: (bool(leader.offset[axis]), -abs(leader.offset[axis]), -sizes[axis])

@@ -7,6 +7,7 @@ from convkern.kernels.algorithm import Algorithm
 from convkern.kernels.phased import Family
 from convkern.kernels.program import Program
 from convkern.problems import Problem, parts_of
+from convkern.problems.convolution import Convolutional
 from convkern.problems.gradients import BiasGradient
 from convkern.problems.sizes import known
 from convkern.problems.target import Target
@@ -40,7 +41,7 @@ def workspace_limit(problem: Problem, options: Options) -> int:
     if options.workspace_limit is not None:
         return options.workspace_limit
     tensors = (*problem.inputs, problem.out)
-    return 2 * sum(tensor.nbytes for tensor in tensors) + SPARE_WORKSPACE_BYTES
+    return 2 * sum(tensor.stored_bytes for tensor in tensors) + SPARE_WORKSPACE_BYTES
 
 
 def build(algorithm: Algorithm, problem: Problem, target: Target) -> Program:
@@ -62,12 +63,19 @@ def _favourite(problem: Problem, target: Target, options: Options) -> tuple[Algo
             if (program := build(algorithm, problem, target)).workspace_bytes <= limit:
                 favourites.append((seconds, algorithm, program))
                 break
-        # Sizes that share kernels stay in one family, and one that cannot win is not planned.
-        shared = not known(*problem.contraction.sizes.values())
-        if favourites and (shared or favourites[-1][0] < _slower_floor(problem, target, family)):
+        unbeatable = favourites and favourites[-1][0] < _slower_floor(problem, target, family)
+        if unbeatable or (favourites and _keeps_to_one_family(problem)):
             break
     _, algorithm, program = min(favourites, key=lambda favourite: favourite[0])
     return algorithm, program
+
+
+def _keeps_to_one_family(problem: Problem) -> bool:
+    """A layer whose sizes share kernels does, to limit compiling. Thin products are left free."""
+    c = problem.contraction
+    columns = c.count(c.columns)
+    is_layer = isinstance(problem, Convolutional) or (known(columns) and columns >= 16)
+    return is_layer and not known(*c.sizes.values())
 
 
 def _slower_floor(problem: Problem, target: Target, family: Family) -> float:

@@ -6,8 +6,8 @@
 //
 // No scaled value reaches 2^15, so faint values move a result by at most
 //     2^15 * (row's slack * column's scale + row's scale * column's slack).
-// In every row and every column of a thread's results, the sum of these bounds must be under
-// 2^-24 of the sum of the magnitudes. That is under 2^-21 in the L2 norm. If it is not, or if a
+// In every row and every column of a warp's results, the sum of these bounds must be under
+// 2^-24 of the sum of the magnitudes. That is under 2^-20 in the L2 norm. If it is not, or if a
 // result is not finite, the flag is raised, and the FMA core computes everything again.
 struct Scale {
   float scale, slack;
@@ -46,12 +46,15 @@ class Guard {
     for (int j = 0; j < Sums::COLUMNS; ++j) visit(j, load(from + Sums::past_first(j), Sums::past_first(j) < left));
   }
 
-  // Adds up the eight lanes that share a column.
-  static float down_the_warp(float value) {
+  static float sum_of_lanes(float value, int nearest, int end) {
 #pragma unroll
-    for (int distance = 4; distance < 32; distance *= 2) value += __shfl_xor_sync(~0u, value, distance);
+    for (int distance = nearest; distance < end; distance *= 2) value += __shfl_xor_sync(~0u, value, distance);
     return value;
   }
+
+  // Four lanes share a row, and eight a column.
+  static float across_the_warp(float value) { return sum_of_lanes(value, 1, 4); }
+  static float down_the_warp(float value) { return sum_of_lanes(value, 4, 32); }
 
   static float bound(Scale row, Scale column) { return row.slack * column.scale + row.scale * column.slack; }
 
@@ -109,8 +112,12 @@ class Guard {
       all_columns.scale += column.scale, all_columns.slack += column.slack;
       columns_hold &= bound(all_rows, column) <= column_magnitude(totals, j);
     });
+    all_columns = {across_the_warp(all_columns.scale), across_the_warp(all_columns.slack)};
 #pragma unroll
-    for (int i = 0; i < ROWS; ++i) rows_hold &= bound(largest[i], all_columns) <= row_magnitudes[i] && row_magnitudes[i] < 0x1p127f;
+    for (int i = 0; i < ROWS; ++i) {
+      const float magnitude = across_the_warp(row_magnitudes[i]);
+      rows_hold &= bound(largest[i], all_columns) <= magnitude && magnitude < 0x1p127f;
+    }
     if (__any_sync(~0u, !columns_hold)) columns_hold = columns_hold_for_the_warp(totals, all_rows);
     if (!(columns_hold && rows_hold)) store_global(scales.args.flag, 1u);
   }

@@ -22,6 +22,7 @@ constexpr u32 STAGE_BYTES = A::STAGE_BYTES + B::STAGE_BYTES;
 
 using Sums = Fragments<WARP_ROWS / 16, 16, WARP_COLUMNS>;
 using Outgoing = Slab<WARP_ROWS>;
+static_assert(A::ASYNC && B::ASYNC);
 static_assert(STAGES * STAGE_BYTES <= ${ launch.shared_bytes } && THREADS / 32 * Outgoing::BYTES <= ${ launch.shared_bytes });
 
 // A warp's share of both operands over 32 bytes of depth.

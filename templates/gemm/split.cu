@@ -1,4 +1,4 @@
-// Turns float32 into pairs of float16: x = scale * (high + low), to 22 bits. In the copy, each 32
+// Turns float32 into pairs of float16: x = scale * (high + low), to 21 bits or more. In the copy, each 32
 // columns of a line are their 32 high halves and then their 32 low ones.
 //
 // A set of TAPS lines (a pixel, or a filter) shares its scale, the power of two that brings its
@@ -15,14 +15,37 @@ constexpr int HELD = ${ held };  // a thread's groups, if they fit its registers
 constexpr bool TAPS_FIRST = ${ source.transposes };
 using Values = Pack<float, Source::GROUP>;
 
+// Rounds up or down to 11 bits, so that the error's mean is 0. Rounding to nearest would give equal
+// values equal errors, and those grow with the length of a sum instead of with its square root.
+// The choices depend only on where a value is within its set, so the same data gets the same bits.
+struct Dither {
+  u32 state;
+
+  explicit Dither(u32 seed) : state(seed * 0x9e3779b9u + ${ salt }u) {
+    state = (state ^ state >> 16) * 0x85ebca6bu;
+    state = (state ^ state >> 13) * 0xc2b2ae35u;
+  }
+
+  float operator()(float x) {
+    state = state * 747796405u + 2891336453u;
+    const float share_of_a_step = bit_cast<float>(state >> 19 | bit_cast<u32>(1.0f)) - 1;
+    const float leading_bit = bit_cast<float>(bit_cast<u32>(x) & 0xff800000);
+    return bit_cast<float>(bit_cast<u32>(fma(leading_bit, share_of_a_step, x)) & ~0x1fffu);
+  }
+};
+
 // Stores the halves of eight values.
-inline void store_halves(Half* block, const Values& values, float inverse_scale) {
+inline void store_halves(Half* block, const Values& values, float inverse_scale, Dither round) {
+  auto rounded_pair = [&](float even, float odd) {
+    const float first = round(even);
+    return narrow_pair(Half{}, first, round(odd));
+  };
   Pack<u32, 4> high, low;
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     const float even = values[2 * i] * inverse_scale, odd = values[2 * i + 1] * inverse_scale;
-    high[i] = narrow_pair(Half{}, even, odd);
-    low[i] = narrow_pair(Half{}, even - half_to_float(high[i]), odd - half_to_float(high[i] >> 16));
+    high[i] = rounded_pair(even, odd);
+    low[i] = rounded_pair(even - half_to_float(high[i]), odd - half_to_float(high[i] >> 16));
   }
   store_global(block, high), store_global(block + 32, low);
 }
@@ -65,7 +88,8 @@ KERNEL(THREADS, 1) split(const __grid_constant__ Arguments args) {
   float slack = 0;
   for_each_group([&](Index pass, Index line, Index group) {
     const Values values = HELD ? held[HELD ? pass : 0] : source.load(line, group).lines[0];
-    store_halves(static_cast<Half*>(args.target) + line * source.groups() * 16 + group / 4 * 64 + group % 4 * 8, values, inverse_scale);
+    store_halves(static_cast<Half*>(args.target) + line * source.groups() * 16 + group / 4 * 64 + group % 4 * 8, values,
+                 inverse_scale, Dither(group * taps + line % taps));
 #pragma unroll
     for (int i = 0; i < Source::GROUP; ++i)
       if (fabs(values[i]) < scale * 0x1p-3f) slack += fmin(fabs(values[i]), scale * 0x1p-25f);

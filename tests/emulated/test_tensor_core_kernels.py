@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,10 +14,11 @@ from convkern.kernels.wgmma import Wgmma
 from convkern.ops.public import call_of
 from convkern.problems.target import H100, TARGETS
 from convkern.selection import heuristic
-from tests import promise
+from tests import promise, reference
 from tests.candidates import options_of
 from tests.emulated.emulator import SMALL, check, emulate, variable
-from tests.hard_cases import conv2d
+from tests.guarded import Placement
+from tests.hard_cases import conv2d, matmul
 from tests.wide_cases import WIDE_HARD_CASES, WIDE_MID_TILE, WIDE_NON_FINITE
 
 A10 = TARGETS[86]
@@ -131,3 +133,57 @@ def test_dead_channels_and_blank_images_cause_no_fallback():
     errors, norms = (np.sqrt((y**2).sum((0, 2, 3))) for y in (result - expected, expected))
     assert counter.value == 0
     assert (errors <= 1e-6 * norms).all()
+
+
+SOBEL = np.array([[1, 2, 1], [0, 0, 0], [-1, -2, -1]])
+CANCELLING = {
+    "an edge filter on every channel": (3, lambda x, w: (1 + x / 10, 0 * w + SOBEL / len(w[0]))),
+    "equal values against weights of mean 0": (
+        1,
+        lambda x, w: (
+            0 * x + abs(x[:, :1]) + 1,
+            0 * w + np.resize([0.1, 0.2, -0.7, 0.4], (len(w[0]), 1, 1)),
+        ),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CANCELLING)
+def test_equal_rounding_errors_do_not_pile_up(monkeypatch, name):
+    taps, make = CANCELLING[name]
+    monkeypatch.setitem(promise.INPUTS, name, make)
+    channels = 4608 // taps**2
+    trial = promise.convolution(name, (1, channels, 8, 8), (16, channels, taps, taps), padding=0)
+    assert fallbacks_of(trial, Wgmma) == 0
+
+
+def test_few_filters_cause_no_fallback(monkeypatch):
+    """A GELU leaves many faint values, and one result of a row may be small by chance."""
+    name, gelu = "after a GELU", reference.ACTIVATIONS["gelu"]
+    monkeypatch.setitem(promise.INPUTS, name, lambda x, w: (gelu(3 * x), w))
+    assert fallbacks_of(promise.convolution(name, (1, 128, 40, 40), (3, 128, 3, 3)), Wgmma) == 0
+
+
+@pytest.mark.parametrize(
+    ("make", "family"),
+    [
+        (partial(matmul, (40, 76), (76, 48), np.float16), -1),
+        (
+            partial(
+                conv2d,
+                (2, 9, 9, 8),
+                (16, 3, 3, 8),
+                np.float16,
+                {"w": Placement(repeated=1)},
+                padding=1,
+                layout="NHWC",
+            ),
+            None,
+        ),
+    ],
+    ids=["a depth that varies", "filters that repeat along a tap"],
+)
+def test_the_portable_core_always_has_vectors_to_copy(make, family):
+    case = make()
+    _, algorithms = offered(case.function, case.arguments(), A10, family)
+    check(case, target=A10, pick=next(a for a in algorithms if type(a) is Mma), family=family)
