@@ -68,7 +68,7 @@ class Check:
             # Later parts overwrite a first one of empty sums, so it is only asked for no NaN.
             overwritten = len(parts) > 1 and not c.count(c.depth)
             tolerance = Tolerance.of(problem.dtype, precision, c.count(c.depth))
-            self._add(c, target, tolerance, MOST_TERMS // len(parts) * (not overwritten))
+            self._add(c, target, tolerance, None if overwritten else MOST_TERMS // len(parts))
 
     def fault(self, verdict: bytes) -> str | None:
         """What was wrong with the result, if anything."""
@@ -78,9 +78,10 @@ class Check:
             return f"{count} of {self._elements} elements are unwritten or NaN"
         return f"{wrong} of {self._samples} checked elements are wrong" if wrong else None
 
-    def _add(self, c: Contraction, target: Target, tolerance: Tolerance, terms: int) -> None:
+    def _add(self, c: Contraction, target: Target, tolerance: Tolerance, terms: int | None) -> None:
         depth, elements = c.count(c.depth), c.count(c.batch + c.rows + c.columns)
-        samples = terms and min(elements, max(terms // max(depth, WARP), FEWEST_SAMPLES))
+        wanted = 0 if terms is None else max(terms // max(depth, WARP), FEWEST_SAMPLES)
+        samples = min(elements, wanted)
         lanes = WARP if depth >= 8 * WARP else 1
         roles = {"a": c.a, "b": c.b, "bias": c.bias, "addend": c.addend, "result": c.out}
         operands = {role: operand for role, operand in roles.items() if operand}

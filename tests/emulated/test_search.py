@@ -23,6 +23,7 @@ from tests import hard_cases
 from tests.candidates import options_of
 from tests.cases import make_case, normal
 from tests.emulated.emulator import SMALL, run
+from tests.gradient_cases import GRADIENT_HARD_CASES
 from tests.guarded import Placement, garbage
 from tests.random_cases import random_cases
 
@@ -203,3 +204,14 @@ def test_the_kernels_compile_for_a_gpu(name):
     problem, options = problem_and_options(name)
     program = Check(problem, SMALL, options.precision).program + fill(problem.dtype, 9, 0, SMALL)
     assert all(cubins([render(launch).text for launch in program.launches], SMALL.architecture))
+
+
+@pytest.mark.parametrize(
+    "name", ["stride and dilation, input", "transposed", "bias gradient in cuts"]
+)
+def test_the_check_covers_every_part_of_a_gradient(name):
+    checked = Checked(GRADIENT_HARD_CASES[name]())
+    assert checked.fault() is None
+    largest = np.unravel_index(np.argmax(abs(checked.result)), checked.result.shape)
+    checked.result[largest] *= 2
+    assert checked.fault().startswith("1 of")

@@ -6,7 +6,7 @@ import pytest
 import convkern as ck
 from tests import reference
 from tests.cases import normal
-from tests.gpu.running import candidates_of, check
+from tests.gpu.running import OnDevice, candidates_of, check
 from tests.gradient_cases import (
     GRADIENT_HARD_CASES,
     GRADIENT_MID_TILE,
@@ -25,16 +25,24 @@ def on_device(function, **arguments):
     return function(**arguments | arrays).get()
 
 
+def check_each_family(case, seed=None):
+    if case.function is not ck.conv2d_grad_bias:
+        return check(case, candidates_of(case).one_of_each_family(seed))
+    for limit in (None, 0):  # It takes no algorithm, but has one with workspace and one without.
+        placed = OnDevice(case)
+        with ck.options(workspace_limit=limit):
+            placed.call()
+        placed.check()
+
+
 @pytest.mark.parametrize(("make", "seed"), random_gradients(10, 10, 5, 6))
 def test_random_case(make, seed):
-    case = make(seed)
-    check(case, candidates_of(case).one_of_each_family(seed))
+    check_each_family(make(seed), seed)
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_hard_case(name):
-    case = CASES[name]()
-    check(case, candidates_of(case).one_of_each_family())
+    check_each_family(CASES[name]())
 
 
 @pytest.mark.parametrize("name", GRADIENT_MID_TILE)
