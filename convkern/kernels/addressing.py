@@ -36,6 +36,8 @@ class Walk:
     """Innermost first."""
     table: tuple[Place, ...] = ()
     table_axes: Axes = ()
+    unit: int = 1
+    """What one more of the flat index is, in steps along the innermost axis."""
 
     @staticmethod
     def over(

@@ -32,6 +32,8 @@ class Layout:
     operand: Operand
     dimensions: tuple[Dimension, ...]
     rows: Axes
+    pixel_axes: Axes
+    """Those that one copy runs along without a break: images, down and across, or one for all."""
     sizes: Mapping[str, int]
     across: bool = False
     """Whether it is the rows that are contiguous, rather than the channels."""
@@ -60,7 +62,7 @@ class Layout:
 
     @property
     def sweep(self) -> Sweep:
-        windows = list(zip(self.operand.bounds[::-1], self.rows[::-1], strict=False))
+        windows = list(zip(self.operand.bounds[::-1], self.pixel_axes[::-1], strict=False))
         lower = tuple(bound.coordinate.start for bound, _ in windows)
         strides = tuple(bound.coordinate[axis] for bound, axis in windows)
         upper = tuple(
@@ -78,7 +80,7 @@ class Layout:
 
         A little more padding is added if that keeps vectors of up to `vector` pixels whole.
         """
-        if not self.pixels or not known(*self.sizes.values()):
+        if not self.pixels or self.across or not known(*self.sizes.values()):
             return None
         window, outputs = self.operand.bounds[-1], self.sizes[self.rows[-1]]
         reach, left = (self.sizes[tap] - 1) * window.coordinate[tap], -window.coordinate.start
@@ -112,7 +114,9 @@ class Layout:
 
     def _sweep_is_legal(self) -> bool:
         sweep = self.sweep
-        reaches = (max(tap.extremes(self.sizes), key=abs) for tap in self.taps)
+        # Where taps are rows, a pair of tiles may run on for some way past the last.
+        sizes = {**self.sizes, self.rows[0]: self.sizes[self.rows[0]] + 8 * self.across}
+        reaches = (max(tap.extremes(sizes), key=abs) for tap in self.taps)
         return (
             all(int(corner) in CORNERS for corner in sweep.lower + sweep.upper)
             and all(stride in SWEEP_STRIDES for stride in sweep.strides)
@@ -123,12 +127,15 @@ class Layout:
     def taps(self) -> list[Linear]:
         """How far right, and how far down, a tap is in its window."""
         windows = (bound.coordinate.steps for bound in reversed(self.operand.bounds))
-        return [Linear({a: n for a, n in steps.items() if a not in self.rows}) for steps in windows]
+        return [
+            Linear({a: n for a, n in steps.items() if a not in self.pixel_axes})
+            for steps in windows
+        ]
 
 
 def _pixels(c: Contraction, role: str) -> Layout | None:
     """Groups go side by side along the channels, so a step must not run from one into the next."""
-    (operand, (image, *places)), channel = c.side(role), c.depth[-1]
+    (operand, rows), (image, *places), channel = c.side(role), c.pixels, c.channel(role)
     groups = {axis: operand.offset[axis] for axis in c.batch if c.sizes[axis] > 1}
     groups = {axis: stride for axis, stride in groups.items() if stride}
     if groups and (c.sizes[channel] * operand.dtype.itemsize % 32 or min(groups.values()) <= 0):
@@ -145,15 +152,21 @@ def _pixels(c: Contraction, role: str) -> Layout | None:
         *reversed(corners),
         _along(image, operand, c.sizes),
     )
-    return Layout(operand, dimensions, (image, *places), c.sizes)
+    padded = round_up(c.sizes[channel], CHUNK) if c.sums_pixels else 0
+    return Layout(operand, dimensions, rows, c.pixels, c.sizes, c.sums_pixels, padded)
 
 
 def _matrix(c: Contraction, role: str) -> Layout | None:
-    (operand, rows), channel, sizes = c.side(role), c.depth[-1], dict(c.sizes)
+    (operand, rows), depth, sizes = c.side(role), c.depth, dict(c.sizes)
+    if c.sums_pixels:  # It must keep step with an im2col copy.
+        depth = merge_axes(depth, sizes, [operand.offset])
+        if len(depth) != 1 or operand.offset[c.channel(role)] != 1:
+            return None
+    channel = depth[-1]
     if len(merged := merge_axes(rows, sizes, [operand.offset])) == 1:
         rows, padded = merged, 0
     elif merged:
-        sizes = dict(c.sizes)
+        sizes |= {axis: c.sizes[axis] for axis in rows}
         padded = round_up(sizes[rows[-1]], CHUNK)
         if padded > MOST_PADDING * sizes[rows[-1]]:
             return None
@@ -161,13 +174,13 @@ def _matrix(c: Contraction, role: str) -> Layout | None:
         return None
     across = operand.offset[channel] != 1 and operand.dtype.itemsize == 2
     inner = (rows[-1], channel) if across else (channel, rows[-1])
-    others = (*c.depth[-2::-1], *rows[-2::-1], *c.batch[::-1])
+    others = (*depth[-2::-1], *rows[-2::-1], *c.batch[::-1])
     outer = (axis for axis in others if operand.offset[axis] and not _is_one(sizes[axis]))
     dimensions = (
         *(_along(axis, operand, sizes) for axis in inner),
         *(_upwards(_along(axis, operand, sizes)) for axis in outer),
     )
-    return Layout(operand, dimensions, rows, sizes, across, padded)
+    return Layout(operand, dimensions, rows, depth * c.sums_pixels, sizes, across, padded)
 
 
 def _along(axis: str, operand: Operand, sizes: Mapping[str, int]) -> Dimension:
@@ -211,7 +224,7 @@ class Feed:
 
     @cached_property
     def tap_rows(self) -> int:
-        strips = self.layout.pixels and self.layout.padded
+        strips = self.layout.pixels and self.layout.padded and not self.layout.across
         return self.layout.taps[0][self.order[-1]] if strips else 0
 
     @cached_property
@@ -255,6 +268,10 @@ class Feed:
 
     @property
     def step(self) -> Walk:
+        if self.contraction.sums_pixels:
+            axes = self.layout.pixel_axes
+            pixels = Walk.over(self._coordinates, {**self.layout.sizes, axes[0]: 2}, axes)
+            return replace(pixels, unit=self._depth)
         channel, forms, reach = (
             self.contraction.depth[-1],
             self._coordinates,

@@ -6,6 +6,7 @@ and right padding in memory. Seen as the channels of one pixel, they overlap tho
 
 from dataclasses import replace
 
+from convkern.kernels.feed import CHUNK
 from convkern.kernels.pack import copied
 from convkern.kernels.program import Program
 from convkern.kernels.source import WINDOW_AXES, Source
@@ -17,28 +18,41 @@ from convkern.problems.tensor import VECTOR_BYTES
 def can_fold(c: Contraction) -> bool:
     if not c.a.bounds:
         return False
-    _, tap, channel = c.depth
+    _, tap, channel = c.window
     few = c.sizes[channel] * c.a.dtype.itemsize <= VECTOR_BYTES
     return few and c.sizes[tap] > 1 and c.a.bounds[-1].coordinate[tap] == 1
 
 
 def fold(c: Contraction) -> tuple[Program, Contraction]:
-    """Packs both operands, with channels padded until each window's address is aligned."""
-    (_, tap, channel), place, (down, across) = c.depth, c.rows[-1], c.a.bounds
+    """Packs the images and any filters, with channels padded until each window is aligned."""
+    (_, tap, channel), place, (down, across) = c.window, c.pixels[-1], c.a.bounds
     itemsize, stride = c.a.dtype.itemsize, across.coordinate[place]
-    pixels_a_vector = (
-        2 if 2 * c.sizes[channel] * itemsize <= VECTOR_BYTES and stride % 2 == 0 else 1
-    )
+    in_pairs = 2 * c.sizes[channel] * itemsize <= VECTOR_BYTES and stride % 2 == 0
+    pixels_a_vector = 2 if in_pairs else 1
     channels = VECTOR_BYTES // itemsize // pixels_a_vector
-    width = round_up((c.sizes[place] - 1) * stride + c.sizes[tap], pixels_a_vector)
 
-    images, filters = (Source.of(c, role, (channel,), channels, channels) for role in "ab")
+    program, b = Program(), c.b
+    if not c.sums_pixels:
+        filters = Source.of(c, "b", (channel,), channels, channels)
+        program, b = copied(filters.padded(tap, 0, round_up(c.sizes[tap], pixels_a_vector)), b)
+
+    width = round_up((c.sizes[place] - 1) * stride + c.sizes[tap], pixels_a_vector)
+    images = Source.of(c, "a", (channel,), channels, channels)
     images = images.padded(WINDOW_AXES[-1], across.coordinate.start, width)
-    filters = filters.padded(tap, 0, round_up(c.sizes[tap], pixels_a_vector))
     unpadded = replace(across, coordinate=Linear(across.coordinate.steps))
-    first, b = copied(filters, c.b)
-    second, a = copied(images, replace(c.a, bounds=(down, unpadded)))
+    prepass, a = copied(images, replace(c.a, bounds=(down, unpadded)))
 
     windows = Bound(Linear({place: 1, tap: 1}), c.sizes[place], stride * channels)
+    a = replace(a, bounds=(a.bounds[0], windows))
     sizes = {**c.sizes, tap: 1, channel: c.sizes[tap] * channels}
-    return first + second, replace(c, sizes=sizes, a=replace(a, bounds=(a.bounds[0], windows)), b=b)
+    return program + prepass, replace(c, sizes=sizes, a=a, b=b)
+
+
+def unfolded(c: Contraction, folded: Contraction) -> Contraction:
+    """For a weight gradient: the folded rows, in whole chunks, as the taps and channels of `c`."""
+    _, tap, channel = c.window
+    channels = folded.sizes[channel] // c.sizes[tap]
+    taps = round_up(folded.sizes[channel], CHUNK) // channels
+    ends = tuple(Bound(Linear({axis: 1}), c.sizes[axis]) for axis in (tap, channel))
+    sizes = {**c.sizes, tap: taps, channel: channels}
+    return replace(c, sizes=sizes, out=replace(c.out, bounds=ends))

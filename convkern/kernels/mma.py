@@ -64,6 +64,8 @@ class Mma(Algorithm):
 
 def candidates(problem: Problem, target: Target, precision: str) -> Iterator[Mma]:
     c = problem.contraction
+    if tensor_cores.plain_form(problem).sums_pixels:
+        return
     if target.capability < 80 or c.count(c.depth) < 16 or c.count(c.columns) < 8:
         return
     fixed = known(*c.sizes.values())

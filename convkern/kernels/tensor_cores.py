@@ -25,8 +25,6 @@ FEWEST_SPLIT_CHANNELS = 12
 def math_modes(problem: Problem, precision: str) -> list[str]:
     """Of "half" for the 16-bit types, and of "tf32" and "split" for float32."""
     c, stated = problem.contraction, problem.statement
-    if c.sums_pixels:
-        return []
     if not (
         c.rows
         and c.columns
@@ -60,9 +58,11 @@ class Operands:
     contraction: Contraction
     prepasses: Program = field(default_factory=Program)
     scales: split.Scales | None = None
+    unfolded: Contraction | None = None
+    """Where a fold has joined axes of the output: the same rows, with those axes apart."""
 
     def packed(self, role: str, line_bytes: int = VECTOR_BYTES) -> "Operands":
-        prepass, c = pack(self.contraction, role, self.contraction.depth[-1:], line_bytes)
+        prepass, c = pack(self.contraction, role, (self.contraction.channel(role),), line_bytes)
         return replace(self, contraction=c, prepasses=self.prepasses + prepass)
 
     def products(self, width: int) -> Sequence[tuple[int, int]]:

@@ -7,7 +7,7 @@ from itertools import product
 from convkern.kernels import tensor_cores, wgmma_cost
 from convkern.kernels.algorithm import Algorithm, remembered
 from convkern.kernels.feed import CHUNK, Layout
-from convkern.kernels.fold import can_fold, fold
+from convkern.kernels.fold import can_fold, fold, unfolded
 from convkern.kernels.program import Program
 from convkern.kernels.schedule import Tile, promising_tiles
 from convkern.kernels.tensor_cores import Operands
@@ -107,14 +107,16 @@ def _operands(problem: Problem, math: str) -> Operands:
     if math == "split":
         return tensor_cores.split_operands(problem)
     c, stated = tensor_cores.plain_form(problem), problem.statement
+    math_fits = math == "half" or not stated.sums_pixels  # TF32 must lie along the depth.
+    pixels = c.depth if stated.sums_pixels else c.rows
+    if len(pixels) > 1 and stated.a.bounds and Layout.of(stated, "a") and math_fits:
+        c = stated  # im2col goes from one axis of pixels to the next with no padding.
+    operands = Operands(c)
     if can_fold(c):
         prepasses, folded = fold(c)
-        return Operands(folded, prepasses)
-    if len(c.rows) > 1 and stated.a.bounds and Layout.of(stated, "a"):
-        c = stated  # im2col goes from one row axis to the next with no padding.
-    operands = Operands(c)
+        operands = Operands(folded, prepasses, None, unfolded(c, folded) if c.sums_pixels else None)
     for role in "ba":
-        if not Layout.of(c, role):
+        if not Layout.of(operands.contraction, role):
             operands = operands.packed(role)
     return operands
 
@@ -123,7 +125,7 @@ def _operands(problem: Problem, math: str) -> Operands:
 def _setup(problem: Problem, math: str, swapped: bool, strips: bool) -> Setup | None:
     operands = _operands(problem, math)
     c = operands.contraction
-    if c.sizes[c.depth[-1]] * c.a.dtype.itemsize < FEWEST_CHANNEL_BYTES:
+    if c.sizes[c.channel("a")] * c.a.dtype.itemsize < FEWEST_CHANNEL_BYTES:
         return None
     return Setup.of(operands, swapped, strips)
 

@@ -50,13 +50,15 @@ class Setup:
             # Taps that cancel, as those of an edge filter do, then meet before the totals grow.
             order = (c.depth[-1], *c.depth[:-1])
             parts = run = split.blocks_in_a_run(c.sizes[c.depth[-1]] // 2)
+        if strips and c.sums_pixels:
+            return None
         if strips and a and a.pixels:
             down, across, channel = c.depth
             vector = vector_length(c.out, c.sizes, c.rows[-1], 8)
             a, order, parts = a.in_strips(across, vector), (down, channel, across), c.sizes[across]
         if not (a and b) or (strips and not a.pixels):
             return None
-        c = b.pad(a.pad(c))
+        c = operands.unfolded or b.pad(a.pad(c))
         if swapped:
             return Setup(operands, c.transposed(), (b, a), order, parts, run)
         return Setup(operands, c, (a, b), order, parts, run)
@@ -65,6 +67,8 @@ class Setup:
     def width(self) -> int:
         """The bytes of depth in a stage. Narrow stages cost more, but may hold less padding."""
         c = self.contraction
+        if c.sums_pixels:
+            return 128
         line = c.sizes[c.depth[-1]] * c.a.dtype.itemsize
         grouped = any(
             each.pixels and len(each.dimensions[0].coordinate.steps) > 1 for each in self.layouts
@@ -77,6 +81,8 @@ class Setup:
     @cached_property
     def steps(self) -> int:
         c = self.contraction
+        if c.sums_pixels:
+            return ceil_div(c.count(c.depth) * c.a.dtype.itemsize, self.width)
         stages_a_tap = ceil_div(c.sizes[c.depth[-1]] * c.a.dtype.itemsize, self.width)
         return c.count(c.depth[:-1]) * stages_a_tap // self.parts
 

@@ -118,6 +118,20 @@ class Contraction:
         """The operand "a" with the rows, or "b" with the columns."""
         return (self.a, self.rows) if role == "a" else (self.b, self.columns)
 
+    def channel(self, role: str) -> str:
+        """The axis along which a channels-last operand is contiguous."""
+        return (self.side(role)[1] if self.sums_pixels else self.depth)[-1]
+
+    @property
+    def pixels(self) -> Axes:
+        """The axes along which the windows of `a` move."""
+        return self.depth if self.sums_pixels else self.rows
+
+    @property
+    def window(self) -> Axes:
+        """The axes within a window of `a`: its taps, then its channels."""
+        return self.rows if self.sums_pixels else self.depth
+
     def with_operand(self, role: str, operand: Operand) -> "Contraction":
         return replace(self, a=operand) if role == "a" else replace(self, b=operand)
 
