@@ -19,6 +19,8 @@ class Settings:
     precision: str | None = None
     peer_tf32: bool = False
     tuned: bool = False
+    direction: str = "forward"
+    """Or "grad_input", or "grad_weight"."""
     portable: bool = False
     """Whether to keep to the `mma.sync` core."""
 
@@ -50,8 +52,11 @@ def _tuned(
     dtype: str = "float32",
     layout: str = "NCHW",
     precision: str | None = None,
+    direction: str = "forward",
 ) -> Experiment:
-    settings = Settings(dtype, layout, precision, peer_tf32=precision == "tf32", tuned=True)
+    settings = Settings(
+        dtype, layout, precision, peer_tf32=precision == "tf32", tuned=True, direction=direction
+    )
     figures = [
         Figure("ratio to the peer", geometric_mean, "ratio", names(layers)),
         Figure("lowest ratio", min, "ratio", names(layers)),
@@ -67,6 +72,7 @@ POINTWISE_OR_STRIDED = [layer for layer in RESNET if layer.r == layer.s == 1 or 
 DENSE = _convolutions("classic", "resnet50", "diffusion")
 WIDE = [layer for layer in DENSE if layer.c != 3]
 THREE_CHANNEL = [layer for layer in DENSE if layer.c == 3]
+AWKWARD = _convolutions("awkward")
 PRODUCTS = suite("square") + suite("skewed")
 SMALL, MID_SIZED = named_layer("single_image"), named_layer("s2_3x3")
 
@@ -91,6 +97,17 @@ _TUNING = [Figure("longest, seconds", max, "seconds", [f"{name}/tuned" for name 
 _PORTABLE = [Figure("TFLOP/s", max, "tflops", ["vae512"])]
 _IEEE, _AUTO = Settings(precision="ieee"), Settings(precision="auto")
 
+
+def _gradients(suffix: str, direction: str) -> list[Experiment]:
+    return [
+        _tuned(f"auto-{suffix}", DENSE, precision="auto", direction=direction),
+        _tuned(f"bf16-{suffix}", WIDE, "bfloat16", "NHWC", direction=direction),
+        _tuned(f"three-channel-{suffix}", THREE_CHANNEL, "bfloat16", "NHWC", direction=direction),
+        _tuned(f"awkward-auto-{suffix}", AWKWARD, precision="auto", direction=direction),
+        _tuned(f"awkward-bf16-{suffix}", AWKWARD, "bfloat16", "NHWC", direction=direction),
+    ]
+
+
 EXPERIMENTS = {
     experiment.name: experiment
     for experiment in (
@@ -113,5 +130,9 @@ EXPERIMENTS = {
             Settings("bfloat16", "NHWC", portable=True),
             _PORTABLE,
         ),
+        _tuned("awkward-auto", AWKWARD, precision="auto"),
+        _tuned("awkward-bf16", AWKWARD, "bfloat16", "NHWC"),
+        *_gradients("dx", "grad_input"),
+        *_gradients("dw", "grad_weight"),
     )
 }

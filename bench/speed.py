@@ -9,6 +9,7 @@ import torch
 
 import convkern as ck
 from bench.experiments import Settings
+from bench.gradients import workload_for
 from bench.rows import Row
 from bench.workload import Function, Workload
 from convkern.kernels.mma import Mma
@@ -29,7 +30,7 @@ def compile_ahead(layers: Sequence[Layer], settings: Settings) -> None:
     """Compiles for all layers side by side. One that fails will fail again in its own row."""
 
     def compile_for(layer: Layer) -> None:
-        _, target, _ = task = _task(Workload(layer, settings))
+        _, target, _ = task = _task(workload_for(layer, settings))
         if settings.tuned:
             programs = [entrant.program for entrant in entrants.shortlist(*task)]
         else:
@@ -42,7 +43,7 @@ def compile_ahead(layers: Sequence[Layer], settings: Settings) -> None:
 
 
 def measure(layer: Layer, settings: Settings) -> Row:
-    workload = Workload(layer, settings).fill()
+    workload = workload_for(layer, settings).fill()
     if settings.portable:
         offered = (entrant.algorithm for entrant in entrants.everyone(*_task(workload)))
         workload.call.keywords["algorithm"] = next(a for a in offered if isinstance(a, Mma))
@@ -62,7 +63,8 @@ def measure(layer: Layer, settings: Settings) -> Row:
 
 
 def _task(workload: Workload) -> tuple[Problem, Target, Options]:
-    call = call_of(workload.call.function, *workload.call.arrays, **workload.call.keywords)
+    function, arrays, keywords = workload.call
+    call = call_of(function, *workload.arguments(*arrays), **keywords)
     return call.describe().problem, driver.device(0).target, effective(call, current_options())
 
 

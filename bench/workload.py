@@ -38,10 +38,14 @@ class Workload:
         return self
 
     def plan(self) -> ck.Plan:
-        return ck.plan(self.call.function, *self.call.arrays, **self.call.keywords)
+        return ck.plan(self.call.function, *self.arguments(*self.call.arrays), **self.call.keywords)
+
+    def arguments(self, first: Array, second: Array) -> tuple[object, ...]:
+        """The positional ones of our call."""
+        return first, second
 
     def ours(self, first: Array, second: Array) -> Array:
-        return self.call.function(first, second, **self.call.keywords)
+        return self.call.function(*self.arguments(first, second), **self.call.keywords)
 
     def peer(self, first: Array, second: Array) -> Array:
         return self._peer(*self._operands(first, second))
@@ -61,15 +65,19 @@ class Workload:
         result = function(*self.call.arrays)
         if not torch.isfinite(result).all():
             raise WrongResultError("the result holds a NaN or an infinity")
-        left, right = self._operands(*self.call.arrays)
-        count = 2 if isinstance(self.layer, ConvLayer) else CHECKED_ROWS
-        sample = sorted({i * (len(left) - 1) // (count - 1) for i in range(count)})
         with _without_cudnn():
-            expected = self._peer(left[sample].double().contiguous(), right.double().contiguous())
+            sample, expected = self._sample_and_reference()
         error = float((result[sample].double() - expected).norm() / expected.norm())
         if not error <= self.settings.tolerance:
             raise WrongResultError(f"error {error:.1e}, over {self.settings.tolerance:.0e}")
         return error
+
+    def _sample_and_reference(self) -> tuple[list[int], Array]:
+        """Some indices along the result's first axis, and what belongs there, in float64."""
+        left, right = self._operands(*self.call.arrays)
+        count = 2 if isinstance(self.layer, ConvLayer) else CHECKED_ROWS
+        sample = sorted({i * (len(left) - 1) // (count - 1) for i in range(count)})
+        return sample, self._peer(left[sample].double().contiguous(), right.double().contiguous())
 
     def _empty(self, shape: Shape, dtype: str) -> Array:
         channels_last = len(shape) == 4 and self.settings.layout == "NHWC"

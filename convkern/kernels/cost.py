@@ -47,6 +47,13 @@ def main_pass(
     return LAUNCH + overlapped(busy / target.clock_hz, streaming(_moved(problem), target)) + finish
 
 
+def of_threads(problem: Problem, target: Target, threads: int, instructions: float) -> float:
+    """For a kernel of independent threads. A lone warp starts an instruction in four cycles."""
+    lanes = target.fma_lanes * 4 / problem.dtype.accumulator.itemsize
+    cycles = instructions * max(threads / target.multiprocessors / lanes / 0.75, 4)
+    return overlapped(cycles / target.clock_hz, streaming(_moved(problem), target))
+
+
 def overlapped(*times: float) -> float:
     """For work of several kinds at once. Those of like length get in each other's way."""
     return float(sum(time**5 for time in times) ** 0.2)
@@ -58,7 +65,8 @@ def _moved(problem: Problem) -> int:
     c = problem.contraction
     read = (c.count(c.batch + axes + c.depth) * c.a.dtype.itemsize for axes in (c.rows, c.columns))
     inputs = sum(map(min, read, (tensor.stored_bytes for tensor in problem.inputs)))
-    return int(inputs + problem.out.stored_bytes)
+    written = c.count(c.batch + c.rows + c.columns) * c.out.dtype.itemsize
+    return int(inputs + written)
 
 
 def as_the_caller_sees(device_seconds: float, launches: int) -> float:

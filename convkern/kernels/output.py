@@ -28,10 +28,10 @@ class Output:
         self.scalars = ("alpha", "beta") if c.scaled else ()
         self.rows, self.columns = c.count(c.rows), c.count(c.columns)
         self.bounds = c.out.bounds
-        self._forms = [each.offset for each in c.outputs] + [b.coordinate for b in self.bounds]
+        self.forms = [each.offset for each in c.outputs] + [b.coordinate for b in self.bounds]
         # Axes that the inputs keep apart may run on in the output, which allows longer vectors.
         sizes = dict(c.sizes)
-        rows, columns = (merge_axes(axes, sizes, self._forms) for axes in (c.rows, c.columns))
+        rows, columns = (merge_axes(axes, sizes, self.forms) for axes in (c.rows, c.columns))
         sizes = {axis: sizes[axis] for axis in c.batch + rows + columns}
         self._merged = replace(c, sizes=sizes, rows=rows, columns=columns)
 
@@ -54,15 +54,15 @@ class Output:
 
     @property
     def batch(self) -> Walk:
-        return Walk.over_batch(self._forms, self._merged)
+        return Walk.over_batch(self.forms, self._merged)
 
     @property
     def row(self) -> Walk:
-        return Walk.over(self._forms, self._merged.sizes, self._merged.rows)
+        return Walk.over(self.forms, self._merged.sizes, self._merged.rows)
 
     @property
     def column(self) -> Walk:
-        return Walk.over(self._forms, self._merged.sizes, self._merged.columns)
+        return Walk.over(self.forms, self._merged.sizes, self._merged.columns)
 
     @property
     def next_column(self) -> Place:

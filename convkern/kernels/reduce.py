@@ -58,13 +58,19 @@ def reduce(source: Source, out: Operand, fill: Target | None, *, largest: bool =
 
     name, dtype = f"parts of {out.name}", source.operand.dtype.accumulator
     lines = Walk.over([Linear({"line": 1})], {"line": source.lines}, ("line",))
-    parts = Operand(name, dtype, Linear({"line": 1, "cut": source.lines}))
-    second = Source(parts, {"line": source.lines, "cut": RunTime(cuts)}, ("line",), ("cut",), 1, 1)
-    launches = (
-        _launch(source, name, dtype, lines, cuts, largest),
-        _launch(second, out.name, out.dtype, places, 1, largest),
-    )
-    return Program(launches, {name: cuts * source.lines * dtype.itemsize})
+    first = Program((_launch(source, name, dtype, lines, cuts, largest),))
+    return first + of_parts(name, cuts, source.lines, out, places, largest=largest)
+
+
+def of_parts(
+    name: str, parts: int, lines: int, out: Operand, places: Walk, *, largest: bool = False
+) -> Program:
+    """Combines the buffer `name`, which holds a sum for each line in each of its parts."""
+    dtype = out.dtype.accumulator
+    stored = Operand(name, dtype, Linear({"line": 1, "part": lines}))
+    source = Source(stored, {"line": lines, "part": RunTime(parts)}, ("line",), ("part",), 1, 1)
+    launch = _launch(source, out.name, out.dtype, places, 1, largest)
+    return Program((launch,), {name: parts * lines * dtype.itemsize})
 
 
 def _launch(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from convkern.kernels import fma, mma, phased, reduce, wgmma
+from convkern.kernels import direct, direct_weights, fma, mma, phased, reduce, wgmma
 from convkern.kernels.algorithm import Algorithm
 from convkern.kernels.phased import Family
 from convkern.kernels.program import Program
@@ -14,8 +14,14 @@ from convkern.problems.target import Target
 from convkern.selection.options import Options
 from convkern.selection.sharing import own_or_shared
 
-FAMILIES = (wgmma.candidates, mma.candidates, fma.candidates)
-"""The fastest first. The last serves every contraction, and with no workspace if need be."""
+FAMILIES = (
+    direct.candidates,
+    direct_weights.candidates,
+    wgmma.candidates,
+    mma.candidates,
+    fma.candidates,
+)
+"""The most particular first. The last serves any contraction, with no workspace if need be."""
 SPARE_WORKSPACE_BYTES = 64 << 20
 
 
@@ -80,6 +86,8 @@ def _keeps_to_one_family(problem: Problem) -> bool:
 
 def _slower_floor(problem: Problem, target: Target, family: Family) -> float:
     """The least time that a family after this one could take."""
+    if family not in (wgmma.candidates, mma.candidates):
+        return 0
     lanes = target.mma_lanes if family is wgmma.candidates else target.fma_lanes
     return problem.flops / (2 * lanes * target.multiprocessors * target.clock_hz)
 

@@ -6,6 +6,7 @@ import pytest
 import convkern as ck
 from tests import reference
 from tests.cases import normal
+from tests.direct_cases import FEW_FILTERS
 from tests.gpu.running import OnDevice, candidates_of, check
 from tests.gradient_cases import (
     GRADIENT_HARD_CASES,
@@ -16,6 +17,7 @@ from tests.gradient_cases import (
 )
 
 CASES = GRADIENT_HARD_CASES | GRADIENT_NON_FINITE
+MID_TILE = GRADIENT_MID_TILE | FEW_FILTERS
 
 
 def on_device(function, **arguments):
@@ -45,9 +47,9 @@ def test_hard_case(name):
     check_each_family(CASES[name]())
 
 
-@pytest.mark.parametrize("name", GRADIENT_MID_TILE)
+@pytest.mark.parametrize("name", MID_TILE)
 def test_every_candidate(name):
-    case = GRADIENT_MID_TILE[name]()
+    case = MID_TILE[name]()
     candidates = candidates_of(case)
     check(case, candidates.every(few_fma=True))
     assert candidates.least_workspace() == 0

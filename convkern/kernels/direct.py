@@ -1,0 +1,155 @@
+"""Depthwise layers, small groups and few filters (see `templates/conv/direct.cu`)."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import product
+from math import prod
+
+from convkern.kernels import cost, segments
+from convkern.kernels.addressing import needs_64_bits, vector_length
+from convkern.kernels.algorithm import Algorithm, remembered
+from convkern.kernels.output import Output
+from convkern.kernels.pack import pack
+from convkern.kernels.program import Launch, Program
+from convkern.kernels.segments import LONGEST_SEGMENT, Segment
+from convkern.problems import Problem
+from convkern.problems.contraction import Contraction
+from convkern.problems.sizes import ceil_div, known
+from convkern.problems.target import REGISTERS, Target
+
+THREADS = 128
+PATCHES = tuple(product((1, 2, 4), (1, 4, 7, 8, 14)))
+LONGEST_SUM = 2048
+LONGEST_LOOP = 2500
+"""In multiply-adds, beyond which the image rows are not unrolled."""
+MOST_CANDIDATES = 8
+
+
+@dataclass(frozen=True, repr=False)
+class Direct(Algorithm):
+    patch: tuple[int, int]
+    vector: int = 1
+
+    def build(self, problem: Problem, target: Target) -> Program:
+        return _Kernel(problem, self).program()
+
+    def estimate(self, problem: Problem, target: Target) -> float:
+        kernel = _Kernel(problem, self)
+        launches = 1 + len(kernel.prepass.launches)
+        seconds = cost.of_threads(problem, target, kernel.threads, kernel.instructions)
+        return cost.as_the_caller_sees(seconds + launches * cost.LAUNCH, launches)
+
+
+def candidates(problem: Problem, target: Target, precision: str) -> Iterator[Direct]:
+    c = problem.statement
+    if c.sums_pixels or not segments.has_few_filters(c) or c.count(c.depth) > LONGEST_SUM:
+        return
+    if segments.window_positions(c, 1)[-1] >= LONGEST_SEGMENT:
+        return
+    fixed = known(*c.sizes.values())
+    patches = PATCHES if fixed else ((2, 4), (1, 1))
+    vectors = [*segments.lane_vectors(_form(problem))][: 2 if fixed else 1]
+    every = (Direct(patch, vector) for patch, vector in product(patches, vectors))
+    fitting = [each for each in every if _Kernel(problem, each).fits]
+    if fixed:
+        fitting.sort(key=lambda each: each.estimate(problem, target))
+    yield from fitting[: MOST_CANDIDATES if fixed else 1]
+
+
+@remembered
+def _form(problem: Problem) -> Contraction:
+    """Only a group's filters are columns, and the groups are the innermost of the batch."""
+    c = problem.statement
+    others = tuple(axis for axis in c.batch + c.columns[:-1] if axis != "g")
+    return replace(c, batch=(*others, "g"), columns=c.columns[-1:])
+
+
+@remembered
+class _Kernel:
+    def __init__(self, problem: Problem, algorithm: Direct) -> None:
+        c, self.patch, self.prepass = _form(problem), algorithm.patch, Program()
+        self.channels_last = segments.is_channels_last(c)
+        if self.channels_last:  # Neighbouring threads must find their weights side by side.
+            self.prepass, c = pack(c, "b", ("g", c.depth[-1]))
+        self.c = c
+        self.groups = algorithm.vector if segments.lane_axis(c) == "g" else 1
+        spacing = self.patch[1] * c.a.bounds[-1].coordinate["q"]
+        positions = segments.window_positions(c, self.patch[1])
+        self.segment = Segment.of(c, c.a, positions, algorithm.vector, spacing)
+        self.sums = prod(self.patch) * c.count(c.columns) * self.groups
+        words = problem.dtype.accumulator.itemsize // 4
+        self.registers = words * (self.sums + len(positions) * algorithm.vector) + 48
+
+        batch = ("batch", c.count(c.batch) // self.groups, self.groups)
+        down, across = (
+            (name, ceil_div(c.sizes[axis], size), size)
+            for name, axis, size in zip(("down", "across"), "pq", self.patch, strict=True)
+        )
+        inner = (batch, across, down) if self.channels_last else (across, down, batch)
+        self.order = (*inner, ("image", c.sizes["n"], 1))
+        """Of the threads, fastest first: the index of a corner, its count and its step."""
+        self.threads = prod(count for _, count, _ in self.order)
+
+    @property
+    def fits(self) -> bool:
+        down = self.c.a.bounds[0].coordinate
+        dense = (down["r"] <= 2 and down["p"] <= 4) or self.patch[0] == 1
+        return dense and self.registers <= 200 and self.segment.length <= LONGEST_SEGMENT
+
+    @property
+    def instructions(self) -> float:
+        """Of one thread."""
+        c, vector = self.c, self.segment.vector
+        down = c.a.bounds[0].coordinate
+        rows = (self.patch[0] - 1) * down["p"] + (c.sizes["r"] - 1) * down["r"] + 1
+        weights = c.count(("r", "s", *c.columns)) * (1 if self._unrolled else self.patch[0])
+        loading = rows * (self.segment.instructions + 6) + weights * (2 + vector / 2)
+        rounds = c.sizes[c.depth[-1]] * self.groups / vector
+        return (self.sums * c.count(c.depth) + rounds * loading + 2 * self.sums + 80) * (
+            1 + self.registers / 1000
+        )
+
+    def program(self) -> Program:
+        c, output, channel = self.c, Output(self.c), self.c.depth[-1:]
+        pixels = dict(batch=c.batch, image="n", down="p", across="q")
+        taps = dict(tap_down="r", tap_across="s", filter=c.columns)
+        constants = dict(
+            c=c,
+            output=output,
+            pixels=self.segment,
+            images=segments.walks(c.a.forms, c, **pixels, channel=channel),
+            filters=segments.walks(c.b.forms, c, batch=c.batch, channel=channel, **taps),
+            results=segments.walks(output.forms, c, **pixels, filter=c.columns, group="g"),
+            patch=self.patch,
+            groups=self.groups,
+            order=self.order,
+            stored=self._stored_vectors(),
+            unrolled=self._unrolled,
+            resident=min(REGISTERS // (THREADS * (self.registers + 24)), 6),
+        )
+        launch = Launch(
+            "conv/direct.cu",
+            constants,
+            {"a": c.a.name, "b": c.b.name} | output.arrays,
+            blocks=ceil_div(self.threads, THREADS),
+            threads=THREADS,
+            wide=needs_64_bits(c),
+        )
+        return self.prepass + Program((launch,))
+
+    @property
+    def _unrolled(self) -> bool:
+        c = self.c
+        weights = c.count(("r", "s", *c.columns)) * self.segment.vector
+        small = weights * prod(self.patch) <= LONGEST_LOOP and self.registers + weights <= 170
+        return small and c.a.bounds[0].coordinate["r"] <= 2
+
+    def _stored_vectors(self) -> dict[str, int]:
+        c = self.c
+        sizes = {axis: c.sizes[axis] for axis in c.batch + c.rows + c.columns if c.sizes[axis] > 1}
+        held = {"q": self.patch[1], c.columns[0]: c.count(c.columns), "g": self.groups}
+        lengths = [
+            vector_length(c.out, sizes, axis, count & -count) if axis in sizes else 1
+            for axis, count in held.items()
+        ]
+        return dict(zip("qkg", lengths, strict=True))

@@ -1,0 +1,43 @@
+"""Layers with few filters a group, forward and backward. Each is made when it is called."""
+
+from functools import partial
+
+import numpy as np
+from ml_dtypes import bfloat16
+
+from tests.gradient_cases import grad_input, grad_weight
+from tests.hard_cases import non_finite
+from tests.wide_cases import fused
+
+_LAYERS = {
+    "depthwise 3x3": ((2, 6, 13, 20), (6, 1, 3, 3), np.float32, {"padding": 1, "groups": 6}),
+    "depthwise 7x7 at stride 2, NHWC": (
+        (2, 17, 23, 40),
+        (40, 7, 7, 1),
+        bfloat16,
+        {"padding": 3, "stride": 2, "groups": 40, "layout": "NHWC"},
+    ),
+    "depthwise 31x31": ((1, 3, 19, 24), (3, 1, 31, 31), np.float16, {"padding": 15, "groups": 3}),
+    "groups of four, NHWC": (
+        (2, 9, 11, 20),
+        (20, 3, 3, 4),
+        np.float16,
+        {"padding": 2, "dilation": 2, "groups": 5, "layout": "NHWC"},
+    ),
+    "three filters": ((1, 21, 10, 19), (3, 21, 3, 3), np.float64, {"padding": "same"}),
+}
+_DIRECTIONS = {
+    "forward": partial(fused, activation="relu"),
+    "input": grad_input,
+    "weight": grad_weight,
+}
+
+FEW_FILTERS = {
+    f"{name}, {direction}": partial(make, x, w, dtype, **settings)
+    for name, (x, w, dtype, settings) in _LAYERS.items()
+    for direction, make in _DIRECTIONS.items()
+    if (name, direction) != ("three filters", "input")
+}
+FEW_FILTERS["non-finite in a depthwise layer"] = partial(
+    non_finite, (3, 9, 9, 8), (8, 3, 3, 1), bfloat16, padding=1, groups=8, layout="NHWC"
+)
