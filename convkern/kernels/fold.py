@@ -6,7 +6,7 @@ and right padding in memory. Seen as the channels of one pixel, they overlap tho
 
 from dataclasses import replace
 
-from convkern.kernels.feed import CHUNK
+from convkern.kernels.layout import CHUNK
 from convkern.kernels.pack import copied
 from convkern.kernels.program import Program
 from convkern.kernels.source import WINDOW_AXES, Source

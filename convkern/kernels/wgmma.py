@@ -6,8 +6,8 @@ from itertools import product
 
 from convkern.kernels import tensor_cores, wgmma_cost
 from convkern.kernels.algorithm import Algorithm, remembered
-from convkern.kernels.feed import CHUNK, Layout
 from convkern.kernels.fold import can_fold, fold, unfolded
+from convkern.kernels.layout import CHUNK, Layout
 from convkern.kernels.program import Program
 from convkern.kernels.schedule import Tile, promising_tiles
 from convkern.kernels.tensor_cores import Operands

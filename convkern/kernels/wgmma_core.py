@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from convkern.kernels import split, tensor_cores
 from convkern.kernels.addressing import needs_64_bits, vector_length
-from convkern.kernels.feed import Feed, Layout
+from convkern.kernels.feed import Feed
+from convkern.kernels.layout import Layout
 from convkern.kernels.output import Output
 from convkern.kernels.program import Launch
 from convkern.kernels.schedule import Schedule, Tile
