@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 
 from convkern.jit import compiler
 from convkern.jit.compiler import Cubin
+from convkern.jit.parsed import TEMPLATES
 from convkern.jit.storage import Store, cache_directory, digest
 
 MEMORY_LIMIT_KERNELS = 512
@@ -87,6 +88,7 @@ def cache_info() -> CacheInfo:
 def clear_kernels() -> int:
     """Forget every compiled kernel, and return how many were removed from the disk."""
     _memory.clear()
+    TEMPLATES.clear()
     return KERNELS.clear()
 
 

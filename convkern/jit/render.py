@@ -13,6 +13,7 @@ from pathlib import Path
 import jinja2
 from jinja2.runtime import Context
 
+from convkern.jit.parsed import ParsedTemplates
 from convkern.kernels.program import Launch
 from convkern.problems.sizes import RunTime
 
@@ -104,6 +105,7 @@ def _environment() -> jinja2.Environment:
         line_statement_prefix="//%",
         keep_trailing_newline=True,
         auto_reload=False,
+        bytecode_cache=ParsedTemplates(Path(__file__).read_text(encoding="utf-8")),
         finalize=_to_cuda,
     )
     environment.globals["argument_block"] = _argument_block

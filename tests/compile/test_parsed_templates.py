@@ -1,0 +1,36 @@
+"""The parsed templates in the cache."""
+
+import jinja2
+import pytest
+
+from convkern.jit import render
+from convkern.jit.parsed import TEMPLATES
+from convkern.kernels.program import Launch
+
+DELAY = Launch("common/delay.cu", {}, {}, blocks=1, threads=1, scalars=("seconds",))
+
+
+@pytest.fixture
+def render_afresh(tmp_path, monkeypatch):
+    """As a new process would, on one cache folder."""
+    monkeypatch.setenv("CONVKERN_CACHE_DIR", str(tmp_path))
+
+    def text():
+        render._environment.cache_clear()
+        return render.render(DELAY).text
+
+    return text
+
+
+def test_a_second_process_parses_nothing(render_afresh, monkeypatch):
+    first = render_afresh()
+    monkeypatch.setattr(jinja2.Environment, "compile", None)
+    assert render_afresh() == first
+
+
+def test_a_damaged_one_is_parsed_again(render_afresh):
+    first = render_afresh()
+    assert TEMPLATES.entries()
+    for entry in TEMPLATES.entries():
+        entry.path.write_bytes(entry.path.read_bytes()[:-9])
+    assert render_afresh() == first
