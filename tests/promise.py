@@ -92,6 +92,17 @@ def convolution(name, x=(4, 64, 7, 8), w=(32, 64, 3, 3), *, stride=1, padding=1,
     return Trial(name, ck.conv2d, arrays, settings, left, right, layout.index("C"))
 
 
+def weight_gradient(name, x=(4, 24, 13, 14)):
+    """`conv2d_grad_weight` of a 3x3 layer. The named weights, shaped as the images, are `dy`."""
+    x, dy = _inputs(name, x, x)
+    padded = np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)])
+    windows = sliding_window_view(padded, (3, 3), axis=(2, 3))
+    left = windows.transpose(1, 4, 5, 0, 2, 3).reshape(9 * x.shape[1], -1)
+    right = np.moveaxis(dy, 1, -1).reshape(-1, dy.shape[1])
+    settings = {"w_shape": (dy.shape[1], x.shape[1], 3, 3), "padding": 1}
+    return Trial(name, ck.conv2d_grad_weight, {"x": x, "dy": dy}, settings, left, right, 0)
+
+
 def sgemm(name, n=40, k=136, *, trans_a=False, trans_b=False):
     """`sgemm` on the named inputs. The 224 rows of `a` are the pixels of four images."""
     x, w = _inputs(name, (4, k, 7, 8), (n, k, 1, 1))
@@ -133,6 +144,7 @@ def _shuffled_channels(x, w):
 
 ORDINARY = "ordinary values"
 SHUFFLED = "shuffled channels against inverse weights"
+INVERSE_IMAGES = "images scaled against inverse gradients"
 
 INPUTS = {
     ORDINARY: _ordinary,
@@ -144,6 +156,7 @@ INPUTS = {
     "regions scaled 1e-10 to 1e10": _scaled_regions,
     "filters scaled 1e-10 to 1e10": lambda x, w: _scaled_images(w, x)[::-1],
     SHUFFLED: _shuffled_channels,
+    INVERSE_IMAGES: lambda x, w: (_scaled_images(x, w)[0], _scaled_images(w, x)[0][::-1]),
     "values near 1e-30": lambda x, w: (x * 1e-30, w),
     "values near 1e30": lambda x, w: (x * 1e30, w),
     "values near 1e-30 and weights near 1e30": lambda x, w: (x * 1e-30, w * 1e30),

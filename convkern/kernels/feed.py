@@ -25,6 +25,8 @@ class Feed:
     """Of the depth axes, as the stages go through them."""
     run: int
     """The stages in a row that take neighbouring channels."""
+    planes: int
+    """2 if a chunk's stage is its pixels' high halves and then their low ones, each one copy."""
     shared: bool
     """Whether both blocks of a pair want the same rows, and so each copies half."""
 
@@ -51,14 +53,14 @@ class Feed:
     @property
     def copy_rows(self) -> int:
         if self.layout.in_chunks:
-            return CHUNK
+            return CHUNK // self.planes
         halved = self.shared or (self.tile_rows > LONGEST_BOX and not self.layout.pixels)
         return int(self.stage_rows) // (1 + halved)
 
     @property
     def map(self) -> TensorMap:
         layout, operand = self.layout, self.layout.operand
-        box = (self.copy_rows, self._depth) if layout.across else (self._depth, self.copy_rows)
+        box = (CHUNK, self._depth) if layout.across else (self._depth, self.copy_rows)
         return TensorMap(
             operand.name,
             operand.dtype,
@@ -77,7 +79,7 @@ class Feed:
     def row(self) -> Walk:
         """Rows past the last run on along the outermost axis, even if that has one element."""
         sizes = {**self.layout.walked_sizes, self.layout.rows[0]: 2}
-        return Walk.over(self._coordinates, sizes, self.layout.rows)
+        return replace(Walk.over(self._coordinates, sizes, self.layout.rows), unit=self.planes)
 
     @property
     def step(self) -> Walk:
@@ -98,7 +100,7 @@ class Feed:
 
     @property
     def _depth(self) -> int:
-        return self.width // self.layout.operand.dtype.itemsize
+        return self.width // self.layout.operand.dtype.itemsize // self.planes
 
     @property
     def _coordinates(self) -> list[Linear]:

@@ -118,7 +118,11 @@ def fallback(problem: Problem, target: Target, flag: str) -> Program:
     c = with_columns_contiguous(shared.contraction)
     tile = promising_tiles(c, SHAPES, target)[0]
     core = _Core(shared, target, Fma(tile, in_runs=_is_long(c)))
-    return Program((core.launch(core.schedule, flag),)) + core.schedule.finish()
+    schedule = core.schedule
+    # Cuts cost a launch that mostly does nothing, so they are only for a few very long sums.
+    if 2 * schedule.tiles < schedule.wave and schedule.steps > 512:
+        schedule = replace(schedule, cuts=schedule.useful_cuts(target)[-1])
+    return Program((core.launch(schedule, flag),)) + schedule.finish(flag)
 
 
 def _is_long(c: Contraction) -> bool:

@@ -11,6 +11,7 @@ from convkern.kernels.algorithm import Algorithm, remembered
 from convkern.kernels.gather import WARP, DepthInput
 from convkern.kernels.program import Launch, Program
 from convkern.kernels.schedule import Schedule, promising_tiles
+from convkern.kernels.split import Scales
 from convkern.kernels.stepping import Stepping
 from convkern.kernels.tensor_cores import SLAB_LINE_BYTES, SLICE_BYTES, Operands
 from convkern.problems import Problem
@@ -70,10 +71,12 @@ def candidates(problem: Problem, target: Target, precision: str) -> Iterator[Mma
         return
     fixed = known(*c.sizes.values())
     for math in tensor_cores.math_modes(problem, precision):
+        if math == "split" and problem.statement.sums_pixels:
+            continue
         tiles = promising_tiles(c, _warp_tiles(math), target)[:3]
         for tile, width in product(tiles, (128, 64) if fixed and math != "split" else (128,)):
             core = _Core(problem, target, algorithm := Mma(math, tile, width))
-            is_new = width == 128 or _stepping(problem, math, 128) != core.stepping
+            is_new = width == 128 or _stepping(problem, target, math, 128) != core.stepping
             if is_new and core.shared_bytes <= target.block_shared_bytes:
                 cuts = core.schedule.useful_cuts(target)[:3]
                 yield from (replace(algorithm, cuts=n) for n in cuts)
@@ -84,10 +87,10 @@ def _warp_tiles(math: str) -> dict[tuple[int, int], tuple[int, int]]:
 
 
 @remembered
-def _operands(problem: Problem, math: str) -> Operands:
+def _operands(problem: Problem, target: Target, math: str) -> Operands:
     """Copies go straight to shared memory, so an operand is packed if it has no vectors."""
     if math == "split":
-        return tensor_cores.split_operands(problem)
+        return tensor_cores.split_operands(problem, target)
     # Sizes that share a kernel cannot count on vectors along a filter row.
     c = problem.contraction
     if (
@@ -114,8 +117,8 @@ def _copy_bytes(c: Contraction, role: str) -> int:
 
 
 @remembered
-def _stepping(problem: Problem, math: str, width: int) -> Stepping:
-    c = _operands(problem, math).contraction
+def _stepping(problem: Problem, target: Target, math: str, width: int) -> Stepping:
+    c = _operands(problem, target, math).contraction
     itemsize = c.a.dtype.itemsize
     if math == "split":
         return Stepping(c, dict.fromkeys(c.depth, 1) | {c.depth[-1]: width // itemsize})
@@ -129,8 +132,8 @@ class _Core:
 
     def __init__(self, problem: Problem, target: Target, algorithm: Mma) -> None:
         self.target, self.tile = target, algorithm.tile
-        self.operands = _operands(problem, algorithm.math)
-        self.stepping = _stepping(problem, algorithm.math, algorithm.width)
+        self.operands = _operands(problem, target, algorithm.math)
+        self.stepping = _stepping(problem, target, algorithm.math, algorithm.width)
         self.warp = _warp_tiles(algorithm.math)[self.tile]
         self.threads = WARP * prod(self.tile) // prod(self.warp)
         c = self.operands.contraction
@@ -163,7 +166,7 @@ class _Core:
             resident=self.resident,
             products=self.products,
         )
-        if scales := self.operands.scales:
+        if isinstance(scales := self.operands.scales, Scales):
             constants["runs"] = scales.runs(self.stepping.order, 1)
         return Launch(
             "gemm/mma_core.cu",

@@ -42,12 +42,12 @@ def candidates(problem: Problem, target: Target, precision: str) -> Iterator[Red
     yield from (Reduce(cut=False), Reduce(cut=True))
 
 
-def reduce(source: Source, out: Operand, fill: Target | None, *, largest: bool = False) -> Program:
+def reduce(source: Source, out: Operand, fill: Target | None, *, norms: bool = False) -> Program:
     """One result for each line, at its place in `out`. Lines are cut until they `fill` a GPU."""
     places = replace(
         Walk.over([out.offset], source.sizes, source.line_axes), start=(out.offset.start,)
     )
-    whole = _launch(source, out.name, out.dtype, places, 1, largest)
+    whole = _launch(source, out.name, out.dtype, places, 1, norms)
     if not (fill and whole.blocks):
         return Program((whole,) if whole.blocks else ())
     workers = THREADS // _lanes(_in_patches(source))
@@ -56,25 +56,25 @@ def reduce(source: Source, out: Operand, fill: Target | None, *, largest: bool =
     if known(cuts) and cuts == 1:
         return Program((whole,))
 
-    name, dtype = f"parts of {out.name}", source.operand.dtype.accumulator
+    name, dtype = f"parts of {out.name}", out.dtype.accumulator
     lines = Walk.over([Linear({"line": 1})], {"line": source.lines}, ("line",))
-    first = Program((_launch(source, name, dtype, lines, cuts, largest),))
-    return first + of_parts(name, cuts, source.lines, out, places, largest=largest)
+    first = Program((_launch(source, name, dtype, lines, cuts, norms),))
+    return first + of_parts(name, cuts, source.lines, out, places, norms=norms)
 
 
 def of_parts(
-    name: str, parts: int, lines: int, out: Operand, places: Walk, *, largest: bool = False
+    name: str, parts: int, lines: int, out: Operand, places: Walk, *, norms: bool = False
 ) -> Program:
     """Combines the buffer `name`, which holds a sum for each line in each of its parts."""
     dtype = out.dtype.accumulator
     stored = Operand(name, dtype, Linear({"line": 1, "part": lines}))
     source = Source(stored, {"line": lines, "part": RunTime(parts)}, ("line",), ("part",), 1, 1)
-    launch = _launch(source, out.name, out.dtype, places, 1, largest)
+    launch = _launch(source, out.name, out.dtype, places, 1, norms)
     return Program((launch,), {name: parts * lines * dtype.itemsize})
 
 
 def _launch(
-    source: Source, name: str, dtype: DType, places: Walk, cuts: int, largest: bool
+    source: Source, name: str, dtype: DType, places: Walk, cuts: int, norms: bool
 ) -> Launch:
     source = _in_patches(source)
     lanes = _lanes(source)
@@ -83,12 +83,12 @@ def _launch(
     reaches = [abs(leg.size * leg.move[0]) for leg in places.legs]
     return Launch(
         "gemm/reduce.cu",
-        dict(source=source, target=places, result=dtype, largest=largest)
+        dict(source=source, target=places, result=dtype, norms=norms)
         | dict(lanes=lanes, workers=workers, cuts=cuts),
         {"source": source.operand.name, "target": name},
         blocks=ceil_div(source.lines // source.line_vector * workers, THREADS) * cuts,
         threads=THREADS,
-        shared_bytes=THREADS * source.operand.dtype.accumulator.itemsize,
+        shared_bytes=THREADS * dtype.accumulator.itemsize,
         wide=source.wide or may_overflow([], {}, [sum(reaches), source.columns]),
         early=True,
     )

@@ -96,15 +96,15 @@ class Schedule:
         cuts = sorted((n for n in fills if 1 < n <= most), key=longest_queue)[:4]
         return [1, *sorted(int(n) for n in cuts if longest_queue(n) < longest_queue(1))]
 
-    def finish(self) -> Program:
-        """What must follow the main loop."""
+    def finish(self, flag: str | None = None) -> Program:
+        """What must follow the main loop. With a `flag`, only if that buffer is set."""
         if not self.splits_any:
             return Program(buffers={name: 0 for name in self.arrays})
         output = Output(self.contraction)
         launch = Launch(
             "gemm/finish.cu",
             {"schedule": self, "output": output},
-            output.arrays | self.arrays,
+            output.arrays | self.arrays | ({"flag": flag} if flag else {}),
             blocks=ceil_div(self.partial_bytes // self.splits, VECTOR_BYTES * FINISH_THREADS),
             threads=FINISH_THREADS,
             scalars=output.scalars,

@@ -29,12 +29,22 @@ class Source:
     """That a thread may take at a time."""
 
     @staticmethod
-    def of(c: Contraction, role: str, columns: Axes, group: int, multiple: int) -> "Source":
-        """Each element of the operand is in it once, however many windows hold that element."""
+    def of(
+        c: Contraction,
+        role: str,
+        columns: Axes,
+        group: int,
+        multiple: int,
+        whole_batch: bool = False,
+    ) -> "Source":
+        """Each element of the operand is in it once, however many windows hold that element.
+
+        So is a matrix that repeats along the batch, unless `whole_batch`.
+        """
         operand, axes = c.side(role)
         windows = dict(zip(WINDOW_AXES, operand.bounds, strict=False))
         sliding = {axis for bound in operand.bounds for axis in bound.coordinate.steps}
-        batch = tuple(axis for axis in c.batch if operand.offset[axis])
+        batch = tuple(axis for axis in c.batch if whole_batch or operand.offset[axis])
         plain = [axis for axis in batch + axes + c.depth if axis not in sliding]
         steps = {axis: operand.offset[axis] for axis in plain}
         steps |= {axis: bound.stride for axis, bound in windows.items()}

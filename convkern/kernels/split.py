@@ -1,6 +1,7 @@
 """float32 as pairs of float16 (see `templates/gemm/split.cu` and `templates/gemm/guard.cuh`)."""
 
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 from convkern.kernels.addressing import Walk
 from convkern.kernels.gather import WARP
@@ -17,6 +18,8 @@ PRODUCTS = ((2, 0), (3, 1), (0, 2), (1, 3), (0, 0), (1, 1))
 FLAG = "guard"
 """The buffer in which a core tells the fallback to run."""
 
+SALTS = {"a": 0xB5297A4D, "b": 0x68E31DA4}
+"""They keep the roundings of the two operands independent."""
 GROUP = 8
 HELD_GROUPS = 4
 """The most that a thread keeps in registers while its line's scale is found."""
@@ -30,6 +33,8 @@ class Scales:
     contraction: Contraction
     a: Operand
     b: Operand
+
+    template: ClassVar[str] = "gemm/guard.cuh"
 
     @property
     def arrays(self) -> dict[str, str]:
@@ -77,7 +82,7 @@ def split(c: Contraction) -> tuple[Program, Scales]:
     multiple = BLOCK * blocks_in_a_run(c.sizes[channel])
     a, b = (Source.of(c, role, (channel,), GROUP, multiple) for role in "ab")
     taps = c.count(c.depth[:-1])
-    program = _prepass(b, taps, salt=0x68E31DA4) + _prepass(a.at_any_size(), 1, salt=0xB5297A4D)
+    program = _prepass(b, taps, salt=SALTS["b"]) + _prepass(a.at_any_size(), 1, salt=SALTS["a"])
 
     def halves(source: Source, operand: Operand) -> Operand:
         copy = source.copy_of(operand, f"split {operand.name}", 2 * source.pitch)
@@ -92,7 +97,7 @@ def split(c: Contraction) -> tuple[Program, Scales]:
 
 
 def _prepass(source: Source, taps: int, salt: int) -> Program:
-    """Each `taps` lines in a row are a set, and share a scale. The salt varies the dither."""
+    """Each `taps` lines in a row are a set, and share a scale."""
     name, source = source.operand.name, source.merged()
     items = taps * source.groups
     lanes = 8 if source.transposes and taps == 1 else 1

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from convkern.kernels import cost, fma, split
+from convkern.kernels import cost, fma, split, split_channels
 from convkern.kernels.algorithm import remembered
 from convkern.kernels.output import Output, rows_are_contiguous
 from convkern.kernels.pack import pack
 from convkern.kernels.program import Launch, Program
 from convkern.kernels.schedule import Schedule
+from convkern.kernels.split_channels import ChannelScales
 from convkern.problems import Problem
 from convkern.problems.contraction import Contraction
 from convkern.problems.dtypes import DType
@@ -38,8 +39,9 @@ def math_modes(problem: Problem, precision: str) -> list[str]:
     if problem.dtype is DType.FLOAT64 or precision == "ieee":
         return []
     plain = plain_form(problem)
-    if plain.sums_pixels:
-        return []
+    if stated.sums_pixels:
+        splits = min(stated.sizes[stated.channel(role)] for role in "ab") >= FEWEST_SPLIT_CHANNELS
+        return ["tf32"] * (precision == "tf32" and not plain.sums_pixels) + ["split"] * splits
     # The guard answers for a row as a whole, so a row must not hold several pixels.
     one_pixel = isinstance(problem, Product) or stated.count(stated.columns[:-1]) == 1
     splits = one_pixel and plain.sizes[plain.depth[-1]] >= FEWEST_SPLIT_CHANNELS
@@ -57,9 +59,9 @@ class Operands:
 
     contraction: Contraction
     prepasses: Program = field(default_factory=Program)
-    scales: split.Scales | None = None
+    scales: split.Scales | ChannelScales | None = None
     unfolded: Contraction | None = None
-    """Where a fold has joined axes of the output: the same rows, with those axes apart."""
+    """Where a pre-pass has changed the axes of the rows: those by which the output goes."""
 
     def packed(self, role: str, line_bytes: int = VECTOR_BYTES) -> "Operands":
         prepass, c = pack(self.contraction, role, (self.contraction.channel(role),), line_bytes)
@@ -73,17 +75,23 @@ class Operands:
         self, problem: Problem, target: Target, core: Launch, schedule: Schedule
     ) -> Program:
         program = self.prepasses + Program((core,)) + schedule.finish()
+        if isinstance(self.scales, ChannelScales):
+            program += split_channels.guard(problem.statement)
         return program + fma.fallback(problem, target, split.FLAG) if self.scales else program
 
     def seconds(self, target: Target, main_pass: float, schedule: Schedule) -> float:
         passes = len(self.prepasses.launches) + bool(self.scales)
-        copies = cost.streaming(2.2 * self.prepasses.workspace_bytes, target)
+        trips = 3.3 if isinstance(self.scales, ChannelScales) else 2.2
+        copies = cost.streaming(trips * self.prepasses.workspace_bytes, target)
         device = passes * cost.LAUNCH + copies + main_pass
         return cost.as_the_caller_sees(device, passes + 1 + schedule.splits_any)
 
 
 @remembered
-def split_operands(problem: Problem) -> Operands:
+def split_operands(problem: Problem, target: Target) -> Operands:
+    if problem.statement.sums_pixels:
+        prepasses, halved, channels = split_channels.split(problem.statement, target)
+        return Operands(halved, prepasses, channels, channels.contraction)
     prepasses, scales = split.split(plain_form(problem))
     return Operands(scales.contraction, prepasses, scales)
 

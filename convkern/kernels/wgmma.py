@@ -65,7 +65,7 @@ def variants(problem: Problem, target: Target, math: str) -> Iterator[Wgmma]:
     fixed = known(*problem.contraction.sizes.values())
     either = (False, True) if fixed and math != "split" else (False,)
     for swapped, strips in product(either, either):
-        if not (setup := _setup(problem, math, swapped, strips)):
+        if not (setup := _setup(problem, target, math, swapped, strips)):
             continue
         for tile, shared in product(_tiles(setup, target), ("", "a", "b") if fixed else ("",)):
             core = _core(problem, target, algorithm := Wgmma(math, tile, swapped, strips, shared))
@@ -102,10 +102,10 @@ def _tile_counts(setup: Setup, tile: Tile) -> tuple[int, int]:
 
 
 @remembered
-def _operands(problem: Problem, math: str) -> Operands:
+def _operands(problem: Problem, target: Target, math: str) -> Operands:
     """An operand that the copy engine cannot read as it lies is packed."""
     if math == "split":
-        return tensor_cores.split_operands(problem)
+        return tensor_cores.split_operands(problem, target)
     c, stated = tensor_cores.plain_form(problem), problem.statement
     math_fits = math == "half" or not stated.sums_pixels  # TF32 must lie along the depth.
     pixels = c.depth if stated.sums_pixels else c.rows
@@ -122,8 +122,10 @@ def _operands(problem: Problem, math: str) -> Operands:
 
 
 @remembered
-def _setup(problem: Problem, math: str, swapped: bool, strips: bool) -> Setup | None:
-    operands = _operands(problem, math)
+def _setup(
+    problem: Problem, target: Target, math: str, swapped: bool, strips: bool
+) -> Setup | None:
+    operands = _operands(problem, target, math)
     c = operands.contraction
     if c.sizes[c.channel("a")] * c.a.dtype.itemsize < FEWEST_CHANNEL_BYTES:
         return None
@@ -132,6 +134,6 @@ def _setup(problem: Problem, math: str, swapped: bool, strips: bool) -> Setup | 
 
 @remembered
 def _core(problem: Problem, target: Target, algorithm: Wgmma) -> Core:
-    setup = _setup(problem, algorithm.math, algorithm.swapped, algorithm.strips)
+    setup = _setup(problem, target, algorithm.math, algorithm.swapped, algorithm.strips)
     assert setup
     return Core(setup, target, algorithm.tile, algorithm.shared)

@@ -47,7 +47,9 @@ class Setup:
         c = operands.contraction
         a, b = Layout.of(c, "a"), Layout.of(c, "b")
         order, parts, run = c.depth, 1, 1
-        if operands.scales:
+        if operands.scales and c.sums_pixels:
+            parts = 2
+        elif operands.scales:
             # Taps that cancel, as those of an edge filter do, then meet before the totals grow.
             order = (c.depth[-1], *c.depth[:-1])
             parts = run = split.blocks_in_a_run(c.sizes[c.depth[-1]] // 2)
@@ -83,7 +85,7 @@ class Setup:
     def steps(self) -> int:
         c = self.contraction
         if c.sums_pixels:
-            return ceil_div(c.count(c.depth) * c.a.dtype.itemsize, self.width)
+            return ceil_div(c.count(c.depth), 64)  # A stage of pixels, or two of their halves.
         stages_a_tap = ceil_div(c.sizes[c.depth[-1]] * c.a.dtype.itemsize, self.width)
         return c.count(c.depth[:-1]) * stages_a_tap // self.parts
 
@@ -105,8 +107,9 @@ class Core:
     def __init__(self, setup: Setup, target: Target, tile: Tile, shared: str) -> None:
         self.setup, self.tile, self.cluster = setup, tile, 2 if shared else 1
         c = setup.contraction
+        planes = 2 if setup.operands.scales and c.sums_pixels else 1
         self.a, self.b = (
-            Feed(c, layout, rows, setup.width, setup.order, setup.run, shared == role)
+            Feed(c, layout, rows, setup.width, setup.order, setup.run, planes, shared == role)
             for role, layout, rows in zip("ab", setup.layouts, tile, strict=True)
         )
         self.target = replace(target, multiprocessors=target.multiprocessors // self.cluster)
@@ -177,7 +180,7 @@ class Core:
             products=self.products,
             helper_registers=40 if self.sums > 160 else 56,
         )
-        if scales := setup.operands.scales:
+        if isinstance(scales := setup.operands.scales, split.Scales):
             constants["runs"] = scales.runs(setup.order, setup.run)
         return Launch(
             "gemm/wgmma_core.cu",

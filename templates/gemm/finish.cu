@@ -17,7 +17,7 @@ KERNEL(THREADS, 1) finish(const __grid_constant__ Arguments args) {
   const Index left_over = ${ schedule.split_tiles };
   const Tile tile = schedule.tile(schedule.whole_tiles() + index);
   follow_earlier_kernels();
-  if (index >= left_over || tile.row + row >= output.rows() || tile.column + column >= output.columns()) return;
+  if (${ "!load_global<u32>(args.flag) || " if "flag" in launch.arrays else "" }index >= left_over || tile.row + row >= output.rows() || tile.column + column >= output.columns()) return;
 
   Vector sums[VECTORS] = {};
 #pragma unroll 8

@@ -1,15 +1,21 @@
 //% import "common/walk.j2" as walk with context
-// Adds up each line of an operand, or finds its largest magnitude, always in the same order.
+// Adds up each line of an operand, or finds the norms of its magnitudes, always in the same order.
 // Where lines are few, CUTS blocks share the columns of each, and each gives a result of its own.
 //% include "gemm/source.cuh"
 //% include "gemm/team.cuh"
 
-using Value = Widened<Source::Element>;
 using Result = ${ result.cuda };
+using Value = Widened<Result>;
 
-//% if largest
-inline Value term(Source::Element x) { return fabs(widen(x)); }
-inline Value combine(Value x, Value y) { return fmax(x, y); }
+//% if norms
+//% include "gemm/norms.cuh"
+// Norms travel as one double.
+inline Value term(float x) { return bit_cast<double>(Norms{fabs(x), fabs(x)}); }
+inline Value term(double norms) { return norms; }
+inline Value combine(Value x, Value y) {
+  const Norms first = bit_cast<Norms>(x), second = bit_cast<Norms>(y);
+  return bit_cast<double>(Norms{fmax(first.largest, second.largest), first.sum + second.sum});
+}
 //% else
 inline Value term(Source::Element x) { return widen(x); }
 inline Value combine(Value x, Value y) { return x + y; }

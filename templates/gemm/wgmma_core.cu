@@ -21,7 +21,7 @@
 //% include "gemm/slab.cuh"
 //% include "gemm/ring.cuh"
 //% if scales
-//% include "gemm/guard.cuh"
+//% include scales.template
 //% endif
 ${ feed.declare("A", a, rings.a) }
 ${ feed.declare("B", b, rings.b) }

@@ -94,7 +94,7 @@ def fallbacks_of(trial, kind, cut=False):
     pick = next(each for each in algorithms if type(each) is kind and (each.cuts > 1) == cut)
     program = heuristic.build(pick, problem, H100)
     assert program.may_write_twice
-    counter = variable(program.launches[-1], "fallbacks")
+    counter = variable(next(x for x in program.launches if x.name == "fma_core"), "fallbacks")
     counter.value = 0
     result = emulate(trial.function, **trial.arguments(), pick=pick)
     trial.check(result, str(pick))
@@ -108,6 +108,17 @@ def fallbacks_of(trial, kind, cut=False):
 @pytest.mark.parametrize("name", promise.INPUTS)
 def test_the_promise_of_auto(name, make, kind):
     assert fallbacks_of(make(name), kind) <= 1
+
+
+@pytest.mark.parametrize("name", promise.INPUTS)
+def test_the_promise_in_a_weight_gradient(name):
+    fallbacks = fallbacks_of(promise.weight_gradient(name), Wgmma)
+    assert fallbacks == {promise.ORDINARY: 0, promise.INVERSE_IMAGES: 1}.get(name, fallbacks)
+
+
+def test_the_fallback_of_a_long_sum_is_cut_too():
+    trial = promise.weight_gradient(promise.INVERSE_IMAGES, (4, 12, 64, 64))
+    assert fallbacks_of(trial, Wgmma, cut=True) == 1
 
 
 @pytest.mark.parametrize("cut", [False, True])

@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 
 import convkern as ck
-from tests import reference
+from tests import promise, reference
 from tests.cases import normal
 from tests.direct_cases import FEW_FILTERS
-from tests.gpu.running import OnDevice, candidates_of, check
+from tests.gpu.algorithms import Candidates
+from tests.gpu.memory import uploaded
+from tests.gpu.running import OnDevice, candidates_of, check, result_of
 from tests.gradient_cases import (
     GRADIENT_HARD_CASES,
     GRADIENT_MID_TILE,
@@ -58,6 +60,14 @@ def test_every_candidate(name):
 @pytest.mark.parametrize("seed", range(6))
 def test_adjoints(seed):
     check_adjoints(seed, on_device)
+
+
+@pytest.mark.parametrize("name", promise.INPUTS)
+def test_the_promise_of_auto_in_a_weight_gradient(name):
+    trial = promise.weight_gradient(name, (4, 24, 56, 56))
+    arguments = uploaded(trial.arguments())
+    for algorithm in Candidates(trial.function, arguments).one_of_each_family():
+        trial.check(result_of(trial.function, arguments, algorithm), str(algorithm))
 
 
 @pytest.mark.parametrize("workspace_limit", [None, 0])

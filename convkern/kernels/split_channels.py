@@ -1,0 +1,104 @@
+"""The split of float32 for a weight gradient (see `templates/gemm/split_channels.cu`)."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from convkern.kernels import reduce
+from convkern.kernels.addressing import Walk, needs_64_bits
+from convkern.kernels.gather import WARP
+from convkern.kernels.layout import CHUNK
+from convkern.kernels.output import Output
+from convkern.kernels.program import Launch, Program
+from convkern.kernels.source import WINDOW_AXES, Source
+from convkern.kernels.split import FLAG, GROUP, SALTS
+from convkern.problems.contraction import Bound, Contraction, Linear, Operand
+from convkern.problems.dtypes import DType
+from convkern.problems.sizes import ceil_div, round_up
+from convkern.problems.target import Target
+
+THREADS = 256
+
+
+@dataclass(frozen=True)
+class ChannelScales:
+    """Where a kernel finds the norms of the channels behind each row and column."""
+
+    contraction: Contraction
+    """Over the rows that the kernel goes through, which may have more channels than there are."""
+    channels: int
+
+    template: ClassVar[str] = "gemm/unscale.cuh"
+    arrays: ClassVar[dict[str, str]] = {"norms_a": "norms of a", "norms_b": "norms of b"}
+
+    @property
+    def rows(self) -> int:
+        return self.contraction.count(self.contraction.rows)
+
+    @property
+    def columns(self) -> int:
+        return self.contraction.count(self.contraction.columns)
+
+    @property
+    def walks(self) -> dict[str, Walk]:
+        c, firsts = self.contraction, [Linear({"g": n}) for n in (self.channels, self.columns)]
+        sizes = {**c.sizes, c.rows[0]: 2}  # Or rows past the last would count as channels.
+        row = Walk.over([Linear({c.rows[-1]: 1})], sizes, c.rows)
+        return {"batch": Walk.over_batch(firsts, c), "row": row}
+
+
+def split(c: Contraction, target: Target) -> tuple[Program, Contraction, ChannelScales]:
+    """The pre-passes, and the contraction of the copies, whose channels count halves."""
+    program, halved = Program(), c
+    for role, pixels in (("a", (c.depth[0], *WINDOW_AXES)), ("b", c.depth)):
+        (operand, _), channel = c.side(role), c.channel(role)
+        source = Source.of(c, role, (channel,), GROUP, CHUNK, whole_batch=True)
+        program += _norms(Source.of(c, role, pixels, GROUP, GROUP, whole_batch=True), role, target)
+        program += _prepass(source, role, source.lines // c.count(c.batch))
+        copy = source.copy_of(operand, f"split {role}", 2 * source.pitch)
+        halved = halved.with_operand(role, replace(copy, dtype=DType.FLOAT16))
+        halved = replace(halved, sizes={**halved.sizes, channel: 2 * source.pitch})
+
+    channel = c.rows[-1]
+    channels, sizes = c.sizes[channel], {**c.sizes, channel: round_up(c.sizes[channel], CHUNK)}
+    ends = (Bound(Linear({channel: 1}), channels),) * (sizes[channel] > channels)
+    padded = replace(halved, sizes=sizes, out=replace(c.out, bounds=ends))
+    return program, halved, ChannelScales(padded, channels)
+
+
+def guard(c: Contraction) -> Program:
+    """Follows the last sum."""
+    scales, batch = ChannelScales(c, c.sizes[c.rows[-1]]), c.count(c.batch)
+    patches = batch * ceil_div(scales.rows, WARP) * ceil_div(scales.columns, WARP)
+    launch = Launch(
+        "gemm/guard_weights.cu",
+        {"output": Output(c), "scales": scales, "batch": batch},
+        {"out": c.out.name, "flag": FLAG} | scales.arrays,
+        blocks=ceil_div(patches * WARP, THREADS),
+        threads=THREADS,
+        wide=needs_64_bits(c),
+        early=True,
+    )
+    return Program((launch,))
+
+
+def _norms(source: Source, role: str, target: Target) -> Program:
+    """A pair of floats passes for one double."""
+    channel, name = source.line_axes[-1], f"norms of {role}"
+    norms = Operand(name, DType.FLOAT64, Linear({"g": source.sizes[channel], channel: 1}))
+    program = reduce.reduce(source, norms, target, norms=True)
+    return program + Program(buffers={name: source.lines * norms.dtype.itemsize})
+
+
+def _prepass(source: Source, role: str, pixels: int) -> Program:
+    source, name = source.merged(), f"split {role}"
+    lanes = 8 if source.transposes else 1
+    launch = Launch(
+        "gemm/split_channels.cu",
+        dict(source=source, lanes=lanes, pixels=pixels, salt=SALTS[role]),
+        {"source": source.operand.name, "norms": f"norms of {role}", "target": name, "flag": FLAG},
+        blocks=ceil_div(round_up(source.lines, lanes) * source.groups, THREADS),
+        threads=THREADS,
+        wide=source.wide,
+        early=True,
+    )
+    return Program((launch,), {name: source.lines * source.pitch * 4, FLAG: 4})
