@@ -6,6 +6,7 @@ import numpy as np
 from ml_dtypes import bfloat16
 
 from tests.gradient_cases import grad_input, grad_weight
+from tests.guarded import Placement
 from tests.hard_cases import non_finite
 from tests.wide_cases import fused
 
@@ -38,6 +39,14 @@ FEW_FILTERS = {
     for direction, make in _DIRECTIONS.items()
     if (name, direction) != ("three filters", "input")
 }
+FEW_FILTERS["one filter for every channel"] = partial(
+    fused,
+    (2, 9, 9, 8),
+    (8, 3, 3, 1),
+    placements={"w": Placement(repeated=0)},
+    groups=8,
+    layout="NHWC",
+)
 FEW_FILTERS["non-finite in a depthwise layer"] = partial(
     non_finite, (3, 9, 9, 8), (8, 3, 3, 1), bfloat16, padding=1, groups=8, layout="NHWC"
 )

@@ -20,6 +20,8 @@ from convkern.problems.target import REGISTERS, Target
 THREADS = 128
 PATCHES = tuple(product((1, 2, 4), (1, 4, 7, 8, 14)))
 LONGEST_SUM = 2048
+TALLEST_WINDOW = 128
+"""A thread goes through all rows of its windows, those between the taps too."""
 LONGEST_LOOP = 2500
 """In multiply-adds, beyond which the image rows are not unrolled."""
 MOST_CANDIDATES = 8
@@ -45,6 +47,8 @@ def candidates(problem: Problem, target: Target, precision: str) -> Iterator[Dir
     if c.sums_pixels or not segments.has_few_filters(c) or c.count(c.depth) > LONGEST_SUM:
         return
     if segments.window_positions(c, 1)[-1] >= LONGEST_SEGMENT:
+        return
+    if (c.sizes["r"] - 1) * c.a.bounds[0].coordinate["r"] >= TALLEST_WINDOW:
         return
     fixed = known(*c.sizes.values())
     patches = PATCHES if fixed else ((2, 4), (1, 1))

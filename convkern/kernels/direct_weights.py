@@ -17,7 +17,7 @@ from convkern.problems.target import REGISTERS, Target
 
 THREADS = 128
 RUNS = (1, 4, 7, 8, 14)
-LONGEST_SUM = 4096
+LONGEST_SUM = 1024
 """Of one thread."""
 MOST_CANDIDATES = 8
 PARTS = "parts of the weights"

@@ -88,7 +88,7 @@ def _launch(
         {"source": source.operand.name, "target": name},
         blocks=ceil_div(source.lines // source.line_vector * workers, THREADS) * cuts,
         threads=THREADS,
-        shared_bytes=THREADS * dtype.accumulator.itemsize,
+        shared_bytes=THREADS * DType.FLOAT64.itemsize,
         wide=source.wide or may_overflow([], {}, [sum(reaches), source.columns]),
         early=True,
     )

@@ -44,7 +44,9 @@ class Source:
         operand, axes = c.side(role)
         windows = dict(zip(WINDOW_AXES, operand.bounds, strict=False))
         sliding = {axis for bound in operand.bounds for axis in bound.coordinate.steps}
-        batch = tuple(axis for axis in c.batch if whole_batch or operand.offset[axis])
+        batch = tuple(
+            axis for axis in c.batch if whole_batch or operand.offset[axis] or axis in columns
+        )
         plain = [axis for axis in batch + axes + c.depth if axis not in sliding]
         steps = {axis: operand.offset[axis] for axis in plain}
         steps |= {axis: bound.stride for axis, bound in windows.items()}

@@ -5,7 +5,7 @@
 //% include "gemm/team.cuh"
 
 using Result = ${ result.cuda };
-using Value = Widened<Result>;
+using Value = double;  // as a thread's share of a line may have any length
 
 //% if norms
 //% include "gemm/norms.cuh"
@@ -17,8 +17,9 @@ inline Value combine(Value x, Value y) {
   return bit_cast<double>(Norms{fmax(first.largest, second.largest), first.sum + second.sum});
 }
 //% else
-inline Value term(Source::Element x) { return widen(x); }
-inline Value combine(Value x, Value y) { return x + y; }
+inline auto term(Source::Element x) { return widen(x); }
+template <class T>
+inline T combine(T x, T y) { return x + y; }
 //% endif
 
 struct Target {
@@ -39,16 +40,16 @@ KERNEL(THREADS, 1) reduce(const __grid_constant__ Arguments args) {
       const auto patch = source.load(line, group);
 #pragma unroll
       for (int i = 0; i < Source::LINES; ++i) {
-        Value part = term(patch.lines[i][0]);
+        auto part = term(patch.lines[i][0]);
 #pragma unroll
         for (int j = 1; j < Source::GROUP; ++j) part = combine(part, term(patch.lines[i][j]));
-        values[i] = combine(values[i], part);
+        values[i] = combine(values[i], Value(part));
       }
     }
   }
 #pragma unroll
   for (int i = 0; i < Source::LINES; ++i) {
-    const Value value = over_workers(values[i], combine);
+    const Value value = over_workers(values[i], [](Value x, Value y) { return combine(x, y); });
     Result* const to = static_cast<Result*>(args.target) + Target{args}.line(line + i)[0] + cut * source.lines();
     if (worker() == 0 && line < source.lines()) store_global(to, narrow<Result>(value));
   }

@@ -2,12 +2,16 @@
 
 import random
 
+import numpy as np
 import pytest
 
+import convkern as ck
 from convkern.problems.target import H100
+from tests import reference
 from tests.candidates import candidates_for, family_of
+from tests.cases import normal
 from tests.direct_cases import FEW_FILTERS
-from tests.emulated.emulator import check
+from tests.emulated.emulator import SMALL, check, emulate
 
 
 @pytest.mark.parametrize("name", FEW_FILTERS)
@@ -22,3 +26,17 @@ def test_case(name):
 @pytest.mark.parametrize("name", list(FEW_FILTERS)[::2])
 def test_case_with_sizes_as_arguments(name):
     check(FEW_FILTERS[name](), family=0)
+
+
+def test_a_long_depthwise_weight_gradient_is_accurate():
+    arguments = normal(0, x=(16, 32, 32, 128), dy=(16, 32, 32, 128))
+    arguments |= {"w_shape": (128, 7, 7, 1), "padding": 3, "groups": 128, "layout": "NHWC"}
+    expected = reference.conv2d_grad_weight(**arguments)
+    error = emulate(ck.conv2d_grad_weight, **arguments, target=SMALL) - expected
+    assert np.linalg.norm(error) < 1e-6 * np.linalg.norm(expected)
+
+
+def test_taps_that_are_far_apart_are_left_to_the_other_families():
+    arguments = normal(0, x=(2, 8, 15, 9), w=(8, 1, 3, 3))
+    far = {"padding": (2**30, 1), "dilation": (2**30, 1), "groups": 8}
+    assert set(map(family_of, candidates_for(H100, ck.conv2d, **arguments, **far))) == {"Fma"}

@@ -3,8 +3,11 @@
 import random
 from functools import partial
 
+import numpy as np
 import pytest
 
+import convkern as ck
+from convkern.kernels.reduce import Reduce
 from convkern.problems.target import H100, TARGETS
 from tests.candidates import by_family, candidates_for
 from tests.emulated.emulator import SMALL, check, emulate
@@ -44,3 +47,9 @@ def test_one_of_each_family(name):
 @pytest.mark.parametrize("seed", range(6))
 def test_adjoints(seed):
     check_adjoints(seed, partial(emulate, target=SMALL))
+
+
+def test_a_long_bias_gradient_is_accurate_with_no_workspace():
+    dy = np.broadcast_to(np.float32(0.1), (64, 2, 256, 256))
+    result = emulate(ck.conv2d_grad_bias, dy, pick=Reduce(cut=False))
+    np.testing.assert_allclose(result, 0.1 * dy[:, 0].size, rtol=3e-7)
