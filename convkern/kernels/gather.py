@@ -191,6 +191,20 @@ class Input:
                 )
 
 
+class RowInput(Input):
+    """An operand with vectors along the innermost row axis, staged for tensor cores."""
+
+    spare_registers = 32
+
+    @property
+    def slot_pitch(self) -> int:
+        """Padded, to spread the slots of a matrix over the banks."""
+        return (self.tile_rows + 8) * self.staged.itemsize
+
+    def _grids(self) -> Iterator[Lanes]:
+        return (lanes for lanes in super()._grids() if not lanes.slots_first)
+
+
 class DepthInput(Input):
     """An operand with vectors along the innermost depth axis, staged as [row][slot]."""
 

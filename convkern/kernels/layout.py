@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from convkern.kernels.program import Sweep
-from convkern.problems.contraction import Axes, Bound, Contraction, Linear, Operand, merge_axes
+from convkern.problems.contraction import Axes, Contraction, Linear, Operand, merge_axes
 from convkern.problems.sizes import known, round_up
 from convkern.problems.tensor import VECTOR_BYTES
 
@@ -90,11 +90,7 @@ class Layout:
 
     def pad(self, c: Contraction) -> Contraction:
         """The contraction over the rows that the tiles go through. Only real ones are stored."""
-        axis = self.rows[-1]
-        if self.padded in (0, c.sizes[axis]):
-            return c
-        out = replace(c.out, bounds=(*c.out.bounds, Bound(Linear({axis: 1}), c.sizes[axis])))
-        return replace(c, sizes={**c.sizes, axis: self.padded}, out=out)
+        return c.padded(self.rows[-1], self.padded) if self.padded else c
 
     def _is_legal(self) -> bool:
         itemsize, (first, *others) = self.operand.dtype.itemsize, self.dimensions

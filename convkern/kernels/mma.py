@@ -6,19 +6,17 @@ from itertools import product
 from math import prod
 
 from convkern.kernels import cost, tensor_cores
-from convkern.kernels.addressing import needs_64_bits, vector_length
+from convkern.kernels.addressing import needs_64_bits
 from convkern.kernels.algorithm import Algorithm, remembered
-from convkern.kernels.gather import WARP, DepthInput
+from convkern.kernels.gather import WARP
+from convkern.kernels.mma_staging import staging
 from convkern.kernels.program import Launch, Program
 from convkern.kernels.schedule import Schedule, promising_tiles
 from convkern.kernels.split import Scales
-from convkern.kernels.stepping import Stepping
-from convkern.kernels.tensor_cores import SLAB_LINE_BYTES, SLICE_BYTES, Operands
+from convkern.kernels.tensor_cores import SLAB_LINE_BYTES, SLICE_BYTES
 from convkern.problems import Problem
-from convkern.problems.contraction import Contraction
-from convkern.problems.sizes import known, round_up
+from convkern.problems.sizes import known
 from convkern.problems.target import KIB, REGISTERS, Target
-from convkern.problems.tensor import VECTOR_BYTES
 
 WARP_TILES = {
     (256, 128): (64, 64),
@@ -40,7 +38,6 @@ SPLIT_WARP_TILES = {
     (128, 32): (32, 32),
 }
 """A thread has two of each sum, so these are smaller."""
-SHORTEST_COPY_BYTES = 8
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,18 +62,14 @@ class Mma(Algorithm):
 
 def candidates(problem: Problem, target: Target, precision: str) -> Iterator[Mma]:
     c = problem.contraction
-    if tensor_cores.plain_form(problem).sums_pixels:
-        return
     if target.capability < 80 or c.count(c.depth) < 16 or c.count(c.columns) < 8:
         return
     fixed = known(*c.sizes.values())
     for math in tensor_cores.math_modes(problem, precision):
-        if math == "split" and problem.statement.sums_pixels:
-            continue
         tiles = promising_tiles(c, _warp_tiles(math), target)[:3]
         for tile, width in product(tiles, (128, 64) if fixed and math != "split" else (128,)):
             core = _Core(problem, target, algorithm := Mma(math, tile, width))
-            is_new = width == 128 or _stepping(problem, target, math, 128) != core.stepping
+            is_new = width == 128 or staging(problem, target, math, 128).stepping != core.stepping
             if is_new and core.shared_bytes <= target.block_shared_bytes:
                 cuts = core.schedule.useful_cuts(target)[:3]
                 yield from (replace(algorithm, cuts=n) for n in cuts)
@@ -87,58 +80,18 @@ def _warp_tiles(math: str) -> dict[tuple[int, int], tuple[int, int]]:
 
 
 @remembered
-def _operands(problem: Problem, target: Target, math: str) -> Operands:
-    """Copies go straight to shared memory, so an operand is packed if it has no vectors."""
-    if math == "split":
-        return tensor_cores.split_operands(problem, target)
-    # Sizes that share a kernel cannot count on vectors along a filter row.
-    c = problem.contraction
-    if (
-        known(*c.sizes.values())
-        and min(_copy_bytes(c, role) for role in "ab") >= SHORTEST_COPY_BYTES
-    ):
-        return Operands(c)
-    c = tensor_cores.plain_form(problem)
-    channel, itemsize = c.depth[-1], problem.dtype.itemsize
-    few = known(c.sizes[channel]) and c.sizes[channel] * itemsize <= SHORTEST_COPY_BYTES
-    line_bytes = SHORTEST_COPY_BYTES if few else VECTOR_BYTES
-    operands = Operands(c)
-    for role in "ba":
-        if _copy_bytes(c, role) < line_bytes:
-            operands = operands.packed(role, line_bytes)
-    # Channels that fill no whole vector have had both operands packed, and padded with zeros.
-    sizes = {**c.sizes, channel: round_up(c.sizes[channel], line_bytes // itemsize)}
-    return replace(operands, contraction=replace(operands.contraction, sizes=sizes).simplified())
-
-
-def _copy_bytes(c: Contraction, role: str) -> int:
-    operand, _ = c.side(role)
-    return vector_length(operand, c.sizes, c.depth[-1], VECTOR_BYTES) * operand.dtype.itemsize
-
-
-@remembered
-def _stepping(problem: Problem, target: Target, math: str, width: int) -> Stepping:
-    c = _operands(problem, target, math).contraction
-    itemsize = c.a.dtype.itemsize
-    if math == "split":
-        return Stepping(c, dict.fromkeys(c.depth, 1) | {c.depth[-1]: width // itemsize})
-    depths = [n // itemsize for n in range(SLICE_BYTES, width + 1, SLICE_BYTES)]
-    return Stepping.choose_exactly(c, depths, VECTOR_BYTES // itemsize // 2)
-
-
-@remembered
 class _Core:
     """The main kernel for one problem, apart from how its last wave is cut."""
 
     def __init__(self, problem: Problem, target: Target, algorithm: Mma) -> None:
         self.target, self.tile = target, algorithm.tile
-        self.operands = _operands(problem, target, algorithm.math)
-        self.stepping = _stepping(problem, target, algorithm.math, algorithm.width)
+        staged = staging(problem, target, algorithm.math, algorithm.width)
+        self.operands, self.stepping = staged.operands, staged.stepping
         self.warp = _warp_tiles(algorithm.math)[self.tile]
         self.threads = WARP * prod(self.tile) // prod(self.warp)
         c = self.operands.contraction
         self.a, self.b = (
-            DepthInput(self.stepping, *c.side(role), rows, self.threads, c.a.dtype, target)
+            staged.input(self.stepping, *c.side(role), rows, self.threads, c.a.dtype, target)
             for role, rows in zip("ab", self.tile, strict=True)
         )
         sums = prod(self.warp) // WARP * (2 if self.operands.scales else 1)
@@ -150,17 +103,20 @@ class _Core:
         self.shared_bytes = max(self.stages * stage_bytes, slabs)
         self.resident = max(min(by_registers, target.shared_bytes // (self.shared_bytes + KIB)), 1)
         wave = target.multiprocessors * self.resident
-        self.schedule = tensor_cores.oriented_schedule(c, self.tile, self.stepping.steps, wave)
+        self.stored = self.operands.unfolded or c
+        steps = self.stepping.steps
+        self.schedule = tensor_cores.oriented_schedule(self.stored, self.tile, steps, wave)
         self.products = self.operands.products(self.stepping.depth * c.a.dtype.itemsize)
 
     def launch(self, schedule: Schedule) -> Launch:
         c = self.operands.contraction
         epilogue, arrays, scalars = tensor_cores.epilogue_parts(
-            c, self.operands, schedule, self.target
+            self.stored, self.operands, schedule, self.target
         )
         constants: dict[str, object] = dict(
             a=self.a,
             b=self.b,
+            across=c.sums_pixels,
             warp=self.warp,
             stages=self.stages,
             resident=self.resident,
@@ -176,7 +132,7 @@ class _Core:
             threads=self.threads,
             shared_bytes=self.shared_bytes,
             scalars=scalars,
-            wide=needs_64_bits(c),
+            wide=needs_64_bits(c) or needs_64_bits(self.stored),
         )
 
     def wave_cycles(self, blocks: int, steps: int) -> float:

@@ -11,12 +11,13 @@ from convkern.kernels.output import Output
 from convkern.kernels.program import Launch, Program
 from convkern.kernels.source import WINDOW_AXES, Source
 from convkern.kernels.split import FLAG, GROUP, SALTS
-from convkern.problems.contraction import Bound, Contraction, Linear, Operand
+from convkern.problems.contraction import Contraction, Linear, Operand
 from convkern.problems.dtypes import DType
 from convkern.problems.sizes import ceil_div, round_up
 from convkern.problems.target import Target
 
 THREADS = 256
+PLANE = "plane"
 
 
 @dataclass(frozen=True)
@@ -59,10 +60,22 @@ def split(c: Contraction, target: Target) -> tuple[Program, Contraction, Channel
         halved = replace(halved, sizes={**halved.sizes, channel: 2 * source.pitch})
 
     channel = c.rows[-1]
-    channels, sizes = c.sizes[channel], {**c.sizes, channel: round_up(c.sizes[channel], CHUNK)}
-    ends = (Bound(Linear({channel: 1}), channels),) * (sizes[channel] > channels)
-    padded = replace(halved, sizes=sizes, out=replace(c.out, bounds=ends))
-    return program, halved, ChannelScales(padded, channels)
+    padded = replace(halved, sizes=c.sizes).padded(channel, round_up(c.sizes[channel], CHUNK))
+    return program, halved, ChannelScales(padded, c.sizes[channel])
+
+
+def in_planes(halved: Contraction) -> Contraction:
+    """With the choice of the high or the low half as the outermost depth axis."""
+    c = replace(halved, sizes={**halved.sizes, PLANE: 2}, depth=(PLANE, *halved.depth))
+    for role in "ab":
+        operand, (*outer, channel) = c.side(role)
+        chunk, offset = f"chunk of {channel}", operand.offset
+        sizes = {**c.sizes, chunk: c.sizes[channel] // (2 * CHUNK), channel: CHUNK}
+        offset = replace(offset, steps={**offset.steps, chunk: 2 * CHUNK, PLANE: CHUNK})
+        axes = (*outer, chunk, channel)
+        c = replace(c, rows=axes) if role == "a" else replace(c, columns=axes)
+        c = replace(c.with_operand(role, replace(operand, offset=offset)), sizes=sizes)
+    return c
 
 
 def guard(c: Contraction) -> Program:

@@ -50,6 +50,26 @@ class Stepping:
         )
         return min((Stepping(contraction, box) for box in boxes), key=cost)
 
+    @staticmethod
+    def of_pixels(contraction: Contraction, depth: int) -> "Stepping":
+        """A box of `depth` elements for a weight gradient. Axes before the images are whole.
+
+        A few pixels of each of several images need the fewest tests for padding.
+        """
+        *whole, image, down, across = contraction.depth
+        sizes, pixels = contraction.sizes, depth // contraction.count(tuple(whole))
+        usual = {image: 1, down: 8, across: 8}
+        usual |= {axis: sizes[axis] for axis in usual if known(sizes[axis])}
+        powers = [1 << i for i in range(pixels.bit_length())]
+        boxes = (dict(zip(usual, extents, strict=True)) for extents in product(powers, repeat=3))
+
+        def cost(box: dict[str, int]) -> tuple[int, ...]:
+            covered = prod(round_up(usual[axis], extent) for axis, extent in box.items())
+            return covered, abs(box[down] * box[across] - 8), box[down]
+
+        best = min((box for box in boxes if prod(box.values()) == pixels), key=cost)
+        return Stepping(contraction, {axis: sizes[axis] for axis in whole} | best)
+
     @property
     def depth(self) -> int:
         return prod(self.box.values())

@@ -38,13 +38,13 @@ def math_modes(problem: Problem, precision: str) -> list[str]:
         return ["half"]
     if problem.dtype is DType.FLOAT64 or precision == "ieee":
         return []
-    plain = plain_form(problem)
     if stated.sums_pixels:
         splits = min(stated.sizes[stated.channel(role)] for role in "ab") >= FEWEST_SPLIT_CHANNELS
-        return ["tf32"] * (precision == "tf32" and not plain.sums_pixels) + ["split"] * splits
-    # The guard answers for a row as a whole, so a row must not hold several pixels.
-    one_pixel = isinstance(problem, Product) or stated.count(stated.columns[:-1]) == 1
-    splits = one_pixel and plain.sizes[plain.depth[-1]] >= FEWEST_SPLIT_CHANNELS
+    else:
+        # The guard answers for a row as a whole, so a row must not hold several pixels.
+        one_pixel = isinstance(problem, Product) or stated.count(stated.columns[:-1]) == 1
+        plain = plain_form(problem)
+        splits = one_pixel and plain.sizes[plain.depth[-1]] >= FEWEST_SPLIT_CHANNELS
     return ["tf32"] * (precision == "tf32") + ["split"] * splits
 
 

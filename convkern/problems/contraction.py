@@ -135,6 +135,14 @@ class Contraction:
     def with_operand(self, role: str, operand: Operand) -> "Contraction":
         return replace(self, a=operand) if role == "a" else replace(self, b=operand)
 
+    def padded(self, axis: str, size: int) -> "Contraction":
+        """With a longer axis of rows or columns, whose further sums are not stored."""
+        if size == self.sizes[axis]:
+            return self
+        end = Bound(Linear({axis: 1}), self.sizes[axis])
+        out = replace(self.out, bounds=(*self.out.bounds, end))
+        return replace(self, sizes={**self.sizes, axis: size}, out=out)
+
     def transposed(self) -> "Contraction":
         """The same sums with rows and columns, and so `a` and `b`, swapped."""
         return replace(self, rows=self.columns, columns=self.rows, a=self.b, b=self.a)

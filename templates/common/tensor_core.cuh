@@ -2,23 +2,26 @@
 #ifdef __CUDACC__
 
 // Loads four matrices of 8 lines of 16 bytes. Lane 8 * m + l names line l of matrix m, and lane
-// 4 * l + i gets word i of line l of each.
+// 4 * l + i gets word i of line l of each. Each matrix of 8 by 8 halves can be transposed on the way.
+template <bool TRANSPOSED>
 inline Pack<u32, 4> load_matrices(u32 line) {
   Pack<u32, 4> v;
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(v[0]), "=r"(v[1]), "=r"(v[2]), "=r"(v[3]) : "r"(line));
+//% for transposed in (false, true)
+  if constexpr (TRANSPOSED == ${ transposed })
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4${ ".trans" * transposed }.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(v[0]), "=r"(v[1]), "=r"(v[2]), "=r"(v[3]) : "r"(line));
+//% endfor
   return v;
 }
 
-// The reverse, which can transpose each matrix of 8 by 8 halves on the way. Needs sm_90.
+// The reverse. Needs sm_90.
 template <bool TRANSPOSED>
 inline void store_matrices(u32 line, Pack<u32, 4> v) {
-  if constexpr (TRANSPOSED)
-    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};"
+//% for transposed in (false, true)
+  if constexpr (TRANSPOSED == ${ transposed })
+    asm volatile("stmatrix.sync.aligned.m8n8.x4${ ".trans" * transposed }.shared.b16 [%0], {%1, %2, %3, %4};"
                  :: "r"(line), "r"(v[0]), "r"(v[1]), "r"(v[2]), "r"(v[3]));
-  else
-    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
-                 :: "r"(line), "r"(v[0]), "r"(v[1]), "r"(v[2]), "r"(v[3]));
+//% endfor
 }
 
 // Adds the product of 16 rows by 8 columns, over 32 bytes of depth, to four sums of each lane.

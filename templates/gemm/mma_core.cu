@@ -2,8 +2,9 @@
 // out[row, column] = sum over the depth of a[row, depth] * b[column, depth], with mma.sync.
 //
 // A block owns a tile of A::ROWS by B::ROWS, and goes through the depth in steps. A step's operands
-// lie in shared memory as [row][slot], in a ring of STAGES stages. Rows are padded by 16 bytes, so
-// that no load of matrices has a bank conflict. A warp owns WARP_ROWS by WARP_COLUMNS sums.
+// lie in shared memory, in a ring of STAGES stages: as [row][slot], or as [slot][row] if they are
+// ACROSS, as a weight gradient's are. Lines are padded so that no load has a bank conflict.
+// A warp owns WARP_ROWS by WARP_COLUMNS sums.
 //% include "common/tensor_core.cuh"
 //% include "gemm/schedule.cuh"
 //% include "gemm/gather.cuh"
@@ -11,7 +12,7 @@
 //% include "gemm/fragments.cuh"
 //% include "gemm/slab.cuh"
 //% if scales
-//% include "gemm/guard.cuh"
+//% include scales.template
 //% endif
 ${ input.declare("A", a) }
 ${ input.declare("B", b) }
@@ -19,30 +20,42 @@ ${ input.declare("B", b) }
 constexpr int THREADS = ${ launch.threads }, STAGES = ${ stages }, PRODUCTS = ${ products | length };
 constexpr int WARP_ROWS = ${ warp[0] }, WARP_COLUMNS = ${ warp[1] }, WARPS_ACROSS = B::ROWS / WARP_COLUMNS;
 constexpr u32 STAGE_BYTES = A::STAGE_BYTES + B::STAGE_BYTES;
+constexpr bool ACROSS = ${ across };
 
 using Sums = Fragments<WARP_ROWS / 16, 16, WARP_COLUMNS>;
 using Outgoing = Slab<WARP_ROWS>;
 static_assert(A::ASYNC && B::ASYNC);
 static_assert(STAGES * STAGE_BYTES <= ${ launch.shared_bytes } && THREADS / 32 * Outgoing::BYTES <= ${ launch.shared_bytes });
 
+// Reads squares of 16 rows by 32 bytes of depth, each as four matrices. The instruction wants the
+// first operand's matrices DOWN the rows first, and the second's along the depth first.
+template <class Operand, bool DOWN>
+struct Squares {
+  static constexpr int SLOTS = 16 / sizeof(typename Operand::Element);  // of a matrix
+  static constexpr bool BY_WORD = ACROSS && SLOTS == 4;  // only halves can be transposed on the way
+
+  static constexpr u32 offset(u32 row, u32 slot) { return row * Operand::ROW_PITCH + slot * Operand::SLOT_PITCH; }
+  static constexpr u32 matrix(u32 m) { return DOWN ? offset(m % 2 * 8, m / 2 * SLOTS) : offset(m / 2 * 8, m % 2 * SLOTS); }
+
+  u32 own;  // what this lane names in the warp's first square
+
+  Squares(u32 stage, int first_row) : own(stage + offset(first_row, 0)) {
+    own += BY_WORD ? offset(lane() / 4, lane() % 4) : matrix(lane() / 8) + (ACROSS ? offset(0, lane() % 8) : offset(lane() % 8, 0));
+  }
+
+  Pack<u32, 4> load(u32 stage, int square, int slice) const {
+    const u32 from = own + stage + offset(16 * square, 2 * SLOTS * slice);
+    Pack<u32, 4> words;
+    if constexpr (!BY_WORD) words = load_matrices<ACROSS>(from);
+#pragma unroll
+    for (int m = 0; m < 4 * (SLOTS == 4); ++m) words[m] = round_to_tf32(BY_WORD ? load_shared<u32>(from + matrix(m)) : words[m]);
+    return words;
+  }
+};
+
 // A warp's share of both operands over 32 bytes of depth.
 struct Slice {
   Pack<u32, 4> a[Sums::BLOCKS], b[WARP_COLUMNS / 16];
-
-  // Takes the lines that this lane names.
-  Slice(u32 line_a, u32 line_b) {
-#pragma unroll
-    for (int i = 0; i < Sums::BLOCKS; ++i) a[i] = load(line_a + 16 * i * A::ROW_PITCH);
-#pragma unroll
-    for (int j = 0; j < WARP_COLUMNS / 16; ++j) b[j] = load(line_b + 16 * j * B::ROW_PITCH);
-  }
-
-  static Pack<u32, 4> load(u32 line) {
-    Pack<u32, 4> words = load_matrices(line);
-#pragma unroll
-    for (int i = 0; i < 4 * (sizeof(A::Element) == 4); ++i) words[i] = round_to_tf32(words[i]);
-    return words;
-  }
 
   void add_products_to(Sums& sums) const {
 #pragma unroll
@@ -62,12 +75,17 @@ inline void for_each_step(const Arguments& args, const Piece& piece, int first_r
   auto start = [&](Index step, u32 stage) {
     gather_a.start(step, step < piece.end_step, stage), gather_b.start(step, step < piece.end_step, stage), commit_copies();
   };
-  const u32 line_a = shared_a + (first_row + lane() % 16) * A::ROW_PITCH + lane() / 16 * 16;
-  const u32 line_b = shared_b + (first_column + lane() / 16 * 8 + lane() % 8) * B::ROW_PITCH + lane() / 8 % 2 * 16;
+  const Squares<A, true> squares_a(shared_a, first_row);
+  const Squares<B, false> squares_b(shared_b, first_column);
   u32 reading = 0, writing = (STAGES - 1) * STAGE_BYTES;
   auto load = [&](int product) {
     constexpr int SLICES[PRODUCTS][2] = {/*% for pair in products %*/{${ pair | join(", ") }}, /*% endfor %*/};
-    return Slice(line_a + reading + 32 * SLICES[product][0], line_b + reading + 32 * SLICES[product][1]);
+    Slice slice;
+#pragma unroll
+    for (int i = 0; i < Sums::BLOCKS; ++i) slice.a[i] = squares_a.load(reading, i, SLICES[product][0]);
+#pragma unroll
+    for (int j = 0; j < WARP_COLUMNS / 16; ++j) slice.b[j] = squares_b.load(reading, j, SLICES[product][1]);
+    return slice;
   };
 
   follow_earlier_kernels();

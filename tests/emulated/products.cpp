@@ -40,20 +40,15 @@ struct Matrices {
   unsigned* words;
 };
 
-void load_for_warp(const void* deposits) {
-  const auto* lanes = static_cast<const Matrices*>(deposits);
-  for (unsigned lane = 0; lane < WARP; ++lane)
-    for (unsigned m = 0; m < 4; ++m) memcpy(&lanes[lane].words[m], lanes[8 * m + lane / 4].line + lane % 4 * 4, 4);
-}
-
-template <bool TRANSPOSED>
-void store_for_warp(const void* deposits) {
+template <bool STORE, bool TRANSPOSED>
+void move_for_warp(const void* deposits) {
   const auto* lanes = static_cast<const Matrices*>(deposits);
   for (unsigned m = 0; m < 4; ++m)
     for (unsigned i = 0; i < 64; ++i) {
       const unsigned line = TRANSPOSED ? i % 8 : i / 8, place = TRANSPOSED ? i / 8 : i % 8;
-      const uint16_t half = lanes[i / 2].words[m] >> i % 2 * 16;
-      memcpy(lanes[8 * m + line].line + 2 * place, &half, 2);
+      char* held = reinterpret_cast<char*>(&lanes[i / 2].words[m]) + i % 2 * 2;
+      char* stored = lanes[8 * m + line].line + 2 * place;
+      memcpy(STORE ? stored : held, STORE ? held : stored, 2);
     }
 }
 
@@ -148,14 +143,14 @@ void carry_out(Started& started) {
 
 }  // namespace
 
-void load_matrices(unsigned line, unsigned* words) {
+void load_matrices(unsigned line, unsigned* words, bool transposed) {
   const Matrices mine = {static_cast<char*>(shared(line, 16)), words};
-  exchange_bytes(&mine, sizeof mine, load_for_warp);
+  exchange_bytes(&mine, sizeof mine, transposed ? move_for_warp<false, true> : move_for_warp<false, false>);
 }
 
 void store_matrices(unsigned line, unsigned* words, bool transposed) {
   const Matrices mine = {static_cast<char*>(shared(line, 16)), words};
-  exchange_bytes(&mine, sizeof mine, transposed ? store_for_warp<true> : store_for_warp<false>);
+  exchange_bytes(&mine, sizeof mine, transposed ? move_for_warp<true, true> : move_for_warp<true, false>);
 }
 
 void mma(Format format, float* sums, const unsigned* a, unsigned b0, unsigned b1) {

@@ -18,7 +18,7 @@ constexpr Format format_of(const BFloat*) { return Format::BFLOAT; }
 constexpr Format format_of(const float*) { return Format::TF32; }
 
 // Each of these happens for the whole warp at once, when its last lane comes.
-void load_matrices(unsigned line, unsigned* words);
+void load_matrices(unsigned line, unsigned* words, bool transposed);
 void store_matrices(unsigned line, unsigned* words, bool transposed);
 void mma(Format format, float* sums, const unsigned* a, unsigned b0, unsigned b1);
 
@@ -27,10 +27,10 @@ unsigned round_to_tf32(unsigned bits);
 }  // namespace machine
 #pragma GCC visibility pop
 
-template <class Words = Pack<unsigned, 4>>
+template <bool TRANSPOSED, class Words = Pack<unsigned, 4>>
 Words load_matrices(unsigned line) {
   Words v;
-  machine::load_matrices(line, v.items);
+  machine::load_matrices(line, v.items, TRANSPOSED);
   return v;
 }
 

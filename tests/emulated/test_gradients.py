@@ -8,8 +8,10 @@ import pytest
 
 import convkern as ck
 from convkern.kernels.reduce import Reduce
+from convkern.ops.public import call_of
 from convkern.problems.target import H100, TARGETS
-from tests.candidates import by_family, candidates_for
+from convkern.selection.heuristic import candidates
+from tests.candidates import by_family, candidates_for, options_of
 from tests.emulated.emulator import SMALL, check, emulate
 from tests.gradient_cases import (
     GRADIENT_HARD_CASES,
@@ -42,6 +44,18 @@ def test_one_of_each_family(name):
     case = FOR_EACH_FAMILY[name]()
     for family in by_family(candidates_for(SMALL, case.function, **case.arguments())).values():
         check(case, target=SMALL, pick=random.Random(name).choice(family))
+
+
+@pytest.mark.parametrize("family", [None, 0])
+@pytest.mark.parametrize("name", [name for name in GRADIENT_MID_TILE if name.endswith("weight")])
+def test_a_weight_gradient_uses_the_tensor_cores_of_an_older_gpu(name, family):
+    case, target = GRADIENT_MID_TILE[name](), TARGETS[86]
+    call = call_of(case.function, **case.arguments())
+    problem = call.describe().problem
+    problem = problem if family is None else list(problem.families())[family].shared
+    offered = by_family(candidates(problem, target, options_of(call)))["Mma"]
+    for algorithm in {each.math: each for each in offered}.values():
+        check(case, target=target, pick=algorithm, family=family)
 
 
 @pytest.mark.parametrize("seed", range(6))

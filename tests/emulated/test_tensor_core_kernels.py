@@ -110,9 +110,10 @@ def test_the_promise_of_auto(name, make, kind):
     assert fallbacks_of(make(name), kind) <= 1
 
 
+@pytest.mark.parametrize("kind", [Mma, Wgmma])
 @pytest.mark.parametrize("name", promise.INPUTS)
-def test_the_promise_in_a_weight_gradient(name):
-    fallbacks = fallbacks_of(promise.weight_gradient(name), Wgmma)
+def test_the_promise_in_a_weight_gradient(name, kind):
+    fallbacks = fallbacks_of(promise.weight_gradient(name), kind)
     assert fallbacks == {promise.ORDINARY: 0, promise.INVERSE_IMAGES: 1}.get(name, fallbacks)
 
 

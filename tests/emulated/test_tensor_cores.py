@@ -29,8 +29,8 @@ KERNEL(128, 1) trial(const Arguments args) {
 MMA = """
   for (u32 i = t; i < 256; i += 32)
     store_shared(tile + 4 * i, load_global<u32>(static_cast<u32*>(args.x) + i));
-  const auto a = load_matrices(tile + lane % 16 * 32 + lane / 16 * 16);
-  const auto b = load_matrices(tile + 512 + lane % 8 * 32 + lane / 8 * 16);
+  const auto a = load_matrices<false>(tile + lane % 16 * 32 + lane / 16 * 16);
+  const auto b = load_matrices<false>(tile + 512 + lane % 8 * 32 + lane / 8 * 16);
   float sums[4] = {1, 1, 1, 1};
   if (which == 0) mma(Half{}, sums, a, b[0], b[1]);
   if (which == 1) mma(BFloat{}, sums, a, b[0], b[1]);

@@ -1,0 +1,96 @@
+"""How the portable core's operands reach shared memory, whatever the tile.
+
+Copies go straight there, so an operand that has no vectors is packed first.
+"""
+
+from dataclasses import dataclass, replace
+
+from convkern.kernels import split_channels, tensor_cores
+from convkern.kernels.addressing import vector_length
+from convkern.kernels.algorithm import remembered
+from convkern.kernels.gather import DepthInput, RowInput
+from convkern.kernels.pack import pack
+from convkern.kernels.stepping import Stepping
+from convkern.kernels.tensor_cores import SLICE_BYTES, Operands
+from convkern.problems import Problem
+from convkern.problems.contraction import Contraction
+from convkern.problems.sizes import known, round_up
+from convkern.problems.target import Target
+from convkern.problems.tensor import VECTOR_BYTES
+
+SHORTEST_COPY_BYTES = 8
+
+
+@dataclass(frozen=True)
+class Staging:
+    operands: Operands
+    stepping: Stepping
+
+    @property
+    def input(self) -> type[DepthInput | RowInput]:
+        return RowInput if self.operands.contraction.sums_pixels else DepthInput
+
+
+@remembered
+def staging(problem: Problem, target: Target, math: str, width: int) -> Staging:
+    """For steps of up to `width` bytes of depth."""
+    operands = _operands(problem, target, math)
+    c = operands.contraction
+    itemsize = c.a.dtype.itemsize
+    if c.sums_pixels:
+        return Staging(operands, Stepping.of_pixels(c, width // itemsize))
+    if math == "split":
+        box = dict.fromkeys(c.depth, 1) | {c.depth[-1]: width // itemsize}
+        return Staging(operands, Stepping(c, box))
+    depths = [n // itemsize for n in range(SLICE_BYTES, width + 1, SLICE_BYTES)]
+    return Staging(operands, Stepping.choose_exactly(c, depths, VECTOR_BYTES // itemsize // 2))
+
+
+@remembered
+def _operands(problem: Problem, target: Target, math: str) -> Operands:
+    stated, c = problem.statement, problem.contraction
+    if math == "split":
+        operands = tensor_cores.split_operands(problem, target)
+        if stated.sums_pixels:
+            return replace(operands, contraction=split_channels.in_planes(operands.contraction))
+        return operands
+    if stated.sums_pixels and (stated.slides or _has_vectors(stated)):
+        return _of_a_weight_gradient(stated)
+    # Sizes that share a kernel cannot count on vectors along a filter row.
+    if known(*c.sizes.values()) and _has_vectors(c):
+        return Operands(c)
+    c = tensor_cores.plain_form(problem)
+    operands = Operands(c)
+    for role in "ba":
+        operands = _in_vectors(operands, role, c)
+    return replace(operands, contraction=operands.contraction.simplified())
+
+
+def _of_a_weight_gradient(c: Contraction) -> Operands:
+    """The channels are among the rows, so those that a pre-pass adds are summed but not stored."""
+    operands = _in_vectors(_in_vectors(Operands(c), "b", c), "a", c)
+    channel = c.channel("a")
+    return replace(operands, unfolded=c.padded(channel, operands.contraction.sizes[channel]))
+
+
+def _in_vectors(operands: Operands, role: str, original: Contraction) -> Operands:
+    """Channels that fill no whole vector are padded with zeros."""
+    channel, itemsize = original.channel(role), original.a.dtype.itemsize
+    size = original.sizes[channel]
+    few = known(size) and size * itemsize <= SHORTEST_COPY_BYTES
+    line_bytes = SHORTEST_COPY_BYTES if few else VECTOR_BYTES
+    if _copy_bytes(original, role) >= line_bytes:
+        return operands
+    prepass, packed = pack(original, role, (channel,), line_bytes)
+    c = operands.contraction.with_operand(role, packed.side(role)[0])
+    sizes = {**c.sizes, channel: round_up(size, line_bytes // itemsize)}
+    return Operands(replace(c, sizes=sizes), operands.prepasses + prepass)
+
+
+def _has_vectors(c: Contraction) -> bool:
+    return min(_copy_bytes(c, role) for role in "ab") >= SHORTEST_COPY_BYTES
+
+
+def _copy_bytes(c: Contraction, role: str) -> int:
+    operand, _ = c.side(role)
+    return vector_length(operand, c.sizes, c.channel(role), VECTOR_BYTES) * operand.dtype.itemsize
