@@ -73,6 +73,10 @@ DENSE = _convolutions("classic", "resnet50", "diffusion")
 WIDE = [layer for layer in DENSE if layer.c != 3]
 THREE_CHANNEL = [layer for layer in DENSE if layer.c == 3]
 AWKWARD = _convolutions("awkward")
+DEPTHWISE = [
+    ConvLayer(name="31x31", n=64, c=1000, h=32, w=32, k=1000, r=31, s=31, pad=15, groups=1000),
+    ConvLayer(name="1x5", n=32, c=512, h=1, w=1024, k=512, r=1, s=5, groups=512),
+]
 PRODUCTS = suite("square") + suite("skewed")
 SMALL, MID_SIZED = named_layer("single_image"), named_layer("s2_3x3")
 
@@ -105,6 +109,7 @@ def _gradients(suffix: str, direction: str) -> list[Experiment]:
         _tuned(f"three-channel-{suffix}", THREE_CHANNEL, "bfloat16", "NHWC", direction=direction),
         _tuned(f"awkward-auto-{suffix}", AWKWARD, precision="auto", direction=direction),
         _tuned(f"awkward-bf16-{suffix}", AWKWARD, "bfloat16", "NHWC", direction=direction),
+        _tuned(f"depthwise-{suffix}", DEPTHWISE, precision="auto", direction=direction),
     ]
 
 
@@ -132,6 +137,7 @@ EXPERIMENTS = {
         ),
         _tuned("awkward-auto", AWKWARD, precision="auto"),
         _tuned("awkward-bf16", AWKWARD, "bfloat16", "NHWC"),
+        _tuned("depthwise", DEPTHWISE, precision="auto"),
         *_gradients("dx", "grad_input"),
         *_gradients("dw", "grad_weight"),
     )

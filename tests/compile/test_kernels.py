@@ -1,5 +1,6 @@
 """The machine code of the kernels that real layers get."""
 
+from dataclasses import fields
 from functools import cache
 
 import pytest
@@ -10,6 +11,7 @@ from convkern.jit.sass import disassemble, instruction_mix, main_loop
 from convkern.ops.describe_convolution import describe_conv2d
 from convkern.ops.describe_product import describe_matmul
 from convkern.problems.dtypes import DType
+from convkern.problems.gradients import WeightGradient
 from convkern.problems.target import H100, TARGETS
 from convkern.problems.tensor import Tensor
 from convkern.selection import heuristic, sharing
@@ -150,6 +152,34 @@ def test_the_portable_core_does_not_spill(name):
     kernels = compiled(describe(dtype), TARGETS[80], precision)
     assert kernels["mma_core"].spill_bytes == 0
     assert instruction_mix(disassemble(kernels["mma_core"]))["HMMA"] >= 16
+
+
+@pytest.mark.parametrize("math", ["half", "tf32", "split"])
+def test_a_weight_gradient_on_the_portable_core_does_not_spill(math):
+    dtype = DType.BFLOAT16 if math == "half" else DType.FLOAT32
+    forward = layer(128, 128, 28, 128, 3, order=NHWC)(dtype)
+    problem = WeightGradient(**{f.name: getattr(forward, f.name) for f in fields(WeightGradient)})
+    precision = "tf32" if math == "tf32" else "auto"
+    core = compiled(problem, TARGETS[80], precision)["mma_core"]
+    assert core.spill_bytes == 0
+    assert instruction_mix(disassemble(core))["HMMA"] >= 16
+
+
+@pytest.mark.parametrize(
+    ("dtype", "precision"), [(DType.BFLOAT16, "auto"), (DType.FLOAT32, "ieee")]
+)
+@pytest.mark.parametrize(("size", "taps", "order"), [(8, 1, NHWC), (8, 8, NHWC), (8, 8, NCHW)])
+def test_a_convolution_that_is_a_product_runs_as_matmul_does(size, taps, order, dtype, precision):
+    x = Tensor.dense("x", dtype, (4096, 64, size, size), order)
+    w = Tensor.dense("w", dtype, (512, 64, taps, taps), order)
+    convolution = describe_conv2d(x, w, None, None, None, 1, 0, 1, 1, "NCHW", None).problem
+    matmul = product(4096 * (size // taps) ** 2, 512, 64 * taps**2, order_b=(1, 0))(dtype)
+    first, second = (compiled(each, H100, precision) for each in (convolution, matmul))
+    assert list(first) == list(second)
+    for name in first:
+        assert instruction_mix(disassemble(first[name])) == instruction_mix(
+            disassemble(second[name])
+        )
 
 
 @pytest.mark.parametrize("name", ["auto", "NCHW in bfloat16"])

@@ -68,6 +68,42 @@ class Convolution:
         return self._x.at(*map(x.get, self._layout)) * self._w.at(out["C"], *taps)
 
 
+class InputGradient:
+    """In NCHW, at stride 1, padded to keep the size of the image."""
+
+    function = staticmethod(ck.conv2d_grad_input)
+
+    def __init__(self, x, w, dtype):
+        self._w, self._dy = Patterned(w, dtype, 1), Patterned((x[0], w[0], *x[2:]), dtype, 0)
+        self.arguments = dict(x_shape=x, w=self._w.array, dy=self._dy.array, padding=w[2] // 2)
+        self.shape = x
+
+    def terms(self, n, c, h, w):
+        k, r, s = np.indices(np.delete(self._w.shape, 1)).reshape(3, -1)
+        padding = self.arguments["padding"]
+        return self._dy.at(n, k, h + padding - r, w + padding - s) * self._w.at(k, c, r, s)
+
+
+class WeightGradient:
+    """Of one such image. `dy` is zero but for a few pixels, so that the host can do the sums."""
+
+    function = staticmethod(ck.conv2d_grad_weight)
+
+    def __init__(self, x, w, dtype):
+        self._x, self.shape = Patterned(x, dtype, 0), w
+        chosen = np.linspace(0, prod(x[2:]) - 1, 100, dtype=int)
+        self._pixels = np.unravel_index(chosen, x[2:])
+        self._values = normal(1, dtype, dy=(w[0], len(chosen)))["dy"]
+        dy = np.zeros((1, w[0], *x[2:]), dtype)
+        dy[0][:, *self._pixels] = self._values
+        self.arguments = dict(x=self._x.array, w_shape=w, dy=upload(dy), padding=w[2] // 2)
+
+    def terms(self, k, c, r, s):
+        (p, q), padding = self._pixels, self.arguments["padding"]
+        pixels = self._x.at(0, c, p + r - padding, q + s - padding)
+        return pixels * self._values[k[:, 0]].astype(np.float64)
+
+
 class Product:
     function = staticmethod(ck.matmul)
 

@@ -12,7 +12,8 @@ import convkern as ck
 from tests.gpu.algorithms import Candidates
 from tests.gpu.memory import cupy, guarded_allocations, upload
 from tests.gpu.running import ANY_WORKSPACE, candidates_of, check, inputs_of, result_of
-from tests.gpu.sampled import Convolution, Product, Samples, repeated
+from tests.gpu.sampled import Convolution, InputGradient, Product, Samples, WeightGradient, repeated
+from tests.gradient_cases import grad_input, grad_weight
 from tests.hard_cases import conv2d, matmul
 
 PAST_2_TO_THE_31 = {
@@ -21,6 +22,9 @@ PAST_2_TO_THE_31 = {
     "input under auto": partial(Convolution, (33, 1024, 256, 256), (16, 1024, 1, 1), np.float32),
     "output, NCHW": partial(Convolution, (1, 16, 2048, 2048), (520, 16, 3, 3), np.float16),
     "output, NHWC": partial(Convolution, (130, 128, 128, 32), (1024, 1, 1, 32), bfloat16, "NHWC"),
+    "input gradient": partial(InputGradient, (1, 514, 2048, 2048), (1, 514, 3, 3), np.float16),
+    "dy": partial(InputGradient, (1, 16, 2048, 2048), (520, 16, 3, 3), np.float16),
+    "weight gradient": partial(WeightGradient, (1, 514, 2048, 2048), (1, 514, 3, 3), np.float16),
     "left matrix": partial(Product, 2**21 + 4104, 16, 1024, bfloat16),
     "product": partial(Product, 46_600, 46_600, 32, np.float16),
 }
@@ -34,6 +38,16 @@ PAST_65535 = {
     ),
     "channels": partial(conv2d, (2, 65_544, 2, 4), (16, 65_544, 1, 1)),
     "filters": partial(conv2d, (2, 3, 3, 16), (65_544, 1, 1, 16), bfloat16, layout="NHWC"),
+    **{
+        f"{name}, {which} gradient": partial(gradient, x, w, **settings)
+        for which, gradient in (("input", grad_input), ("weight", grad_weight))
+        for name, x, w, settings in (
+            ("images", (65_537, 4, 3, 3), (1, 4, 2, 2), {"stride": 2}),
+            ("groups", (1, 65_537, 3, 3), (65_537, 1, 2, 2), {"groups": 65_537}),
+            ("rows", (1, 16, 65_541, 2), (16, 16, 3, 3), {"padding": 1}),
+            ("channels", (2, 65_544, 2, 4), (16, 65_544, 1, 1), {}),
+        )
+    },
     "products": partial(matmul, (65_536, 3, 5), (65_536, 5, 4)),
     "products in float16": partial(matmul, (65_537, 2, 16), (65_537, 16, 16), np.float16),
 }
