@@ -60,7 +60,7 @@ def _check_machine() -> None:
     try:
         import torch
     except ImportError as error:
-        raise ImportError("the peers run through PyTorch: install convkern[bench]") from error
+        raise ImportError("the peers run through PyTorch: install convkern[peers]") from error
     if not torch.cuda.is_available():
         raise OSError(f"PyTorch {torch.__version__} cannot use the GPU: install a build that can")
 

@@ -20,7 +20,6 @@ class Settings:
     peer_tf32: bool = False
     tuned: bool = False
     direction: str = "forward"
-    """Or "grad_input", or "grad_weight"."""
     portable: bool = False
     """Whether to keep to the `mma.sync` core."""
 
@@ -138,7 +137,7 @@ EXPERIMENTS = {
         _tuned("awkward-auto", AWKWARD, precision="auto"),
         _tuned("awkward-bf16", AWKWARD, "bfloat16", "NHWC"),
         _tuned("depthwise", DEPTHWISE, precision="auto"),
-        *_gradients("dx", "grad_input"),
-        *_gradients("dw", "grad_weight"),
+        *_gradients("dx", "grad-input"),
+        *_gradients("dw", "grad-weight"),
     )
 }

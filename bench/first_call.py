@@ -21,7 +21,7 @@ def main(name: str, precision: str, tuned: str = "") -> None:
     on_host = named_layer(name).call(
         lambda shape, _: random.standard_normal(shape, np.float32), precision=precision
     )
-    on_device = on_host._replace(arrays=tuple(map(cupy.asarray, on_host.arrays)))
+    on_device = on_host.on(*map(cupy.asarray, on_host.arrays))
     cupy.cuda.Device().synchronize()
     began = time.perf_counter()
     result = on_device.run()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
+from itertools import cycle
 
 import torch
 
@@ -15,9 +16,9 @@ from bench.workload import Function, Workload
 from convkern.kernels.mma import Mma
 from convkern.layers import Layer
 from convkern.ops.dispatch import effective
-from convkern.ops.public import call_of
 from convkern.problems import Problem
 from convkern.problems.target import Target
+from convkern.profiler.arrays import rotation
 from convkern.runtime import driver, executable, timer
 from convkern.selection import entrants, heuristic
 from convkern.selection.options import Options, current_options
@@ -63,8 +64,7 @@ def measure(layer: Layer, settings: Settings) -> Row:
 
 
 def _task(workload: Workload) -> tuple[Problem, Target, Options]:
-    function, arrays, keywords = workload.call
-    call = call_of(function, *workload.arguments(*arrays), **keywords)
+    call = workload.call.prepared()
     return call.describe().problem, driver.device(0).target, effective(call, current_options())
 
 
@@ -93,7 +93,7 @@ def _compare(workload: Workload, plan: ck.Plan, untuned: ck.Plan | None = None) 
 def _timings(workload: Workload, functions: Sequence[Function]) -> list[timer.Timing]:
     device = driver.device(0)
     # All draw on one rotation, so that none finds its input left in the cache by another.
-    arrays = workload.rotation(device.attribute("L2_CACHE_SIZE"))
+    arrays = cycle(rotation(workload.call.arrays, device.attribute("L2_CACHE_SIZE")))
 
     def call(function: Function) -> None:
         function(*next(arrays))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import cycle
 
 import torch
 
@@ -13,7 +12,6 @@ from convkern.layers.layer import Shape
 from convkern.runtime.libraries import Array
 
 DEVICE = "cuda:0"
-MOST_COPIES = 16
 CHECKED_ROWS = 64
 
 Function = Callable[..., Array]
@@ -29,7 +27,12 @@ class Workload:
 
     def __init__(self, layer: Layer, settings: Settings) -> None:
         self.layer, self.settings = layer, settings
-        self.call = layer.call(self._empty, dtype=settings.dtype, precision=settings.precision)
+        self.call = layer.call(
+            self._empty,
+            dtype=settings.dtype,
+            precision=settings.precision,
+            direction=settings.direction,
+        )
 
     def fill(self) -> "Workload":
         torch.manual_seed(0)
@@ -38,25 +41,13 @@ class Workload:
         return self
 
     def plan(self) -> ck.Plan:
-        return ck.plan(self.call.function, *self.arguments(*self.call.arrays), **self.call.keywords)
-
-    def arguments(self, first: Array, second: Array) -> tuple[object, ...]:
-        """The positional ones of our call."""
-        return first, second
+        return ck.plan(self.call.function, *self.call.arguments, **self.call.keywords)
 
     def ours(self, first: Array, second: Array) -> Array:
-        return self.call.function(*self.arguments(first, second), **self.call.keywords)
+        return self.call.on(first, second).run()
 
     def peer(self, first: Array, second: Array) -> Array:
         return self._peer(*self._operands(first, second))
-
-    def rotation(self, cache_bytes: int) -> Iterator[tuple[Array, Array]]:
-        """The arrays for call after call, the larger in enough copies to be out of the cache."""
-        first, second = self.call.arrays
-        larger = first if first.nbytes >= second.nbytes else second
-        count = min(2 * cache_bytes // larger.nbytes + 1, MOST_COPIES)
-        copies = [larger, *(larger.clone() for _ in range(count - 1))]
-        return cycle([(copy, second) if larger is first else (first, copy) for copy in copies])
 
     def check(self, function: Function) -> float:
         """The relative L2 error of the first and last images, or of a sample of rows."""

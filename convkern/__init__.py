@@ -15,6 +15,7 @@ from convkern.ops.gradients import (
 )
 from convkern.ops.plan import Plan, plan
 from convkern.ops.product import matmul, sgemm
+from convkern.profiler import profile
 from convkern.selection.options import options, set_options
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "matmul",
     "options",
     "plan",
+    "profile",
     "set_options",
     "sgemm",
 ]

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from typing import Protocol
 
-from convkern.cli import cache, demo, tune
+from convkern.cli import cache, demo, info, profile, sass, tune
 
 
 class Command(Protocol):
@@ -20,11 +20,14 @@ class Command(Protocol):
 
 COMMANDS: dict[str, Command] = {
     "demo": demo,
+    "info": info,
+    "profile": profile,
     "tune": tune,
+    "sass": sass,
     "cache": cache,
 }
 
-_EXPECTED_ERRORS = (ValueError, TypeError, OSError, ImportError)
+_EXPECTED_ERRORS = (ValueError, TypeError, OSError, ImportError, MemoryError)
 """Bad input or a missing extra, which a traceback would not explain any better."""
 
 

@@ -2,16 +2,15 @@
 
 import argparse
 import re
-from contextlib import suppress
 from pathlib import Path
 
-from convkern.layers import ArrayMaker, Layer, read_layers
+from convkern.cli import layer_flags
+from convkern.cli.arrays import array_maker
+from convkern.cli.layer_flags import Task
+from convkern.layers import ArrayMaker, read_layers
 from convkern.ops.find import tune_call
-from convkern.ops.layouts import LAYOUTS_2D
-from convkern.ops.public import call_of
-from convkern.problems.dtypes import DTYPES
-from convkern.runtime import driver
-from convkern.selection.options import PRECISIONS, options
+from convkern.profiler.output.records import title_of
+from convkern.selection.options import options
 from convkern.selection.records import RECORDS
 
 WIDEST_NAME = 32
@@ -25,9 +24,7 @@ def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]"
         description="Tune the layers of a CSV file. Later calls of their shapes run the winners.",
     )
     parser.add_argument("file", type=Path, metavar="FILE.csv", help="convolutions or products")
-    parser.add_argument("--dtype", choices=DTYPES, default="float32", help="float32 by default")
-    parser.add_argument("--layout", choices=LAYOUTS_2D, default="NCHW", help="NCHW by default")
-    parser.add_argument("--precision", choices=PRECISIONS, help="by default, each function's own")
+    layer_flags.add_settings(parser)
     parser.add_argument(
         "--workspace-limit", type=_byte_count, metavar="BYTES", help="such as 0, 65536 or 256MiB"
     )
@@ -36,55 +33,31 @@ def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 def run(arguments: argparse.Namespace) -> int:
     """The status is 1 if any layer has failed."""
-    layers = read_layers(arguments.file)
-    make_array = _array_maker(arguments.dtype)
-    names = [layer.name if layer.name.isprintable() else ascii(layer.name) for layer in layers]
+    tasks = layer_flags.tasks_of(read_layers(arguments.file), arguments)
+    make_array = array_maker("tuning", random=False)
+    names = [title_of(task.layer.name, task.direction) for task in tasks]
     width = min(max(map(len, ["Layer", *names])), WIDEST_NAME)
     print(f"{'Layer':<{width}}  {'ms':>9}  {'TFLOP/s':>7}  Algorithm", flush=True)
     tuned = 0
-    for number, (name, layer) in enumerate(zip(names, layers, strict=True), 1):
+    for number, (name, task) in enumerate(zip(names, tasks, strict=True), 1):
         try:
-            row = _tune(layer, f"{name} ({number} of {len(layers)})", make_array, arguments)
+            row = _tune(task, f"{name} ({number} of {len(tasks)})", make_array)
             tuned += 1
         except Exception as error:
             row = f"failed: {' '.join(str(error).split()) or type(error).__name__}"
         print(f"{name:<{width}}  {row}", flush=True)
-    print(f"Stored winners for {tuned} of {len(layers)} layers in {RECORDS.folder}")
-    return 0 if tuned == len(layers) else 1
+    print(f"Stored winners for {tuned} of {len(tasks)} layers in {RECORDS.folder}")
+    return 0 if tuned == len(tasks) else 1
 
 
-def _tune(layer: Layer, title: str, make_array: ArrayMaker, arguments: argparse.Namespace) -> str:
-    function, arrays, keywords = layer.call(
-        make_array, dtype=arguments.dtype, layout=arguments.layout, precision=arguments.precision
-    )
+def _tune(task: Task, title: str, make_array: ArrayMaker) -> str:
+    layer, _, arguments = task
     with options(workspace_limit=arguments.workspace_limit):
-        call = call_of(function, *arrays, **keywords)
+        call = task.call(make_array).prepared()
         (best, *_), stored = tune_call(call, title, thorough=arguments.all)
     if not stored:
         raise OSError(f"could not store {best.algorithm}: is {RECORDS.folder} read-only, or full?")
     return f"{best.seconds * 1e3:9.4f}  {layer.flops / best.seconds / 1e12:7.1f}  {best.algorithm}"
-
-
-def _array_maker(dtype: str) -> ArrayMaker:
-    """Makes uninitialised arrays on the current GPU, with CuPy or else with PyTorch."""
-    if not driver.gpu_count():
-        raise OSError("tuning needs a GPU, with its driver and convkern[cuda12] or [cuda13]")
-    with suppress(ImportError):
-        import cupy
-
-        if dtype == "bfloat16":
-            import ml_dtypes
-
-            return lambda shape, _: cupy.empty(shape, ml_dtypes.bfloat16)
-        return lambda shape, name: cupy.empty(shape, name)
-    with suppress(ImportError):
-        import torch
-
-        if torch.cuda.is_available():
-            return lambda shape, name: torch.empty(shape, dtype=getattr(torch, name), device="cuda")
-    raise ImportError(
-        "tuning needs PyTorch for CUDA, or CuPy: install convkern[cuda12] or [cuda13]"
-    )
 
 
 def _byte_count(text: str) -> int:

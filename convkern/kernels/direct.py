@@ -10,12 +10,12 @@ from convkern.kernels.addressing import needs_64_bits, vector_length
 from convkern.kernels.algorithm import Algorithm, remembered
 from convkern.kernels.output import Output
 from convkern.kernels.pack import pack
-from convkern.kernels.program import Launch, Program
+from convkern.kernels.program import Launch, Program, Work
 from convkern.kernels.segments import LONGEST_SEGMENT, Segment
 from convkern.problems import Problem
 from convkern.problems.contraction import Contraction
 from convkern.problems.sizes import ceil_div, known
-from convkern.problems.target import REGISTERS, Target
+from convkern.problems.target import REGISTERS, Pipe, Target
 
 THREADS = 128
 PATCHES = tuple(product((1, 2, 4), (1, 4, 7, 8, 14)))
@@ -33,7 +33,7 @@ class Direct(Algorithm):
     vector: int = 1
 
     def build(self, problem: Problem, target: Target) -> Program:
-        return _Kernel(problem, self).program()
+        return _Kernel(problem, self).program(target)
 
     def estimate(self, problem: Problem, target: Target) -> float:
         kernel = _Kernel(problem, self)
@@ -113,7 +113,7 @@ class _Kernel:
             1 + self.registers / 1000
         )
 
-    def program(self) -> Program:
+    def program(self, target: Target) -> Program:
         c, output, channel = self.c, Output(self.c), self.c.depth[-1:]
         pixels = dict(batch=c.batch, image="n", down="p", across="q")
         taps = dict(tap_down="r", tap_across="s", filter=c.columns)
@@ -131,13 +131,15 @@ class _Kernel:
             unrolled=self._unrolled,
             resident=min(REGISTERS // (THREADS * (self.registers + 24)), 6),
         )
+        blocks, each = ceil_div(self.threads, THREADS), THREADS * self.sums * c.count(c.depth)
         launch = Launch(
             "conv/direct.cu",
             constants,
             {"a": c.a.name, "b": c.b.name} | output.arrays,
-            blocks=ceil_div(self.threads, THREADS),
+            blocks=blocks,
             threads=THREADS,
             wide=needs_64_bits(c),
+            work=Work.of_blocks(Pipe.plain(c.a.dtype), blocks, each, target),
         )
         return self.prepass + Program((launch,))
 

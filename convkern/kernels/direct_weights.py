@@ -8,12 +8,12 @@ from math import prod
 from convkern.kernels import cost, reduce, segments
 from convkern.kernels.addressing import Walk, needs_64_bits, vector_length
 from convkern.kernels.algorithm import Algorithm, remembered
-from convkern.kernels.program import Launch, Program
+from convkern.kernels.program import Launch, Program, Work
 from convkern.kernels.segments import LONGEST_SEGMENT, Segment
 from convkern.problems import Problem
 from convkern.problems.contraction import Linear
 from convkern.problems.sizes import ceil_div, divides, known, like
-from convkern.problems.target import REGISTERS, Target
+from convkern.problems.target import REGISTERS, Pipe, Target
 
 THREADS = 128
 RUNS = (1, 4, 7, 8, 14)
@@ -32,7 +32,7 @@ class DirectWeights(Algorithm):
     vector: int = 1
 
     def build(self, problem: Problem, target: Target) -> Program:
-        return _Kernel(problem, target, self).program()
+        return _Kernel(problem, target, self).program(target)
 
     def estimate(self, problem: Problem, target: Target) -> float:
         kernel = _Kernel(problem, target, self)
@@ -100,11 +100,10 @@ class _Kernel:
         loading = (
             self.tap_rows * self.segment.instructions + self.c.sizes["k"] * self.run.instructions
         )
-        runs = ceil_div(self.share, THREADS // self.lanes)
-        busy = runs * (self.sums * self.run.length + loading + 40) + 25 * self.sums
+        busy = self._runs_a_thread * (self.sums * self.run.length + loading + 40) + 25 * self.sums
         return busy * (1 + self.registers / 1000)
 
-    def program(self) -> Program:
+    def program(self, target: Target) -> Program:
         c, dtype = self.c, self.c.out.dtype.accumulator
         dense = Linear({axis: c.count(OUT_AXES[i + 1 :]) for i, axis in enumerate(OUT_AXES)})
         pixels = dict(row="np", across="q")
@@ -120,6 +119,7 @@ class _Kernel:
             workers=THREADS // self.lanes,
         )
         shown = "tap_rows", "resident", "cuts", "lines", "runs", "runs_across", "share"
+        each = THREADS * self._runs_a_thread * self.sums * self.run.length
         launch = Launch(
             "conv/direct_weights.cu",
             constants | {name: getattr(self, name) for name in shown},
@@ -128,11 +128,16 @@ class _Kernel:
             threads=THREADS,
             shared_bytes=THREADS * dtype.itemsize,
             wide=needs_64_bits(c) or self.cuts * c.count(OUT_AXES) >= 2**31,
+            work=Work.of_blocks(Pipe.plain(dtype), self.blocks, each, target),
         )
         places = segments.walks(c.out.forms, c, line=OUT_AXES)["line"]
         return Program((launch,)) + reduce.of_parts(
             PARTS, self.cuts, c.count(OUT_AXES), c.out, places
         )
+
+    @property
+    def _runs_a_thread(self) -> int:
+        return ceil_div(self.share, THREADS // self.lanes)
 
     def _walks(self, forms: tuple[Linear, ...], **groups: str) -> dict[str, Walk]:
         """Along the lines, and along each named group of axes."""

@@ -21,7 +21,7 @@ from convkern.problems.contraction import Contraction
 from convkern.problems.dtypes import DType
 from convkern.problems.family import Family
 from convkern.problems.sizes import known
-from convkern.problems.target import KIB, REGISTERS, Target
+from convkern.problems.target import KIB, REGISTERS, Pipe, Target
 
 RUN = 1024
 """The most terms that are summed one after another, under "auto" and in a weight gradient."""
@@ -209,6 +209,7 @@ class _Core:
             scalars=output.scalars,
             wide=needs_64_bits(c),
             early=bool(flag),  # Blocks that start early crowd onto the first free multiprocessors.
+            work=None if flag else schedule.work(Pipe.plain(c.a.dtype), depth, self.target),
         )
 
     def wave_cycles(self, blocks: int, steps: int) -> float:

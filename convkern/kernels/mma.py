@@ -133,6 +133,7 @@ class _Core:
             shared_bytes=self.shared_bytes,
             scalars=scalars,
             wide=needs_64_bits(c) or needs_64_bits(self.stored),
+            work=self.operands.work(schedule, len(self.products), self.target),
         )
 
     def wave_cycles(self, blocks: int, steps: int) -> float:

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from convkern.problems.dtypes import DType
-from convkern.problems.sizes import round_up
+from convkern.problems.sizes import ceil_div, round_up
+from convkern.problems.target import Pipe, Target
 
 WORKSPACE_ALIGNMENT = 256
 TENSOR_MAP_BYTES = 128
@@ -49,6 +50,25 @@ class TensorMap:
 
 
 @dataclass(frozen=True)
+class Work:
+    """What a main loop asks of its pipe."""
+
+    pipe: Pipe
+    multiply_adds: int
+    """All that it issues, on the padding of its tiles too."""
+    balance: float
+    """The mean load of a multiprocessor, as a share of the largest."""
+    products: int = 1
+    """For each product of the problem."""
+
+    @staticmethod
+    def of_blocks(pipe: Pipe, blocks: int, each: int, target: Target) -> "Work":
+        """For blocks that all issue the same number of multiply-adds."""
+        slots = ceil_div(blocks, target.multiprocessors) * target.multiprocessors
+        return Work(pipe, blocks * each, blocks / slots if slots else 1)
+
+
+@dataclass(frozen=True)
 class Launch:
     """One kernel of a program. It takes one structure: maps, addresses, scalars, then sizes."""
 
@@ -70,6 +90,8 @@ class Launch:
     """How many neighbouring blocks run together, and reach each other's shared memory."""
     early: bool = False
     """Whether the kernel calls `follow_earlier_kernels`, and so may start before they end."""
+    work: Work | None = None
+    """None for all but the kernels that do the problem's multiplying."""
 
     @property
     def name(self) -> str:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from convkern.kernels.addressing import needs_64_bits
 from convkern.kernels.output import Output
-from convkern.kernels.program import Launch, Program
+from convkern.kernels.program import Launch, Program, Work
 from convkern.problems.contraction import Contraction
 from convkern.problems.sizes import ceil_div, known, like, round_up
-from convkern.problems.target import Target
+from convkern.problems.target import Pipe, Target
 from convkern.problems.tensor import VECTOR_BYTES
 
 Tile = tuple[int, int]
@@ -95,6 +95,14 @@ class Schedule:
         fills = {n * target.multiprocessors // left_over for n in range(1, 17)} | {most}
         cuts = sorted((n for n in fills if 1 < n <= most), key=longest_queue)[:4]
         return [1, *sorted(int(n) for n in cuts if longest_queue(n) < longest_queue(1))]
+
+    def work(self, pipe: Pipe, depth: int, target: Target, products: int = 1) -> Work:
+        """For steps that each issue `depth` multiply-adds a sum."""
+        count, steps = target.multiprocessors, self.tiles * self.steps
+        longest = ceil_div(self.whole_tiles, count) * self.steps
+        longest += ceil_div(self.split_tiles * self.splits, count) * self.split_steps
+        issued = steps * depth * self.tile_rows * self.tile_columns
+        return Work(pipe, issued, steps / (count * longest) if longest else 1, products)
 
     def finish(self, flag: str | None = None) -> Program:
         """What must follow the main loop. With a `flag`, only if that buffer is set."""

@@ -7,14 +7,14 @@ from convkern.kernels import cost, fma, split, split_channels
 from convkern.kernels.algorithm import remembered
 from convkern.kernels.output import Output, rows_are_contiguous
 from convkern.kernels.pack import pack
-from convkern.kernels.program import Launch, Program
+from convkern.kernels.program import Launch, Program, Work
 from convkern.kernels.schedule import Schedule
 from convkern.kernels.split_channels import ChannelScales
 from convkern.problems import Problem
 from convkern.problems.contraction import Contraction
 from convkern.problems.dtypes import DType
 from convkern.problems.product import Product
-from convkern.problems.target import Target
+from convkern.problems.target import Pipe, Target
 from convkern.problems.tensor import VECTOR_BYTES
 
 SLICE_BYTES = 32
@@ -70,6 +70,12 @@ class Operands:
     def products(self, width: int) -> Sequence[tuple[int, int]]:
         """The pairs of slices to multiply in a stage that is `width` bytes deep."""
         return split.PRODUCTS if self.scales else [(i, i) for i in range(width // SLICE_BYTES)]
+
+    def work(self, schedule: Schedule, slices: int, target: Target) -> Work:
+        """For steps that each multiply so many pairs of slices."""
+        dtype = self.contraction.a.dtype
+        depth = slices * SLICE_BYTES // dtype.itemsize
+        return schedule.work(Pipe.tensor(dtype), depth, target, 3 if self.scales else 1)
 
     def program(
         self, problem: Problem, target: Target, core: Launch, schedule: Schedule

@@ -194,6 +194,7 @@ class Core:
             maps={"a": self.a.map, "b": self.b.map},
             cluster=self.cluster,
             early=True,
+            work=setup.operands.work(schedule, setup.parts * len(self.products), self.target),
         )
 
     @cached_property

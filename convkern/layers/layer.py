@@ -5,10 +5,15 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from convkern.ops.arguments import choice
+from convkern.ops.call import Call
 from convkern.ops.convolution import conv2d
+from convkern.ops.gradients import conv2d_grad_input, conv2d_grad_weight
 from convkern.ops.layouts import LAYOUTS_2D
 from convkern.ops.product import matmul, sgemm
+from convkern.ops.public import call_of
 from convkern.ops.windows import Window
 from convkern.runtime.libraries import Array
 
@@ -18,15 +23,44 @@ ArrayMaker = Callable[[Shape, str], Array]
 """Makes an array from a shape and the name of a dtype, as `numpy.ones` does."""
 
 
+DIRECTIONS = ("forward", "grad-input", "grad-weight")
+
+
 class LayerCall(NamedTuple):
-    """`function(*arrays, **keywords)` computes a layer; `convkern.plan` takes the same three."""
+    """`function(*arguments, **keywords)` computes a layer; `convkern.plan` takes the same three."""
 
     function: Callable[..., Array]
-    arrays: tuple[Array, ...]
+    arguments: tuple[Array | Shape, ...]
     keywords: dict[str, Any]
 
+    @property
+    def arrays(self) -> tuple[Array, ...]:
+        """The arguments, but for the shape that a gradient takes."""
+        return tuple(each for each in self.arguments if not isinstance(each, tuple))
+
+    def on(self, *arrays: Array) -> "LayerCall":
+        """The same call on other arrays."""
+        others = iter(arrays)
+        swapped = (each if isinstance(each, tuple) else next(others) for each in self.arguments)
+        return self._replace(arguments=tuple(swapped))
+
+    def prepared(self) -> Call:
+        return call_of(self.function, *self.arguments, **self.keywords)
+
     def run(self) -> Array:
-        return self.function(*self.arrays, **self.keywords)
+        return self.function(*self.arguments, **self.keywords)
+
+
+def placeholder(shape: Shape, dtype: str) -> Array:
+    """An array to plan with. It has no memory, and must never be read."""
+    if dtype == "bfloat16":
+        import ml_dtypes  # noqa: F401  It teaches NumPy the name.
+    itemsize = np.dtype(dtype).itemsize
+    if prod(shape) * itemsize >= 2**63:
+        raise MemoryError(f"an array of shape {shape} is larger than any memory")
+    strides = [itemsize * prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    array = np.lib.stride_tricks.as_strided(np.empty(64, f"u{itemsize}"), shape, strides)
+    return array.view(dtype)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +100,10 @@ class ConvLayer:
             (self.n, self.k, p, q),
         )
 
+    def shapes_in(self, layout: str) -> list[Shape]:
+        axes = ["NCHW".index(axis) for axis in choice("layout", layout, LAYOUTS_2D)]
+        return [tuple(shape[i] for i in axes) for shape in self.shapes]
+
     @property
     def flops(self) -> int:
         """Those of the direct algorithm."""
@@ -79,10 +117,10 @@ class ConvLayer:
         dtype: str = "float32",
         layout: str = "NCHW",
         precision: str | None = None,
+        direction: str = "forward",
     ) -> LayerCall:
-        """`conv2d` on new images and filters, whose axes are in the order of `layout`."""
-        axes = ["NCHW".index(axis) for axis in choice("layout", layout, LAYOUTS_2D)]
-        x, w = (make_array(tuple(shape[i] for i in axes), dtype) for shape in self.shapes[:2])
+        """`conv2d` or a gradient of it, on new arrays whose axes are in the order of `layout`."""
+        x, w, y = self.shapes_in(layout)
         keywords = {
             "stride": self.stride,
             "padding": self.pad,
@@ -91,7 +129,12 @@ class ConvLayer:
             "layout": layout,
             "precision": precision,
         }
-        return LayerCall(conv2d, (x, w), keywords)
+        if choice("direction", direction, DIRECTIONS) == "forward":
+            return LayerCall(conv2d, (make_array(x, dtype), make_array(w, dtype)), keywords)
+        dy = make_array(y, dtype)
+        if direction == "grad-input":
+            return LayerCall(conv2d_grad_input, (x, make_array(w, dtype), dy), keywords)
+        return LayerCall(conv2d_grad_weight, (make_array(x, dtype), w, dy), keywords)
 
     def _windows(self) -> list[Window]:
         return [
@@ -121,6 +164,9 @@ class GemmLayer:
             (self.m, self.n),
         )
 
+    def shapes_in(self, layout: str) -> list[Shape]:
+        return [*self.shapes]
+
     @property
     def flops(self) -> int:
         return 2 * self.m * self.n * self.k
@@ -132,8 +178,11 @@ class GemmLayer:
         dtype: str = "float32",
         layout: str = "NCHW",
         precision: str | None = None,
+        direction: str = "forward",
     ) -> LayerCall:
         """`sgemm` on new float32 matrices, or `matmul` for other types. `layout` has no effect."""
+        if direction != "forward":
+            raise ValueError(f"a matrix product has only the direction forward, got {direction!r}")
         a, b = (make_array(shape, dtype) for shape in self.shapes[:2])
         if dtype == "float32":
             keywords = {"trans_a": self.trans_a, "trans_b": self.trans_b, "precision": precision}

@@ -66,11 +66,7 @@ def _layer(kind: type[Layer], header: Row, row: Row, number: int) -> Layer:
     for name, (index, cell) in _named_cells(header, row).items():
         field = _COLUMNS[kind].get(name)
         if field and (cell or field.default is MISSING):
-            try:
-                values[name] = _value(field, cell)
-            except ValueError as error:
-                problem = f"{name} {error}, not {reprlib.repr(cell)}"
-                raise ValueError(f"{_place(row, index)}: {problem}") from None
+            values[name] = cell_value(f"{_place(row, index)}: {name}", field, cell)
     try:
         return kind(**values)
     except ValueError as error:
@@ -88,6 +84,14 @@ def _named_cells(header: Row, row: Row) -> dict[str, tuple[int, str]]:
         if cell and index not in positions.values():
             raise ValueError(f"{_place(row, index)}: {reprlib.repr(cell)} is under no column name")
     return {name: (index, row.cells[index]) for name, index in positions.items()}
+
+
+def cell_value(label: str, field: Field[Any], cell: str) -> Any:
+    """What a cell says of a layer's field. An error starts with the label."""
+    try:
+        return _value(field, cell)
+    except ValueError as error:
+        raise ValueError(f"{label} {error}, not {reprlib.repr(cell)}") from None
 
 
 def _value(field: Field[Any], cell: str) -> str | int:

@@ -1,10 +1,30 @@
 """The limits of a GPU."""
 
 from dataclasses import dataclass
+from enum import Enum
+
+from convkern.problems.dtypes import DType
 
 KIB = 1024
 REGISTERS = 64 * KIB
 """Of a multiprocessor."""
+
+
+class Pipe(Enum):
+    """The units of a multiprocessor that multiply and add."""
+
+    FLOAT32 = "float32 FMA"
+    FLOAT64 = "float64 FMA"
+    TF32 = "TF32 tensor"
+    HALF = "16-bit tensor"
+
+    @staticmethod
+    def plain(dtype: DType) -> "Pipe":
+        return Pipe.FLOAT64 if dtype is DType.FLOAT64 else Pipe.FLOAT32
+
+    @staticmethod
+    def tensor(dtype: DType) -> "Pipe":
+        return Pipe.TF32 if dtype is DType.FLOAT32 else Pipe.HALF
 
 
 @dataclass(frozen=True)

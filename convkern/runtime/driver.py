@@ -91,6 +91,10 @@ class Device:
         which = getattr(bindings().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(call("cuDeviceGetAttribute", which, self._handle))
 
+    @property
+    def memory_bytes(self) -> int:
+        return int(call("cuDeviceTotalMem", self._handle))
+
     @contextmanager
     def current(self) -> Iterator[None]:
         call("cuCtxPushCurrent", self._context)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from convkern.cli import main
+from convkern.cli import main, sass
 from convkern.cli.demo import kernel
 from convkern.cli.demo.machines import Cpu
 from convkern.runtime import driver
@@ -40,7 +40,7 @@ def pixels_of(path, mode=None):
 )
 def test_computes_on_the_cpu_even_with_a_tool_missing(monkeypatch, capsys, step, error, tool):
     monkeypatch.setattr(kernel, "cubins", Mock(return_value=[Mock()]))
-    monkeypatch.setattr(kernel, step, Mock(side_effect=error))
+    monkeypatch.setattr(sass if step == "disassemble" else kernel, step, Mock(side_effect=error))
     assert main(["demo"]) == 0
     out = capsys.readouterr().out
     for part in ("No GPU", "passed", "GFLOP/s", f"needs {tool}: install convkern[demo]"):

@@ -70,7 +70,7 @@ def _filter_picture(path: Path, name: str, output: Path | None) -> int:
     colours, height, width = original.planes.shape
     _say("Picture", f"{path}: {width}x{height}, filter {name}")
     layer = ConvLayer(n=colours, c=1, h=height + 2, w=width + 2, k=1, r=3, s=3)
-    call = layer.call(np.empty, precision="ieee")._replace(arrays=picture.operands(original, name))
+    call = layer.call(np.empty, precision="ieee").on(*picture.operands(original, name))
     if (result := _convolve(machine, call, layer.flops)) is None:
         return 1
     filtered = replace(original, planes=np.abs(result[:, 0]) if name == "edges" else result[:, 0])

@@ -19,7 +19,7 @@ def relative_error(
         return math.inf
     x, w = call.arrays
     ends = sorted({0, len(x) - 1})
-    expected = reference(call._replace(arrays=(x[ends].astype(np.float64), w.astype(np.float64))))
+    expected = reference(call.on(x[ends].astype(np.float64), w.astype(np.float64)))
     return float(np.linalg.norm(result[ends] - expected) / (np.linalg.norm(expected) or 1))
 
 

@@ -34,7 +34,7 @@ class Gpu:
         )
 
     def _uploaded(self, call: LayerCall) -> LayerCall:
-        return call._replace(arrays=tuple(map(self._cupy.asarray, call.arrays)))
+        return call.on(*map(self._cupy.asarray, call.arrays))
 
 
 class Cpu:

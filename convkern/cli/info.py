@@ -1,0 +1,46 @@
+"""`convkern info`: each GPU, and its peaks."""
+
+import argparse
+
+from convkern.cli.arrays import need_gpu
+from convkern.jit.compiler import compiler_version
+from convkern.problems.target import KIB
+from convkern.profiler import peaks
+from convkern.profiler.output.terminal import print_table
+from convkern.runtime import driver
+
+HEADINGS = ("Peak", "By the clock", "Measured", "Unit")
+
+
+def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    subparsers.add_parser(
+        "info",
+        help="show each GPU and its peaks",
+        description="Show each GPU and its peaks, by the clock and as measured now.",
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    need_gpu("info")
+    major, minor = divmod(driver.call("cuDriverGetVersion") // 10, 100)
+    print(f"Driver for CUDA {major}.{minor}, {compiler_version()}")
+    for ordinal in range(driver.gpu_count()):
+        _show(driver.device(ordinal))
+    return 0
+
+
+def _show(device: driver.Device) -> None:
+    target = device.target
+    print(
+        f"\nGPU {device.ordinal}: {target.name}, sm_{target.capability}\n"
+        f"{target.multiprocessors} multiprocessors at {target.clock_hz / 1e6:.0f} MHz, "
+        f"each with {target.shared_bytes // KIB} KiB of shared memory\n"
+        f"{device.memory_bytes / KIB**3:.1f} GiB of memory, "
+        f"{device.attribute('L2_CACHE_SIZE') / KIB**2:g} MiB of L2 cache\n"
+    )
+    rows = []
+    for pipe in (*peaks.pipes(target), None):
+        name, unit = (pipe.value, "TFLOP/s") if pipe else ("memory", "TB/s")
+        rates = peaks.by_the_clock(target, pipe), peaks.measured(device, pipe)
+        rows.append([name, *(f"{rate / 1e12:.2f}" if rate else "unknown" for rate in rates), unit])
+    print_table(HEADINGS, rows, HEADINGS[1:3])

@@ -1,0 +1,105 @@
+"""The flags with which commands are told of layers, and of how to run them."""
+
+import argparse
+from dataclasses import MISSING, fields
+from pathlib import Path
+from typing import NamedTuple
+
+from convkern.layers import (
+    DIRECTIONS,
+    ArrayMaker,
+    ConvLayer,
+    GemmLayer,
+    Layer,
+    LayerCall,
+    named_layer,
+    read_layers,
+    suite,
+    suite_names,
+)
+from convkern.layers.reader import cell_value
+from convkern.ops.layouts import LAYOUTS_2D
+from convkern.problems.dtypes import DTYPES
+from convkern.selection.options import PRECISIONS
+
+_SIZES = {
+    field.name: field
+    for kind in (ConvLayer, GemmLayer)
+    for field in fields(kind)
+    if field.type is not str
+}
+
+
+class Task(NamedTuple):
+    layer: Layer
+    direction: str
+    arguments: argparse.Namespace
+
+    def call(self, make_array: ArrayMaker) -> LayerCall:
+        settings = {
+            name: getattr(self.arguments, name) for name in ("dtype", "layout", "precision")
+        }
+        return self.layer.call(make_array, direction=self.direction, **settings)
+
+
+def add_layers(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("layers", "A file, a suite, a layer of a suite, or sizes.")
+    group.add_argument("file", nargs="?", type=Path, metavar="FILE.csv")
+    group.add_argument("--suite", help=f"one of {', '.join(suite_names())}")
+    group.add_argument("--layer", metavar="NAME", help="such as alexnet2 or s4096")
+    sizes = parser.add_argument_group(
+        "sizes",
+        "The columns of a layer file: n images of c channels and h by w pixels under k filters of "
+        "r by s taps, or an m by k matrix times a k by n one.",
+    )
+    for name, field in _SIZES.items():
+        if field.type is bool:
+            sizes.add_argument(_flag(name), action="store_const", const="1")
+        else:
+            sizes.add_argument(_flag(name))
+
+
+def add_settings(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--dtype", choices=DTYPES, default="float32", help="float32 by default")
+    parser.add_argument("--layout", choices=LAYOUTS_2D, default="NCHW", help="NCHW by default")
+    parser.add_argument("--precision", choices=PRECISIONS, help="by default, each function's own")
+    parser.add_argument(
+        "--direction", choices=(*DIRECTIONS, "all"), default="forward", help="of a convolution"
+    )
+
+
+def tasks_of(layers: list[Layer], arguments: argparse.Namespace) -> list[Task]:
+    directions = DIRECTIONS if arguments.direction == "all" else (arguments.direction,)
+    if isinstance(layers[0], GemmLayer):
+        if "forward" not in directions:
+            raise ValueError(f"--direction {arguments.direction} is for convolutions, not products")
+        directions = ("forward",)
+    return [Task(layer, direction, arguments) for layer in layers for direction in directions]
+
+
+def layers_of(arguments: argparse.Namespace) -> list[Layer]:
+    sizes = {name: text for name in _SIZES if (text := getattr(arguments, name)) is not None}
+    named = arguments.file, arguments.suite, arguments.layer, sizes or None
+    if sum(each is not None for each in named) != 1:
+        raise ValueError("give one of FILE.csv, --suite, --layer, or sizes such as --m --n --k")
+    if arguments.file:
+        return read_layers(arguments.file)
+    if sizes:
+        return [_layer_of(sizes)]
+    return [named_layer(arguments.layer)] if arguments.suite is None else suite(arguments.suite)
+
+
+def _layer_of(sizes: dict[str, str]) -> Layer:
+    kind = GemmLayer if "m" in sizes else ConvLayer
+    own = {field.name: field for field in fields(kind)}
+    what = "a product" if kind is GemmLayer else "a convolution"
+    if foreign := [name for name in sizes if name not in own]:
+        raise ValueError(f"{what} takes no {', '.join(map(_flag, foreign))}")
+    if missing := [name for name, f in own.items() if f.default is MISSING and name not in sizes]:
+        raise ValueError(f"{what} needs {', '.join(map(_flag, missing))} too")
+    values = {name: cell_value(_flag(name), own[name], text) for name, text in sizes.items()}
+    return kind(name="layer", **values)
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

@@ -1,0 +1,61 @@
+"""From a call to its report."""
+
+from convkern.ops import dispatch
+from convkern.ops.call import Call
+from convkern.problems import Problem
+from convkern.problems.target import Pipe
+from convkern.profiler.losses import losses, main_work
+from convkern.profiler.peaks import peak
+from convkern.profiler.report import Report
+from convkern.profiler.trial import Trial
+from convkern.runtime import driver
+from convkern.selection.options import current_options
+
+
+def measure(call: Call, *, with_peer: bool = True) -> Report:
+    call = call.adopted()
+    problem = call.describe().problem
+    if (gpu := dispatch.gpu_of(call)) is None or (ordinal := call.device()) is None:
+        first = call.operation.arrays[0]
+        raise TypeError(
+            f"profile times GPU kernels, but {first} is a NumPy array: pass CUDA arrays"
+        )
+    if not problem.flops:
+        raise ValueError("profile has nothing to time, as an array of the call is empty")
+    if gpu.is_capturing():
+        raise RuntimeError("profile cannot time kernels while a CUDA graph is being captured")
+    with driver.device(ordinal).current():
+        return _report(Trial(call, current_options(), ordinal), with_peer)
+
+
+def bytes_of(problem: Problem) -> int:
+    tensors = (*problem.inputs, *problem.epilogue.tensors, problem.out)
+    return sum(tensor.stored_bytes for tensor in tensors)
+
+
+def _report(trial: Trial, with_peer: bool) -> Report:
+    problem, program, fell_back = trial.problem, trial.runner.program, trial.falls_back()
+    timing, peer = trial.timings(with_peer)
+    seconds = trial.kernel_seconds() if len(program.launches) > 1 else [timing.seconds]
+    kernels = dict.fromkeys((launch.name for launch in program.launches), 0.0)
+    for launch, time in zip(program.launches, seconds, strict=True):
+        kernels[launch.name] += time
+    work = None if fell_back else main_work(program)
+    pipe = work.pipe if work else Pipe.plain(problem.dtype)
+    assert trial.runner.algorithm
+    return Report(
+        algorithm=trial.runner.algorithm,
+        seconds=timing.seconds,
+        spread=timing.spread,
+        flops=problem.flops,
+        bytes=bytes_of(problem),
+        pipe=pipe,
+        products=work.products if work else 1,
+        peak=peak(trial.device, pipe),
+        bandwidth=peak(trial.device, None),
+        losses=losses(program, problem.flops, seconds, timing.seconds),
+        kernels=kernels,
+        fell_back=fell_back,
+        error=trial.error(),
+        peer=peer,
+    )

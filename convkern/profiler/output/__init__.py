@@ -1,0 +1,1 @@
+"""A list of results as a table, as JSON, as CSV and as a page."""

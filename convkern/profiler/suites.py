@@ -1,0 +1,59 @@
+"""Many layers, one after another. One that fails says so in its result."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from convkern.layers import ArrayMaker, LayerCall, placeholder
+from convkern.ops.dispatch import effective
+from convkern.problems.target import Target
+from convkern.profiler.measure import measure
+from convkern.profiler.output.records import Result, printable
+from convkern.profiler.report import Report
+from convkern.runtime import driver, executable
+from convkern.selection import heuristic, winners
+from convkern.selection.options import Options, current_options
+from convkern.selection.progress import progress_bar
+
+MakeCall = Callable[[ArrayMaker], LayerCall]
+Job = tuple[str, str, MakeCall]
+"""A layer's name, its direction, and its call."""
+
+COMPILED_TOGETHER = 16
+
+
+def profile_all(jobs: Sequence[Job], make_array: ArrayMaker, *, with_peer: bool) -> list[Result]:
+    results = []
+    with progress_bar("Profiling") as report:
+        for done, (name, direction, make_call) in enumerate(jobs):
+            if done % COMPILED_TOGETHER == 0:
+                report("compiling", done, len(jobs))
+                _compile(jobs[done : done + COMPILED_TOGETHER])
+            report(printable(name), done, len(jobs))
+            results.append(Result(name, direction, _outcome(make_call, make_array, with_peer)))
+    return results
+
+
+def _outcome(make_call: MakeCall, make_array: ArrayMaker, with_peer: bool) -> Report | str:
+    try:
+        return measure(make_call(make_array).prepared(), with_peer=with_peer)
+    except Exception as error:
+        message = " ".join(str(error).split()) or type(error).__name__
+        if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+            return f"it does not fit in memory: {message.partition('. GPU')[0]}"
+        return message
+
+
+def _compile(jobs: Sequence[Job]) -> None:
+    """Side by side, and never during a timing. A layer that fails will again in its own turn."""
+    target, options = driver.device(0).target, current_options()
+    with ThreadPoolExecutor() as pool:
+        for _, _, make_call in jobs:
+            pool.submit(_compile_one, make_call, target, options)
+            pool.submit(_compile_one, make_call, target, Options(), "float64")
+
+
+def _compile_one(make_call: MakeCall, target: Target, options: Options, dtype: str = "") -> None:
+    call = make_call(lambda shape, own: placeholder(shape, dtype or own)).prepared()
+    task = call.describe().problem, target, effective(call, options)
+    _, program = winners.recall(*task) or heuristic.choose(*task)
+    executable.compile_ahead([program], target.architecture)

@@ -1,0 +1,109 @@
+"""One call on a GPU: timed, timed kernel by kernel, and checked."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from itertools import cycle
+from typing import cast
+
+from convkern.ops import dispatch
+from convkern.ops.call import SCALARS, Call
+from convkern.ops.product import matmul
+from convkern.problems.dtypes import DType
+from convkern.problems.product import Product
+from convkern.profiler import peers
+from convkern.profiler.arrays import relative_error, rotation, widened
+from convkern.profiler.report import PeerResult
+from convkern.runtime import driver, timer
+from convkern.runtime.executable import Executable
+from convkern.runtime.libraries import Array, DeviceLibrary
+from convkern.selection.options import Options
+
+
+class Trial:
+    """It reads the caller's arrays, and writes only to its own."""
+
+    def __init__(self, call: Call, options: Options, ordinal: int) -> None:
+        self.device, self._options = driver.device(ordinal), options
+        self._library = cast(DeviceLibrary, call.given()[call.operation.arrays[0]][0])
+        self._stream = self._library.stream(ordinal)
+        *inputs, out = call.arrays
+        if out is not None:
+            out = call.given()["out"][0].temporary(out)
+        turns = rotation(inputs, self.device.attribute("L2_CACHE_SIZE"))
+        self._calls = [replace(call, arrays=(*arrays, out)) for arrays in turns]
+        self.problem = self._calls[0].describe().problem
+        self.runner = dispatch.runner_for(self._calls[0], options)
+
+    def falls_back(self) -> bool:
+        before = self.device.fallbacks()
+        self._run(self._calls[0])
+        return self.device.fallbacks() > before
+
+    def error(self) -> float | None:
+        """Against the float64 kernels, or None if it is they that run, or they have no room."""
+        if self.problem.dtype is DType.FLOAT64:
+            return None
+        try:
+            return relative_error(self._run(self._calls[0]), self._in_float64())
+        except (MemoryError, self._library.out_of_memory):
+            return None
+
+    def timings(self, with_peer: bool) -> tuple[timer.Timing, PeerResult]:
+        precision = dispatch.effective(self._calls[0], self._options).precision
+        peer = PeerResult(peers.name_of(self.problem), peers.math_of(self.problem, precision))
+        ours = [partial(self._run, call) for call in self._calls]
+        if not with_peer:
+            return self._time([ours])[0], peer._replace(problem="left out")
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(peers.at_its_best(precision, self.device.ordinal, self._stream))
+                theirs = [self._peer(call) for call in self._calls]
+                theirs[0]()
+            except (ImportError, RuntimeError, ValueError, BufferError) as error:
+                return self._time([ours])[0], peer._replace(problem=str(error).partition("\n")[0])
+            timing, peer_timing = self._time([ours, theirs])
+        return timing, peer._replace(seconds=peer_timing.seconds)
+
+    def kernel_seconds(self) -> list[float]:
+        """Of each launch on its own, in a workspace that the whole program has filled."""
+        program, first = self.runner.program, self._calls[0]
+        names = [*first.operation.arrays, *SCALARS[: len(first.scalars)]]
+        out, ordinal = self._run(first), self.device.ordinal
+        _owner, workspace = self._library.workspace(program.workspace_bytes, ordinal, self._stream)
+        calls = (replace(call, arrays=(*call.arrays[:-1], out)) for call in self._calls)
+        values = [[*dispatch.identify(call, self._options)[1], *call.scalars] for call in calls]
+        Executable(program, self.device, names).launch(values[0], self._stream, workspace)
+        alone = [
+            Executable(replace(program, launches=(launch,)), self.device, names)
+            for launch in program.launches
+        ]
+        runs = [
+            [partial(each.launch, v, self._stream, workspace) for v in values] for each in alone
+        ]
+        return [timing.seconds for timing in self._time(runs, samples=5)]
+
+    def _run(self, call: Call) -> Array:
+        return self.runner.run(call, dispatch.identify(call, self._options)[1])
+
+    def _peer(self, call: Call) -> Callable[[], Array]:
+        arrays = dict(zip(call.operation.arrays, call.arrays, strict=True))
+        return peers.prepare(self.problem, arrays, call.scalars)
+
+    def _in_float64(self) -> Array:
+        call = self._calls[0]
+        wide = replace(call, arrays=(*map(widened, call.arrays[:-1]), None), algorithm=None)
+        if not (isinstance(self.problem, Product) and "c" in call.operation.arrays):
+            return dispatch.run(wide, Options())
+        # `sgemm` takes only float32.
+        (a, b, c, _), (trans_a, trans_b, *_) = wide.arrays, call.settings
+        alpha, beta = call.scalars or (1, 1)
+        product = alpha * matmul(a.T if trans_a else a, b.T if trans_b else b)
+        return product + beta * c if self.problem.epilogue.addend else product
+
+    def _time(self, runs: Sequence[Sequence[timer.Call]], samples: int = 9) -> list[timer.Timing]:
+        """Each takes its turns in order. They share one count, so none finds an input cached."""
+        turns = cycle(range(len(self._calls)))
+        calls = [partial(lambda run: run[next(turns)](), run) for run in runs]
+        return timer.measure(calls, self.device, self._stream, samples=samples)

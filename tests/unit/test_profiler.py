@@ -1,0 +1,106 @@
+"""The profiler's arithmetic, on invented timings."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import convkern as ck
+from convkern.jit.occupancy import occupancy
+from convkern.kernels.fma import Fma
+from convkern.layers import DIRECTIONS, GemmLayer, placeholder, suite
+from convkern.ops.dispatch import effective
+from convkern.problems.target import H100, TARGETS, Pipe
+from convkern.profiler import peaks
+from convkern.profiler.arrays import relative_error, rotation
+from convkern.profiler.losses import losses, main_work
+from convkern.selection import heuristic
+from convkern.selection.options import Options
+from tests.unit.reports import REPORT
+
+
+def problem_of(layer, **settings):
+    return layer.call(placeholder, **settings).prepared().describe().problem
+
+
+def test_a_split_counts_three_products_on_the_tensor_pipe():
+    assert REPORT.flops_per_second == pytest.approx(100e12)
+    assert REPORT.efficiency == pytest.approx(0.3)
+    assert (REPORT.bound, REPORT.speedup) == ("compute", 2.5)
+    assert "30.0% of 333.3 TFLOP/s by the clock (16-bit tensor, 3 products)" in str(REPORT)
+
+
+def test_few_operations_a_byte_put_a_call_under_the_memory_roof():
+    report = replace(REPORT, bytes=2 * 10**9)
+    assert (report.bound, report.share_of_roof) == ("memory", pytest.approx(2 / 3))
+
+
+def test_the_peaks_of_an_h100_by_the_clock():
+    rates = [peaks.by_the_clock(H100, pipe) / 1e12 for pipe in (*Pipe, None)]
+    assert rates == pytest.approx([66.9, 33.45, 535.3, 1070.5, 3.35], rel=1e-3)
+
+
+@pytest.mark.parametrize("target", [TARGETS[120], replace(H100, name="NVIDIA H20")], ids=str)
+def test_an_unknown_gpu_is_measured(monkeypatch, target):
+    monkeypatch.setattr(peaks, "measured", lambda device, pipe: 7.0)
+    assert peaks.peak(SimpleNamespace(target=target), Pipe.HALF) == (7.0, True)
+
+
+def test_what_partial_tiles_and_the_last_wave_lose():
+    problem = problem_of(GemmLayer(m=133 * 128, n=96, k=64))
+    program = Fma((128, 128)).build(problem, H100)
+    assert losses(program, problem.flops, [1.0], 1.0) == pytest.approx((0.25, 1 - 133 / 264, 0))
+
+
+def test_a_cut_fills_the_wave_and_costs_a_pass():
+    problem = problem_of(GemmLayer(m=33 * 128, n=128, k=1024))
+    program = Fma((128, 128), cuts=4).build(problem, H100)
+    assert losses(program, problem.flops, [4.0, 2.0], 5.0) == pytest.approx((0, 0, 0.2))
+
+
+@pytest.mark.parametrize("direction", DIRECTIONS)
+@pytest.mark.parametrize(("dtype", "layout"), [("float32", "NCHW"), ("bfloat16", "NHWC")])
+def test_every_family_issues_the_products_that_it_needs_and_few_more(dtype, layout, direction):
+    names = "s2_3x3", "s3_reduce", "depthwise7"
+    for layer in (each for each in suite("resnet50") + suite("awkward") if each.name in names):
+        call = layer.call(placeholder, dtype=dtype, layout=layout, direction=direction).prepared()
+        problem, least = call.describe().problem, {}
+        for algorithm in heuristic.candidates(problem, H100, effective(call, Options())):
+            work = main_work(algorithm.build(problem, H100))
+            issued = 2 * work.multiply_adds / work.products / problem.flops
+            assert issued >= 1, algorithm
+            assert 0 < work.balance <= 1, algorithm
+            least[type(algorithm)] = min(least.get(type(algorithm), issued), issued)
+        assert (max if layer.groups == 1 else min)(least.values()) < 1.4, (layer.name, least)
+
+
+@pytest.mark.parametrize(
+    ("threads", "registers", "shared", "expected"),
+    [
+        (256, 128, 0, (2, 0.25, "registers")),
+        (128, 168, 0, (3, 0.1875, "registers")),
+        (128, 32, 114 << 10, (1, 0.0625, "shared memory")),
+        (256, 24, 0, (8, 1, "its warps")),
+        (32, 24, 0, (32, 0.5, "its block slots")),
+    ],
+)
+def test_occupancy(threads, registers, shared, expected):
+    assert occupancy(threads, registers, shared, H100) == expected
+
+
+def test_only_the_largest_array_rotates_and_only_if_a_copy_is_the_same_problem():
+    small, large = np.ones(4), np.arange(100.0)
+    turns = rotation([small, large, None], large.nbytes)
+    assert len({id(each) for _, each, _ in turns}) == 3
+    assert all(first is small and (second == large).all() for first, second, _ in turns)
+    assert len(rotation([small, large[::2]], large.nbytes)) == 1
+
+
+def test_the_error_is_relative():
+    assert relative_error(np.float32([3, 4.5]), np.array([3.0, 4.0])) == pytest.approx(0.1)
+
+
+def test_numpy_arrays_are_refused():
+    with pytest.raises(TypeError, match="a is a NumPy array"):
+        ck.profile(ck.matmul, np.ones((2, 2)), np.ones((2, 2)))
