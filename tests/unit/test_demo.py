@@ -39,7 +39,7 @@ def pixels_of(path, mode=None):
     [("cubins", ImportError, "NVRTC"), ("disassemble", FileNotFoundError, "nvdisasm")],
 )
 def test_computes_on_the_cpu_even_with_a_tool_missing(monkeypatch, capsys, step, error, tool):
-    monkeypatch.setattr(kernel, "cubins", Mock(return_value=[Mock()]))
+    monkeypatch.setattr(kernel, "cubins", Mock(return_value=[Mock(registers=128)]))
     monkeypatch.setattr(sass if step == "disassemble" else kernel, step, Mock(side_effect=error))
     assert main(["demo"]) == 0
     out = capsys.readouterr().out
