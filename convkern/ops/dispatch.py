@@ -10,9 +10,8 @@ from convkern.ops.call import Call
 from convkern.ops.description import Description
 from convkern.ops.runners import DeviceRunner, HostRunner, Runner
 from convkern.problems import Problem
-from convkern.problems.tensor import VECTOR_BYTES
 from convkern.runtime import driver
-from convkern.runtime.libraries import Array, DeviceLibrary, Library, library_of
+from convkern.runtime.libraries import Array, DeviceLibrary, identifier_of
 from convkern.selection import heuristic, winners
 from convkern.selection.options import Options, check_precision
 
@@ -20,6 +19,7 @@ if TYPE_CHECKING:  # The search is imported by its first use.
     from convkern.selection.gpu import Gpu
 
 MOST_RUNNERS = 2048
+_SEQUENCES = frozenset((tuple, list))
 
 _runners: dict[Hashable, Runner] = {}
 _problems: WeakKeyDictionary[Runner, Problem] = WeakKeyDictionary()
@@ -43,18 +43,25 @@ def run(call: Call, options: Options) -> Array:
 
 def identify(call: Call, options: Options) -> tuple[Hashable, list[int]]:
     """All that the runner of an adopted call depends on, and the addresses of its arrays."""
-    kinds = tuple(map(type, call.settings))  # Or 1.0 and True would pass for 1.
-    settings = repr(call.settings) if tuple in kinds or list in kinds else call.settings
-    key = [call.operation, settings, kinds, call.precision, call.algorithm, options]
+    settings = call.settings
+    kinds = tuple(map(type, settings))  # Or 1.0 and True would pass for 1.
+    key = [
+        call.operation,
+        settings if _SEQUENCES.isdisjoint(kinds) else repr(settings),
+        kinds,
+        call.precision,
+        call.algorithm,
+        options,
+    ]
     addresses = []
     for array in call.arrays:
         if array is None:
             addresses.append(0)
+            key.append(None)
         else:
-            library: Library = library_of(type(array))  # type: ignore[assignment]
-            address = library.address(array)
-            key += len(addresses), library, library.signature(array), address % VECTOR_BYTES
+            address, signature = identifier_of(type(array))(array)
             addresses.append(address)
+            key.append(signature)
     return tuple(key), addresses
 
 

@@ -111,5 +111,6 @@ class DeviceRunner(Runner):
         workspace = 0
         if size := self._executable.workspace_bytes:
             _owner, workspace = self._library.workspace(size, self._device.ordinal, stream)
-        self._executable.launch([*addresses, *call.scalars], stream, workspace)
+        values = [*addresses, *call.scalars] if call.scalars else addresses
+        self._executable.launch(values, stream, workspace)
         return out

@@ -117,7 +117,7 @@ def _convolution(problem: Convolutional, first: Array, second: Array) -> Callabl
 
 def _uneven_edges(problem: Convolutional) -> list[int]:
     """Left, right, top and bottom; or nothing where cuDNN, which pads sides alike, can."""
-    edges, even = [], True
+    edges, even = list[int](), True
     for axis in (1, 0):
         size, taps, outputs = (t.shape[2 + axis] for t in (problem.x, problem.w, problem.y))
         stride, before = problem.stride[axis], problem.padding[axis]

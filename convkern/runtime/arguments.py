@@ -19,7 +19,9 @@ class ArgumentPacker:
         """`names` are those of the arrays, scalars and buffers whose values `pack` gets."""
         self._maps = [(encoder(each), names.index(each.array)) for each in launch.maps.values()]
         wanted = [names.index(name) for name in (*launch.arrays.values(), *launch.scalars)]
-        self._pick = itemgetter(*wanted, 0)  # One more, so that it always gives a tuple.
+        self._pick: Callable[[Sequence[Any]], Sequence[Any]] = (
+            itemgetter(*wanted) if len(wanted) > 1 else lambda values: [values[i] for i in wanted]
+        )
         offset = "q" if launch.wide else "i"
         head = f"{len(launch.arrays)}P{len(launch.scalars)}f0{offset}"
         self._pack = struct.Struct(head).pack
@@ -27,7 +29,7 @@ class ArgumentPacker:
         self._sizes = struct.pack(f"{len(sizes)}{offset}64x", *sizes)
 
     def pack(self, values: Sequence[Any]) -> bytes:
-        packed = self._pack(*self._pick(values)[:-1]) + self._sizes
+        packed = self._pack(*self._pick(values)) + self._sizes
         if self._maps:
             return b"".join([encode(values[index]) for encode, index in self._maps]) + packed
         return packed

@@ -19,12 +19,16 @@ from convkern.runtime import driver
 
 Array = Any
 """An array of any of the libraries."""
+Shape = tuple[int, ...]
+Identity = tuple[int, Hashable]
 
 
 class Library(ABC):
     address: Callable[[Array], int]
-    signature: Callable[[Array], Hashable]
-    """All that `describe` and `device` depend on but the address. Every call asks for both."""
+
+    @abstractmethod
+    def identify(self, array: Array) -> Identity:
+        """The address, and all that `describe` and `device` depend on. Every call asks for it."""
 
     @abstractmethod
     def describe(self, name: str, array: Array) -> Tensor: ...
@@ -63,7 +67,11 @@ class DeviceLibrary(Library):
 class NumPy(Library):
     def __init__(self) -> None:
         self.address = attrgetter("ctypes.data")
-        self.signature = attrgetter("shape", "strides", "dtype", "flags.writeable")
+
+    def identify(self, array: Array) -> Identity:
+        address = array.ctypes.data
+        view = self, array.shape, array.strides, array.dtype
+        return address, (view, array.flags.writeable, address % VECTOR_BYTES)
 
     def describe(self, name: str, array: Array) -> Tensor:
         if name == "out" and not array.flags.writeable:
@@ -87,8 +95,18 @@ class CuPy(DeviceLibrary):
         self._current_stream = self.module.cuda.get_current_stream
         self._allocate = self.module.cuda.alloc
         self.address = attrgetter("data.ptr")
-        self.signature = attrgetter("shape", "strides", "dtype", "data.device_id")
         self.current_device = self.module.cuda.runtime.getDevice
+
+    def identify(self, array: Array) -> Identity:
+        address, device = array.data.ptr, array.data.device_id
+        return address, (
+            self,
+            array.shape,
+            array.strides,
+            array.dtype,
+            device,
+            address % VECTOR_BYTES,
+        )
 
     def describe(self, name: str, array: Array) -> Tensor:
         return _aligned(_strided(name, array, self.address(array)))
@@ -140,17 +158,23 @@ class PyTorch(DeviceLibrary):
     def __init__(self) -> None:
         self.module = sys.modules["torch"]
         self.address = self.module.Tensor.data_ptr
-        self.signature = lambda a: (
-            a.shape,
-            a.stride(),
-            a.dtype,
-            a.get_device(),
-            a.requires_grad,
-            a.is_neg(),
+        native = self.module._C  # A build for the CPU lacks some of its functions.
+        self.current_device = getattr(native, "_cuda_getDevice", int)
+        guards = getattr(getattr(native, "_dynamo", None), "guards", None)
+        self._quick_empty = getattr(guards, "_empty_strided_cuda", None)
+
+    def identify(self, array: Array) -> Identity:
+        address = array.data_ptr()
+        return address, (
+            self,
+            array.shape,
+            array.stride(),
+            array.dtype,
+            array.get_device(),
+            array.requires_grad,
+            array.is_neg(),
+            address % VECTOR_BYTES,
         )
-        self.current_device = getattr(
-            self.module._C, "_cuda_getDevice", int
-        )  # A CPU build has none.
 
     @property
     def out_of_memory(self) -> type[Exception]:
@@ -174,7 +198,7 @@ class PyTorch(DeviceLibrary):
         return int(array.device.index)
 
     def allocator(self, tensor: Tensor, like: Array) -> Callable[[], Array]:
-        return partial(like.new_empty(0).new_empty_strided, tensor.shape, tensor.strides)
+        return partial(self._empty, tensor.shape, tensor.strides, like.dtype, like.get_device())
 
     def temporary(self, like: Array) -> Array:
         return self.module.empty_like(like)
@@ -183,8 +207,13 @@ class PyTorch(DeviceLibrary):
         return self.module._C._cuda_getCurrentRawStream(device)  # type: ignore[no-any-return]
 
     def workspace(self, size: int, device: int, stream: int) -> tuple[object, int]:
-        memory = self.module.empty(size, dtype=self.module.uint8, device=device)
+        memory = self._empty((size,), (1,), self.module.uint8, device)
         return memory, memory.data_ptr()
+
+    def _empty(self, shape: Shape, strides: Shape, dtype: Any, device: int) -> Array:
+        if self._quick_empty and self.current_device() == device:
+            return self._quick_empty(shape, strides, dtype)  # Inductor's way round the dispatcher.
+        return self.module.empty_strided(shape, strides, dtype=dtype, device=device)
 
 
 @cache
@@ -200,6 +229,16 @@ def _library_of(kind: type) -> Library | None:
 
 library_of: Callable[[type], Library | None] = _library_of
 """The library whose own arrays are of a type. Others must be adopted first."""
+
+
+@cache
+def _identifier_of(kind: type) -> Callable[[Array], Identity]:
+    library = library_of(kind)
+    assert library
+    return library.identify
+
+
+identifier_of: Callable[[type], Callable[[Array], Identity]] = _identifier_of
 
 
 def adopt(name: str, array: Array) -> Array:
