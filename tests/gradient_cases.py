@@ -144,6 +144,15 @@ GRADIENT_HARD_CASES = {
     **_both("empty batch", (0, 4, 8, 8), (8, 4, 3, 3)),
     **_both("no filters", (2, 4, 8, 8), (0, 4, 3, 3), stride=2),
     **_both("one pixel", (5, 16, 1, 1), (8, 16, 3, 3), padding=1, stride=2),
+    **_nhwc("a filter as large as the image", (9, 4, 3, 24), (40, 4, 3, 24), np.float16),
+    **_both(
+        "one output, with pixels to spare",
+        (3, 20, 5, 6),
+        (9, 20, 4, 3),
+        stride=(3, 7),
+        padding=(0, 1),
+    ),
+    **_nhwc("4x4 at stride 2", (2, 10, 12, 32), (40, 4, 4, 32), bfloat16, stride=2, padding=1),
     **_both("one channel", (2, 1, 9, 9), (8, 1, 3, 3), placements={"dy": CHANNELS_LAST}),
     **_both(
         "broadcast gradient", (2, 8, 9, 9), (16, 8, 3, 3), placements={"dy": Placement(repeated=3)}

@@ -80,18 +80,19 @@ class Fma(Algorithm):
     """Which of the operands "a" and "b" a pre-pass makes contiguous across the tile."""
     in_runs: bool = False
     """Whether long sums are done in runs, which keeps their error from growing."""
+    joined: bool = False
 
     def build(self, problem: Problem, target: Target) -> Program:
-        core = _Core(problem, target, replace(self, cuts=1))
-        schedule = replace(core.schedule, cuts=self.cuts)
+        core = _Core(problem, target, replace(self, cuts=1, joined=False))
+        schedule = replace(core.schedule, cuts=self.cuts, joined=self.joined)
         return core.prepasses + Program((core.launch(schedule),)) + schedule.finish()
 
     def estimate(self, problem: Problem, target: Target) -> float:
-        core = _Core(problem, target, replace(self, cuts=1))
-        schedule = replace(core.schedule, cuts=self.cuts)
+        core = _Core(problem, target, replace(self, cuts=1, joined=False))
+        schedule = replace(core.schedule, cuts=self.cuts, joined=self.joined)
         packs = [cost.extra_pass(2.4 * size, target) for size in core.prepasses.buffers.values()]
         seconds = sum(packs) + cost.main_pass(problem, schedule, target, core.wave_cycles)
-        return cost.as_the_caller_sees(seconds, 1 + len(packs) + schedule.splits_any)
+        return cost.as_the_caller_sees(seconds, 1 + len(packs) + schedule.needs_finish)
 
 
 def candidates(problem: Problem, target: Target, precision: str) -> Iterator[Fma]:
@@ -109,6 +110,8 @@ def candidates(problem: Problem, target: Target, precision: str) -> Iterator[Fma
         core = _Core(problem, target, algorithm)
         if core.shared_bytes <= target.block_shared_bytes:
             yield from (replace(algorithm, cuts=cuts) for cuts in core.schedule.useful_cuts(target))
+            joins = core.schedule.useful_joins(target)
+            yield from (replace(algorithm, cuts=cuts, joined=True) for cuts in joins)
 
 
 def fallback(problem: Problem, target: Target, flag: str) -> Program:
@@ -205,10 +208,12 @@ class _Core:
             inputs | output.arrays | schedule.arrays,
             blocks=min(schedule.pieces, schedule.wave) if flag else schedule.pieces,
             threads=self.threads,
-            shared_bytes=self.shared_bytes,
+            shared_bytes=max(self.shared_bytes, schedule.joined_bytes),
+            cluster=schedule.cluster,
             scalars=output.scalars,
             wide=needs_64_bits(c),
-            early=bool(flag),  # Blocks that start early crowd onto the first free multiprocessors.
+            # Many blocks that start early crowd onto the first free multiprocessors.
+            early=bool(flag) or schedule.joined,
             work=None if flag else schedule.work(Pipe.plain(c.a.dtype), depth, self.target),
         )
 

@@ -69,6 +69,8 @@ class Input:
     staged: DType
     target: Target
 
+    across: ClassVar[bool] = True
+    """Whether neighbouring rows lie side by side in shared memory."""
     spare_registers: ClassVar[int] = 14
     """For the places of a thread's rows, beside its sums and their operands."""
 
@@ -102,6 +104,11 @@ class Input:
     @property
     def stage_bytes(self) -> int:
         return self.stepping.depth * self.slot_pitch
+
+    @property
+    def swizzled(self) -> bool:
+        """Whether the 16-byte chunks of each 128 bytes are permuted, in place of any padding."""
+        return False
 
     @property
     def batch(self) -> Walk:
@@ -208,12 +215,17 @@ class RowInput(Input):
 class DepthInput(Input):
     """An operand with vectors along the innermost depth axis, staged as [row][slot]."""
 
+    across = False
     spare_registers = 32
 
     @property
+    def swizzled(self) -> bool:
+        return self.stepping.depth * self.slot_pitch == LINE_BYTES
+
+    @property
     def row_pitch(self) -> int:
-        """Padded, to spread eight rows over the banks."""
-        return self.stepping.depth * self.slot_pitch + VECTOR_BYTES
+        """Padded or swizzled, to spread eight rows over the banks."""
+        return self.stepping.depth * self.slot_pitch + VECTOR_BYTES * (not self.swizzled)
 
     @property
     def slot_pitch(self) -> int:

@@ -47,15 +47,16 @@ class Mma(Algorithm):
     width: int = 128
     """The most bytes of depth in a step."""
     cuts: int = 1
+    joined: bool = False
 
     def build(self, problem: Problem, target: Target) -> Program:
-        core = _Core(problem, target, replace(self, cuts=1))
-        schedule = replace(core.schedule, cuts=self.cuts)
+        core = _Core(problem, target, replace(self, cuts=1, joined=False))
+        schedule = replace(core.schedule, cuts=self.cuts, joined=self.joined)
         return core.operands.program(problem, target, core.launch(schedule), schedule)
 
     def estimate(self, problem: Problem, target: Target) -> float:
-        core = _Core(problem, target, replace(self, cuts=1))
-        schedule = replace(core.schedule, cuts=self.cuts)
+        core = _Core(problem, target, replace(self, cuts=1, joined=False))
+        schedule = replace(core.schedule, cuts=self.cuts, joined=self.joined)
         main_pass = cost.main_pass(problem, schedule, target, core.wave_cycles)
         return core.operands.seconds(target, main_pass, schedule)
 
@@ -66,13 +67,15 @@ def candidates(problem: Problem, target: Target, precision: str) -> Iterator[Mma
         return
     fixed = known(*c.sizes.values())
     for math in tensor_cores.math_modes(problem, precision):
-        tiles = promising_tiles(c, _warp_tiles(math), target)[:3]
+        tiles = promising_tiles(c, _warp_tiles(math), target, 3)
         for tile, width in product(tiles, (128, 64) if fixed and math != "split" else (128,)):
             core = _Core(problem, target, algorithm := Mma(math, tile, width))
             is_new = width == 128 or staging(problem, target, math, 128).stepping != core.stepping
             if is_new and core.shared_bytes <= target.block_shared_bytes:
                 cuts = core.schedule.useful_cuts(target)[:3]
                 yield from (replace(algorithm, cuts=n) for n in cuts)
+                joins = core.schedule.useful_joins(target)
+                yield from (replace(algorithm, cuts=n, joined=True) for n in joins)
 
 
 def _warp_tiles(math: str) -> dict[tuple[int, int], tuple[int, int]]:
@@ -91,7 +94,7 @@ class _Core:
         self.threads = WARP * prod(self.tile) // prod(self.warp)
         c = self.operands.contraction
         self.a, self.b = (
-            staged.input(self.stepping, *c.side(role), rows, self.threads, c.a.dtype, target)
+            staged.input(role)(self.stepping, *c.side(role), rows, self.threads, c.a.dtype, target)
             for role, rows in zip("ab", self.tile, strict=True)
         )
         sums = prod(self.warp) // WARP * (2 if self.operands.scales else 1)
@@ -116,7 +119,6 @@ class _Core:
         constants: dict[str, object] = dict(
             a=self.a,
             b=self.b,
-            across=c.sums_pixels,
             warp=self.warp,
             stages=self.stages,
             resident=self.resident,
@@ -130,9 +132,11 @@ class _Core:
             {"a": c.a.name, "b": c.b.name} | arrays,
             blocks=schedule.pieces,
             threads=self.threads,
-            shared_bytes=self.shared_bytes,
+            shared_bytes=max(self.shared_bytes, schedule.joined_bytes),
+            cluster=schedule.cluster,
             scalars=scalars,
             wide=needs_64_bits(c) or needs_64_bits(self.stored),
+            early=schedule.joined,
             work=self.operands.work(schedule, len(self.products), self.target),
         )
 

@@ -14,7 +14,7 @@ from convkern.kernels.stepping import Stepping
 from convkern.kernels.tensor_cores import SLICE_BYTES, Operands
 from convkern.problems import Problem
 from convkern.problems.contraction import Contraction
-from convkern.problems.sizes import known, round_up
+from convkern.problems.sizes import divides, known, round_up
 from convkern.problems.target import Target
 from convkern.problems.tensor import VECTOR_BYTES
 
@@ -26,9 +26,9 @@ class Staging:
     operands: Operands
     stepping: Stepping
 
-    @property
-    def input(self) -> type[DepthInput | RowInput]:
-        return RowInput if self.operands.contraction.sums_pixels else DepthInput
+    def input(self, role: str) -> type[DepthInput | RowInput]:
+        c = self.operands.contraction
+        return RowInput if c.sums_pixels or _goes_across(c, role) else DepthInput
 
 
 @remembered
@@ -60,9 +60,11 @@ def _operands(problem: Problem, target: Target, math: str) -> Operands:
     if known(*c.sizes.values()) and _has_vectors(c):
         return Operands(c)
     c = tensor_cores.plain_form(problem)
-    operands = Operands(c)
-    for role in "ba":
+    operands, along = Operands(c), [role for role in "ba" if not _goes_across(c, role)]
+    for role in along:
         operands = _in_vectors(operands, role, c)
+    if len(along) < 2:  # Simplifying would put the depth axes in the order of `b`.
+        return operands
     return replace(operands, contraction=operands.contraction.simplified())
 
 
@@ -85,6 +87,13 @@ def _in_vectors(operands: Operands, role: str, original: Contraction) -> Operand
     c = operands.contraction.with_operand(role, packed.side(role)[0])
     sizes = {**c.sizes, channel: round_up(size, line_bytes // itemsize)}
     return Operands(replace(c, sizes=sizes), operands.prepasses + prepass)
+
+
+def _goes_across(c: Contraction, role: str) -> bool:
+    """Whether whole vectors lie along an operand's rows, and its depth needs no padding."""
+    (operand, rows), vector = c.side(role), VECTOR_BYTES // c.a.dtype.itemsize
+    fixed = known(*c.sizes.values()) and divides(vector, c.sizes[c.depth[-1]])
+    return fixed and vector_length(operand, c.sizes, rows[-1], vector) == vector
 
 
 def _has_vectors(c: Contraction) -> bool:

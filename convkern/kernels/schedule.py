@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 
 from convkern.kernels.addressing import needs_64_bits
 from convkern.kernels.output import Output
@@ -14,6 +15,7 @@ from convkern.problems.tensor import VECTOR_BYTES
 Tile = tuple[int, int]
 
 FINISH_THREADS = 128
+LARGEST_CLUSTER = 8
 SHORTEST_PIECE = 4
 """In steps."""
 
@@ -30,6 +32,8 @@ class Schedule:
     """The tiles that the GPU works on at once."""
     cuts: int = 1
     """The most pieces that a tile of the last wave is cut into."""
+    joined: bool = False
+    """Whether the pieces of a tile are a cluster, which adds them up in its shared memory."""
 
     @property
     def tiles_down(self) -> int:
@@ -79,7 +83,21 @@ class Schedule:
 
     @property
     def arrays(self) -> dict[str, str]:
-        return {"partials": "partials"} if self.may_split else {}
+        return {"partials": "partials"} if self.may_split and not self.joined else {}
+
+    @property
+    def needs_finish(self) -> bool:
+        return self.splits_any and not self.joined
+
+    @property
+    def cluster(self) -> int:
+        return self.splits if self.joined else 1
+
+    @property
+    def joined_bytes(self) -> int:
+        """The shared memory that holds a piece. Its rows are padded, to spread over the banks."""
+        row = self.tile_columns * self.contraction.out.dtype.accumulator.itemsize + VECTOR_BYTES
+        return self.tile_rows * row * self.joined
 
     def useful_cuts(self, target: Target) -> list[int]:
         """No cut, and the few that best share the last wave among the multiprocessors."""
@@ -96,6 +114,14 @@ class Schedule:
         cuts = sorted((n for n in fills if 1 < n <= most), key=longest_queue)[:4]
         return [1, *sorted(int(n) for n in cuts if longest_queue(n) < longest_queue(1))]
 
+    def useful_joins(self, target: Target) -> list[int]:
+        """The cuts worth joining, for a problem that leaves most multiprocessors without a tile."""
+        if target.capability != 90 or not (known(self.tiles, self.steps) and self.tiles):
+            return []
+        fills = (min(n * target.multiprocessors, self.wave - 1) // self.tiles for n in (1, 2))
+        cuts = {min(n, self.steps // 2, LARGEST_CLUSTER) for n in fills}
+        return sorted(n for n in cuts if n > 1)
+
     def work(self, pipe: Pipe, depth: int, target: Target, products: int = 1) -> Work:
         """For steps that each issue `depth` multiply-adds a sum."""
         count, steps = target.multiprocessors, self.tiles * self.steps
@@ -106,7 +132,7 @@ class Schedule:
 
     def finish(self, flag: str | None = None) -> Program:
         """What must follow the main loop. With a `flag`, only if that buffer is set."""
-        if not self.splits_any:
+        if not self.needs_finish:
             return Program(buffers={name: 0 for name in self.arrays})
         output = Output(self.contraction)
         launch = Launch(
@@ -122,10 +148,15 @@ class Schedule:
         return Program((launch,), {"partials": self.partial_bytes})
 
 
-def promising_tiles(c: Contraction, tiles: Iterable[Tile], target: Target) -> list[Tile]:
+def promising_tiles(
+    c: Contraction, tiles: Iterable[Tile], target: Target, most: int = 4
+) -> list[Tile]:
     """The few tiles worth a closer look. Sizes that vary get only two, to limit compiling."""
     rows, columns = c.count(c.rows), c.count(c.columns)
     depth = c.count(c.depth) if known(c.count(c.depth)) else 1 << 16
+
+    def count(tile: Tile) -> int:
+        return Schedule(c, *tile, steps=1, wave=1).tiles
 
     def ranked(unknown: int) -> list[Tile]:
         m, n = (max(size, 1) if known(size) else unknown for size in (rows, columns))
@@ -140,5 +171,7 @@ def promising_tiles(c: Contraction, tiles: Iterable[Tile], target: Target) -> li
         return sorted(tiles, key=time)
 
     if known(*c.sizes.values()):
-        return ranked(0)[:4]
+        # Clusters cut a tile into few pieces, so a small problem needs small tiles too.
+        small = (t for t in ranked(0) if count(t) * LARGEST_CLUSTER >= 0.8 * target.multiprocessors)
+        return list(dict.fromkeys([*ranked(0)[:most], *islice(small, 2)]))
     return list(dict.fromkeys(ranked(size)[0] for size in (3 << 16, 3 << 7)))

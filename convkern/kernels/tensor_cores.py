@@ -90,7 +90,7 @@ class Operands:
         trips = 3.3 if isinstance(self.scales, ChannelScales) else 2.2
         copies = cost.streaming(trips * self.prepasses.workspace_bytes, target)
         device = passes * cost.LAUNCH + copies + main_pass
-        return cost.as_the_caller_sees(device, passes + 1 + schedule.splits_any)
+        return cost.as_the_caller_sees(device, passes + 1 + schedule.needs_finish)
 
 
 @remembered

@@ -13,7 +13,14 @@ from convkern.ops.arguments import (
 )
 from convkern.ops.describe_convolution import describe_epilogue, parse_geometry
 from convkern.ops.description import Description
-from convkern.ops.layouts import LAYOUTS_2D, as_nchw, image_axes, order_of, result_like
+from convkern.ops.layouts import (
+    LAYOUTS_2D,
+    as_nchw,
+    image_axes,
+    memory_order,
+    order_of,
+    result_like,
+)
 from convkern.ops.windows import Geometry, transposed_windows
 from convkern.problems.gradients import BiasGradient, InputGradient, WeightGradient
 from convkern.problems.tensor import Tensor
@@ -25,7 +32,7 @@ def describe_grad_input(
     check_same_dtype(w, dy, out)
     x = Tensor.dense("x_shape", dy.dtype, shape_of("x_shape", x_shape))
     geometry, layout, axes = _checked(x, w, dy, *settings)
-    order = order_of(as_nchw(dy, axes), layout)
+    order = memory_order(as_nchw(dy, axes), order_of(as_nchw(w, layout), layout))
     result = result_like(out, as_nchw(x, axes), axes, order)
     tensors = as_nchw(result, axes), as_nchw(w, layout), as_nchw(dy, axes)
     return Description(geometry.problem(InputGradient, tensors, order), result)
@@ -37,7 +44,7 @@ def describe_grad_weight(
     check_same_dtype(x, dy, out)
     w = Tensor.dense("w_shape", dy.dtype, shape_of("w_shape", w_shape))
     geometry, layout, axes = _checked(x, w, dy, *settings)
-    order = order_of(as_nchw(dy, axes), layout)
+    order = memory_order(as_nchw(dy, axes), order_of(as_nchw(x, axes), layout))
     result = result_like(out, as_nchw(w, layout), layout, order)
     tensors = as_nchw(x, axes), as_nchw(result, layout), as_nchw(dy, axes)
     return Description(geometry.problem(WeightGradient, tensors, order), result)

@@ -11,10 +11,12 @@ from convkern.problems.dtypes import DType
 from convkern.problems.epilogue import Epilogue
 from convkern.problems.family import Family
 from convkern.problems.phases import Phase, meets_every_pixel, phases
+from convkern.problems.sizes import known
 from convkern.problems.tensor import Tensor
 
-FEW_CHANNELS = 16
-"""Below this many, the pixels of a place join them as columns, to fill a tile."""
+FEW_CHANNELS = {2: 128, 4: 16, 8: 16}
+"""By the bytes of an element: below this many, the pixels of a place join the channels as columns,
+to fill a tile. That rules out the split of float32, whose guard needs a pixel in each row."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,14 @@ class InputGradient(Convolutional):
     @cached_property
     def parts(self) -> "tuple[InputGradient, ...]":
         """To be computed in this order."""
-        windows = self.w.shape[2:], self.stride, self.dilation
+        # With one output any stride is right, and a whole filter's leaves no tap in the padding.
+        strides = [
+            taps if known(outputs) and outputs == 1 == dilation else stride
+            for outputs, taps, stride, dilation in zip(
+                self.y.shape[2:], self.w.shape[2:], self.stride, self.dilation, strict=True
+            )
+        ]
+        windows = self.w.shape[2:], strides, self.dilation
         found = [*product(*map(phases, self.x.shape[2:], *windows, self.padding))]
         blank = [] if found and all(map(meets_every_pixel, *windows)) else [()]
         return tuple(replace(self, part=part) for part in (*blank, *found))
@@ -60,7 +69,8 @@ class InputGradient(Convolutional):
         a = windowed(self.y, ("n", filter_, down.output("p", "r"), across.output("q", "s")))
         b = Operand.of(self.w, (filter_, "c", down.tap("r", "i"), across.tap("s", "j")))
         pixel = down.pixel("p", "i"), across.pixel("q", "j")
-        batch, columns = (("g",), ("i", "j", "c")) if sizes["c"] < FEW_CHANNELS else ("gij", "c")
+        few = sizes["c"] < FEW_CHANNELS[self.dtype.itemsize]
+        batch, columns = ("g", "ijc") if few else ("gij", "c")
         axes = (*batch,), ("n", "p", "q"), (*columns,), ("r", "s", "k")
         c = self._contraction(sizes, axes, a, b, ("n", channel, *pixel))
         # With one remainder, each place has its pixel within the image.

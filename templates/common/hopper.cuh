@@ -1,4 +1,5 @@
-// Hopper's own instructions: barriers in shared memory, clusters, the copy engine (TMA), and wgmma.
+// Hopper's own instructions: barriers in shared memory, the copy engine (TMA), and wgmma.
+//% include "common/cluster.cuh"
 #ifdef __CUDACC__
 
 // A barrier completes a phase when all its arrivals, and all the bytes it expects, have come.
@@ -29,10 +30,6 @@ inline void arrive_expecting(u32 barrier, u32 bytes) {
 inline void wait_for_phase(u32 barrier, u32 parity) {
   asm volatile("{.reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again;}"
                :: "r"(barrier), "r"(parity) : "memory");
-}
-
-inline void synchronise_cluster() {
-  asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
 }
 
 // Each thread of a warpgroup calls one of these. Those that take wait for those that give.

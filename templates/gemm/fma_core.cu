@@ -8,6 +8,9 @@
 //% include "gemm/schedule.cuh"
 //% include "gemm/gather.cuh"
 //% include "gemm/output.cuh"
+//% if schedule.joined
+//% include "gemm/join.cuh"
+//% endif
 ${ input.declare("A", a) }
 ${ input.declare("B", b) }
 
@@ -21,7 +24,7 @@ constexpr int GROUP = 16 / sizeof(Sum);
 using Group = Pack<Sum, GROUP>;
 constexpr int WARPS_ACROSS = TILE_COLUMNS / (THREAD_COLUMNS * LANES_ACROSS);
 constexpr u32 STAGE_BYTES = A::STAGE_BYTES + B::STAGE_BYTES;
-static_assert(STAGES * STAGE_BYTES == ${ launch.shared_bytes });
+static_assert(STAGES * STAGE_BYTES <= ${ launch.shared_bytes });
 static_assert(THREADS * THREAD_ROWS * THREAD_COLUMNS == TILE_ROWS * TILE_COLUMNS);
 
 // A thread's rows, or its columns: COUNT of them, in groups that lie LANES groups apart.
@@ -145,7 +148,7 @@ inline void store_partial(const Schedule& schedule, Index slot, Rows rows, Colum
       Group group;
 #pragma unroll
       for (int k = 0; k < GROUP; ++k) group[k] = sums[i][j + k];
-      store_global(schedule.partial<Sum>(slot, rows[i], columns[j]), group);
+      schedule.keep(slot, rows[i], columns[j], group);
     }
 }
 
@@ -160,8 +163,12 @@ inline void compute_piece(const Arguments& args, Index index) {
 
   Sums sums;
   sum_piece(args, piece, rows, columns, sums);
+  if constexpr (JOINED) __syncthreads();  // all have done with the stages, whose memory the piece takes over
   if (piece.partial) store_partial(schedule, piece.slot, rows, columns, sums);
   else store(Output{args}, piece.tile, rows, columns, sums);
+//% if schedule.joined
+  join_pieces(args, piece.tile);
+//% endif
 }
 
 //% if guarded

@@ -32,8 +32,8 @@ struct Fragments {
   void store_partial(const Schedule& schedule, Index slot, int first_row, int first_column) {
     for_each([&](int i, int j) {
       const int down = first_row + row(i), across = first_column + column(j);
-      if (TRANSPOSED) store_global(schedule.partial<float>(slot, across, down), (*this)(i, j));
-      else if (j % 2) store_global(schedule.partial<float>(slot, down, across - 1), Pack<float, 2>{(*this)(i, j - 1), (*this)(i, j)});
+      if (TRANSPOSED) schedule.keep(slot, across, down, Pack<float, 1>{(*this)(i, j)});
+      else if (j % 2) schedule.keep(slot, down, across - 1, Pack<float, 2>{(*this)(i, j - 1), (*this)(i, j)});
     });
   }
 };

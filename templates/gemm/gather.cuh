@@ -1,3 +1,6 @@
+// Where a byte lies, if each of eight lines of 128 bytes has its 16-byte chunks in another order.
+constexpr u32 swizzled(u32 offset) { return offset ^ offset / 128 % 8 * 16; }
+
 // Brings one operand's share of a step, ROWS rows by one box of the depth axes, to shared memory.
 // Each position in the box has a slot there. What falls in the padding becomes zero.
 //
@@ -17,7 +20,7 @@ class Gather {
   const Operand operand;
   At rows[ROW_PASSES];
   int first_row;  // within the tile
-  u32 first_slot;  // its address in stage 0
+  u32 shared, first_slot;  // the address of stage 0, and the thread's first byte within a stage
   Loaded held[ROW_PASSES][Operand::SLOT_PASSES];  // on the way, if copies are not ASYNC
 
   bool takes_part(int row_pass) const {
@@ -26,8 +29,9 @@ class Gather {
   }
 
   u32 destination(int row_pass, int slot_pass, u32 stage) const {
-    return first_slot + stage + row_pass * PASS_ROWS * Operand::ROW_PITCH +
-           operand.pass_slot(slot_pass)[0] * Operand::SLOT_PITCH;
+    const u32 rows = row_pass * PASS_ROWS * Operand::ROW_PITCH, slots = operand.pass_slot(slot_pass)[0] * Operand::SLOT_PITCH;
+    if constexpr (Operand::SWIZZLED) return shared + stage + swizzled(first_slot + slots + rows % 1024) + rows / 1024 * 1024;
+    return shared + stage + first_slot + slots + rows;
   }
 
   static Staged staged(const Loaded& loaded) {
@@ -43,12 +47,12 @@ class Gather {
 
  public:
   // Rows past the operand's last repeat that one: their results are never stored.
-  Gather(Operand operand, Index batch, Index tile_row, u32 shared) : operand(operand) {
+  Gather(Operand operand, Index batch, Index tile_row, u32 shared) : operand(operand), shared(shared) {
     const u32 thread = LANES == THREADS ? threadIdx.x : threadIdx.x % LANES;
     const u32 lane = Operand::SLOTS_FIRST ? thread % Operand::SLOT_LANES : thread / Operand::ROW_LANES;
     first_row = (Operand::SLOTS_FIRST ? thread / Operand::SLOT_LANES : thread % Operand::ROW_LANES) *
                 Operand::ROW_VECTOR;
-    first_slot = shared + first_row * Operand::ROW_PITCH + operand.lane_slot(lane)[0] * Operand::SLOT_PITCH;
+    first_slot = first_row * Operand::ROW_PITCH + operand.lane_slot(lane)[0] * Operand::SLOT_PITCH;
 #pragma unroll
     for (int i = 0; i < ROW_PASSES; ++i) {
       const Index row = least<Index>(tile_row + first_row + i * PASS_ROWS, operand.rows() - Operand::ROW_VECTOR);

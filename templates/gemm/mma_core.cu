@@ -2,8 +2,8 @@
 // out[row, column] = sum over the depth of a[row, depth] * b[column, depth], with mma.sync.
 //
 // A block owns a tile of A::ROWS by B::ROWS, and goes through the depth in steps. A step's operands
-// lie in shared memory, in a ring of STAGES stages: as [row][slot], or as [slot][row] if they are
-// ACROSS, as a weight gradient's are. Lines are padded so that no load has a bank conflict.
+// lie in shared memory, in a ring of STAGES stages: as [row][slot], or as [slot][row] if one is
+// ACROSS, as a weight gradient's are. Lines are padded or swizzled, so that no load has a bank conflict.
 // A warp owns WARP_ROWS by WARP_COLUMNS sums.
 //% include "common/tensor_core.cuh"
 //% include "gemm/schedule.cuh"
@@ -11,6 +11,9 @@
 //% include "gemm/output.cuh"
 //% include "gemm/fragments.cuh"
 //% include "gemm/slab.cuh"
+//% if schedule.joined
+//% include "gemm/join.cuh"
+//% endif
 //% if scales
 //% include scales.template
 //% endif
@@ -20,7 +23,6 @@ ${ input.declare("B", b) }
 constexpr int THREADS = ${ launch.threads }, STAGES = ${ stages }, PRODUCTS = ${ products | length };
 constexpr int WARP_ROWS = ${ warp[0] }, WARP_COLUMNS = ${ warp[1] }, WARPS_ACROSS = B::ROWS / WARP_COLUMNS;
 constexpr u32 STAGE_BYTES = A::STAGE_BYTES + B::STAGE_BYTES;
-constexpr bool ACROSS = ${ across };
 
 using Sums = Fragments<WARP_ROWS / 16, 16, WARP_COLUMNS>;
 using Outgoing = Slab<WARP_ROWS>;
@@ -32,19 +34,20 @@ static_assert(STAGES * STAGE_BYTES <= ${ launch.shared_bytes } && THREADS / 32 *
 template <class Operand, bool DOWN>
 struct Squares {
   static constexpr int SLOTS = 16 / sizeof(typename Operand::Element);  // of a matrix
-  static constexpr bool BY_WORD = ACROSS && SLOTS == 4;  // only halves can be transposed on the way
+  static constexpr bool ACROSS = Operand::ACROSS, BY_WORD = ACROSS && SLOTS == 4;  // only halves can be transposed on the way
 
   static constexpr u32 offset(u32 row, u32 slot) { return row * Operand::ROW_PITCH + slot * Operand::SLOT_PITCH; }
   static constexpr u32 matrix(u32 m) { return DOWN ? offset(m % 2 * 8, m / 2 * SLOTS) : offset(m / 2 * 8, m % 2 * SLOTS); }
 
-  u32 own;  // what this lane names in the warp's first square
+  u32 shared, own;  // the address of stage 0, and what this lane names in the warp's first square
 
-  Squares(u32 stage, int first_row) : own(stage + offset(first_row, 0)) {
+  Squares(u32 shared, int first_row) : shared(shared), own(offset(first_row, 0)) {
     own += BY_WORD ? offset(lane() / 4, lane() % 4) : matrix(lane() / 8) + (ACROSS ? offset(0, lane() % 8) : offset(lane() % 8, 0));
   }
 
   Pack<u32, 4> load(u32 stage, int square, int slice) const {
-    const u32 from = own + stage + offset(16 * square, 2 * SLOTS * slice);
+    const u32 first = own + offset(0, 2 * SLOTS * slice);
+    const u32 from = shared + stage + (Operand::SWIZZLED ? swizzled(first) : first) + offset(16 * square, 0);
     Pack<u32, 4> words;
     if constexpr (!BY_WORD) words = load_matrices<ACROSS>(from);
 #pragma unroll
@@ -144,7 +147,10 @@ KERNEL(THREADS, ${ resident }) mma_core(const __grid_constant__ Arguments args) 
 //% else
   for_each_step(args, piece, first_row, first_column, [&](Index, auto multiply) { multiply(sums); });
 //% endif
-  if (piece.partial) return sums.store_partial(schedule, piece.slot, first_row, first_column);
-  __syncthreads();  // all have done with the stages, whose memory the slabs take over
-  store(Output{args}, corner, sums, {shared_base() + warp * Outgoing::BYTES});
+  __syncthreads();  // all have done with the stages, whose memory the results take over
+  if (piece.partial) sums.store_partial(schedule, piece.slot, first_row, first_column);
+  else store(Output{args}, corner, sums, {shared_base() + warp * Outgoing::BYTES});
+//% if schedule.joined
+  join_pieces(args, piece.tile);
+//% endif
 }

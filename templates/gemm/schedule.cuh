@@ -1,7 +1,8 @@
 // Which sums a piece of work covers. The first pieces are whole tiles. The tiles left over, too few
 // to fill the GPU, are each cut along the depth into SPLITS pieces, which `finish` adds up.
+// If they are JOINED, all tiles are cut, and the pieces of one are a cluster (see join.cuh).
 constexpr int TILE_ROWS = ${ schedule.tile_rows }, TILE_COLUMNS = ${ schedule.tile_columns };
-constexpr bool SPLIT = ${ schedule.may_split };
+constexpr bool SPLIT = ${ schedule.may_split }, JOINED = ${ schedule.joined };
 
 struct Tile {
   Index batch, row, column;  // of its first element
@@ -35,14 +36,24 @@ struct Schedule {
     const Index steps = ${ schedule.steps };
     if (!SPLIT || index < whole_tiles()) return {tile(index), 0, steps, false, 0};
     const Index slot = index - whole_tiles(), share = ${ schedule.split_steps };
-    const Index left_over = ${ schedule.split_tiles + (not schedule.split_tiles) }, first = slot / left_over * share;
-    return {tile(whole_tiles() + slot % left_over), first, least(first + share, steps), true, slot};
+    const Index left_over = ${ schedule.split_tiles + (not schedule.split_tiles) };
+    const Index first = (JOINED ? slot % splits() : slot / left_over) * share;
+    return {tile(JOINED ? slot / splits() : whole_tiles() + slot % left_over), first, least(first + share, steps), true, slot};
   }
 
-  // Where a partial piece keeps its sum for a row and column of its tile.
+  // Keeps sums of a partial piece, from a row and column of its tile on.
+  template <class Sum, int COUNT>
+  void keep(Index slot, int row, int column, const Pack<Sum, COUNT>& sums) const {
+    if constexpr (JOINED) store_shared(joined<Sum>(row, column), sums);
+    else store_global(partial<Sum>(slot, row, column), sums);
+  }
+
+  template <class Sum>
+  static u32 joined(int row, int column) { return shared_base() + (row * TILE_COLUMNS + column) * sizeof(Sum) + 16 * row; }
+
   template <class Sum>
   Sum* partial(Index slot, int row, int column) const {
-//% if schedule.may_split
+//% if schedule.arrays
     return static_cast<Sum*>(args.partials) + (u64(slot) * TILE_ROWS + row) * TILE_COLUMNS + column;
 //% else
     return nullptr;

@@ -62,7 +62,7 @@ char* piece_of(const Box& box, unsigned offset, unsigned rank) {
 void send(unsigned to, const Map& map, unsigned barrier, bool to_both) {
   if (to % 128) fail("a box goes to byte %d of shared memory, off a multiple of 128", int(to - shared_base()));
   for (unsigned rank = 0; rank < MOST_BLOCKS; ++rank) {
-    if (!to_both && rank != own_rank()) continue;
+    if (to_both ? rank > 1 : rank != own_rank()) continue;
     check_barrier(barrier, rank);
     boxes_in_flight[rank].push_back({to - shared_base(), barrier - shared_base(), map.line_bytes(), lines});
     for (unsigned offset = 0; offset < lines.size(); offset += 16)

@@ -26,7 +26,7 @@ SMALL = replace(H100, name="a small H100", multiprocessors=2)
 """So few multiprocessors that a small problem has both whole tiles and split ones."""
 
 MOST_THREADS = 1024
-MOST_CLUSTER_BLOCKS = 2
+MOST_CLUSTER_BLOCKS = 8
 MOST_ARGUMENT_BYTES = 4096
 
 

@@ -1,4 +1,4 @@
-// A version of each function of templates/common/hopper.cuh.
+// A version of each function of templates/common/hopper.cuh and cluster.cuh.
 #pragma once
 #include "tensor_core.h"
 
@@ -39,6 +39,14 @@ using machine::arrive_in_block;
 using machine::init_barrier;
 using machine::synchronise_cluster;
 using machine::wait_for_phase;
+
+template <class T>
+T load_from_block(unsigned from, unsigned rank) {
+  static_assert(sizeof(T) == 16);
+  T value;
+  __builtin_memcpy(&value, machine::shared_of_block(from, 16, rank), 16);
+  return value;
+}
 
 inline void publish_barriers() {}
 inline void arrive(unsigned barrier) { arrive_expecting(barrier, 0); }

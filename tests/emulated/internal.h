@@ -9,7 +9,7 @@
 
 namespace machine {
 
-constexpr unsigned MOST_THREADS = 1024, MOST_BLOCKS = 2;  // of a block, and of a cluster
+constexpr unsigned MOST_THREADS = 1024, MOST_BLOCKS = 8;  // of a block, and of a cluster
 constexpr unsigned SHARED_START = 1024, MOST_SHARED_BYTES = 256 << 10;
 constexpr int GARBAGE = 0xff;  // Bytes of this make a NaN of every type.
 

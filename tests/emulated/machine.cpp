@@ -178,13 +178,13 @@ void reset_block() {
   forget_boxes(), forget_products();
 }
 
-// One block keeps as far ahead of the other as it can.
+// One block keeps as far ahead of the others as it can.
 void run_cluster() {
   for (unsigned rank = 0; rank < launch.cluster; ++rank) turn_to(rank), reset_block();
   cluster_barrier = {};
   running_in_cluster = launch.cluster * launch.threads;
   const unsigned leader = random_below(launch.cluster);
-  while (advance(leader) || (launch.cluster > 1 && advance(1 - leader))) {}
+  for (unsigned turn = 0; turn < launch.cluster;) turn = advance((leader + turn) % launch.cluster) ? 0 : turn + 1;
   for (unsigned rank = 0; rank < launch.cluster; ++rank)
     for (turn_to(rank), threadIdx.x = 0; threadIdx.x < launch.threads; ++threadIdx.x)
       if (!self().exited) fail("deadlock: %u threads wait, this one for %s", running_in_cluster, self().waiting_for);
@@ -287,6 +287,8 @@ const void* exchange_bytes(const void* deposit, unsigned bytes, void (*act)(cons
 }
 
 unsigned shared_base() { return own_rank() << 24 | SHARED_START; }
+
+const void* shared_of_block(unsigned address, unsigned bytes, unsigned rank) { return shared_in_block(rank, address, bytes, bytes); }
 
 char* shared_in_block(unsigned rank, unsigned address, unsigned bytes, unsigned alignment) {
   if (rank >= launch.cluster) fail("a cluster of %u has no block of rank %u", launch.cluster, rank);

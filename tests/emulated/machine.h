@@ -39,6 +39,7 @@ unsigned shared_base();
 
 // The memory for one access, which must be in bounds and aligned to its own size.
 void* shared(unsigned address, unsigned bytes);
+const void* shared_of_block(unsigned address, unsigned bytes, unsigned rank);
 const void* readable(const void* address, unsigned bytes);
 void* writable(void* address, unsigned bytes);
 

@@ -1,5 +1,7 @@
 """The rendered kernels, built for the CPU, against float64."""
 
+import random
+
 import numpy as np
 import pytest
 
@@ -8,11 +10,12 @@ from convkern.ops.public import call_of
 from convkern.problems.target import H100, TARGETS
 from convkern.selection import heuristic
 from tests import hard_cases
-from tests.candidates import candidates_for
+from tests.candidates import by_family, candidates_for
 from tests.cases import make_case, normal
 from tests.emulated.emulator import SMALL, check, emulate
 from tests.hard_cases import HARD_CASES, MID_TILE
 from tests.random_cases import random_cases
+from tests.small_cases import ONE_IMAGE
 
 T4 = TARGETS[75]
 """It has no asynchronous copies."""
@@ -99,3 +102,13 @@ def test_offsets_past_32_bits(far_apart, name, axes, family):
     arguments |= {array: far_apart(array, arguments[array], axis) for array, axis in axes.items()}
     result = emulate(case.function, **arguments, target=SMALL, pick=str(axes), family=family)
     case.check_result(result)
+
+
+@pytest.mark.parametrize("name", ONE_IMAGE)
+def test_a_cluster_joins_the_pieces_of_a_tile(name):
+    case = ONE_IMAGE[name]()
+    offered = candidates_for(H100, case.function, **case.arguments())
+    families = by_family(each for each in offered if getattr(each, "joined", False))
+    assert set(families) == ({"Fma"} if "float64" in name else {"Fma", "Mma"})
+    for family in families.values():
+        check(case, target=H100, pick=random.Random(name).choice(family))

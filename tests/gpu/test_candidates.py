@@ -5,10 +5,11 @@ import pytest
 from tests.gpu.algorithms import families_of_this_gpu
 from tests.gpu.running import candidates_of, check
 from tests.hard_cases import MID_TILE
+from tests.small_cases import ONE_IMAGE
 from tests.wide_cases import MANY_TILES, PLAIN, WIDE_MID_TILE, WIDE_NON_FINITE
 
-CASES = MID_TILE | WIDE_MID_TILE | MANY_TILES
-WITH_EVERY_FMA = ("3x3", "product")
+CASES = MID_TILE | WIDE_MID_TILE | MANY_TILES | ONE_IMAGE
+WITH_EVERY_FMA = ("3x3", "product", "one image")
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -72,6 +72,21 @@ def test_a_strided_input_gradient_sums_no_inserted_zeros(taps, stride):
     assert problem.flops <= sum(part.flops for part in parts_of(problem)) < 1.02 * problem.flops
 
 
+def test_the_input_gradient_of_a_filter_as_large_as_the_image_is_a_plain_product():
+    dy = ones(5, 1, 1, 7).transpose(0, 3, 1, 2)
+    w = np.ones((7, 4, 4, 32), np.float16).transpose(0, 3, 1, 2)
+    c = (
+        call_of(ck.conv2d_grad_input, (5, 32, 4, 4), w, np.float16(dy))
+        .describe()
+        .problem.contraction
+    )
+    assert [[c.sizes[axis] for axis in axes] for axes in (c.rows, c.columns, c.depth)] == [
+        [5],
+        [512],
+        [7],
+    ]
+
+
 X, W, DY = ones(2, 4, 8, 8), ones(6, 4, 3, 3), ones(2, 6, 6, 6)
 
 
