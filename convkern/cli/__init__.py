@@ -1,6 +1,8 @@
 """The command line. A new command is one module here and one line in `COMMANDS`."""
 
 import argparse
+import io
+import os
 import sys
 from collections.abc import Sequence
 from typing import Protocol
@@ -34,8 +36,13 @@ _EXPECTED_ERRORS = (ValueError, TypeError, OSError, ImportError, MemoryError)
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return COMMANDS[arguments.command].run(arguments)
+    except BrokenPipeError:  # Its reader has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except _EXPECTED_ERRORS as error:
         print("convkern: error:", *str(error).splitlines(), file=sys.stderr)
         return 2

@@ -35,11 +35,14 @@ class Task(NamedTuple):
     direction: str
     arguments: argparse.Namespace
 
-    def call(self, make_array: ArrayMaker) -> LayerCall:
-        settings = {
-            name: getattr(self.arguments, name) for name in ("dtype", "layout", "precision")
-        }
-        return self.layer.call(make_array, direction=self.direction, **settings)
+    def call(self, make_array: ArrayMaker, dtype: str | None = None) -> LayerCall:
+        return self.layer.call(
+            make_array,
+            dtype=dtype or self.arguments.dtype,
+            layout=self.arguments.layout,
+            precision=self.arguments.precision,
+            direction=self.direction,
+        )
 
 
 def add_layers(parser: argparse.ArgumentParser) -> None:

@@ -60,15 +60,15 @@ def run(arguments: argparse.Namespace) -> int:
             results = profile_all(jobs, make_array, with_peer=not arguments.no_peer)
         flat = [result.record() for result in results]
         settings = {"device": driver.device(0).target.name, **settings}
-    if destinations.STDOUT not in paths.values():
-        terminal.print_results(results) if results else _print_descriptions(flat)
     texts: dict[str, Callable[[], str]] = {
         "json": lambda: records.as_json(settings, flat),
-        "csv": lambda: records.as_csv(flat),
+        "csv": lambda: records.as_csv([record | settings for record in flat]),
         "html": lambda: as_html(settings, results),
     }
-    for name, path in paths.items():
-        destinations.write(path, texts[name]())
+    for name, path in sorted(paths.items(), key=lambda item: item[1] == destinations.STDOUT):
+        destinations.write(path, texts[name]())  # Files go first, as a pipe may close.
+    if destinations.STDOUT not in paths.values():
+        terminal.print_results(results) if results else _print_descriptions(flat)
     return int(any("failure" in record for record in flat))
 
 

@@ -43,11 +43,11 @@ def run(arguments: argparse.Namespace) -> int:
         compiled = cubins([render(launch).text for launch in program.launches], target.architecture)
         print(f"{printable(task.layer.name)}, {task.direction}, for {target.name}: {algorithm}")
         for launch, cubin in zip(program.launches, compiled, strict=True):
-            role = ", as the fallback" * bool(launch.constants.get("guarded"))
+            role = ", as the fallback" * launch.is_fallback
             print(f"\n{launch.name}{role}: {launch.blocks} blocks of {launch.threads} threads")
             for label, text in summary(launch, cubin, target):
                 print(f"  {label:<11}{text}")
-            if arguments.listing and launch.work:
+            if arguments.listing and launch.work and not launch.is_fallback:
                 print(*(f"    {each.text}" for each in main_loop(disassemble(cubin))), sep="\n")
         print()
     return 0
@@ -59,7 +59,7 @@ def summary(launch: Launch, cubin: Cubin, target: Target) -> Iterator[tuple[str,
     yield "Registers", f"{cubin.registers} a thread, {cubin.spill_bytes} bytes spilled"
     yield "Shared", f"{launch.shared_bytes} bytes a block"
     yield "Occupancy", f"{share:.0%}: blocks on a multiprocessor are held to {blocks} by {limit}"
-    if not launch.work:
+    if not launch.work or launch.is_fallback:
         return
     instructions = disassemble(cubin)
     loop = main_loop(instructions)
@@ -67,5 +67,6 @@ def summary(launch: Launch, cubin: Cubin, target: Target) -> Iterator[tuple[str,
     mix = instruction_mix(loop or instructions)
     for opcode, count in mix.most_common(OPCODES_SHOWN):
         yield "", f"{opcode:<8}{count:>5}{count / mix.total():>7.1%}"
-    conflicts = bank_conflicts(loop or instructions)
-    yield "Conflicts", f"{conflicts} of {mix['FFMA']} FFMA read two registers from one bank"
+    if mix["FFMA"]:
+        conflicts = bank_conflicts(loop or instructions)
+        yield "Conflicts", f"{conflicts} of {mix['FFMA']} FFMA read two registers from one bank"

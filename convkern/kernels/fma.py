@@ -214,7 +214,7 @@ class _Core:
             wide=needs_64_bits(c),
             # Many blocks that start early crowd onto the first free multiprocessors.
             early=bool(flag) or schedule.joined,
-            work=None if flag else schedule.work(Pipe.plain(c.a.dtype), depth, self.target),
+            work=schedule.work(Pipe.plain(c.a.dtype), depth, self.target),
         )
 
     def wave_cycles(self, blocks: int, steps: int) -> float:

@@ -97,6 +97,10 @@ class Launch:
     def name(self) -> str:
         return self.template.rpartition("/")[2].removesuffix(".cu")
 
+    @property
+    def is_fallback(self) -> bool:
+        return bool(self.constants.get("guarded"))
+
 
 @dataclass(frozen=True)
 class Program:
@@ -123,7 +127,7 @@ class Program:
     @property
     def may_write_twice(self) -> bool:
         """Whether a fallback may follow, which needs an addend that `out` has not overwritten."""
-        return any(launch.constants.get("guarded") for launch in self.launches)
+        return any(launch.is_fallback for launch in self.launches)
 
     @property
     def buffer_offsets(self) -> dict[str, int]:

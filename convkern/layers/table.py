@@ -32,6 +32,10 @@ def read_table(path: Path, columns: Collection[str]) -> tuple[Row, list[Row]]:
     header, *rows = islice(_rows(lines, delimiter, line), MOST_ROWS + 2)
     if len(rows) > MOST_ROWS:
         raise ValueError(f"more than {MOST_ROWS:,} rows: split the file")
+    for row in rows:
+        further = (text for cell in row.cells if "\n" in cell for text in cell.split("\n")[1:])
+        if any(text.count(delimiter) >= len(header.cells) - 1 for text in further):
+            raise ValueError(f"line {row.line}: a quote is left open, and takes in the next row")
     return Row(line, list(map(_column_name, header.cells))), rows
 
 

@@ -6,16 +6,21 @@ from convkern.kernels.program import Program, Work
 from convkern.profiler.report import Losses
 
 
-def main_work(program: Program) -> Work | None:
+def works(program: Program, fell_back: bool = False) -> list[Work | None]:
+    """For each launch, its work if that went into the result."""
+    return [each.work if each.is_fallback == fell_back else None for each in program.launches]
+
+
+def main_work(works: Sequence[Work | None]) -> Work | None:
     """That of the kernel which multiplies the most."""
-    works = (launch.work for launch in program.launches if launch.work)
-    return max(works, key=lambda work: work.multiply_adds / work.products, default=None)
+    return max(filter(None, works), key=lambda w: w.multiply_adds / w.products, default=None)
 
 
-def losses(program: Program, flops: int, seconds: Sequence[float], whole: float) -> Losses:
+def losses(
+    works: Sequence[Work | None], flops: int, seconds: Sequence[float], whole: float
+) -> Losses:
     """`seconds` are those of each launch on its own, and `whole` those of the call."""
-    pairs = zip(program.launches, seconds, strict=True)
-    timed = [(launch.work, time) for launch, time in pairs if launch.work]
+    timed = [(work, time) for work, time in zip(works, seconds, strict=True) if work]
     issued = sum(work.multiply_adds / work.products for work, _ in timed)
     if not issued:
         return Losses(0, 0, 0)

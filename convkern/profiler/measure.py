@@ -1,10 +1,14 @@
 """From a call to its report."""
 
+from math import prod
+
 from convkern.ops import dispatch
 from convkern.ops.call import Call
 from convkern.problems import Problem
+from convkern.problems.convolution import Convolution
+from convkern.problems.gradients import WeightGradient
 from convkern.problems.target import Pipe
-from convkern.profiler.losses import losses, main_work
+from convkern.profiler.losses import losses, main_work, works
 from convkern.profiler.peaks import peak
 from convkern.profiler.report import Report
 from convkern.profiler.trial import Trial
@@ -29,8 +33,14 @@ def measure(call: Call, *, with_peer: bool = True) -> Report:
 
 
 def bytes_of(problem: Problem) -> int:
+    """Of the arrays, but for the pixels of an input that a stride steps over."""
     tensors = (*problem.inputs, *problem.epilogue.tensors, problem.out)
-    return sum(tensor.stored_bytes for tensor in tensors)
+    total = sum(tensor.stored_bytes for tensor in tensors)
+    if not isinstance(problem, Convolution | WeightGradient):
+        return total
+    axes = zip(*(tensor.shape[2:] for tensor in (problem.x, problem.w, problem.y)), strict=True)
+    read = prod(min(taps * outputs / size, 1) for size, taps, outputs in axes)
+    return total - round((1 - read) * problem.x.stored_bytes)
 
 
 def _report(trial: Trial, with_peer: bool) -> Report:
@@ -40,7 +50,7 @@ def _report(trial: Trial, with_peer: bool) -> Report:
     kernels = dict.fromkeys((launch.name for launch in program.launches), 0.0)
     for launch, time in zip(program.launches, seconds, strict=True):
         kernels[launch.name] += time
-    work = None if fell_back else main_work(program)
+    work = main_work(done := works(program, fell_back))
     pipe = work.pipe if work else Pipe.plain(problem.dtype)
     assert trial.runner.algorithm
     return Report(
@@ -53,7 +63,7 @@ def _report(trial: Trial, with_peer: bool) -> Report:
         products=work.products if work else 1,
         peak=peak(trial.device, pipe),
         bandwidth=peak(trial.device, None),
-        losses=losses(program, problem.flops, seconds, timing.seconds),
+        losses=losses(done, problem.flops, seconds, timing.seconds),
         kernels=kernels,
         fell_back=fell_back,
         error=trial.error(),

@@ -1,7 +1,7 @@
 """A problem as cuDNN or cuBLAS computes it, through PyTorch."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -40,18 +40,23 @@ def pytorch() -> Any:
 def at_its_best(precision: str | None, device: int, stream: int) -> Iterator[None]:
     """With cuDNN's search on, and on our stream. PyTorch's settings are put back afterwards."""
     torch, tf32 = pytorch(), precision == "tf32"
-    cuda, products = torch.cuda, torch.backends.cuda.matmul
+    cuda, cudnn, products = torch.cuda, torch.backends.cudnn, torch.backends.cuda.matmul
+    settings: list[tuple[Any, str, object]] = [
+        (cudnn, "enabled", True),
+        (cudnn, "benchmark", True),
+        (cudnn, "deterministic", False),
+    ]
+    if hasattr(products, "fp32_precision"):  # PyTorch refuses a mix of this and the older way.
+        mode = "tf32" if tf32 else "ieee"
+        settings += [(owner, "fp32_precision", mode) for owner in (products, cudnn.conv)]
+    else:
+        settings += [(owner, "allow_tf32", tf32) for owner in (products, cudnn)]
     ours = cuda.ExternalStream(stream, device) if stream else cuda.default_stream(device)
-    before, products.allow_tf32 = products.allow_tf32, tf32
-    try:
-        with (
-            torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=tf32),
-            torch.autocast("cuda", enabled=False),
-            cuda.stream(ours),
-        ):
-            yield
-    finally:
-        products.allow_tf32 = before
+    with ExitStack() as stack, torch.autocast("cuda", enabled=False), cuda.stream(ours):
+        for owner, name, value in settings:
+            stack.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        yield
 
 
 def prepare(
@@ -72,7 +77,7 @@ def prepare(
         return partial(inputs[0].sum, (0, 2, 3))
     if isinstance(problem, Product):
         if not (terms or scalars):
-            return partial(torch.matmul, *inputs)
+            return partial(torch.matmul, *map(_without_repeats, inputs))
         alpha, beta = scalars or (1, 1)
         addend = terms[0] if terms else inputs[0].new_empty(1)
         return partial(torch.addmm, addend, *inputs, alpha=alpha, beta=beta)
@@ -85,6 +90,13 @@ def prepare(
         return getattr(torch.nn.functional, activation)(result) if activation else result
 
     return with_epilogue
+
+
+def _without_repeats(matrices: Array) -> Array:
+    """PyTorch turns a batch against one matrix into one product, but only if it can see that."""
+    while matrices.ndim > 2 and matrices.stride(0) == 0:
+        matrices = matrices[0]
+    return matrices
 
 
 def _convolution(problem: Convolutional, first: Array, second: Array) -> Callable[[], Array]:

@@ -22,7 +22,7 @@ class PeerResult(NamedTuple):
     name: str
     math: str
     seconds: float | None = None
-    problem: str | None = None
+    failure: str | None = None
     """Why there is no time."""
 
 
@@ -120,5 +120,5 @@ class Report:
 
     def _against_the_peer(self) -> str:
         if self.peer.seconds is None:
-            return str(self.peer.problem)
+            return str(self.peer.failure)
         return f"{self.peer.seconds * 1e6:.1f} us, so convkern is {self.speedup:.2f}x as fast"

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from convkern.layers import ArrayMaker, LayerCall, placeholder
 from convkern.ops.dispatch import effective
@@ -14,7 +15,8 @@ from convkern.selection import heuristic, winners
 from convkern.selection.options import Options, current_options
 from convkern.selection.progress import progress_bar
 
-MakeCall = Callable[[ArrayMaker], LayerCall]
+MakeCall = Callable[..., LayerCall]
+"""Takes an `ArrayMaker`, and any `dtype` to use in place of its own."""
 Job = tuple[str, str, MakeCall]
 """A layer's name, its direction, and its call."""
 
@@ -23,12 +25,12 @@ COMPILED_TOGETHER = 16
 
 def profile_all(jobs: Sequence[Job], make_array: ArrayMaker, *, with_peer: bool) -> list[Result]:
     results = []
-    with progress_bar("Profiling") as report:
+    with progress_bar("Profiling") as show:
         for done, (name, direction, make_call) in enumerate(jobs):
             if done % COMPILED_TOGETHER == 0:
-                report("compiling", done, len(jobs))
+                show("compiling", done, len(jobs))
                 _compile(jobs[done : done + COMPILED_TOGETHER])
-            report(printable(name), done, len(jobs))
+            show(printable(name), done, len(jobs))
             results.append(Result(name, direction, _outcome(make_call, make_array, with_peer)))
     return results
 
@@ -49,11 +51,11 @@ def _compile(jobs: Sequence[Job]) -> None:
     with ThreadPoolExecutor() as pool:
         for _, _, make_call in jobs:
             pool.submit(_compile_one, make_call, target, options)
-            pool.submit(_compile_one, make_call, target, Options(), "float64")
+            pool.submit(_compile_one, partial(make_call, dtype="float64"), target, Options())
 
 
-def _compile_one(make_call: MakeCall, target: Target, options: Options, dtype: str = "") -> None:
-    call = make_call(lambda shape, own: placeholder(shape, dtype or own)).prepared()
+def _compile_one(make_call: MakeCall, target: Target, options: Options) -> None:
+    call = make_call(placeholder).prepared()
     task = call.describe().problem, target, effective(call, options)
     _, program = winners.recall(*task) or heuristic.choose(*task)
     executable.compile_ahead([program], target.architecture)

@@ -10,6 +10,7 @@ from typing import cast
 from convkern.ops import dispatch
 from convkern.ops.call import SCALARS, Call
 from convkern.ops.product import matmul
+from convkern.ops.public import call_of
 from convkern.problems.dtypes import DType
 from convkern.problems.product import Product
 from convkern.profiler import peers
@@ -55,14 +56,14 @@ class Trial:
         peer = PeerResult(peers.name_of(self.problem), peers.math_of(self.problem, precision))
         ours = [partial(self._run, call) for call in self._calls]
         if not with_peer:
-            return self._time([ours])[0], peer._replace(problem="left out")
+            return self._time([ours])[0], peer._replace(failure="left out")
         with ExitStack() as stack:
             try:
                 stack.enter_context(peers.at_its_best(precision, self.device.ordinal, self._stream))
                 theirs = [self._peer(call) for call in self._calls]
                 theirs[0]()
             except (ImportError, RuntimeError, ValueError, BufferError) as error:
-                return self._time([ours])[0], peer._replace(problem=str(error).partition("\n")[0])
+                return self._time([ours])[0], peer._replace(failure=str(error).partition("\n")[0])
             timing, peer_timing = self._time([ours, theirs])
         return timing, peer._replace(seconds=peer_timing.seconds)
 
@@ -99,7 +100,8 @@ class Trial:
         # `sgemm` takes only float32.
         (a, b, c, _), (trans_a, trans_b, *_) = wide.arrays, call.settings
         alpha, beta = call.scalars or (1, 1)
-        product = alpha * matmul(a.T if trans_a else a, b.T if trans_b else b)
+        plain = call_of(matmul, a.T if trans_a else a, b.T if trans_b else b)
+        product = alpha * dispatch.run(plain, Options())
         return product + beta * c if self.problem.epilogue.addend else product
 
     def _time(self, runs: Sequence[Sequence[timer.Call]], samples: int = 9) -> list[timer.Timing]:

@@ -52,7 +52,7 @@ def test_the_command_goes_on_past_a_layer_that_does_not_fit(tmp_path, capsys):
     layers = json.loads(capsys.readouterr().out)["layers"]
     assert all("does not fit in memory" in layer["failure"] for layer in layers[:3])
     assert [1e-4 < layer["error"] < 4e-3 for layer in layers[3:]] == [True] * 3
-    assert all(each["peer_seconds"] or "missing" in each["peer_problem"] for each in layers[3:])
+    assert all(each["peer_seconds"] or "missing" in each["peer_failure"] for each in layers[3:])
 
 
 def test_no_measured_peak_is_above_the_clock(capsys):

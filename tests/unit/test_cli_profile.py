@@ -4,8 +4,10 @@ import csv
 import io
 import json
 import re
+import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -79,7 +81,7 @@ def test_json_and_csv_hold_the_same_figures(measured, run, tmp_path):
     stored = json.loads(run("--suite diffusion --json --csv out.csv"))
     rows = list(csv.DictReader(io.StringIO((tmp_path / "out.csv").read_text())))
     assert stored["device"] == "H100"
-    assert [list(row) for row in rows] == [list(layer) for layer in stored["layers"]]
+    assert list(rows[0]) == [*stored["layers"][0], "device", "dtype", "layout", "precision"]
     assert float(rows[4]["peer_seconds"]) == stored["layers"][4]["peer_seconds"] == 2.5e-3
 
 
@@ -162,3 +164,18 @@ def test_with_no_gpu(monkeypatch, capsys, command):
     monkeypatch.setattr(driver, "gpu_count", lambda: 0)
     assert main(command) == 2
     assert "needs a GPU" in capsys.readouterr().err
+
+
+def test_a_pipe_that_closes_loses_no_file(tmp_path):
+    (tmp_path / "layers.csv").write_text(HEADER + ("层" + SIZES) * 5000, encoding="utf-8")
+    script = (
+        f"{sys.executable} -m convkern profile {tmp_path}/layers.csv --dry-run --csv {tmp_path}/a"
+    )
+    done = subprocess.run(
+        f"PYTHONIOENCODING=ascii {script} | head -n 2",
+        shell=True,
+        capture_output=True,
+        cwd=Path(__file__).parents[2],
+    )
+    assert (done.stderr, done.stdout.split()[5]) == (b"", b"\\u5c42")
+    assert (tmp_path / "a").read_text(encoding="utf-8").count("层") == 5000

@@ -143,3 +143,12 @@ def test_a_product_makes_its_own_call(dtype, trans_a, trans_b):
     b = noise((3, 5), dtype).T if trans_b else noise((5, 3), dtype)
     np.testing.assert_allclose(layer.call(noise, dtype=dtype).run(), a @ b, atol=1e-5, strict=True)
     assert layer.flops == 60
+
+
+@pytest.mark.parametrize("last", ["third", '"third'])
+def test_a_quote_left_open_hides_no_row(tmp_path, last):
+    (path := tmp_path / "open.csv").write_text(
+        f'm,n,k,name\n1,2,3,"first\n1,2,3,second\n1,2,3,{last}\n'
+    )
+    with pytest.raises(ValueError, match="line 2: a quote is left open"):
+        read_layers(path)

@@ -1,7 +1,9 @@
 """The peer computes the same problem as the call, which PyTorch can show on the CPU."""
 
 import sys
+from contextlib import nullcontext
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -62,3 +64,21 @@ def test_a_missing_peer_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     with pytest.raises(ImportError, match=r"install convkern\[peers\]"):
         peers.pytorch()
+
+
+def test_pytorchs_settings_are_put_back(monkeypatch):
+    import torch
+
+    cuda = SimpleNamespace(default_stream=int, stream=nullcontext)
+    borrowed = SimpleNamespace(cuda=cuda, backends=torch.backends, autocast=torch.autocast)
+    monkeypatch.setattr(peers, "pytorch", lambda: borrowed)
+    before = torch.backends.cuda.matmul.fp32_precision
+    with peers.at_its_best("auto", 0, 0):
+        assert torch.backends.cudnn.benchmark
+        assert (
+            torch.backends.cuda.matmul.fp32_precision
+            == torch.backends.cudnn.conv.fp32_precision
+            == "ieee"
+        )
+    assert not torch.backends.cudnn.benchmark
+    assert torch.backends.cuda.matmul.fp32_precision == before != "ieee"

@@ -9,12 +9,13 @@ import pytest
 import convkern as ck
 from convkern.jit.occupancy import occupancy
 from convkern.kernels.fma import Fma
-from convkern.layers import DIRECTIONS, GemmLayer, placeholder, suite
+from convkern.layers import DIRECTIONS, ConvLayer, GemmLayer, placeholder, suite
 from convkern.ops.dispatch import effective
 from convkern.problems.target import H100, TARGETS, Pipe
 from convkern.profiler import peaks
 from convkern.profiler.arrays import relative_error, rotation
-from convkern.profiler.losses import losses, main_work
+from convkern.profiler.losses import losses, main_work, works
+from convkern.profiler.measure import bytes_of
 from convkern.selection import heuristic
 from convkern.selection.options import Options
 from tests.unit.reports import REPORT
@@ -50,13 +51,15 @@ def test_an_unknown_gpu_is_measured(monkeypatch, target):
 def test_what_partial_tiles_and_the_last_wave_lose():
     problem = problem_of(GemmLayer(m=133 * 128, n=96, k=64))
     program = Fma((128, 128)).build(problem, H100)
-    assert losses(program, problem.flops, [1.0], 1.0) == pytest.approx((0.25, 1 - 133 / 264, 0))
+    assert losses(works(program), problem.flops, [1.0], 1.0) == pytest.approx(
+        (0.25, 1 - 133 / 264, 0)
+    )
 
 
 def test_a_cut_fills_the_wave_and_costs_a_pass():
     problem = problem_of(GemmLayer(m=33 * 128, n=128, k=1024))
     program = Fma((128, 128), cuts=4).build(problem, H100)
-    assert losses(program, problem.flops, [4.0, 2.0], 5.0) == pytest.approx((0, 0, 0.2))
+    assert losses(works(program), problem.flops, [4.0, 2.0], 5.0) == pytest.approx((0, 0, 0.2))
 
 
 @pytest.mark.parametrize("direction", DIRECTIONS)
@@ -67,7 +70,7 @@ def test_every_family_issues_the_products_that_it_needs_and_few_more(dtype, layo
         call = layer.call(placeholder, dtype=dtype, layout=layout, direction=direction).prepared()
         problem, least = call.describe().problem, {}
         for algorithm in heuristic.candidates(problem, H100, effective(call, Options())):
-            work = main_work(algorithm.build(problem, H100))
+            work = main_work(works(algorithm.build(problem, H100)))
             issued = 2 * work.multiply_adds / work.products / problem.flops
             assert issued >= 1, algorithm
             assert 0 < work.balance <= 1, algorithm
@@ -104,3 +107,18 @@ def test_the_error_is_relative():
 def test_numpy_arrays_are_refused():
     with pytest.raises(TypeError, match="a is a NumPy array"):
         ck.profile(ck.matmul, np.ones((2, 2)), np.ones((2, 2)))
+
+
+def test_after_a_fallback_the_work_is_the_fallbacks():
+    problem = problem_of(suite("resnet50")[5])
+    _, program = heuristic.choose(problem, H100, Options(precision="auto"))
+    assert [main_work(works(program, fell)).pipe for fell in (False, True)] == [
+        Pipe.HALF,
+        Pipe.FLOAT32,
+    ]
+
+
+def test_pixels_that_a_stride_steps_over_are_not_counted():
+    layer = ConvLayer(n=1, c=1, h=8, w=8, k=1, r=1, s=1, stride=2)
+    counts = [bytes_of(problem_of(layer, direction=each)) // 4 for each in DIRECTIONS]
+    assert counts == [16 + 1 + 16, 64 + 1 + 16, 16 + 1 + 16]

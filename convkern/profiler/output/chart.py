@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Sequence
+from itertools import count
 
 import matplotlib as mpl
 import numpy as np
@@ -12,7 +13,7 @@ from convkern.profiler.output.records import Result
 from convkern.profiler.report import Report
 
 MOST_BARS = 100
-LONGEST_LABEL = 32
+LONGEST_LABEL = 40
 OURS, THEIRS = "#1f6fb2", "#b0b0b0"
 _STYLE = {
     "svg.fonttype": "none",
@@ -53,6 +54,9 @@ def _roofline(axes: Axes, reports: Sequence[Report]) -> None:
             (r.intensity, r.flops_per_second / 1e12) for r in reports if r.pipe_label == label
         ]
         axes.plot(*zip(*points, strict=True), "o", color=line.get_color(), alpha=0.7)
+    for number, report in enumerate(reports[:MOST_BARS], 1):
+        point = report.intensity, report.flops_per_second / 1e12
+        axes.annotate(str(number), point, (4, -8), textcoords="offset points", fontsize=7)
     axes.set(title="Roofline", xlabel="FLOP a byte", ylabel="TFLOP/s")
     axes.legend(loc="lower right", frameon=False)
 
@@ -66,7 +70,14 @@ def _bars(axes: Axes, titled: Sequence[tuple[str, Report]]) -> None:
         theirs = [r.flops / r.peer_seconds / 1e12 if r.speedup else 0 for r in reports]
         axes.barh(places + 0.2, theirs, 0.4, color=THEIRS, label=f"{peer.name}, {peer.math}")
         axes.bar_label(bars, [f"{r.speedup:.2f}x" if r.speedup else "" for r in reports], padding=3)
-    axes.set_yticks(places, [title[:LONGEST_LABEL] for title in titles], parse_math=False)
+    axes.set_yticks(places, [*map(_label, count(1), titles)], parse_math=False)
     shown = f"The first {MOST_BARS} layers" if len(titled) > MOST_BARS else ""
     axes.set(xlabel="TFLOP/s", ylabel=shown, ylim=(len(reports) - 0.4, -0.6), xmargin=0.1)
     axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
+
+
+def _label(number: int, title: str) -> str:
+    """The number is that of its point on the roofline."""
+    if len(title) > LONGEST_LABEL:
+        title = f"{title[: LONGEST_LABEL // 4]}…{title[-3 * LONGEST_LABEL // 4 + 1 :]}"
+    return f"{title} ({number})"

@@ -13,7 +13,7 @@ def _optional(value: float | None, style: str, unit: float = 1) -> str:
 
 NUMBERS: dict[str, Callable[[Report], str]] = {
     "us": lambda r: f"{r.seconds * 1e6:.1f}",
-    "±": lambda r: f"{r.spread:.1%}",
+    "Spread": lambda r: f"{r.spread:.1%}",
     "TFLOP/s": lambda r: f"{r.flops_per_second / 1e12:.1f}",
     "GB/s": lambda r: f"{r.bytes_per_second / 1e9:.0f}",
     "Peak": lambda r: f"{r.efficiency:.0%}",
@@ -49,7 +49,7 @@ def notes(results: Sequence[Result]) -> Iterator[str]:
     yield f"Peak: the share of the pipe in use, {basis}. Roof: the share of the roofline."
     yield "Tiles, Wave, Passes: what is lost to partial tiles, the last wave and other passes."
     for peer in dict.fromkeys(report.peer._replace(seconds=None) for report in reports):
-        problem = f": {printable(peer.problem)}" if peer.problem else ""
-        yield f"Peer: {peer.name}, {peer.math}{problem}"
+        failure = f": {printable(peer.failure)}" if peer.failure else ""
+        yield f"Peer: {peer.name}, {peer.math}{failure}"
     if speedups := [report.speedup for report in reports if report.speedup]:
         yield f"Speed-up, as the geometric mean of {len(speedups)}: {geometric_mean(speedups):.2f}"

@@ -2,15 +2,13 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
+from rich.cells import cell_len
 
 from convkern.profiler.output import columns
 from convkern.profiler.output.records import Result
 
-WIDEST_NAME = 32
-UNLIMITED = 1000
+WIDEST_NAME = 64
+"""A longer one pushes only its own row to the right."""
 
 
 def print_results(results: Sequence[Result]) -> None:
@@ -22,17 +20,11 @@ def print_results(results: Sequence[Result]) -> None:
 def print_table(
     headings: Sequence[str], rows: Iterable[Sequence[str]], numeric: Collection[str]
 ) -> None:
-    """A line is as long as it must be, as a table squeezed to fit would lose digits."""
-    first, *others = headings
-    table = Table(
-        Column(first, max_width=WIDEST_NAME, overflow="fold"),
-        *(Column(name, justify="right" if name in numeric else "left") for name in others),
-        box=None,
-        pad_edge=False,
-    )
-    for row in rows:
-        table.add_row(*map(Text, row))
-    console = Console(width=UNLIMITED)
-    with console.capture() as capture:
-        console.print(table)
-    print(*(line.rstrip() for line in capture.get().splitlines()), sep="\n")
+    """Unlike rich's table, it is never squeezed until digits go, and is quick on 100,000 rows."""
+    lines = [headings, *rows]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    widths[0] = min(widths[0], WIDEST_NAME)
+    for line in lines:
+        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
+        cells = zip(headings, line, gaps, strict=True)
+        print("  ".join(gap + c if name in numeric else c + gap for name, c, gap in cells).rstrip())
