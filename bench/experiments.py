@@ -35,6 +35,8 @@ class Experiment:
     settings: Settings
     figures: Sequence[Figure]
     times_the_host: bool = False
+    edits: Sequence[str] = ()
+    """To the machine code. Each layer has a row for each."""
 
 
 def names(layers: Iterable[Layer]) -> list[str]:
@@ -97,6 +99,12 @@ _OVERHEAD = [
 ]
 _TUNED = [MID_SIZED, named_layer("overfeat5"), named_layer("s1_reduce")]
 _TUNING = [Figure("longest, seconds", max, "seconds", [f"{name}/tuned" for name in names(_TUNED)])]
+EDITS = ("no conflicts", "no waits", "neither")
+_MACHINE_CODE = [
+    Figure(f"{edit}, {label}", geometric_mean, quantity, [f"{n}/{edit}" for n in names(CLASSIC)])
+    for edit in EDITS
+    for label, quantity in (("speed-up", "ratio"), ("share of the FMA peak", "share_of_fma_peak"))
+]
 _PORTABLE = [Figure("TFLOP/s", max, "tflops", ["vae512"])]
 _IEEE, _AUTO = Settings(precision="ieee"), Settings(precision="auto")
 
@@ -117,6 +125,7 @@ EXPERIMENTS = {
     for experiment in (
         Experiment("ieee-conv", CLASSIC + RESNET, _IEEE, _IEEE_CONV),
         Experiment("ieee-gemm", PRODUCTS, _IEEE, _IEEE_GEMM),
+        Experiment("machine-code", CLASSIC, _IEEE, _MACHINE_CODE, edits=EDITS),
         Experiment("overhead", [SMALL, MID_SIZED], _IEEE, _OVERHEAD, times_the_host=True),
         Experiment("overhead-auto", [SMALL, MID_SIZED], _AUTO, _OVERHEAD, times_the_host=True),
         Experiment("tuning", _TUNED, replace(_AUTO, tuned=True), _TUNING, times_the_host=True),

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import partial
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
 
-from bench import overhead, speed
+from bench import machine_code, overhead, speed
 from bench.experiments import MID_SIZED, Experiment, Settings
 from bench.rows import Row
 from bench.workload import set_up_peer
@@ -40,6 +41,8 @@ def run(experiment: Experiment, layers: Sequence[Layer]) -> Iterator[Row]:
     if not experiment.times_the_host:
         speed.compile_ahead(layers, experiment.settings)
     steps = _host_steps if experiment.times_the_host else _device_steps
+    if experiment.edits:
+        steps = partial(_edited_steps, experiment.edits)
     for name, measure in steps(layers, experiment.settings):
         try:
             row = measure()
@@ -51,6 +54,14 @@ def run(experiment: Experiment, layers: Sequence[Layer]) -> Iterator[Row]:
 def _device_steps(layers: Sequence[Layer], settings: Settings) -> Iterator[Step]:
     for layer in layers:
         yield layer.name, partial(speed.measure, layer, settings)
+
+
+def _edited_steps(
+    edits: Sequence[str], layers: Sequence[Layer], settings: Settings
+) -> Iterator[Step]:
+    for layer, edit in product(layers, edits):
+        name = f"{layer.name}/{edit}"
+        yield name, partial(machine_code.measure, name, layer, settings, edit)
 
 
 def _host_steps(layers: Sequence[Layer], settings: Settings) -> Iterator[Step]:

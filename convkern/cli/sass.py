@@ -68,5 +68,5 @@ def summary(launch: Launch, cubin: Cubin, target: Target) -> Iterator[tuple[str,
     for opcode, count in mix.most_common(OPCODES_SHOWN):
         yield "", f"{opcode:<8}{count:>5}{count / mix.total():>7.1%}"
     if mix["FFMA"]:
-        conflicts = bank_conflicts(loop or instructions)
+        conflicts = len(bank_conflicts(loop or instructions))
         yield "Conflicts", f"{conflicts} of {mix['FFMA']} FFMA read two registers from one bank"

@@ -6,7 +6,13 @@ from collections.abc import Iterator, Sequence
 
 from convkern.jit.disassembly import Instruction, disassemble
 
-__all__ = ["Instruction", "bank_conflicts", "disassemble", "instruction_mix", "main_loop"]
+__all__ = [
+    "Instruction",
+    "bank_conflicts",
+    "disassemble",
+    "instruction_mix",
+    "main_loop",
+]
 
 _MULTIPLY_ADDS = {"FFMA": 1, "DFMA": 1, "HMMA": 64, "HGMMA": 512}
 """A thread's rough work in one instruction, so that an epilogue cannot outweigh tensor cores."""
@@ -32,13 +38,13 @@ def instruction_mix(instructions: Sequence[Instruction]) -> Counter[str]:
     return Counter(instruction.opcode for instruction in instructions)
 
 
-def bank_conflicts(instructions: Sequence[Instruction]) -> int:
-    """How many FFMAs read two distinct registers from one bank.
+def bank_conflicts(instructions: Sequence[Instruction]) -> list[Instruction]:
+    """The FFMAs that read two distinct registers from one bank.
 
     An operand comes from the reuse cache instead of its bank if the last instruction to use
     its slot had the same register there, marked `.reuse`.
     """
-    conflicts = 0
+    found = []
     kept: dict[int, int | None] = {}
     for instruction in instructions:
         read = set()
@@ -46,9 +52,9 @@ def bank_conflicts(instructions: Sequence[Instruction]) -> int:
             if kept.get(slot) != register:
                 read.add(register)
             kept[slot] = register if reuse else None
-        banks = {register % _BANKS for register in read}
-        conflicts += instruction.opcode == "FFMA" and len(banks) < len(read)
-    return conflicts
+        if instruction.opcode == "FFMA" and len({each % _BANKS for each in read}) < len(read):
+            found.append(instruction)
+    return found
 
 
 def _loops(instructions: Sequence[Instruction]) -> Iterator[list[Instruction]]:

@@ -71,6 +71,8 @@ class Input:
 
     across: ClassVar[bool] = True
     """Whether neighbouring rows lie side by side in shared memory."""
+    line_cost: ClassVar[float] = 1 / 3
+    """In instructions, for each cache line that a copy touches."""
     spare_registers: ClassVar[int] = 14
     """For the places of a thread's rows, beside its sums and their operands."""
 
@@ -146,7 +148,7 @@ class Input:
         registers = lanes.row_passes * len(operand.forms)
         per_row = 2 + 2 * len(self.source.bounds)
         crowding = 4 * max(registers - self.spare_registers, 0)
-        per_copy = 1 + tests + self.lines(lanes) / 3
+        per_copy = 1 + tests + self.line_cost * self.lines(lanes)
         return lanes.copies * per_copy + lanes.row_passes * per_row + crowding
 
     def lines(self, lanes: Lanes) -> float:

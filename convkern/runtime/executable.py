@@ -6,6 +6,7 @@ from ctypes import Array, addressof, byref, c_char, c_char_p, c_void_p, create_s
 from functools import cache, lru_cache
 
 from convkern.jit.cache import cubins
+from convkern.jit.compiler import Cubin
 from convkern.jit.render import render
 from convkern.kernels.program import Launch, Program
 from convkern.runtime import driver
@@ -20,10 +21,18 @@ _FIRST_DRIVER_TO_CAPTURE_EARLY_LAUNCHES = 12030
 
 
 class Executable:
-    def __init__(self, program: Program, device: driver.Device, names: Sequence[str]) -> None:
+    def __init__(
+        self,
+        program: Program,
+        device: driver.Device,
+        names: Sequence[str],
+        compiled: Sequence[Cubin] = (),
+    ) -> None:
         """`names` are those of the arrays and scalars whose values `launch` will be given."""
         sources = [render(launch) for launch in program.launches]
-        compiled = cubins([source.text for source in sources], device.target.architecture)
+        compiled = compiled or cubins(
+            [source.text for source in sources], device.target.architecture
+        )
         offsets = program.buffer_offsets
         self._kernels = [
             (

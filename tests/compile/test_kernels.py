@@ -5,9 +5,10 @@ from functools import cache
 
 import pytest
 
+from bench.patches import WAITING, without_conflicts, without_waits
 from convkern.jit.cache import cubins
 from convkern.jit.render import render
-from convkern.jit.sass import disassemble, instruction_mix, main_loop
+from convkern.jit.sass import bank_conflicts, disassemble, instruction_mix, main_loop
 from convkern.ops.describe_convolution import describe_conv2d
 from convkern.ops.describe_product import describe_matmul
 from convkern.problems.dtypes import DType
@@ -215,3 +216,15 @@ def test_one_layer_at_200_sizes_has_at_most_10_kernels(
         text for problem in problems for text in sources(problem, target, precision).values()
     }
     assert len(distinct) <= 10
+
+
+def test_the_benchmarks_edits_change_only_what_they_mean_to():
+    cubin, before = compiled(WIDE["overfeat5"](DType.FLOAT32))["fma_core"], wide_loop("overfeat5")
+    cured, idle = (
+        main_loop(disassemble(edit(cubin))) for edit in (without_conflicts, without_waits)
+    )
+    assert instruction_mix(cured) == instruction_mix(before)
+    assert 10 * len(bank_conflicts(cured)) < len(bank_conflicts(before))
+    assert len(idle) == len(before)
+    assert {a.opcode for a, b in zip(before, idle, strict=True) if a != b} == WAITING
+    assert not WAITING & set(instruction_mix(idle))

@@ -87,7 +87,7 @@ def test_the_way_back_from_a_slow_path_is_no_loop():
     ],
 )
 def test_bank_conflicts(lines, conflicts):
-    assert bank_conflicts(listing(*lines)) == conflicts
+    assert len(bank_conflicts(listing(*lines))) == conflicts
 
 
 def test_what_is_no_cubin_is_an_error():
