@@ -6,7 +6,7 @@ from convkern.cli.arrays import need_gpu
 from convkern.jit.compiler import compiler_version
 from convkern.problems.target import KIB
 from convkern.profiler import peaks
-from convkern.profiler.output.terminal import print_table
+from convkern.profiler.output.terminal import table
 from convkern.runtime import driver
 
 HEADINGS = ("Peak", "By the clock", "Measured", "Unit")
@@ -43,4 +43,4 @@ def _show(device: driver.Device) -> None:
         name, unit = (pipe.value, "TFLOP/s") if pipe else ("memory", "TB/s")
         rates = peaks.by_the_clock(target, pipe), peaks.measured(device, pipe)
         rows.append([name, *(f"{rate / 1e12:.2f}" if rate else "unknown" for rate in rates), unit])
-    print_table(HEADINGS, rows, HEADINGS[1:3])
+    print(*table(HEADINGS, rows, HEADINGS[1:3]), sep="\n")

@@ -1,7 +1,7 @@
 """`convkern profile`: what layers achieve, what limits them, and how the peer does."""
 
 import argparse
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from math import prod
 from pathlib import Path
 
@@ -68,7 +68,7 @@ def run(arguments: argparse.Namespace) -> int:
     for name, path in sorted(paths.items(), key=lambda item: item[1] == destinations.STDOUT):
         destinations.write(path, texts[name]())  # Files go first, as a pipe may close.
     if destinations.STDOUT not in paths.values():
-        terminal.print_results(results) if results else _print_descriptions(flat)
+        print(*(terminal.results_table(results) if results else _dry_table(flat)), sep="\n")
     return int(any("failure" in record for record in flat))
 
 
@@ -84,11 +84,11 @@ def _description(task: Task) -> Record:
     }
 
 
-def _print_descriptions(flat: Sequence[Record]) -> None:
+def _dry_table(flat: Sequence[Record]) -> Iterator[str]:
     rows = (
         [printable(value) if isinstance(value, str) else f"{value:,}" for value in each.values()]
         for each in flat
     )
-    terminal.print_table(
+    return terminal.table(
         ["Layer", "Direction", "Shapes", "FLOPs", "Bytes"], rows, ("FLOPs", "Bytes")
     )

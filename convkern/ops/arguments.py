@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from numbers import Integral
+from typing import cast
 
 import numpy as np
 
@@ -13,13 +14,18 @@ INTEGER_LIMIT = 2**31
 """Kernels hold strides, paddings and the like in 32 bits."""
 
 
-def integer(name: str, value: object, minimum: int) -> int:
-    """`value` as a plain int. NumPy's integers pass; bools and floats do not."""
-    if isinstance(value, bool) or not isinstance(value, Integral):
-        raise TypeError(f"{name} must be an integer, not {value!r}")
-    if not minimum <= int(value) < INTEGER_LIMIT:
-        raise ValueError(f"{name} must be at least {minimum} and below 2**31, not {value}")
-    return int(value)
+def integer(name: str, value: object, minimum: int, whole: object = None) -> int:
+    """`value` as a plain int. NumPy's integers pass; bools and floats do not.
+
+    If it is an entry of an argument, an error shows the `whole` of that.
+    """
+    is_integer = isinstance(value, Integral) and not isinstance(value, bool)
+    if is_integer and minimum <= (number := int(cast(int, value))) < INTEGER_LIMIT:
+        return number
+    subject = name if whole is None else f"each entry of {name} {whole!r}"
+    if not is_integer:
+        raise TypeError(f"{subject} must be an integer, not {value!r}")
+    raise ValueError(f"{subject} must be at least {minimum} and below 2**31, not {value}")
 
 
 def integers(name: str, value: object, count: int, minimum: int) -> tuple[int, ...]:
@@ -28,7 +34,7 @@ def integers(name: str, value: object, count: int, minimum: int) -> tuple[int, .
         return (integer(name, value, minimum),) * count
     if len(value) != count:
         raise ValueError(f"{name} must be an integer or a sequence of {count}, not {value!r}")
-    return tuple(integer(f"each entry of {name} {value!r}", entry, minimum) for entry in value)
+    return tuple(integer(name, entry, minimum, value) for entry in value)
 
 
 def shape_of(name: str, value: object) -> tuple[int, ...]:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 
 from convkern import host
 from convkern.jit.render import render
@@ -36,15 +37,27 @@ class Runner(ABC):
 
     def clobbers_an_input(self, addresses: Sequence[int]) -> bool:
         """Whether writing `out` could change an element of an input that is yet to be read."""
-        at = dict(zip(self._names, addresses, strict=True))
-        out = self._tensors["out"]
-        low, high = (at["out"] + end for end in out.byte_range)
-        for name, tensor in self._tensors.items():
-            first, last = (at[name] + end for end in tensor.byte_range)
-            in_place = at[name] == at["out"] and self._updates_in_place(tensor)
-            if tensor is not out and first < high and low < last and not in_place:
+        for index, nearest, farthest, in_place in self._clashes:
+            distance = addresses[index] - addresses[-1]
+            if nearest < distance < farthest and (distance or not in_place):
                 return True
         return False
+
+    @cached_property
+    def _clashes(self) -> list[tuple[int, int, int, bool]]:
+        """For each input: its place, the distances from `out` between which the two overlap, and
+        whether they may start at the same address all the same."""
+        *inputs, (_, out) = self._tensors.items()
+        low, high = out.byte_range
+        return [
+            (
+                self._names.index(name),
+                low - tensor.byte_range[1],
+                high - tensor.byte_range[0],
+                self._updates_in_place(tensor),
+            )
+            for name, tensor in inputs
+        ]
 
     def _updates_in_place(self, tensor: Tensor) -> bool:
         """Each element of an addend is read once, just before its place in `out` is written."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from operator import add
 from typing import NamedTuple, TypeVar
 
-from convkern.ops.arguments import INTEGER_LIMIT, choice, integers
+from convkern.ops.arguments import INTEGER_LIMIT, choice, integer, integers
 from convkern.ops.layouts import canonical
 from convkern.problems.convolution import Convolutional, Pair
 from convkern.problems.sizes import ceil_div
@@ -130,18 +130,21 @@ def parse_padding(
 
 def _explicit_padding(padding: object, dimensions: int) -> list[Pair]:
     if not isinstance(padding, tuple | list):
-        return [_both_sides("padding", padding)] * dimensions
+        return [_both_sides(padding)] * dimensions
     if len(padding) == dimensions:
-        return [_both_sides(f"each axis of padding {padding!r}", entry) for entry in padding]
+        return [_both_sides(entry, padding) for entry in padding]
     if dimensions == 1 and len(padding) == 2:
-        return [_both_sides("padding", padding)]
+        return [_both_sides(padding, padding)]
     raise ValueError(
         f"padding must have one entry for each of the {dimensions} spatial axes, not {padding!r}"
     )
 
 
-def _both_sides(name: str, value: object) -> Pair:
-    before, after = integers(name, value, 2, minimum=0)
+def _both_sides(value: object, whole: object = None) -> Pair:
+    sides = value if isinstance(value, tuple | list) else (value, value)
+    if len(sides) != 2:
+        raise ValueError(f"each axis of padding {whole!r} must be an integer or a pair")
+    before, after = (integer("padding", side, 0, whole) for side in sides)
     return before, after
 
 

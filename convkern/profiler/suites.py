@@ -31,13 +31,15 @@ def profile_all(jobs: Sequence[Job], make_array: ArrayMaker, *, with_peer: bool)
                 show("compiling", done, len(jobs))
                 _compile(jobs[done : done + COMPILED_TOGETHER])
             show(printable(name), done, len(jobs))
-            results.append(Result(name, direction, _outcome(make_call, make_array, with_peer)))
+            results.append(
+                Result(name, direction, outcome(partial(make_call, make_array), with_peer))
+            )
     return results
 
 
-def _outcome(make_call: MakeCall, make_array: ArrayMaker, with_peer: bool) -> Report | str:
+def outcome(make_call: Callable[[], LayerCall], with_peer: bool = True) -> Report | str:
     try:
-        return measure(make_call(make_array).prepared(), with_peer=with_peer)
+        return measure(make_call().prepared(), with_peer=with_peer)
     except Exception as error:
         message = " ".join(str(error).split()) or type(error).__name__
         if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":

@@ -1,8 +1,8 @@
 """The options of the process, and of each thread."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from numbers import Integral
 from typing import Any, NamedTuple, TypedDict, Unpack
 
@@ -26,11 +26,20 @@ class Changes(TypedDict, total=False):
 
 
 _process = Options()
-_overrides: ContextVar[dict[str, Any] | None] = ContextVar("convkern options", default=None)
+
+
+class _Thread(threading.local):
+    """Unlike a context variable, this can be read and guarded by `torch.compile`."""
+
+    def __init__(self) -> None:
+        self.overrides: dict[str, Any] = {}
+
+
+_thread = _Thread()
 
 
 def current_options() -> Options:
-    overrides = _overrides.get()
+    overrides = _thread.overrides
     return _process._replace(**overrides) if overrides else _process
 
 
@@ -43,11 +52,12 @@ def set_options(**changes: Unpack[Changes]) -> None:
 @contextmanager
 def options(**changes: Unpack[Changes]) -> Iterator[None]:
     """Change any of the options of `set_options` in this thread, for the length of a `with`."""
-    token = _overrides.set((_overrides.get() or {}) | _checked(changes))
+    outer = _thread.overrides
+    _thread.overrides = outer | _checked(changes)
     try:
         yield
     finally:
-        _overrides.reset(token)
+        _thread.overrides = outer
 
 
 def check_precision(precision: object) -> None:

@@ -1,6 +1,6 @@
-"""Tables in a terminal."""
+"""Tables, as lines for a terminal."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from rich.cells import cell_len
 
@@ -11,15 +11,15 @@ WIDEST_NAME = 64
 """A longer one pushes only its own row to the right."""
 
 
-def print_results(results: Sequence[Result]) -> None:
+def results_table(results: Sequence[Result]) -> Iterator[str]:
     rows = ([each.title, *columns.numbers(each), columns.remark(each)] for each in results)
-    print_table(["Layer", *columns.NUMBERS, "Algorithm"], rows, columns.NUMBERS)
-    print(*columns.notes(results), sep="\n")
+    yield from table(["Layer", *columns.NUMBERS, "Algorithm"], rows, columns.NUMBERS)
+    yield from columns.notes(results)
 
 
-def print_table(
+def table(
     headings: Sequence[str], rows: Iterable[Sequence[str]], numeric: Collection[str]
-) -> None:
+) -> Iterator[str]:
     """Unlike rich's table, it is never squeezed until digits go, and is quick on 100,000 rows."""
     lines = [headings, *rows]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
@@ -27,4 +27,4 @@ def print_table(
     for line in lines:
         gaps = (" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
         cells = zip(headings, line, gaps, strict=True)
-        print("  ".join(gap + c if name in numeric else c + gap for name, c, gap in cells).rstrip())
+        yield "  ".join(gap + c if name in numeric else c + gap for name, c, gap in cells).rstrip()

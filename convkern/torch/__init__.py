@@ -1,0 +1,22 @@
+"""convkern behind PyTorch: functions with autograd, modules, and the conversion of a model."""
+
+try:
+    import torch  # noqa: F401
+except ImportError as error:
+    raise ImportError("convkern.torch needs PyTorch: install convkern[torch]") from error
+
+from convkern.torch.conversion import convert
+from convkern.torch.functions import conv1d, conv2d, conv_transpose2d, matmul
+from convkern.torch.modules import Conv2d, ConvTranspose2d
+from convkern.torch.profiling import profile
+
+__all__ = [
+    "Conv2d",
+    "ConvTranspose2d",
+    "conv1d",
+    "conv2d",
+    "conv_transpose2d",
+    "convert",
+    "matmul",
+    "profile",
+]

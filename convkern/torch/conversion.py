@@ -1,0 +1,66 @@
+"""A model's convolutions, moved to the library's kernels."""
+
+import warnings
+from typing import TypeVar
+
+from torch import nn
+from torch.nn.utils import parametrize
+
+from convkern.torch.modules import Conv2d, ConvTranspose2d
+from convkern.torch.tensors import DEVICES, TYPES
+
+Model = TypeVar("Model", bound=nn.Module)
+
+_OURS = {nn.Conv2d: Conv2d, nn.ConvTranspose2d: ConvTranspose2d}
+
+
+def convert(model: Model) -> Model:
+    """Turn the model's `Conv2d` and `ConvTranspose2d` modules into convkern's, in place.
+
+    Only their class changes: parameters, hooks and state-dict keys stay as they are. One warning
+    names each convolution that is left alone, and why.
+    """
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model must be a torch.nn.Module, got {type(model).__name__}")
+    left: dict[str, list[str]] = {}
+    for name, module in model.named_modules():
+        if not _is_convolution(module) or isinstance(module, Conv2d | ConvTranspose2d):
+            continue
+        if reason := _obstacle(module):
+            left.setdefault(reason, []).append(name or "the model")
+        elif parametrize.is_parametrized(
+            module
+        ):  # Its class is its own, and stands on the usual one.
+            type(module).__bases__ = (_OURS[type(module).__bases__[0]],)
+        else:
+            module.__class__ = _OURS[type(module)]
+    if left:
+        lines = (f"\n  {', '.join(names)}: {reason}" for reason, names in left.items())
+        warnings.warn(f"convkern leaves these modules alone:{''.join(lines)}", stacklevel=2)
+    return model
+
+
+def _is_convolution(module: nn.Module) -> bool:
+    scripted_name = getattr(module, "original_name", "")
+    return isinstance(module, nn.modules.conv._ConvNd) or scripted_name in (
+        "Conv2d",
+        "ConvTranspose2d",
+    )
+
+
+def _obstacle(module: nn.Module) -> str | None:
+    kind = parametrize.type_before_parametrizations(module)
+    if not isinstance(module, nn.modules.conv._ConvNd):
+        return "TorchScript cannot be changed, so convert the model before you script it"
+    if not isinstance(module, nn.Conv2d | nn.ConvTranspose2d):
+        return f"convkern has no module for {kind.__name__}"
+    if isinstance(module, nn.modules.lazy.LazyModuleMixin):
+        return "a lazy module must have run once"
+    if kind not in _OURS:
+        return f"{kind.__name__} is a subclass, whose own methods would be lost"
+    weight = next(module.parameters(), None)
+    if weight is not None and weight.dtype not in TYPES:
+        return f"convkern does not take {weight.dtype}"
+    if weight is not None and weight.device.type not in DEVICES:
+        return f"convkern does not run on {weight.device.type}"
+    return None

@@ -1,0 +1,199 @@
+"""The library's functions on tensors, with autograd and autocast. Their arguments are the same."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from convkern.ops.arguments import choice, integer, integers
+from convkern.ops.convolution import Padding, Sizes
+from convkern.ops.describe_convolution import parse_groups
+from convkern.ops.layouts import LAYOUTS_1D, LAYOUTS_2D
+from convkern.ops.windows import Window, parse_windows, transposed_windows
+from convkern.problems.epilogue import ACTIVATIONS
+from convkern.selection.options import Options, check_precision, current_options
+from convkern.torch import operators
+from convkern.torch.tensors import check, is_channels_last
+
+
+def conv2d(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+    *,
+    layout: str = "NCHW",
+    activation: str | None = None,
+    residual: Tensor | None = None,
+    precision: str | None = None,
+) -> Tensor:
+    """`convkern.conv2d`. The activation is fused only where no derivative can be asked for."""
+    layout, geometry = choice("layout", layout, LAYOUTS_2D), (stride, padding, dilation, groups)
+    return _convolve(x, w, bias, residual, geometry, layout, activation, precision)
+
+
+def conv1d(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+    *,
+    layout: str = "NCW",
+    activation: str | None = None,
+    residual: Tensor | None = None,
+    precision: str | None = None,
+) -> Tensor:
+    """`convkern.conv1d`."""
+    layout, geometry = choice("layout", layout, LAYOUTS_1D), (stride, padding, dilation, groups)
+    return _convolve(x, w, bias, residual, geometry, layout, activation, precision)
+
+
+def conv_transpose2d(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+    *,
+    layout: str = "NCHW",
+    precision: str | None = None,
+) -> Tensor:
+    """`convkern.conv_transpose2d`."""
+    x, w, bias = _prepared(x=x, w=w, bias=bias)
+    axes = _axes(x, w, choice("layout", layout, LAYOUTS_2D))
+    x, w, groups = _as_nchw(x, axes), _as_nchw(w, layout), integer("groups", groups, minimum=1)
+    if x.shape[1] != w.shape[0] or x.shape[1] % groups:
+        raise ValueError(
+            f"w, with {w.shape[0]} channels in groups={groups}, does not fit the {x.shape[1]} of x"
+        )
+    extra = integers("output_padding", output_padding, 2, minimum=0)
+    windows = transposed_windows(x.shape[2:], w.shape[2:], stride, padding, dilation, extra)
+
+    def transpose(windows: Sequence[Window], bias: Tensor | None) -> Tensor:
+        shape = [x.shape[0], w.shape[1] * groups, windows[0].size, windows[1].size]
+        order = is_channels_last(x) or is_channels_last(w)
+        return operators.transpose(x, w, bias, shape, order, *_settings(windows, groups, precision))
+
+    if (windows[0].outputs, windows[1].outputs) == x.shape[2:]:
+        return _from_nchw(transpose(windows, bias), axes)
+    # An output padding of a stride or more is the gradient of no convolution.
+    whole = transposed_windows(x.shape[2:], w.shape[2:], stride, 0, dilation, (0, 0))
+    edges = []
+    for wanted, made in zip(windows[::-1], whole[::-1], strict=True):
+        edges += [-wanted.padding[0], wanted.size + wanted.padding[0] - made.size]
+    y = functional.pad(transpose(whole, None), edges)
+    return _from_nchw(y if bias is None else y + bias.view(y.shape[1], 1, 1), axes)
+
+
+def matmul(a: Tensor, b: Tensor, *, precision: str | None = None) -> Tensor:
+    """`convkern.matmul`."""
+    a, b = _prepared(a=a, b=b)
+    if not (a.ndim and b.ndim) or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
+        raise ValueError(f"a, of shape {tuple(a.shape)}, cannot multiply b, of {tuple(b.shape)}")
+    left, right = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
+    product = operators.multiply(left, right, *_options(precision))
+    product = product.squeeze(-2) if a.ndim == 1 else product
+    return product.squeeze(-1) if b.ndim == 1 else product
+
+
+def _convolve(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    geometry: tuple[Sizes, Padding, Sizes, int],
+    layout: str,
+    activation: str | None,
+    precision: str | None,
+) -> Tensor:
+    x, w, bias, residual = _prepared(x=x, w=w, bias=bias, residual=residual)
+    axes, first = _axes(x, w, layout), 2 - len(layout)
+    if residual is not None:
+        if residual.ndim != x.ndim:
+            raise ValueError(
+                f"residual must have the {x.ndim} axes of x, not {tuple(residual.shape)}"
+            )
+        residual = _as_nchw(residual, axes)
+    x, w, (stride, padding, dilation, groups) = _as_nchw(x, axes), _as_nchw(w, layout), geometry
+    groups = parse_groups(groups, x.shape[1], w.shape[0], w.shape[1])
+    windows = parse_windows(x.shape[first:], w.shape[first:], stride, padding, dilation)
+    apart = (
+        activation is not None
+        and choice("activation", activation, ACTIVATIONS)
+        and _may_differentiate()
+    )
+    fused = None if apart else activation
+    y = operators.convolve(x, w, bias, residual, fused, *_settings(windows, groups, precision))
+    return _from_nchw(getattr(functional, str(activation))(y) if apart else y, axes)
+
+
+def _may_differentiate() -> bool:
+    return bool(torch.is_grad_enabled() or torch.autograd.forward_ad._current_level >= 0)
+
+
+def _prepared(**tensors: Any) -> list[Any]:
+    """Checked, and in the type that autocast asks for."""
+    for turn, (name, tensor) in enumerate(tensors.items()):
+        if not isinstance(tensor, Tensor) and (turn < 2 or tensor is not None):
+            raise TypeError(f"{name} must be a tensor, got {type(tensor).__name__}")
+    tensors = {name: _autocast(tensor) for name, tensor in tensors.items()}
+    check(**tensors)
+    return [*tensors.values()]
+
+
+def _autocast(tensor: Tensor | None) -> Tensor | None:
+    if tensor is None or not tensor.is_floating_point() or tensor.dtype == torch.float64:
+        return tensor
+    device = "cuda" if tensor.is_cuda else "cpu"
+    return (
+        tensor.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else tensor
+    )
+
+
+def _options(precision: str | None) -> Options:
+    check_precision(precision)
+    tune, usual, deterministic, workspace_limit = current_options()
+    return Options(tune, precision or usual, deterministic, workspace_limit)
+
+
+def _settings(windows: Sequence[Window], groups: int, precision: str | None) -> tuple[Any, ...]:
+    down, across = windows
+    strides, dilations = [down.stride, across.stride], [down.dilation, across.dilation]
+    return strides, [*down.padding, *across.padding], dilations, groups, *_options(precision)
+
+
+def _axes(x: Tensor, w: Tensor, layout: str) -> str:
+    """The letters of the layout that `x` has axes for."""
+    if w.ndim != len(layout):
+        raise ValueError(f"w must have {len(layout)} axes, not shape {tuple(w.shape)}")
+    if x.ndim not in (w.ndim - 1, w.ndim):
+        raise ValueError(f"x must have {w.ndim - 1} or {w.ndim} axes, not shape {tuple(x.shape)}")
+    return layout[-x.ndim :]
+
+
+def _as_nchw(tensor: Tensor, axes: str) -> Tensor:
+    if axes == "NCHW":
+        return tensor
+    for axis in "NH":
+        if axis not in axes:
+            tensor, axes = tensor[None], axis + axes
+    return tensor.permute([axes.index(axis) for axis in "NCHW"])
+
+
+def _from_nchw(tensor: Tensor, axes: str) -> Tensor:
+    if axes == "NCHW":
+        return tensor
+    missing = [axis for axis in "NH" if axis not in axes]
+    tensor = tensor.permute(["NCHW".index(axis) for axis in (*missing, *axes)])
+    return tensor.squeeze([*range(len(missing))]) if missing else tensor

@@ -1,0 +1,41 @@
+"""PyTorch's modules on the library's kernels. They add no state, so a module can change class."""
+
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from convkern.torch.functions import conv2d, conv_transpose2d
+
+
+class Conv2d(nn.Conv2d):  # type: ignore[misc]
+    """`torch.nn.Conv2d`, with the same arguments and parameters."""
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        x, padding = padded(self, input)
+        return conv2d(x, weight, bias, self.stride, padding, self.dilation, self.groups)
+
+
+class ConvTranspose2d(nn.ConvTranspose2d):  # type: ignore[misc]
+    """`torch.nn.ConvTranspose2d`, with the same arguments and parameters."""
+
+    def forward(self, input: Tensor, output_size: list[int] | None = None) -> Tensor:
+        return conv_transpose2d(
+            input, self.weight, self.bias, *transposed_settings(self, input, output_size)
+        )
+
+
+def padded(module: nn.Conv2d, x: Tensor) -> tuple[Tensor, Any]:
+    """The images, and the padding with zeros that is left to the convolution."""
+    if module.padding_mode == "zeros":
+        return x, module.padding
+    return functional.pad(x, module._reversed_padding_repeated_twice, module.padding_mode), 0
+
+
+def transposed_settings(
+    module: nn.ConvTranspose2d, x: Tensor, output_size: list[int] | None = None
+) -> tuple[Any, ...]:
+    """What follows the bias among the arguments of `conv_transpose2d`."""
+    stride, padding, dilation = module.stride, module.padding, module.dilation
+    extra = module._output_padding(x, output_size, stride, padding, module.kernel_size, 2, dilation)
+    return stride, padding, extra, module.groups, dilation

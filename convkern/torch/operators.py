@@ -1,0 +1,233 @@
+"""The operators, on NCHW axes. The derivatives of each of the three convolutions are the others."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+import convkern as ck
+from convkern.ops.windows import Window
+from convkern.torch.registration import OPTIONS, Operator, gradients, register, run
+from convkern.torch.tensors import array_of, empty, is_channels_last
+
+RESULT = "SymInt[] shape, bool channels_last"
+SETTINGS = f"int[] stride, SymInt[] padding, int[] dilation, int groups, {OPTIONS}"
+"""The padding is top, bottom, left and right."""
+
+
+class _Settings(NamedTuple):
+    stride: tuple[int, ...]
+    padding: tuple[tuple[int, ...], ...]
+    dilation: tuple[int, ...]
+    groups: int
+    options: tuple[Any, ...]
+
+    @staticmethod
+    def of(
+        stride: list[int], padding: list[int], dilation: list[int], groups: int, *options: Any
+    ) -> "_Settings":
+        return _Settings(
+            (*stride,), ((*padding[:2],), (*padding[2:],)), (*dilation,), groups, options
+        )
+
+    def windows(self, sizes: Sequence[int], w: Tensor) -> list[Window]:
+        return [*map(Window, sizes[2:], w.shape[2:], self.stride, self.dilation, self.padding)]  # type: ignore[arg-type]
+
+
+class _Convolve(Operator):
+    """Only with no activation can it be differentiated."""
+
+    schema = (
+        "conv2d(Tensor x, Tensor w, Tensor? bias, Tensor? residual, str? activation, "
+        f"{SETTINGS}) -> Tensor"
+    )
+
+    @staticmethod
+    def allocate(x: Tensor, w: Tensor, *others: Any) -> Tensor:
+        outputs = (window.outputs for window in _Settings.of(*others[3:]).windows(x.shape, w))
+        return empty(
+            x, (x.shape[0], w.shape[0], *outputs), is_channels_last(x) or is_channels_last(w)
+        )
+
+    @staticmethod
+    def compute(out: Tensor, *arguments: Any) -> None:
+        x, w, bias, residual = map(array_of, arguments[:4])
+        *geometry, options = _Settings.of(*arguments[5:])
+        run(
+            options,
+            ck.conv2d,
+            x,
+            w,
+            bias,
+            *geometry,
+            residual=residual,
+            activation=arguments[4],
+            out=array_of(out),
+        )
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+        (x, w), settings = ctx.saved_tensors, _linear_settings(ctx)
+        return gradients(
+            ctx,
+            lambda: _input_gradient(x, w, dy, settings),
+            lambda: _weight_gradient(x, w, dy, settings),
+            lambda: dy.sum((0, 2, 3)),
+            lambda: dy,
+        )
+
+    @staticmethod
+    def jvp(ctx: Any, dx: Tensor, dw: Tensor, bias: Tensor, residual: Tensor, *_: None) -> Tensor:
+        (x, w), settings = ctx.saved_tensors, _linear_settings(ctx)
+        return convolve(dx, w, bias, residual, None, *settings) + _convolve(x, dw, settings)
+
+
+class _Transpose(Operator):
+    """The input gradient of the convolution from images of `shape` to `x`, plus a bias."""
+
+    schema = f"conv_transpose2d(Tensor x, Tensor w, Tensor? bias, {RESULT}, {SETTINGS}) -> Tensor"
+
+    @staticmethod
+    def allocate(x: Tensor, w: Tensor, *others: Any) -> Tensor:
+        return empty(x, *others[1:3])
+
+    @staticmethod
+    def compute(out: Tensor, *arguments: Any) -> None:
+        x, w, bias = map(array_of, arguments[:3])
+        stride, padding, dilation, groups, options = settings = _Settings.of(*arguments[5:])
+        if bias is None:
+            run(
+                options,
+                ck.conv2d_grad_input,
+                tuple(out.shape),
+                w,
+                x,
+                *settings[:4],
+                out=array_of(out),
+            )
+            return
+        spare = [
+            (each.padded_size - each.span) % each.stride for each in settings.windows(out.shape, w)
+        ]
+        run(
+            options,
+            ck.conv_transpose2d,
+            x,
+            w,
+            bias,
+            stride,
+            padding,
+            spare,
+            groups,
+            dilation,
+            out=array_of(out),
+        )
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+        (x, w), settings = ctx.saved_tensors, ctx.others[3:]
+        return gradients(
+            ctx,
+            lambda: _convolve(dy, w, settings),
+            lambda: _weight_gradient(dy, w, x, settings),
+            lambda: dy.sum((0, 2, 3)),
+        )
+
+    @staticmethod
+    def jvp(ctx: Any, dx: Tensor, dw: Tensor, bias: Tensor, *_: None) -> Tensor:
+        x, w = ctx.saved_tensors
+        return transpose(dx, w, bias, *ctx.others[1:]) + transpose(x, dw, *ctx.others)
+
+
+class _WeightGradient(Operator):
+    schema = f"conv2d_grad_weight(Tensor x, Tensor dy, {RESULT}, {SETTINGS}) -> Tensor"
+
+    @staticmethod
+    def allocate(x: Tensor, dy: Tensor, *others: Any) -> Tensor:
+        return empty(x, *others[:2])
+
+    @staticmethod
+    def compute(out: Tensor, x: Tensor, dy: Tensor, *others: Any) -> None:
+        *geometry, options = _Settings.of(*others[2:])
+        run(
+            options,
+            ck.conv2d_grad_weight,
+            array_of(x),
+            tuple(out.shape),
+            array_of(dy),
+            *geometry,
+            out=array_of(out),
+        )
+
+    @staticmethod
+    def backward(ctx: Any, w: Tensor) -> tuple[Tensor | None, ...]:
+        (x, dy), settings = ctx.saved_tensors, ctx.others[2:]
+        return gradients(
+            ctx, lambda: _input_gradient(x, w, dy, settings), lambda: _convolve(x, w, settings)
+        )
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor) -> Tensor:
+        return _product_rule(weight_gradient, ctx, *tangents)
+
+
+class _Multiply(Operator):
+    """Of tensors that have two axes or more."""
+
+    schema = f"matmul(Tensor a, Tensor b, {OPTIONS}) -> Tensor"
+
+    @staticmethod
+    def allocate(a: Tensor, b: Tensor, *options: Any) -> Tensor:
+        batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        return a.new_empty((*batch, a.shape[-2], b.shape[-1]))
+
+    @staticmethod
+    def compute(out: Tensor, a: Tensor, b: Tensor, *options: Any) -> None:
+        run(options, ck.matmul, array_of(a), array_of(b), out=array_of(out))
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+        a, b = ctx.saved_tensors
+
+        def summed(left: Tensor, right: Tensor, like: Tensor) -> Tensor:
+            if like.ndim == 2:  # The batch joins the depth, and needs no result of its own.
+                left, right = left.mT.flatten(0, -2).mT, right.flatten(0, -2)
+            return multiply(left, right, *ctx.others).sum_to_size(like.shape)
+
+        return gradients(ctx, lambda: summed(dy, b.mT, a), lambda: summed(a.mT, dy, b))
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor) -> Tensor:
+        return _product_rule(multiply, ctx, *tangents)
+
+
+convolve, transpose = register(_Convolve), register(_Transpose)
+weight_gradient, multiply = register(_WeightGradient), register(_Multiply)
+
+
+def _product_rule(operator: Callable[..., Tensor], ctx: Any, *tangents: Tensor) -> Tensor:
+    first, second = ctx.saved_tensors
+    return operator(tangents[0], second, *ctx.others) + operator(first, tangents[1], *ctx.others)
+
+
+def _linear_settings(ctx: Any) -> list[Any]:
+    _, _, activation, *settings = ctx.others
+    if activation:
+        raise NotImplementedError(
+            f"a fused {activation} has no derivative: use convkern.torch.conv2d"
+        )
+    return [*settings]
+
+
+def _convolve(x: Tensor, w: Tensor, settings: Sequence[Any]) -> Tensor:
+    return convolve(x, w, None, None, None, *settings)
+
+
+def _input_gradient(x: Tensor, w: Tensor, dy: Tensor, settings: Sequence[Any]) -> Tensor:
+    return transpose(dy, w, None, [*x.shape], is_channels_last(x), *settings)
+
+
+def _weight_gradient(x: Tensor, w: Tensor, dy: Tensor, settings: Sequence[Any]) -> Tensor:
+    """It has the memory order of `w`, as optimisers and DistributedDataParallel want."""
+    return weight_gradient(x, dy, [*w.shape], is_channels_last(w), *settings)

@@ -1,0 +1,84 @@
+"""The profiler's table for the convolutions of a model."""
+
+from collections.abc import Hashable, Iterator
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+import convkern as ck
+from convkern.layers import LayerCall
+from convkern.profiler.output.records import Result
+from convkern.profiler.output.terminal import results_table
+from convkern.profiler.suites import outcome
+from convkern.selection.progress import progress_bar
+from convkern.torch.modules import padded, transposed_settings
+from convkern.torch.tensors import array_of
+
+
+class Table(list[Result]):
+    """Print it."""
+
+    def __repr__(self) -> str:
+        return "\n".join(results_table(self))
+
+
+def profile(model: nn.Module, *inputs: Any) -> Table:
+    """Profile each distinct `Conv2d` and `ConvTranspose2d` of a model, on the data that reaches it.
+
+    The model need not be converted, and is not changed. If it is in training mode, the gradients
+    are profiled too. Layers of the same shapes and settings share the row of the first.
+    """
+    if not _is_on_a_gpu(model):
+        raise TypeError("profile times GPU kernels, but no parameter of the model is on a GPU")
+    table, seen, training = Table(), set[Hashable](), model.training
+    kinds = nn.Conv2d, nn.ConvTranspose2d
+    layers = {name: each for name, each in model.named_modules() if isinstance(each, kinds)}
+
+    def visit(name: str, module: nn.Module, args: Any, kwargs: Any, y: Tensor) -> None:
+        show(name, [*layers].index(name), len(layers))
+        for direction, call in _calls(module, y, *args, **kwargs):
+            problem = call.on(*map(array_of, call.arrays)).prepared().describe().problem
+            if problem not in seen and (training or direction == "forward"):
+                seen.add(problem)
+                table.append(Result(name, direction, outcome(lambda c=call: c)))  # type: ignore[misc]
+
+    with ExitStack() as stack, progress_bar("Profiling") as show, torch.no_grad():
+        for module in model.modules():  # Or batch norms would move their statistics.
+            stack.callback(setattr, module, "training", module.training)
+            module.training = False
+        for name, layer in layers.items():
+            stack.enter_context(layer.register_forward_hook(partial(visit, name), with_kwargs=True))
+        model(*inputs)
+    return table
+
+
+def _is_on_a_gpu(model: nn.Module) -> bool:
+    return any(parameter.is_cuda for parameter in model.parameters())
+
+
+def _calls(
+    module: nn.Module, y: Tensor, input: Tensor, output_size: Any = None
+) -> Iterator[tuple[str, LayerCall]]:
+    """The result stands in for its gradient, and has the type that autocast has chosen."""
+    x, w, bias = (
+        None if t is None else t.detach().to(y.dtype) for t in (input, module.weight, module.bias)
+    )
+    assert x is not None and w is not None
+    settings = dict(stride=module.stride, dilation=module.dilation, groups=module.groups)
+    if isinstance(module, nn.Conv2d):
+        x, settings["padding"] = padded(module, x)
+        yield "forward", LayerCall(ck.conv2d, (x, w, bias), settings)
+        yield "grad-input", LayerCall(ck.conv2d_grad_input, ((*x.shape,), w, y), settings)
+        yield "grad-weight", LayerCall(ck.conv2d_grad_weight, (x, (*w.shape,), y), settings)
+        return
+    _, settings["padding"], extra, *_ = transposed_settings(module, x, output_size)
+    yield (
+        "forward",
+        LayerCall(ck.conv_transpose2d, (x, w, bias), settings | {"output_padding": extra}),
+    )
+    if all(map(int.__lt__, extra, module.stride)):
+        yield "grad-input", LayerCall(ck.conv2d, (y, w), settings)
+        yield "grad-weight", LayerCall(ck.conv2d_grad_weight, (y, (*w.shape,), x), settings)

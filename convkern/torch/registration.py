@@ -1,0 +1,90 @@
+"""What makes a function of the library an operator of PyTorch's, differentiable in both modes."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import torch
+
+from convkern.ops import dispatch
+from convkern.ops.public import call_of
+from convkern.selection.options import Options
+
+OPTIONS = "bool tune, str? precision, bool deterministic, int? workspace_limit"
+"""The last arguments of each operator. They take the caller's options to the backward pass."""
+
+_library = torch.library.Library("convkern", "DEF")
+
+
+class Operator(torch.autograd.Function):  # type: ignore[misc]
+    """A subclass has a `schema`, `allocate`, `compute`, `backward` and `jvp`.
+
+    Its first two arguments are the tensors that it is linear in, and its last ones are the options.
+    """
+
+    schema: ClassVar[str]
+    op: ClassVar[Any]
+    generate_vmap_rule = True
+
+    @staticmethod
+    def allocate(*arguments: Any) -> torch.Tensor:
+        """An empty result. Sizes may be symbols."""
+        raise NotImplementedError
+
+    @staticmethod
+    def compute(out: torch.Tensor, *arguments: Any) -> None:
+        raise NotImplementedError
+
+    @classmethod
+    def forward(cls, *arguments: Any) -> torch.Tensor:
+        with torch._C._AutoDispatchBelowAutograd():
+            return cls.op(*arguments)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
+        ctx.save_for_backward(*inputs[:2])
+        ctx.save_for_forward(*inputs[:2])
+        ctx.others = [None if isinstance(each, torch.Tensor) else each for each in inputs[2:]]
+
+    @classmethod
+    def _run(cls, *arguments: Any) -> torch.Tensor:
+        out = cls.allocate(*arguments)
+        cls.compute(out, *arguments)
+        return out
+
+    @classmethod
+    def _with_autograd(cls, *arguments: Any) -> torch.Tensor:
+        transforms = torch._C._functorch.get_interpreter_stack() or ()
+        if any(each.key().name in ("Grad", "Jvp") for each in transforms):
+            raise NotImplementedError(
+                f"torch.func cannot differentiate {cls.op}: call the function of convkern.torch "
+                "instead, outside torch.compile"
+            )
+        return cls.apply(*arguments)
+
+
+def register(operator: type[Operator]) -> Callable[..., torch.Tensor]:
+    """Defines the operator, and returns what calls it."""
+    name = _library.define(operator.schema)
+    op = operator.op = getattr(torch.ops.convkern, name).default
+    _library.impl(name, operator._run, "CompositeExplicitAutograd")
+    _library.impl(name, operator._with_autograd, "Autograd")
+    torch.library.register_fake(op, operator.allocate, lib=_library)
+
+    def call(*arguments: Any) -> torch.Tensor:
+        """The compiler can trace only the operator, and `torch.func` only the autograd function."""
+        return op(*arguments) if torch.compiler.is_compiling() else operator.apply(*arguments)
+
+    return call
+
+
+def run(options: tuple[Any, ...], function: Any, *args: Any, **kwargs: Any) -> None:
+    dispatch.run(call_of(function, *args, **kwargs), Options(*options))
+
+
+def gradients(ctx: Any, *formulas: Any) -> tuple[torch.Tensor | None, ...]:
+    """For each argument: the result of its formula if it has one and needs it, or else None."""
+    found = (
+        formula() if needed else None
+        for formula, needed in zip(formulas, ctx.needs_input_grad, strict=False)
+    )
+    return *found, *[None] * (len(ctx.needs_input_grad) - len(formulas))

@@ -1,0 +1,67 @@
+"""PyTorch's tensors as the library takes them."""
+
+from collections.abc import Sequence
+
+import torch
+
+from convkern.ops.layouts import CHANNELS_FIRST, CHANNELS_LAST, memory_order
+from convkern.problems.dtypes import DTYPES
+from convkern.problems.tensor import Tensor
+from convkern.runtime.libraries import Array
+
+TYPES = {getattr(torch, label): dtype for label, dtype in DTYPES.items()}
+DEVICES = ("cuda", "cpu", "meta")
+
+
+def check(**tensors: torch.Tensor | None) -> None:
+    """All must be of one type and on one device, both of which the library supports."""
+    (first_name, first), *_ = tensors.items()
+    for name, tensor in tensors.items():
+        if tensor is None:
+            continue
+        assert first is not None
+        if tensor.dtype not in TYPES:
+            raise TypeError(f"{name} has dtype {tensor.dtype}; the dtypes are {', '.join(DTYPES)}")
+        if tensor.device.type not in DEVICES:
+            raise TypeError(f"{name} is on {tensor.device}; the devices are cuda and cpu")
+        if tensor.layout != torch.strided:
+            raise TypeError(f"{name} is {tensor.layout}: pass a plain strided tensor")
+        if (tensor.dtype, tensor.device) != (first.dtype, first.device):
+            raise TypeError(
+                f"{name} is {tensor.dtype} on {tensor.device}, but {first_name} is "
+                f"{first.dtype} on {first.device}, and nothing is cast or moved"
+            )
+
+
+def array_of(tensor: torch.Tensor | None) -> Array:
+    """A view of the same memory: a NumPy array if that is the host's."""
+    if tensor is None:
+        return None
+    if tensor.requires_grad:
+        tensor = tensor.detach()
+    if tensor.is_cuda:
+        return tensor
+    if tensor.dtype == torch.bfloat16:
+        import ml_dtypes
+
+        return tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+    return tensor.numpy()
+
+
+def described(name: str, tensor: torch.Tensor) -> Tensor:
+    return Tensor(name, TYPES[tensor.dtype], tuple(tensor.shape), tensor.stride())
+
+
+def is_channels_last(tensor: torch.Tensor) -> bool:
+    """Where the elements lie in both orders, the strides of the axes of length 1 tell."""
+    if tensor.is_contiguous():
+        _, channels, height, width = tensor.shape
+        return bool(
+            tensor.stride(1) == 1 and tensor.stride(3) == channels and channels * height * width > 1
+        )
+    return memory_order(described("x", tensor), CHANNELS_FIRST) == CHANNELS_LAST
+
+
+def empty(like: torch.Tensor, shape: Sequence[int], channels_last: bool) -> torch.Tensor:
+    order = torch.channels_last if channels_last else torch.contiguous_format
+    return torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=order)

@@ -1,0 +1,133 @@
+"""Modules, and whole models after `convert`, on the CPU."""
+
+import copy
+import pickle
+import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from huggingface_hub import hf_hub_download
+from safetensors.torch import load_file
+from torch import nn
+from torch.nn.utils import parametrizations, parametrize
+
+import convkern.torch as ckt
+from convkern.torch import profiling
+from tests.frameworks.models import gradients, resnet18, varied
+from tests.gpu.processes import output_of
+from tests.unit.reports import REPORT
+
+X = torch.randn(2, 3, 12, 12, generator=torch.Generator().manual_seed(1))
+
+
+@pytest.mark.parametrize("padding", [(1, 2), "same", "valid"])
+@pytest.mark.parametrize("mode", ["zeros", "reflect", "replicate", "circular"])
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+def test_every_padding_mode(mode, padding):
+    ours, theirs = (m.Conv2d(3, 4, (2, 3), padding=padding, padding_mode=mode) for m in (ckt, nn))
+    ours.load_state_dict(theirs.state_dict())
+    torch.testing.assert_close(gradients(ours, X), gradients(theirs, X), rtol=1e-4, atol=1e-4)
+
+
+def test_a_transposed_module_takes_an_output_size():
+    ours, theirs = (each.ConvTranspose2d(3, 4, 3, stride=3) for each in (ckt, nn))
+    ours.load_state_dict(theirs.state_dict())
+    torch.testing.assert_close(ours(X[0], output_size=(37, 38)), theirs(X[0], output_size=(37, 38)))
+
+
+def test_convert_keeps_parameters_hooks_keys_and_results():
+    model, calls = varied(), []
+    parametrizations.weight_norm(model[4])
+    model[0].register_forward_hook(lambda *_: calls.append(1))
+    parameters, keys, expected = [*model.parameters()], [*model.state_dict()], gradients(model, X)
+    with warnings.catch_warnings(action="error"):
+        assert ckt.convert(ckt.convert(model)) is model
+    assert all(isinstance(model[i], ckt.Conv2d | ckt.ConvTranspose2d) for i in (0, 3, 4, 6, 8))
+    assert all(a is b for a, b in zip(parameters, model.parameters(), strict=True))
+    assert [*model.state_dict()] == keys
+    torch.testing.assert_close(gradients(model, X), expected)
+    assert len(calls) == 2
+    assert type(parametrize.remove_parametrizations(model[4], "weight")) is ckt.Conv2d
+
+
+def test_a_converted_model_can_be_copied_and_pickled():
+    model = ckt.convert(varied())
+    for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        assert type(twin[0]) is ckt.Conv2d
+        torch.testing.assert_close(twin(X), model(X))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_convert_says_what_it_leaves_alone_and_why():
+    class Standardised(nn.Conv2d):
+        pass
+
+    reasons = {
+        "no module for Conv3d": nn.Conv3d(1, 1, 1),
+        "Standardised is a subclass": Standardised(1, 1, 1),
+        "lazy module": nn.LazyConv2d(1, 1),
+        "does not take torch.complex64": nn.Conv2d(1, 1, 1, dtype=torch.complex64),
+        "TorchScript": torch.jit.script(nn.Conv2d(1, 1, 1)),
+    }
+    model = nn.Sequential(*reasons.values())
+    with pytest.warns(UserWarning, match="leaves these modules alone") as caught:
+        ckt.convert(model)
+    for number, (reason, line) in enumerate(
+        zip(reasons, str(caught[0].message).splitlines()[1:], strict=True)
+    ):
+        assert line.startswith(f"  {number}: ")
+        assert reason in line
+    assert not any(isinstance(module, ckt.Conv2d) for module in model)
+
+
+def test_inductor_compiles_a_channels_last_model():
+    model = varied()[3:7].double().to(memory_format=torch.channels_last)
+    x = torch.randn(2, 16, 6, 6, dtype=torch.float64)
+    expected = gradients(model, x)
+    compiled = torch.compile(ckt.convert(model), fullgraph=True)
+    torch.testing.assert_close(gradients(compiled, x), expected)
+
+
+def test_two_processes_average_their_gradients(tmp_path):
+    command = sys.executable, "-m", "tests.frameworks.distributed", str(tmp_path)
+    with ThreadPoolExecutor() as pool:
+        outputs = pool.map(lambda rank: output_of(*command, rank, "cpu"), "01")
+        assert ["of the whole batch" in output for output in outputs] == [True, True]
+
+
+def test_a_pretrained_resnet_gives_the_same_logits():
+    model, x = resnet18().eval(), torch.randn(2, 3, 96, 96)
+    model.load_state_dict(load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")))
+    with torch.no_grad():
+        expected = model(x)
+        torch.testing.assert_close(ckt.convert(model)(x), expected, rtol=1e-5, atol=2e-5)
+
+
+@pytest.mark.parametrize(("training", "rows"), [(False, 1), (True, 3)])
+def test_profile_has_each_distinct_layer_and_changes_nothing(monkeypatch, training, rows):
+    def outcome(make_call):
+        call = make_call()
+        assert call.on(*(a if a is None else a.numpy() for a in call.arrays)).run().size
+        return REPORT
+
+    model = nn.Sequential(*varied()[:8], nn.Conv2d(16, 16, 1), nn.Conv2d(16, 16, 1)).train(training)
+    monkeypatch.setattr(profiling, "outcome", outcome)
+    monkeypatch.setattr(profiling, "_is_on_a_gpu", lambda model: True)
+    before = copy.deepcopy(model.state_dict())
+    table = ckt.profile(model, X)
+    assert [result.name for result in table] == [name for name in "03468" for _ in range(rows)]
+    assert "Peer: cuDNN" in str(table)
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+    assert all(each.training == training and not each._forward_hooks for each in model.modules())
+
+
+def test_profile_needs_a_model_on_a_gpu():
+    with pytest.raises(TypeError, match="no parameter of the model is on a GPU"):
+        ckt.profile(varied(), X)
+
+
+def test_importing_the_library_imports_no_framework():
+    script = "import sys, convkern; print({'torch', 'jax', 'cupy', 'pycuda'} & set(sys.modules))"
+    assert output_of(sys.executable, "-c", script) == "set()\n"

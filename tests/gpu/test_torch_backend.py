@@ -1,0 +1,97 @@
+"""`convkern.torch` on the GPU, beside PyTorch's own kernels."""
+
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.gpu.processes import output_of
+
+pytestmark = pytest.mark.lengthy
+
+
+@pytest.fixture
+def torch(monkeypatch):
+    import torch
+
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    return torch
+
+
+@pytest.fixture
+def twins(torch):
+    """A converted model, a plain one, and images."""
+    import convkern.torch as ckt
+    from tests.frameworks.models import varied
+
+    return ckt.convert(varied().cuda()), varied().cuda(), torch.randn(8, 3, 24, 24, device="cuda")
+
+
+def test_training_follows_the_plain_models_loss_curve(torch, twins):
+    *models, x = twins
+    labels, curves = torch.arange(8, device="cuda") % 4, []
+    for model in models:
+        optimiser = torch.optim.SGD(model.parameters(), 0.05, 0.9)
+        curves.append([])
+        for _ in range(200):
+            optimiser.zero_grad()
+            loss = torch.nn.functional.cross_entropy(model(x), labels)
+            loss.backward()
+            optimiser.step()
+            curves[-1].append(loss.item())
+    assert curves[1][-1] < 0.9 * curves[1][0]
+    assert curves[0] == pytest.approx(curves[1], rel=0.02, abs=2e-3)
+
+
+def test_autocast_in_channels_last(torch, twins):
+    from tests.frameworks.models import gradients
+
+    *models, x = twins
+    with torch.autocast("cuda", torch.bfloat16):
+        ours, theirs = (gradients(m.to(memory_format=torch.channels_last), x) for m in models)
+    assert ours[0].dtype == torch.bfloat16
+    for found, expected in zip(ours, theirs, strict=True):
+        assert (found - expected).norm() < 0.05 * expected.norm()
+
+
+def test_a_step_on_a_side_stream_and_replayed_from_a_graph(torch, twins):
+    from tests.frameworks.models import gradients
+
+    ours, theirs, x = twins
+    side, graph, static = torch.cuda.Stream(), torch.cuda.CUDAGraph(), torch.zeros_like(x)
+    expected = gradients(theirs, x)
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        gradients(ours, static)
+        torch.cuda._sleep(50_000_000)  # A kernel on another stream would see the zeros.
+        on_the_side = gradients(ours, static.copy_(x))
+        static.zero_()
+    with torch.cuda.graph(graph, stream=side):
+        replayed = gradients(ours, static)
+    static.copy_(x)
+    graph.replay()
+    torch.testing.assert_close((on_the_side, replayed), (expected, expected), rtol=1e-3, atol=1e-5)
+
+
+def test_a_whole_graph_compiles(torch, twins):
+    from tests.frameworks.models import gradients
+
+    ours, theirs, x = twins
+    compiled = torch.compile(ours, fullgraph=True, backend="aot_eager")
+    torch.testing.assert_close(gradients(compiled, x), gradients(theirs, x), rtol=1e-3, atol=1e-5)
+
+
+def test_two_processes_average_their_gradients(tmp_path):
+    command = sys.executable, "-m", "tests.frameworks.distributed", str(tmp_path)
+    with ThreadPoolExecutor() as pool:
+        outputs = pool.map(lambda rank: output_of(*command, rank, "cuda"), "01")
+        assert ["of the whole batch" in output for output in outputs] == [True, True]
+
+
+def test_a_models_profile(twins):
+    import convkern.torch as ckt
+
+    _, plain, x = twins
+    table = ckt.profile(plain[:4].eval(), x)
+    assert [(each.name, each.outcome.error < 1e-6) for each in table] == [("0", True), ("3", True)]
+    assert all(each.outcome.peer_seconds for each in table)
