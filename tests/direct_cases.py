@@ -7,7 +7,7 @@ from ml_dtypes import bfloat16
 
 from tests.gradient_cases import grad_input, grad_weight
 from tests.guarded import Placement
-from tests.hard_cases import non_finite
+from tests.hard_cases import conv2d, non_finite
 from tests.wide_cases import fused
 
 _LAYERS = {
@@ -31,6 +31,63 @@ _DIRECTIONS = {
     "forward": partial(fused, activation="relu"),
     "input": grad_input,
     "weight": grad_weight,
+}
+
+
+def _channels_last(name, x, w, dtype, **settings):
+    return {
+        f"{name}, {direction}": partial(make, x, w, dtype, layout="NHWC", **settings)
+        for direction, make in (("forward", conv2d), ("input", grad_input), ("weight", grad_weight))
+    }
+
+
+def _nan_in_the_corner(arrays):
+    """Only the last tap meets it."""
+    arrays["x"][-1, -1, -1, 3] = np.nan
+
+
+STAGED = {
+    **_channels_last("staged 7x7", (3, 13, 18, 48), (48, 7, 7, 1), bfloat16, padding=3, groups=48),
+    **_channels_last(
+        "staged at stride 2",
+        (2, 19, 33, 12),
+        (12, 3, 3, 1),
+        np.float32,
+        stride=2,
+        padding=1,
+        groups=12,
+    ),
+    **_channels_last(
+        "staged groups",
+        (2, 9, 16, 160),
+        (160, 3, 2, 4),
+        np.float16,
+        dilation=(1, 2),
+        padding=1,
+        groups=40,
+    ),
+    "staged 17x15, weight": partial(
+        grad_weight,
+        (2, 12, 14, 16),
+        (16, 17, 15, 1),
+        bfloat16,
+        padding="same",
+        groups=16,
+        layout="NHWC",
+    ),
+    "staged with a NaN at the edge, weight": partial(
+        grad_weight,
+        (2, 11, 11, 16),
+        (16, 3, 3, 1),
+        bfloat16,
+        None,
+        _nan_in_the_corner,
+        groups=16,
+        layout="NHWC",
+    ),
+    "staged with three filters, weight": partial(
+        grad_weight, (2, 21, 23, 72), (3, 3, 3, 72), bfloat16, padding=1, layout="NHWC"
+    ),
 }
 
 FEW_FILTERS = {

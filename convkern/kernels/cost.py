@@ -56,6 +56,25 @@ def of_threads(problem: Problem, target: Target, threads: int, instructions: flo
     return overlapped(cycles / target.clock_hz, streaming(_moved(problem), target))
 
 
+def of_staged_blocks(
+    problem: Problem,
+    target: Target,
+    blocks: int,
+    warps: int,
+    computing: int,
+    instructions: float,
+    staged_bytes: int,
+) -> float:
+    """For blocks of which a multiprocessor has so many `computing` at a time, on the FMA pipe."""
+    queue = ceil_div(blocks, target.multiprocessors)
+    a_scheduler = max(min(queue, computing) * warps / 4, 0.25)
+    issue_rate = min(a_scheduler / (a_scheduler + 0.5), target.fma_lanes / 128)
+    uneven = ceil_div(computing * warps, 4) * 4 / max(computing * warps, 1) if computing else 1
+    cycles = queue * warps / 4 * instructions / issue_rate * max(uneven, 1) ** 0.5
+    from_cache = streaming(staged_bytes / 1.7, target)
+    return overlapped(cycles / target.clock_hz, streaming(_moved(problem), target), from_cache)
+
+
 def overlapped(*times: float) -> float:
     """For work of several kinds at once. Those of like length get in each other's way."""
     return float(sum(time**5 for time in times) ** 0.2)

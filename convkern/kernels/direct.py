@@ -1,6 +1,6 @@
 """Depthwise layers, small groups and few filters (see `templates/conv/direct.cu`)."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
@@ -33,35 +33,45 @@ class Direct(Algorithm):
     vector: int = 1
 
     def build(self, problem: Problem, target: Target) -> Program:
-        return _Kernel(problem, self).program(target)
+        thread = Thread(problem, self)
+        resident = min(REGISTERS // (THREADS * (thread.registers + 24)), 6)
+        constants = dict(order=thread.order, resident=resident)
+        blocks = ceil_div(thread.count, THREADS)
+        launch = thread.launch("conv/direct.cu", constants, blocks, THREADS, target)
+        return thread.prepass + Program((launch,))
 
     def estimate(self, problem: Problem, target: Target) -> float:
-        kernel = _Kernel(problem, self)
-        launches = 1 + len(kernel.prepass.launches)
-        seconds = cost.of_threads(problem, target, kernel.threads, kernel.instructions)
+        """Few warps fit beside many registers, and then hide little of the loads' latency."""
+        thread = Thread(problem, self)
+        launches = 1 + len(thread.prepass.launches)
+        seconds = cost.of_threads(problem, target, thread.count, thread.instructions(staged=False))
+        seconds *= 1 + thread.registers / (500 if thread.channels_last else 2000)
         return cost.as_the_caller_sees(seconds + launches * cost.LAUNCH, launches)
 
 
 def candidates(problem: Problem, target: Target, precision: str) -> Iterator[Direct]:
     c = problem.statement
-    if c.sums_pixels or not segments.has_few_filters(c) or c.count(c.depth) > LONGEST_SUM:
-        return
-    if segments.window_positions(c, 1)[-1] >= LONGEST_SEGMENT:
-        return
-    if (c.sizes["r"] - 1) * c.a.bounds[0].coordinate["r"] >= TALLEST_WINDOW:
+    if not serves(c):
         return
     fixed = known(*c.sizes.values())
     patches = PATCHES if fixed else ((2, 4), (1, 1))
-    vectors = [*segments.lane_vectors(_form(problem))][: 2 if fixed else 1]
+    vectors = [*segments.lane_vectors(form(problem))][: 2 if fixed else 1]
     every = (Direct(patch, vector) for patch, vector in product(patches, vectors))
-    fitting = [each for each in every if _Kernel(problem, each).fits]
+    fitting = [each for each in every if Thread(problem, each).fits]
     if fixed:
         fitting.sort(key=lambda each: each.estimate(problem, target))
     yield from fitting[: MOST_CANDIDATES if fixed else 1]
 
 
+def serves(c: Contraction) -> bool:
+    if c.sums_pixels or not segments.has_few_filters(c) or c.count(c.depth) > LONGEST_SUM:
+        return False
+    height = (c.sizes["r"] - 1) * c.a.bounds[0].coordinate["r"]
+    return segments.window_positions(c, 1)[-1] < LONGEST_SEGMENT and height < TALLEST_WINDOW
+
+
 @remembered
-def _form(problem: Problem) -> Contraction:
+def form(problem: Problem) -> Contraction:
     """Only a group's filters are columns, and the groups are the innermost of the batch."""
     c = problem.statement
     others = tuple(axis for axis in c.batch + c.columns[:-1] if axis != "g")
@@ -69,9 +79,11 @@ def _form(problem: Problem) -> Contraction:
 
 
 @remembered
-class _Kernel:
+class Thread:
+    """The work on one patch (see `templates/conv/patch.cuh`)."""
+
     def __init__(self, problem: Problem, algorithm: Direct) -> None:
-        c, self.patch, self.prepass = _form(problem), algorithm.patch, Program()
+        c, self.patch, self.prepass = form(problem), algorithm.patch, Program()
         self.channels_last = segments.is_channels_last(c)
         if self.channels_last:  # Neighbouring threads must find their weights side by side.
             self.prepass, c = pack(c, "b", ("g", c.depth[-1]))
@@ -92,7 +104,7 @@ class _Kernel:
         inner = (batch, across, down) if self.channels_last else (across, down, batch)
         self.order = (*inner, ("image", c.sizes["n"], 1))
         """Of the threads, fastest first: the index of a corner, its count and its step."""
-        self.threads = prod(count for _, count, _ in self.order)
+        self.count = prod(count for _, count, _ in self.order)
 
     @property
     def fits(self) -> bool:
@@ -100,20 +112,21 @@ class _Kernel:
         dense = (down["r"] <= 2 and down["p"] <= 4) or self.patch[0] == 1
         return dense and self.registers <= 200 and self.segment.length <= LONGEST_SEGMENT
 
-    @property
-    def instructions(self) -> float:
-        """Of one thread."""
+    def instructions(self, *, staged: bool) -> float:
         c, vector = self.c, self.segment.vector
         down = c.a.bounds[0].coordinate
         rows = (self.patch[0] - 1) * down["p"] + (c.sizes["r"] - 1) * down["r"] + 1
         weights = c.count(("r", "s", *c.columns)) * (1 if self._unrolled else self.patch[0])
-        loading = rows * (self.segment.instructions + 6) + weights * (2 + vector / 2)
-        rounds = c.sizes[c.depth[-1]] * self.groups / vector
-        return (self.sums * c.count(c.depth) + rounds * loading + 2 * self.sums + 80) * (
-            1 + self.registers / 1000
+        tests = 2 * len(self.segment.loads) + 6
+        loading = rows * (self.segment.instructions + 6 - tests * staged) + weights * (
+            2 + vector / 2
         )
+        rounds = c.sizes[c.depth[-1]] * self.groups / vector
+        return self.sums * c.count(c.depth) + rounds * loading + 2 * self.sums + 80
 
-    def program(self, target: Target) -> Program:
+    def launch(
+        self, template: str, own: Mapping[str, object], blocks: int, threads: int, target: Target
+    ) -> Launch:
         c, output, channel = self.c, Output(self.c), self.c.depth[-1:]
         pixels = dict(batch=c.batch, image="n", down="p", across="q")
         taps = dict(tap_down="r", tap_across="s", filter=c.columns)
@@ -126,22 +139,19 @@ class _Kernel:
             results=segments.walks(output.forms, c, **pixels, filter=c.columns, group="g"),
             patch=self.patch,
             groups=self.groups,
-            order=self.order,
             stored=self._stored_vectors(),
             unrolled=self._unrolled,
-            resident=min(REGISTERS // (THREADS * (self.registers + 24)), 6),
         )
-        blocks, each = ceil_div(self.threads, THREADS), THREADS * self.sums * c.count(c.depth)
-        launch = Launch(
-            "conv/direct.cu",
-            constants,
+        each = threads * self.sums * c.count(c.depth)
+        return Launch(
+            template,
+            {**constants, **own},
             {"a": c.a.name, "b": c.b.name} | output.arrays,
             blocks=blocks,
-            threads=THREADS,
+            threads=threads,
             wide=needs_64_bits(c),
             work=Work.of_blocks(Pipe.plain(c.a.dtype), blocks, each, target),
         )
-        return self.prepass + Program((launch,))
 
     @property
     def _unrolled(self) -> bool:

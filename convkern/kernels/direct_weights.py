@@ -37,6 +37,7 @@ class DirectWeights(Algorithm):
     def estimate(self, problem: Problem, target: Target) -> float:
         kernel = _Kernel(problem, target, self)
         seconds = cost.of_threads(problem, target, kernel.blocks * THREADS, kernel.instructions)
+        seconds *= 1.5 if segments.is_channels_last(kernel.c) else 1  # Each load is one pixel.
         return cost.as_the_caller_sees(seconds + 3 * cost.LAUNCH, 2)
 
 

@@ -190,6 +190,11 @@ class _Core:
     def launch(self, schedule: Schedule, flag: str | None = None) -> Launch:
         """With a `flag`, one wave of blocks that do nothing unless that buffer is set."""
         c, output, depth = self.contraction, Output(self.contraction), self.stepping.depth
+        short = (
+            known(schedule.pieces)
+            and not schedule.whole_tiles
+            and schedule.split_steps * depth <= RUN
+        )
         inputs = {"a": c.a.name, "b": c.b.name} | ({"flag": flag} if flag else {})
         return Launch(
             "gemm/fma_core.cu",
@@ -202,7 +207,7 @@ class _Core:
                 depth=depth,
                 stages=self.stages,
                 resident=self.resident,
-                run=RUN // depth if self.algorithm.in_runs else 0,
+                run=RUN // depth if self.algorithm.in_runs and not short else 0,
                 guarded=bool(flag),
             ),
             inputs | output.arrays | schedule.arrays,

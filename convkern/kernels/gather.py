@@ -71,8 +71,6 @@ class Input:
 
     across: ClassVar[bool] = True
     """Whether neighbouring rows lie side by side in shared memory."""
-    line_cost: ClassVar[float] = 1 / 3
-    """In instructions, for each cache line that a copy touches."""
     spare_registers: ClassVar[int] = 14
     """For the places of a thread's rows, beside its sums and their operands."""
 
@@ -109,7 +107,10 @@ class Input:
 
     @property
     def swizzled(self) -> bool:
-        """Whether the 16-byte chunks of each 128 bytes are permuted, in place of any padding."""
+        """Whether the 16-byte chunks of each 128 bytes are permuted, in place of any padding.
+
+        Copies to lines that padding has moved off 128 bytes are much slower.
+        """
         return False
 
     @property
@@ -148,7 +149,7 @@ class Input:
         registers = lanes.row_passes * len(operand.forms)
         per_row = 2 + 2 * len(self.source.bounds)
         crowding = 4 * max(registers - self.spare_registers, 0)
-        per_copy = 1 + tests + self.line_cost * self.lines(lanes)
+        per_copy = 1 + tests + self.lines(lanes) / 3
         return lanes.copies * per_copy + lanes.row_passes * per_row + crowding
 
     def lines(self, lanes: Lanes) -> float:
@@ -206,9 +207,13 @@ class RowInput(Input):
     spare_registers = 32
 
     @property
+    def swizzled(self) -> bool:
+        return self.staged.itemsize == 2 and 2 * self.tile_rows % LINE_BYTES == 0
+
+    @property
     def slot_pitch(self) -> int:
-        """Padded, to spread the slots of a matrix over the banks."""
-        return (self.tile_rows + 8) * self.staged.itemsize
+        """Padded or swizzled, to spread the slots of a matrix over the banks."""
+        return (self.tile_rows + 8 * (not self.swizzled)) * self.staged.itemsize
 
     def _grids(self) -> Iterator[Lanes]:
         return (lanes for lanes in super()._grids() if not lanes.slots_first)

@@ -20,6 +20,8 @@ from convkern.problems.target import KIB, REGISTERS, Target
 
 WARP_TILES = {
     (256, 128): (64, 64),
+    (128, 256): (64, 64),
+    (192, 128): (64, 64),
     (128, 128): (64, 64),
     (256, 64): (64, 64),
     (128, 96): (32, 96),
@@ -38,6 +40,9 @@ SPLIT_WARP_TILES = {
     (128, 32): (32, 32),
 }
 """A thread has two of each sum, so these are smaller."""
+CACHE_BYTES_A_CYCLE = 30
+"""For each multiprocessor, while all of them read."""
+PADDED_COPY = 1.6
 
 
 @dataclass(frozen=True, repr=False)
@@ -67,7 +72,7 @@ def candidates(problem: Problem, target: Target, precision: str) -> Iterator[Mma
         return
     fixed = known(*c.sizes.values())
     for math in tensor_cores.math_modes(problem, precision):
-        tiles = promising_tiles(c, _warp_tiles(math), target, 3)
+        tiles = promising_tiles(c, _warp_tiles(math), target, 5)
         for tile, width in product(tiles, (128, 64) if fixed and math != "split" else (128,)):
             core = _Core(problem, target, algorithm := Mma(math, tile, width))
             is_new = width == 128 or staging(problem, target, math, 128).stepping != core.stepping
@@ -141,11 +146,12 @@ class _Core:
         )
 
     def wave_cycles(self, blocks: int, steps: int) -> float:
-        """The tensor cores and shared memory, at 128 bytes a cycle, mostly overlap."""
+        """The tensor cores, shared memory at 128 bytes a cycle, and the L2 cache mostly overlap."""
         warps, slices = self.threads // WARP, len(self.products)
         multiplying = slices * 16 * prod(self.tile) / self.target.mma_lanes
         reading = slices * warps * sum(self.warp) * SLICE_BYTES / 128
         copying = warps * sum(i.cost(i.lanes) for i in (self.a, self.b)) / 2
-        step = (multiplying**2 + (reading + copying) ** 2) ** 0.5
+        fetching = sum(i.stage_bytes * (1 if i.swizzled else PADDED_COPY) for i in (self.a, self.b))
+        step = cost.overlapped(multiplying, reading + copying, fetching / CACHE_BYTES_A_CYCLE)
         ends = 300 + prod(self.tile) / 16
         return float(blocks * (steps * step + ends) + (2500 + 150 * steps) / blocks)

@@ -16,6 +16,8 @@ Tile = tuple[int, int]
 
 FINISH_THREADS = 128
 LARGEST_CLUSTER = 8
+CLUSTERED_SHARE = 0.85
+"""Of the multiprocessors. A cluster stays within one of their groups, which leaves some unused."""
 SHORTEST_PIECE = 4
 """In steps."""
 
@@ -118,7 +120,11 @@ class Schedule:
         """The cuts worth joining, for a problem that leaves most multiprocessors without a tile."""
         if target.capability != 90 or not (known(self.tiles, self.steps) and self.tiles):
             return []
-        fills = (min(n * target.multiprocessors, self.wave - 1) // self.tiles for n in (1, 2))
+        usable, at_once = (
+            int(CLUSTERED_SHARE * target.multiprocessors),
+            self.wave // target.multiprocessors,
+        )
+        fills = (min(n, at_once) * usable // self.tiles for n in (1, 2, 4))
         cuts = {min(n, self.steps // 2, LARGEST_CLUSTER) for n in fills}
         return sorted(n for n in cuts if n > 1)
 

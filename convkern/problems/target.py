@@ -55,7 +55,7 @@ class Target:
     @property
     def mma_lanes(self) -> int:
         """The 16-bit multiply-adds of a multiprocessor's cycle that `mma.sync` can reach."""
-        return {80: 1024, 90: 1280, 100: 2048}.get(self.capability, 512)
+        return {80: 1024, 90: 1300, 100: 2048}.get(self.capability, 512)
 
     @property
     def fma_flops_per_second(self) -> float:

@@ -2,7 +2,17 @@
 
 from collections.abc import Iterator
 
-from convkern.kernels import direct, direct_weights, fma, mma, phased, reduce, wgmma
+from convkern.kernels import (
+    direct,
+    direct_weights,
+    fma,
+    mma,
+    phased,
+    reduce,
+    staged,
+    staged_weights,
+    wgmma,
+)
 from convkern.kernels.algorithm import Algorithm
 from convkern.kernels.phased import Family
 from convkern.kernels.program import Program
@@ -15,6 +25,8 @@ from convkern.selection.options import Options
 from convkern.selection.sharing import own_or_shared
 
 FAMILIES = (
+    staged.candidates,
+    staged_weights.candidates,
     direct.candidates,
     direct_weights.candidates,
     wgmma.candidates,

@@ -29,3 +29,11 @@ template <int COUNT, class Visit>
 inline void unrolled(Visit visit) {
   if constexpr (COUNT > 0) unrolled<COUNT - 1>(visit), visit(Constant<COUNT - 1>{});
 }
+
+template <class T, int N>
+inline Pack<Widened<T>, N> widened(Pack<T, N> values) {
+  Pack<Widened<T>, N> result;
+#pragma unroll
+  for (int i = 0; i < N; ++i) result[i] = widen(values[i]);
+  return result;
+}

@@ -1,57 +1,14 @@
 //% import "conv/segment.j2" as segment with context
 // A convolution whose groups have too few filters to fill a tile, with no shared memory.
 //
-// A thread owns DOWN by ACROSS pixels of all FILTERS filters of its GROUPS groups. It goes through
-// the image rows under them once, holds a segment of each in registers, and slides the filter row
-// along that. Neighbouring threads take whichever lie side by side, groups or pixels, and the L1
-// cache serves what their windows share.
-struct Tile {
-  Index batch, row, column;
-};
-//% include "gemm/output.cuh"
-using Element = Output::Element;
-using Sum = Output::Sum;
-${ segment.declare("Segment", pixels, "a") }
-${ segment.declare_walks("Images", images) }
-${ segment.declare_walks("Filters", filters) }
-${ segment.declare_walks("Results", results) }
-
-constexpr int THREADS = ${ launch.threads }, DOWN = ${ patch[0] }, ACROSS = ${ patch[1] }, FILTERS = ${ c.count(c.columns) };
-constexpr int GROUPS = ${ groups }, CHANNELS = Segment::VECTOR / GROUPS;  // what a vector holds
-constexpr int TAPS_DOWN = ${ c.sizes.r }, TAPS_ACROSS = ${ c.sizes.s };
+// Each thread owns a patch. Neighbouring threads take whichever lie side by side, groups or pixels,
+// and the L1 cache serves what their windows share.
+//% include "conv/patch.cuh"
 //% set down, across = c.a.bounds
-constexpr int STRIDE_DOWN = ${ down.coordinate["p"] }, STRIDE_ACROSS = ${ across.coordinate["q"] };
-constexpr int DILATION_DOWN = ${ down.coordinate["r"] }, DILATION_ACROSS = ${ across.coordinate["s"] };
-constexpr int IMAGE_ROWS = (DOWN - 1) * STRIDE_DOWN + (TAPS_DOWN - 1) * DILATION_DOWN + 1;
-
-// The indices of a thread's first result.
-struct Corner {
-  Index batch, image, down, across;
-};
-
-using RowOfSums = Sum[ACROSS][FILTERS][GROUPS];
-
-// Slides one row of the filters, which starts at `offset`, along a segment.
-inline void add_row(const Arguments& args, RowOfSums& sums, const Segment& segment, Offset offset) {
-  const Filters filters{args};
-  const Element* row = opaque(static_cast<const Element*>(args.b) + offset);
-#pragma unroll
-  for (int s = 0; s < TAPS_ACROSS; ++s)
-#pragma unroll
-    for (int k = 0; k < FILTERS; ++k) {
-      const auto weights = load_global<Pack<Element, Segment::VECTOR>>(row + (filters.tap_across(s) + filters.filter(k))[0]);
-#pragma unroll
-      for (int v = 0; v < Segment::VECTOR; ++v)
-#pragma unroll
-        for (int q = 0; q < ACROSS; ++q)
-          sums[q][k][v % GROUPS] = fma(segment.pixels[q * STRIDE_ACROSS + s * DILATION_ACROSS][v], widen(weights[v]), sums[q][k][v % GROUPS]);
-    }
-}
+${ segment.declare("Segment", pixels, "a") }
 
 inline void sum_patch(const Arguments& args, Corner corner, RowOfSums (&sums)[DOWN]) {
-  const Images images{args};
-  const Filters filters{args};
-  const auto first = images.batch(corner.batch) + images.image(corner.image) + images.down(corner.down) + images.across(corner.across);
+  const auto first = first_pixel(args, corner);
 #pragma unroll 1
   for (Index channel = 0; channel < ${ c.sizes[c.depth[-1]] }; channel += CHANNELS) {
 #pragma unroll ${ "" if unrolled else 1 }
@@ -60,32 +17,9 @@ inline void sum_patch(const Arguments& args, Corner corner, RowOfSums (&sums)[DO
 //% if not unrolled
       if (!inside) continue;
 //% endif
-      const Segment segment(args, (first + images.channel(channel))[0] + y * Offset(${ down.stride }), first[2], inside ? ${ across.limit } : 0);
-#pragma unroll
-      for (int p = 0; p < DOWN; ++p) {
-        const int reach = y - p * STRIDE_DOWN, r = reach / DILATION_DOWN;
-        if (reach >= 0 && reach % DILATION_DOWN == 0 && r < TAPS_DOWN)
-          add_row(args, sums[p], segment, (filters.batch(corner.batch) + filters.channel(channel) + filters.tap_down(r))[0]);
-      }
+      const Segment segment(args, (first + Images{args}.channel(channel))[0] + y * Offset(${ down.stride }), first[2], inside ? ${ across.limit } : 0);
+      add_image_row(args, sums, segment.pixels, y, corner.batch, channel);
     }
-  }
-}
-
-// Stores vectors along whichever of a row's three axes is contiguous.
-inline void store_row(const Arguments& args, Corner corner, const RowOfSums& sums) {
-  constexpr int Q = ${ stored.q }, K = ${ stored.k }, G = ${ stored.g };
-  const Output output{args};
-  const Results results{args};
-  const auto first = results.batch(corner.batch) + results.image(corner.image) + results.down(corner.down) + results.across(corner.across);
-#pragma unroll
-  for (int i = 0; i < ACROSS * FILTERS * GROUPS / (Q * K * G); ++i) {
-    const int g = i % (GROUPS / G) * G, k = i / (GROUPS / G) % (FILTERS / K) * K, q = i / (GROUPS / G * FILTERS / K) * Q;
-    auto place = [&](int j) { return first + results.across(q + j % Q) + results.filter(k + j % K) + results.group(g + j % G); };
-    if (corner.across + q >= ${ c.sizes.q } || !output.inside(place(0))) continue;
-    Pack<Element, Q * K * G> values;
-#pragma unroll
-    for (int j = 0; j < Q * K * G; ++j) values[j] = narrow<Element>(output.finish(place(j), sums[q + j % Q][k + j % K][g + j % G]));
-    store_global(output.address(place(0)), values);
   }
 }
 
@@ -100,7 +34,5 @@ KERNEL(THREADS, ${ resident }) direct(const __grid_constant__ Arguments args) {
 
   RowOfSums sums[DOWN] = {};
   sum_patch(args, corner, sums);
-#pragma unroll
-  for (int p = 0; p < DOWN; ++p, ++corner.down)
-    if (corner.down < ${ c.sizes.p }) store_row(args, corner, sums[p]);
+  store_patch(args, corner, sums);
 }

@@ -1,6 +1,3 @@
-// Where a byte lies, if each of eight lines of 128 bytes has its 16-byte chunks in another order.
-constexpr u32 swizzled(u32 offset) { return offset ^ offset / 128 % 8 * 16; }
-
 // Brings one operand's share of a step, ROWS rows by one box of the depth axes, to shared memory.
 // Each position in the box has a slot there. What falls in the padding becomes zero.
 //
@@ -29,9 +26,8 @@ class Gather {
   }
 
   u32 destination(int row_pass, int slot_pass, u32 stage) const {
-    const u32 rows = row_pass * PASS_ROWS * Operand::ROW_PITCH, slots = operand.pass_slot(slot_pass)[0] * Operand::SLOT_PITCH;
-    if constexpr (Operand::SWIZZLED) return shared + stage + swizzled(first_slot + slots + rows % 1024) + rows / 1024 * 1024;
-    return shared + stage + first_slot + slots + rows;
+    const u32 pass = row_pass * PASS_ROWS * Operand::ROW_PITCH + operand.pass_slot(slot_pass)[0] * Operand::SLOT_PITCH;
+    return shared + stage + Operand::in_stage(first_slot, pass);
   }
 
   static Staged staged(const Loaded& loaded) {

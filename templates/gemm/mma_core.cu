@@ -46,8 +46,7 @@ struct Squares {
   }
 
   Pack<u32, 4> load(u32 stage, int square, int slice) const {
-    const u32 first = own + offset(0, 2 * SLOTS * slice);
-    const u32 from = shared + stage + (Operand::SWIZZLED ? swizzled(first) : first) + offset(16 * square, 0);
+    const u32 from = shared + stage + Operand::in_stage(own, offset(16 * square, 2 * SLOTS * slice));
     Pack<u32, 4> words;
     if constexpr (!BY_WORD) words = load_matrices<ACROSS>(from);
 #pragma unroll

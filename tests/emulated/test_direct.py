@@ -8,9 +8,9 @@ import pytest
 import convkern as ck
 from convkern.problems.target import H100
 from tests import reference
-from tests.candidates import candidates_for, family_of
+from tests.candidates import by_family, candidates_for, family_of
 from tests.cases import normal
-from tests.direct_cases import FEW_FILTERS
+from tests.direct_cases import FEW_FILTERS, STAGED
 from tests.emulated.emulator import SMALL, check, emulate
 
 
@@ -40,3 +40,12 @@ def test_taps_that_are_far_apart_are_left_to_the_other_families():
     arguments = normal(0, x=(2, 8, 15, 9), w=(8, 1, 3, 3))
     far = {"padding": (2**30, 1), "dilation": (2**30, 1), "groups": 8}
     assert set(map(family_of, candidates_for(H100, ck.conv2d, **arguments, **far))) == {"Fma"}
+
+
+@pytest.mark.parametrize("name", STAGED)
+def test_each_end_of_the_staged_candidates(name):
+    case = STAGED[name]()
+    families = by_family(candidates_for(SMALL, case.function, **case.arguments()))
+    offered = families["StagedWeights" if name.endswith("weight") else "Staged"]
+    for algorithm in (offered[0], offered[-1]):
+        check(case, target=SMALL, pick=algorithm)

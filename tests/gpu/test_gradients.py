@@ -6,7 +6,7 @@ import pytest
 import convkern as ck
 from tests import promise, reference
 from tests.cases import normal
-from tests.direct_cases import FEW_FILTERS
+from tests.direct_cases import FEW_FILTERS, STAGED
 from tests.gpu.algorithms import Candidates
 from tests.gpu.memory import uploaded
 from tests.gpu.running import OnDevice, candidates_of, check, result_of
@@ -19,7 +19,7 @@ from tests.gradient_cases import (
 )
 
 CASES = GRADIENT_HARD_CASES | GRADIENT_NON_FINITE
-MID_TILE = GRADIENT_MID_TILE | FEW_FILTERS
+MID_TILE = GRADIENT_MID_TILE | FEW_FILTERS | STAGED
 
 
 def on_device(function, **arguments):

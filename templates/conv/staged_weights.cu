@@ -1,0 +1,124 @@
+//% import "conv/block.j2" as block with context
+//% import "conv/segment.j2" as segment with context
+// The weight gradient of a channels-last convolution whose groups have too few filters to fill a tile.
+//
+// A block of threads owns a slab of channels, and takes every CUTSth tile of pixels, through two
+// stages of shared memory. A thread owns the sums of VECTOR channels, TAP_ROWS rows of taps and all
+// FILTERS filters. The WORKERS threads that own the same sums take turns at a tile's patches of DOWN
+// by ACROSS pixels. At the end they add their sums up, and leave them for reduce.cu.
+using Element = ${ c.a.dtype.cuda };
+${ block.declare("Pixels", pixels, "a") }
+${ block.declare("Gradients", gradients, "b") }
+${ segment.declare_walks("Images", images) }
+${ segment.declare_walks("Outputs", outputs) }
+
+constexpr int THREADS = ${ launch.threads }, CUTS = ${ cuts }, WORKERS = ${ workers }, OWNERS = THREADS / WORKERS;
+constexpr int DOWN = ${ patch[0] }, ACROSS = ${ patch[1] }, PATCHES_DOWN = Gradients::ROWS / DOWN, PATCHES_ACROSS = Gradients::COLUMNS / ACROSS;
+constexpr int VECTOR = ${ vector }, LANES = Pixels::CHANNELS / VECTOR, LOADED_GRADIENTS = ${ loaded_gradients };
+constexpr int GROUPS = ${ c.sizes.g }, CHANNELS = ${ c.sizes.c }, FILTERS = ${ c.sizes.k }, SLABS = GROUPS * CHANNELS / Pixels::CHANNELS;
+constexpr int HEIGHT = ${ c.sizes.p }, WIDTH = ${ c.sizes.q }, TAPS_DOWN = ${ c.sizes.r }, TAPS_ACROSS = ${ c.sizes.s }, TAP_ROWS = ${ tap_rows };
+//% set down, across = c.a.bounds
+constexpr int STRIDE_DOWN = ${ down.coordinate["p"] }, STRIDE_ACROSS = ${ across.coordinate["q"] };
+constexpr int DILATION_DOWN = ${ down.coordinate["r"] }, DILATION_ACROSS = ${ across.coordinate["s"] };
+constexpr int SUMS = TAP_ROWS * TAPS_ACROSS * FILTERS * VECTOR;
+constexpr u32 STAGE_BYTES = Pixels::BYTES + Gradients::BYTES;
+static_assert(2 * STAGE_BYTES <= ${ launch.shared_bytes } && 4 * SUMS * THREADS <= ${ launch.shared_bytes });
+
+using Sums = float[TAP_ROWS * TAPS_ACROSS][FILTERS][VECTOR];
+
+// The indices of a tile's first gradient.
+struct Tile {
+  static constexpr Index TILES_DOWN = ceil_div(HEIGHT, Gradients::ROWS), TILES_ACROSS = ceil_div(WIDTH, Gradients::COLUMNS);
+  static constexpr Index COUNT = ${ c.sizes.n } * TILES_DOWN * TILES_ACROSS;
+  Index across, down, image;
+
+  explicit Tile(Index index) {
+    across = take(index, TILES_ACROSS) * Gradients::COLUMNS, down = take(index, TILES_DOWN) * Gradients::ROWS, image = index;
+  }
+
+  void start_copies(const Arguments& args, Index slab, u32 stage) const {
+    const Images images{args};
+    const Outputs outputs{args};
+    const auto pixel = images.image(image) + images.down(down) + images.across(across);
+    const auto gradient = outputs.image(image) + outputs.down(down) + outputs.across(across);
+    Pixels{stage}.start(args, pixel[0] + slab * Pixels::CHANNELS, pixel[1], pixel[2]);
+    Gradients{stage + Pixels::BYTES}.start(args, gradient[0] + (GROUPS > 1) * slab * Gradients::CHANNELS, down, across);
+  }
+};
+
+// Adds the products of a patch, of which `rows` by `columns` are within the image. The others are
+// skipped, as their zeros would spread a NaN.
+inline void add_patch(Sums& sums, Pixels pixels, Gradients gradients, int rows, int columns) {
+  constexpr int PIXEL_ROWS = (DOWN - 1) * STRIDE_DOWN + (TAP_ROWS - 1) * DILATION_DOWN + 1;
+  constexpr int PIXEL_COLUMNS = (ACROSS - 1) * STRIDE_ACROSS + (TAPS_ACROSS - 1) * DILATION_ACROSS + 1;
+  Pack<float, LOADED_GRADIENTS> held[DOWN][ACROSS];
+  unrolled<PIXEL_ROWS>([&](auto y) {
+    if constexpr (y % STRIDE_DOWN == 0 && y / STRIDE_DOWN < DOWN) {
+#pragma unroll
+      for (int q = 0; q < ACROSS; ++q) held[y / STRIDE_DOWN][q] = gradients.load<LOADED_GRADIENTS>(y / STRIDE_DOWN, q);
+    }
+    unrolled<PIXEL_COLUMNS>([&](auto x) {
+      const auto pixel = pixels.load<VECTOR>(y, x);
+#pragma unroll
+      for (int i = 0; i < DOWN * ACROSS; ++i) {
+        const int p = i / ACROSS, q = i % ACROSS, below = y - p * STRIDE_DOWN, right = x - q * STRIDE_ACROSS;
+        const int r = below / DILATION_DOWN, s = right / DILATION_ACROSS;
+        if (below < 0 || below % DILATION_DOWN || r >= TAP_ROWS || right < 0 || right % DILATION_ACROSS || s >= TAPS_ACROSS) continue;
+        if ((HEIGHT % DOWN && p >= rows) || (WIDTH % ACROSS && q >= columns)) continue;
+#pragma unroll
+        for (int j = 0; j < FILTERS * VECTOR; ++j) {
+          const int k = j / VECTOR, v = j % VECTOR;
+          float& sum = sums[r * TAPS_ACROSS + s][k][v];
+          sum = fma(pixel[v], held[p][q][v / CHANNELS * FILTERS + k], sum);
+        }
+      }
+    });
+  });
+}
+
+// Adds up the workers' sums in a fixed order, and stores them as [group][filter][channel][tap].
+inline void store_part(const Arguments& args, const Sums& sums, Index slab, Index cut) {
+  __syncthreads();  // all have done with the stages
+#pragma unroll
+  for (int i = 0; i < SUMS; ++i) store_shared(shared_base() + 4 * (i * THREADS + threadIdx.x), sums[i / (FILTERS * VECTOR)][i / VECTOR % FILTERS][i % VECTOR]);
+  __syncthreads();  // all sums are there
+#pragma unroll 1
+  for (u32 index = threadIdx.x; index < SUMS * OWNERS; index += THREADS) {
+    const u32 owner = index % OWNERS, i = index / OWNERS, tap = owner / LANES * TAP_ROWS * TAPS_ACROSS + i / (FILTERS * VECTOR);
+    float sum = 0;
+#pragma unroll
+    for (int worker = 0; worker < WORKERS; ++worker) sum += load_shared<float>(shared_base() + 4 * (i * THREADS + worker * OWNERS + owner));
+    const Index channel = slab * Pixels::CHANNELS + owner % LANES * VECTOR + i % VECTOR;
+    const Index filter = (cut * GROUPS + channel / CHANNELS) * FILTERS + i / VECTOR % FILTERS;
+    store_global(static_cast<float*>(args.parts) + ((filter * CHANNELS + channel % CHANNELS) * TAPS_DOWN * TAPS_ACROSS + tap), sum);
+  }
+}
+
+KERNEL(THREADS, ${ resident }) staged_weights(const __grid_constant__ Arguments args) {
+  const Index slab = blockIdx.x % SLABS, cut = blockIdx.x / SLABS;
+  const int channel = threadIdx.x % LANES * VECTOR, tap_row = threadIdx.x % OWNERS / LANES * TAP_ROWS;
+  follow_earlier_kernels();
+
+  Sums sums = {};
+  u32 stage = shared_base(), other = stage + STAGE_BYTES;
+  Tile(cut).start_copies(args, slab, stage), commit_copies();
+#pragma unroll 1
+  for (Index index = cut; index < Tile::COUNT; index += CUTS) {
+    wait_for_copies<0>();
+    __syncthreads();  // this tile is there, and all have read the last, whose stage is free
+    if (index + CUTS < Tile::COUNT) Tile(index + CUTS).start_copies(args, slab, other);
+    commit_copies();
+    const Tile tile(index);
+#pragma unroll 1
+    for (int patch = threadIdx.x / OWNERS; patch < PATCHES_DOWN * PATCHES_ACROSS; patch += WORKERS) {
+      const int p = patch / PATCHES_ACROSS * DOWN, q = patch % PATCHES_ACROSS * ACROSS;
+      const int rows = HEIGHT - int(tile.down) - p, columns = WIDTH - int(tile.across) - q;
+      if (rows > 0 && columns > 0)
+        add_patch(sums, Pixels{stage}.from(p * STRIDE_DOWN + tap_row * DILATION_DOWN, q * STRIDE_ACROSS, channel),
+                  Gradients{stage + Pixels::BYTES}.from(p, q, (GROUPS > 1) * (channel / CHANNELS * FILTERS)), rows, columns);
+    }
+    const u32 spent = stage;
+    stage = other, other = spent;
+  }
+  store_part(args, sums, slab, cut);
+}
