@@ -230,6 +230,8 @@ GRADIENT_MID_TILE = {
     **_nhwc("3x3 in bfloat16, NHWC", (3, 11, 13, 72), (136, 3, 3, 72), bfloat16, padding=1),
     **_both("3x3 at stride 2 under auto", (3, 40, 21, 19), (72, 40, 3, 3), stride=2, padding=1),
     **_both("1x1 in float16, NCHW", (3, 136, 12, 14), (72, 136, 1, 1), np.float16),
+    **_nhwc("patches in bfloat16", (3, 33, 40, 3), (72, 8, 8, 3), bfloat16, stride=8),
+    **_both("patches in float16, NCHW", (3, 3, 24, 37), (40, 3, 12, 12), np.float16, stride=12),
     **_nhwc("stem in bfloat16", (2, 37, 41, 3), (40, 7, 7, 3), bfloat16, stride=2, padding=3),
     **_nhwc(
         "groups under tf32",

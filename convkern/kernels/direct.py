@@ -22,7 +22,7 @@ PATCHES = tuple(product((1, 2, 4), (1, 4, 7, 8, 14)))
 LONGEST_SUM = 2048
 TALLEST_WINDOW = 128
 """A thread goes through all rows of its windows, those between the taps too."""
-LONGEST_LOOP = 2500
+LONGEST_LOOP = 3200
 """In multiply-adds, beyond which the image rows are not unrolled."""
 MOST_CANDIDATES = 8
 
@@ -44,7 +44,7 @@ class Direct(Algorithm):
         """Few warps fit beside many registers, and then hide little of the loads' latency."""
         thread = Thread(problem, self)
         launches = 1 + len(thread.prepass.launches)
-        seconds = cost.of_threads(problem, target, thread.count, thread.instructions(staged=False))
+        seconds = cost.of_threads(problem, target, thread.count, thread.instructions)
         seconds *= 1 + thread.registers / (500 if thread.channels_last else 2000)
         return cost.as_the_caller_sees(seconds + launches * cost.LAUNCH, launches)
 
@@ -82,7 +82,7 @@ def form(problem: Problem) -> Contraction:
 class Thread:
     """The work on one patch (see `templates/conv/patch.cuh`)."""
 
-    def __init__(self, problem: Problem, algorithm: Direct) -> None:
+    def __init__(self, problem: Problem, algorithm: Direct, staged: bool = False) -> None:
         c, self.patch, self.prepass = form(problem), algorithm.patch, Program()
         self.channels_last = segments.is_channels_last(c)
         if self.channels_last:  # Neighbouring threads must find their weights side by side.
@@ -95,6 +95,10 @@ class Thread:
         self.sums = prod(self.patch) * c.count(c.columns) * self.groups
         words = problem.dtype.accumulator.itemsize // 4
         self.registers = words * (self.sums + len(positions) * algorithm.vector) + 48
+        self.staged, self.unrolled = staged, self._unrolls(staged)
+        if staged and self.unrolled:  # A filter row is held until each row of the patch has had it.
+            held = min(self.patch[0], c.sizes["r"]) * c.count(("s", *c.columns)) * algorithm.vector
+            self.registers = self.sums + held + len(positions) * algorithm.vector + 16
 
         batch = ("batch", c.count(c.batch) // self.groups, self.groups)
         down, across = (
@@ -112,13 +116,14 @@ class Thread:
         dense = (down["r"] <= 2 and down["p"] <= 4) or self.patch[0] == 1
         return dense and self.registers <= 200 and self.segment.length <= LONGEST_SEGMENT
 
-    def instructions(self, *, staged: bool) -> float:
+    @property
+    def instructions(self) -> float:
         c, vector = self.c, self.segment.vector
         down = c.a.bounds[0].coordinate
         rows = (self.patch[0] - 1) * down["p"] + (c.sizes["r"] - 1) * down["r"] + 1
-        weights = c.count(("r", "s", *c.columns)) * (1 if self._unrolled else self.patch[0])
+        weights = c.count(("r", "s", *c.columns)) * (1 if self.unrolled else self.patch[0])
         tests = 2 * len(self.segment.loads) + 6
-        loading = rows * (self.segment.instructions + 6 - tests * staged) + weights * (
+        loading = rows * (self.segment.instructions + 6 - tests * self.staged) + weights * (
             2 + vector / 2
         )
         rounds = c.sizes[c.depth[-1]] * self.groups / vector
@@ -140,7 +145,7 @@ class Thread:
             patch=self.patch,
             groups=self.groups,
             stored=self._stored_vectors(),
-            unrolled=self._unrolled,
+            unrolled=self.unrolled,
         )
         each = threads * self.sums * c.count(c.depth)
         return Launch(
@@ -153,11 +158,12 @@ class Thread:
             work=Work.of_blocks(Pipe.plain(c.a.dtype), blocks, each, target),
         )
 
-    @property
-    def _unrolled(self) -> bool:
+    def _unrolls(self, staged: bool) -> bool:
         c = self.c
         weights = c.count(("r", "s", *c.columns)) * self.segment.vector
-        small = weights * prod(self.patch) <= LONGEST_LOOP and self.registers + weights <= 170
+        small = weights * prod(self.patch) <= LONGEST_LOOP and (
+            staged or self.registers + weights <= 170
+        )
         return small and c.a.bounds[0].coordinate["r"] <= 2
 
     def _stored_vectors(self) -> dict[str, int]:

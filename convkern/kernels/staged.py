@@ -46,7 +46,7 @@ def candidates(problem: Problem, target: Target, precision: str) -> Iterator[Sta
 @remembered
 def _kernels(problem: Problem, target: Target, algorithm: Staged) -> "list[_Kernel]":
     """One for each tiling that fits, the fastest first."""
-    thread = direct.Thread(problem, Direct(algorithm.patch, algorithm.vector))
+    thread = direct.Thread(problem, Direct(algorithm.patch, algorithm.vector), True)
     c, itemsize = thread.c, problem.dtype.itemsize
     channels = c.sizes[c.depth[-1]]
     multiple = lcm(VECTOR_BYTES // itemsize, channels * thread.groups)
@@ -77,7 +77,7 @@ class _Kernel:
             ("image", c.sizes["n"], 1),
         )
         self.blocks = prod(count for _, count, _ in self.order)
-        each = thread.instructions(staged=True) + self.block.instructions(self.threads)
+        each = thread.instructions + self.block.instructions(self.threads)
         warps, staged = ceil_div(self.threads, WARP), self.blocks * self.block.nbytes
         self.seconds = cost.of_staged_blocks(
             problem, target, self.blocks, warps, self.resident - 1, each, staged

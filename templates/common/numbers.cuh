@@ -37,3 +37,16 @@ inline Pack<Widened<T>, N> widened(Pack<T, N> values) {
   for (int i = 0; i < N; ++i) result[i] = widen(values[i]);
   return result;
 }
+
+// One instruction an element, where the compiler would first take each word apart.
+template <int N>
+inline Pack<float, N> widened(Pack<BFloat, N> values) {
+  if constexpr (N == 1) return {widen(values[0])};
+  else {
+    const auto words = bit_cast<Pack<u32, N / 2>>(values);
+    Pack<float, N> result;
+#pragma unroll
+    for (int i = 0; i < N; ++i) result[i] = bit_cast<float>(i % 2 ? words[i / 2] & 0xffff0000 : words[i / 2] << 16);
+    return result;
+  }
+}
