@@ -8,8 +8,7 @@ import torch
 import convkern as ck
 from bench.experiments import Settings
 from convkern.layers import ConvLayer, Layer
-from convkern.layers.layer import Shape
-from convkern.runtime.libraries import Array
+from convkern.runtime.libraries import Array, Shape
 
 DEVICE = "cuda:0"
 CHECKED_ROWS = 64

@@ -1,6 +1,6 @@
 """Hand-tuned convolution and matrix kernels for CuPy arrays.
 
-The names below are the public interface. The subpackages are internal.
+The names below are the public interface. The subpackages are internal, but for `torch` and `jax`.
 """
 
 from convkern.jit.cache import cache_info

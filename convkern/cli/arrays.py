@@ -3,9 +3,8 @@
 from contextlib import suppress
 
 from convkern.layers import ArrayMaker
-from convkern.layers.layer import Shape
 from convkern.runtime import driver
-from convkern.runtime.libraries import Array
+from convkern.runtime.libraries import Array, Shape
 
 
 def need_gpu(job: str) -> None:

@@ -15,9 +15,7 @@ from convkern.ops.layouts import LAYOUTS_2D
 from convkern.ops.product import matmul, sgemm
 from convkern.ops.public import call_of
 from convkern.ops.windows import Window
-from convkern.runtime.libraries import Array
-
-Shape = tuple[int, ...]
+from convkern.runtime.libraries import Array, Shape
 
 ArrayMaker = Callable[[Shape, str], Array]
 """Makes an array from a shape and the name of a dtype, as `numpy.ones` does."""

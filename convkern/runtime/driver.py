@@ -92,6 +92,10 @@ class Device:
         return int(call("cuDeviceGetAttribute", which, self._handle))
 
     @property
+    def context(self) -> int:
+        return int(self._context)
+
+    @property
     def memory_bytes(self) -> int:
         return int(call("cuDeviceTotalMem", self._handle))
 
@@ -148,6 +152,18 @@ class Device:
 @cache
 def device(ordinal: int) -> Device:
     return Device(ordinal)
+
+
+def owner_of(address: int) -> tuple[int, int]:
+    """The GPU that holds some memory, and its context if it has one. For none, the current GPU."""
+    if not address:
+        return int(call("cuCtxGetDevice")), 0
+    names, ordinal, context = bindings().CUpointer_attribute, ctypes.c_int(), ctypes.c_void_p()
+    for name, value in (("DEVICE_ORDINAL", ordinal), ("CONTEXT", context)):
+        which = int(getattr(names, f"CU_POINTER_ATTRIBUTE_{name}"))
+        status = bare("cuPointerGetAttribute")(ctypes.byref(value), which, ctypes.c_uint64(address))
+        check("cuPointerGetAttribute", status)
+    return ordinal.value, context.value or 0
 
 
 def order_streams(first: int, then: int) -> None:

@@ -10,8 +10,7 @@ from convkern.cli.demo import kernel, picture
 from convkern.cli.demo.check import TOLERANCE, relative_error
 from convkern.cli.demo.machines import Cpu, Machine, find_machine
 from convkern.layers import ConvLayer, LayerCall, named_layer
-from convkern.layers.layer import Shape
-from convkern.runtime.libraries import Array
+from convkern.runtime.libraries import Array, Shape
 
 LAYER = "s2_3x3"
 CPU_IMAGES = 8

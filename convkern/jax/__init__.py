@@ -1,0 +1,11 @@
+"""convkern behind JAX: `conv2d` and `matmul` under `jit`, `grad` and `vmap`."""
+
+try:
+    import jax  # noqa: F401
+except ImportError as error:
+    raise ImportError("convkern.jax needs JAX: install convkern[jax]") from error
+
+from convkern.jax.convolution import conv2d
+from convkern.jax.product import matmul
+
+__all__ = ["conv2d", "matmul"]

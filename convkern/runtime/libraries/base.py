@@ -1,0 +1,98 @@
+"""What the runtime asks of an array library."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from convkern.problems.dtypes import DTYPES, DType
+from convkern.problems.tensor import VECTOR_BYTES, Tensor
+from convkern.runtime import driver
+
+Array = Any
+"""An array of any of the libraries."""
+Shape = tuple[int, ...]
+Identity = tuple[int, Hashable]
+
+
+class Library(ABC):
+    address: Callable[[Array], int]
+
+    @abstractmethod
+    def identify(self, array: Array) -> Identity:
+        """The address, and all that `describe` and `device` depend on. Every call asks for it."""
+
+    @abstractmethod
+    def describe(self, name: str, array: Array) -> Tensor: ...
+
+    @abstractmethod
+    def device(self, array: Array) -> int | None:
+        """The GPU's number, or None for the host."""
+
+    @abstractmethod
+    def allocator(self, tensor: Tensor, like: Array) -> Callable[[], Array]:
+        """What makes new arrays of a dense description, of the type and on the device of `like`."""
+
+    @abstractmethod
+    def temporary(self, like: Array) -> Array:
+        """A dense array of the shape, type and memory order of `like`, for use within one call."""
+
+
+class DeviceLibrary(Library):
+    module: Any
+    current_device: Callable[[], int]
+
+    @property
+    def out_of_memory(self) -> type[Exception]:
+        """What a failed allocation raises."""
+        return MemoryError
+
+    @abstractmethod
+    def stream(self, device: int) -> int:
+        """The handle of the library's current stream."""
+
+    @abstractmethod
+    def workspace(self, size: int, device: int, stream: int) -> tuple[object, int]:
+        """An owner and an address. Work queued on `stream` while the owner lives may use it."""
+
+
+class StreamMemory:
+    """Memory that a stream, or each run of a captured graph, allocates and frees in turn."""
+
+    def __init__(self, size: int, stream: int) -> None:
+        self._stream, self.ptr = stream, 0
+        self.ptr = int(driver.call("cuMemAllocAsync", size, stream))
+
+    def __del__(self) -> None:
+        if self.ptr:
+            driver.call("cuMemFreeAsync", self.ptr, self._stream)
+
+
+def dtype_of(name: str, label: str) -> DType:
+    if label not in DTYPES:
+        raise TypeError(f"{name} has dtype {label}; the dtypes are {', '.join(DTYPES)}")
+    return DTYPES[label]
+
+
+def alignment_of(address: int) -> int:
+    bits = address | VECTOR_BYTES
+    return bits & -bits
+
+
+def strided(name: str, array: Array, address: int) -> Tensor:
+    """Describes an array whose strides are in bytes."""
+    dtype = dtype_of(name, array.dtype.name)
+    pairs = list(zip(array.shape, array.strides, strict=True))
+    if any(size > 1 and stride % dtype.itemsize for size, stride in pairs):
+        raise ValueError(f"{name} has strides {array.strides}, which split its elements: copy it")
+    strides = tuple(stride // dtype.itemsize for _, stride in pairs)
+    return Tensor(name, dtype, array.shape, strides, alignment_of(address))
+
+
+def aligned(tensor: Tensor) -> Tensor:
+    if tensor.alignment < tensor.dtype.itemsize:
+        raise ValueError(f"{tensor.name} is not aligned to its {tensor.dtype.label} elements")
+    return tensor
+
+
+def byte_strides(tensor: Tensor) -> tuple[int, ...]:
+    return tuple(stride * tensor.dtype.itemsize for stride in tensor.strides)

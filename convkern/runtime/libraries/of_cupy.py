@@ -1,0 +1,71 @@
+"""CuPy's arrays."""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from operator import attrgetter
+
+from convkern.problems.tensor import VECTOR_BYTES, Tensor
+from convkern.runtime.libraries.base import (
+    Array,
+    DeviceLibrary,
+    Identity,
+    StreamMemory,
+    aligned,
+    byte_strides,
+    dtype_of,
+    strided,
+)
+
+
+class CuPy(DeviceLibrary):
+    def __init__(self) -> None:
+        self.module = sys.modules["cupy"]
+        self._current_stream = self.module.cuda.get_current_stream
+        self._allocate = self.module.cuda.alloc
+        self.address = attrgetter("data.ptr")
+        self.current_device = self.module.cuda.runtime.getDevice
+
+    def identify(self, array: Array) -> Identity:
+        address, device = array.data.ptr, array.data.device_id
+        return address, (
+            self,
+            array.shape,
+            array.strides,
+            array.dtype,
+            device,
+            address % VECTOR_BYTES,
+        )
+
+    def describe(self, name: str, array: Array) -> Tensor:
+        return aligned(strided(name, array, self.address(array)))
+
+    def device(self, array: Array) -> int:
+        return int(array.data.device_id)
+
+    def allocator(self, tensor: Tensor, like: Array) -> Callable[[], Array]:
+        ndarray, allocate, size = self.module.ndarray, self._allocate, tensor.nbytes
+        shape, dtype, strides = tensor.shape, like.dtype, byte_strides(tensor)
+        if not size or tensor.strides == Tensor.dense("", tensor.dtype, shape).strides:
+            return partial(ndarray, shape, dtype)
+        return lambda: ndarray(shape, dtype, allocate(size), strides)
+
+    def temporary(self, like: Array) -> Array:
+        cuda, device = self.module.cuda, self.device(like)
+        order = sorted(range(like.ndim), key=lambda axis: -abs(like.strides[axis]))
+        dense = Tensor.dense("out", dtype_of("out", like.dtype.name), like.shape, order)
+        with like.device:
+            owner, address = self.workspace(like.nbytes, device, self.stream(device))
+        memory = cuda.MemoryPointer(cuda.UnownedMemory(address, like.nbytes, owner, device), 0)
+        return self.module.ndarray(like.shape, like.dtype, memory, byte_strides(dense))
+
+    def stream(self, device: int) -> int:
+        return self._current_stream(device).ptr  # type: ignore[no-any-return]
+
+    def workspace(self, size: int, device: int, stream: int) -> tuple[object, int]:
+        if stream and self._current_stream(device).is_capturing():
+            # CuPy's pool would lend the memory to other arrays while the graph still uses it.
+            memory = StreamMemory(size, stream)
+        else:
+            memory = self._allocate(size)
+        return memory, memory.ptr

@@ -1,0 +1,34 @@
+"""NumPy's arrays, which are computed on the host."""
+
+from collections.abc import Callable
+from operator import attrgetter
+
+import numpy as np
+
+from convkern.problems.tensor import VECTOR_BYTES, Tensor
+from convkern.runtime.libraries.base import Array, Identity, Library, byte_strides, strided
+
+
+class NumPy(Library):
+    def __init__(self) -> None:
+        self.address = attrgetter("ctypes.data")
+
+    def identify(self, array: Array) -> Identity:
+        address = array.ctypes.data
+        view = self, array.shape, array.strides, array.dtype
+        return address, (view, array.flags.writeable, address % VECTOR_BYTES)
+
+    def describe(self, name: str, array: Array) -> Tensor:
+        if name == "out" and not array.flags.writeable:
+            raise ValueError("out is read-only")
+        return strided(name, array, self.address(array))
+
+    def device(self, array: Array) -> None:
+        return None
+
+    def allocator(self, tensor: Tensor, like: Array) -> Callable[[], Array]:
+        dtype, strides = like.dtype.newbyteorder("="), byte_strides(tensor)
+        return lambda: np.ndarray(tensor.shape, dtype, strides=strides if tensor.size else None)
+
+    def temporary(self, like: Array) -> Array:
+        return np.empty_like(like)

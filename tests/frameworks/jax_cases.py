@@ -1,0 +1,57 @@
+"""Functions of `convkern.jax`, each with JAX's own version and the shapes that it takes."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import convkern.jax as ckj
+
+convolve = partial(jax.lax.conv_general_dilated, precision="highest")
+multiply = partial(jnp.matmul, precision="highest")
+
+
+def fused(x, w, bias, residual):
+    return ckj.conv2d(x, w, bias, 2, "same", layout="NHWC", residual=residual, activation="gelu")
+
+
+def unfused(x, w, bias, residual):
+    y = convolve(x[None], w, (2, 2), "SAME", dimension_numbers=("NHWC", "OHWI", "NHWC"))[0]
+    return jax.nn.gelu(y + bias + residual, approximate=False)
+
+
+CASES = {
+    "conv2d": (
+        partial(ckj.conv2d, stride=[2, 1], padding=((1, 0), (0, 2)), dilation=(1, 2), groups=2),
+        partial(
+            convolve,
+            window_strides=(2, 1),
+            padding=((1, 0), (0, 2)),
+            rhs_dilation=(1, 2),
+            feature_group_count=2,
+        ),
+        ((2, 4, 7, 6), (6, 2, 3, 2)),
+    ),
+    "fused": (fused, unfused, ((5, 4, 2), (3, 3, 3, 2), (3,), (3, 2, 3))),
+    "matmul": (ckj.matmul, multiply, ((2, 1, 3, 4), (3, 4, 5))),
+    "batch by matrix": (ckj.matmul, multiply, ((2, 3, 4), (4, 5))),
+    "matrix by batch": (ckj.matmul, multiply, ((3, 4), (2, 4, 5))),
+    "vectors": (ckj.matmul, multiply, ((4,), (4,))),
+}
+
+
+def arrays(shapes, dtype=np.float32):
+    random = np.random.default_rng(0)
+    return [jnp.asarray(random.standard_normal(shape), dtype) for shape in shapes]
+
+
+def gradients(function, count):
+    return jax.grad(lambda *inputs: (function(*inputs) ** 2).sum(), range(count))
+
+
+def assert_close(found, expected, tolerance=1e-5):
+    for a, b in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
+        assert (a.shape, a.dtype) == (b.shape, b.dtype)
+        a, b = np.float64(a), np.float64(b)
+        assert np.linalg.norm(a - b) <= tolerance * np.linalg.norm(b)

@@ -1,0 +1,92 @@
+"""`convkern.jax` beside JAX's own functions."""
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+import convkern as ck
+import convkern.jax as ckj
+from convkern.ops import dispatch
+from tests.frameworks.jax_cases import CASES, arrays, assert_close, gradients
+
+each_case = pytest.mark.parametrize(("ours", "theirs", "shapes"), CASES.values(), ids=CASES)
+
+
+@each_case
+def test_results_and_two_orders_of_gradients(ours, theirs, shapes):
+    def derivatives(function, *inputs):
+        first = gradients(function, len(inputs))
+        second = gradients(lambda *a: jnp.concatenate([g.ravel() for g in first(*a)]), len(inputs))
+        return function(*inputs), first(*inputs), second(*inputs)
+
+    inputs, derive = arrays(shapes), jax.jit(derivatives, static_argnums=0)
+    assert_close(ours(*inputs), theirs(*inputs))
+    assert_close(derive(ours, *inputs), derive(theirs, *inputs), 1e-4)
+
+
+@each_case
+@pytest.mark.parametrize("axes", [(0, None), (None, 0), (0, 0)], ids=str)
+def test_vmap_inside_and_outside_grad(ours, theirs, shapes, axes):
+    axes = (*axes, None, None)[: len(shapes)]
+    inputs = arrays(
+        [shape if axis is None else (3, *shape) for shape, axis in zip(shapes, axes, strict=True)]
+    )
+
+    def both(function):
+        outside = jax.vmap(gradients(function, 2), axes)
+        return jax.jit(lambda *a: (outside(*a), gradients(jax.vmap(function, axes), 2)(*a)))(
+            *inputs
+        )
+
+    assert_close(both(ours), both(theirs))
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    seen, run = [], dispatch.run
+    monkeypatch.setattr(dispatch, "run", lambda *both: seen.append(both) or run(*both))
+    return seen
+
+
+def test_images_mapped_under_one_set_of_filters_are_one_call(calls):
+    x, w = arrays([(5, 3, 2, 6, 6), (4, 2, 3, 3)])
+    jax.vmap(jax.vmap(lambda image: ckj.conv2d(image, w)))(x).block_until_ready()
+    assert [call.arrays[0].shape for call, _ in calls] == [(15, 2, 6, 6)]
+
+
+def test_options_of_the_forward_call_hold_in_the_backward_pass(calls):
+    ours, _, shapes = CASES["conv2d"]
+    with ck.options(precision="ieee", workspace_limit=5):
+        y, pull_back = jax.vjp(ours, *arrays(shapes))
+    jax.block_until_ready(pull_back(y))
+    assert [(o.precision, o.workspace_limit) for _, o in calls] == [("ieee", 5)] * 3
+
+
+def test_bfloat16():
+    ours, theirs, shapes = CASES["conv2d"]
+    assert_close(*(f(*arrays(shapes, jnp.bfloat16)) for f in (ours, theirs)), 1e-2)
+
+
+def test_an_empty_batch_gives_a_weight_gradient_of_zeros():
+    _, dw = gradients(ckj.conv2d, 2)(*arrays([(0, 2, 6, 6), (4, 2, 3, 3)]))
+    assert (dw.shape, dw.any()) == ((4, 2, 3, 3), False)
+
+
+def test_forward_mode_raises():
+    inputs = tuple(arrays([(3, 4), (4, 2)]))
+    with pytest.raises(TypeError, match="forward-mode"):
+        jax.jvp(ckj.matmul, inputs, inputs)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: ckj.matmul(jnp.ones(2, int), jnp.ones(2)), TypeError, "a has dtype int32"),
+        (lambda: ckj.matmul(jnp.ones(2), jnp.ones(2, "float16")), TypeError, "nothing is cast"),
+        (lambda: ckj.matmul(jnp.ones(2), jnp.ones(2), precision="high"), ValueError, "precision"),
+        (lambda: ckj.conv2d(jnp.ones((2, 4, 4)), jnp.ones((1, 3, 1, 1))), ValueError, "channels"),
+    ],
+)
+def test_bad_arguments_are_refused_while_tracing(call, error, message):
+    with pytest.raises(error, match=message):
+        jax.eval_shape(call)
