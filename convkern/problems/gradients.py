@@ -43,11 +43,17 @@ class InputGradient(Convolutional):
     @cached_property
     def parts(self) -> "tuple[InputGradient, ...]":
         """To be computed in this order."""
-        # With one output any stride is right, and a whole filter's leaves no tap in the padding.
+        # Where one window covers the image, a stride of the whole filter skips all padding.
         strides = [
-            taps if known(outputs) and outputs == 1 == dilation else stride
-            for outputs, taps, stride, dilation in zip(
-                self.y.shape[2:], self.w.shape[2:], self.stride, self.dilation, strict=True
+            taps
+            if known(outputs) and outputs == 1 == dilation and size + before <= taps
+            else stride
+            for size, taps, outputs, stride, dilation, before in zip(
+                *(tensor.shape[2:] for tensor in (self.x, self.w, self.y)),
+                self.stride,
+                self.dilation,
+                self.padding,
+                strict=True,
             )
         ]
         windows = self.w.shape[2:], strides, self.dilation

@@ -28,10 +28,11 @@ def convert(model: Model) -> Model:
             continue
         if reason := _obstacle(module):
             left.setdefault(reason, []).append(name or "the model")
-        elif parametrize.is_parametrized(
-            module
-        ):  # Its class is its own, and stands on the usual one.
-            type(module).__bases__ = (_OURS[type(module).__bases__[0]],)
+        elif parametrize.is_parametrized(module):
+            kind = type(
+                module
+            )  # It is made for the module, on top of the usual one. Copies share it.
+            module.__class__ = type(kind.__name__, (_OURS[kind.__bases__[0]],), dict(vars(kind)))
         else:
             module.__class__ = _OURS[type(module)]
     if left:
@@ -51,7 +52,7 @@ def _is_convolution(module: nn.Module) -> bool:
 def _obstacle(module: nn.Module) -> str | None:
     kind = parametrize.type_before_parametrizations(module)
     if not isinstance(module, nn.modules.conv._ConvNd):
-        return "TorchScript cannot be changed, so convert the model before you script it"
+        return "convkern does not run under TorchScript"
     if not isinstance(module, nn.Conv2d | nn.ConvTranspose2d):
         return f"convkern has no module for {kind.__name__}"
     if isinstance(module, nn.modules.lazy.LazyModuleMixin):

@@ -53,13 +53,21 @@ class Operator(torch.autograd.Function):  # type: ignore[misc]
 
     @classmethod
     def _with_autograd(cls, *arguments: Any) -> torch.Tensor:
-        transforms = torch._C._functorch.get_interpreter_stack() or ()
-        if any(each.key().name in ("Grad", "Jvp") for each in transforms):
+        if {"Grad", "Jvp"} & {*_transforms()}:
             raise NotImplementedError(
                 f"torch.func cannot differentiate {cls.op}: call the function of convkern.torch "
                 "instead, outside torch.compile"
             )
         return cls.apply(*arguments)
+
+
+class _Whole(tuple[int, ...]):
+    """Sizes that `torch.func` does not take apart, as it would a list."""
+
+
+def _transforms() -> list[str]:
+    """Those of `torch.func` that are in force."""
+    return [each.key().name for each in torch._C._functorch.get_interpreter_stack() or ()]
 
 
 def register(operator: type[Operator]) -> Callable[..., torch.Tensor]:
@@ -72,7 +80,13 @@ def register(operator: type[Operator]) -> Callable[..., torch.Tensor]:
 
     def call(*arguments: Any) -> torch.Tensor:
         """The compiler can trace only the operator, and `torch.func` only the autograd function."""
-        return op(*arguments) if torch.compiler.is_compiling() else operator.apply(*arguments)
+        if torch.compiler.is_compiling():
+            return op(*arguments)
+        if torch._C._are_functorch_transforms_active():
+            if _transforms().count("Jvp") > 1:  # PyTorch would take the outer derivative for 0.
+                raise NotImplementedError(f"{name} has no forward mode within forward mode")
+            arguments = tuple(_Whole(each) if type(each) is list else each for each in arguments)
+        return operator.apply(*arguments)
 
     return call
 

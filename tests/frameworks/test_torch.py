@@ -97,6 +97,17 @@ def test_function_transforms(ours, theirs, shapes):
     torch.testing.assert_close(transformed(ours), transformed(theirs))
 
 
+@pytest.mark.parametrize("name", ["dilated", "transposed", "batch by matrix"])
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+def test_a_hessian_is_right_and_nested_forward_mode_raises(name):
+    *functions, shapes = CASES[name]
+    first, *rest = (each.detach() for each in tensors(*shapes))
+    ours, theirs = (lambda x, f=f: f(x, *rest).sin().sum() for f in functions)
+    torch.testing.assert_close(torch.func.hessian(ours)(first), torch.func.hessian(theirs)(first))
+    with pytest.raises(NotImplementedError, match="within forward mode"):
+        torch.func.jacfwd(torch.func.jacfwd(ours))(first)
+
+
 def test_the_bare_operator_is_right_or_raises_in_forward_mode():
     a, b = (each.detach() for each in tensors((3, 4), (4, 2)))
 

@@ -52,6 +52,18 @@ def test_convert_keeps_parameters_hooks_keys_and_results():
     assert type(parametrize.remove_parametrizations(model[4], "weight")) is ckt.Conv2d
 
 
+def test_converting_a_parametrized_copy_leaves_the_original():
+    original = parametrizations.weight_norm(nn.Conv2d(3, 3, 3, stride=(2,), padding=(1,)))
+    twin = ckt.convert(copy.deepcopy(original))
+    assert [isinstance(each, ckt.Conv2d) for each in (original, twin)] == [False, True]
+    torch.testing.assert_close(twin(X), original(X))
+
+
+def test_a_converted_model_can_be_exported():
+    model = ckt.convert(varied().eval())
+    torch.testing.assert_close(torch.export.export(model, (X,)).module()(X), model(X))
+
+
 def test_a_converted_model_can_be_copied_and_pickled():
     model = ckt.convert(varied())
     for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):

@@ -87,6 +87,13 @@ def test_the_input_gradient_of_a_filter_as_large_as_the_image_is_a_plain_product
     ]
 
 
+def test_a_filters_nan_stays_within_a_single_window():
+    w = ones(1, 1, 3, 3)
+    w[0, 0, 0, 0] = np.nan
+    dx = ck.conv2d_grad_input((1, 1, 7, 7), w, ones(1, 1, 1, 1), stride=7)
+    assert np.argwhere(np.isnan(dx)).tolist() == [[0, 0, 0, 0]]
+
+
 X, W, DY = ones(2, 4, 8, 8), ones(6, 4, 3, 3), ones(2, 6, 6, 6)
 
 
