@@ -94,7 +94,9 @@ def test_convert_says_what_it_leaves_alone_and_why():
     assert not any(isinstance(module, ckt.Conv2d) for module in model)
 
 
-def test_inductor_compiles_a_channels_last_model():
+def test_inductor_compiles_a_channels_last_model(monkeypatch, tmp_path):
+    """Inductor's cache would outlive a change to the strides that an operator gives."""
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
     model = varied()[3:7].double().to(memory_format=torch.channels_last)
     x = torch.randn(2, 16, 6, 6, dtype=torch.float64)
     expected = gradients(model, x)
