@@ -11,6 +11,8 @@ from convkern.problems.target import Target
 LAUNCH = 1.5e-6
 """From the end of one kernel to the first results of the next."""
 JOIN_CYCLES = 1500
+CROWDING, SHORT_KERNEL_CYCLES = 0.6, 30_000
+"""Clusters spread unevenly, which makes all but short kernels this much slower."""
 HOST_CALL, HOST_LAUNCH = 10e-6, 5e-6
 """What the host spends on a call, and on each of its launches."""
 USABLE_BANDWIDTH = 0.87
@@ -45,7 +47,8 @@ def main_pass(
     busy = cycles(schedule.whole_tiles, schedule.steps)
     busy += cycles(schedule.split_tiles * schedule.splits, schedule.split_steps)
     finish = extra_pass(schedule.partial_bytes, target) if schedule.needs_finish else 0
-    busy += JOIN_CYCLES * schedule.joined
+    if schedule.joined:
+        busy += JOIN_CYCLES + CROWDING * max(busy - SHORT_KERNEL_CYCLES, 0)
     return LAUNCH + overlapped(busy / target.clock_hz, streaming(_moved(problem), target)) + finish
 
 

@@ -228,3 +228,11 @@ def test_the_benchmarks_edits_change_only_what_they_mean_to():
     assert len(idle) == len(before)
     assert {a.opcode for a, b in zip(before, idle, strict=True) if a != b} == WAITING
     assert not WAITING & set(instruction_mix(idle))
+
+
+def test_only_short_kernels_are_joined_by_clusters():
+    problems = layer(1, 256, 14, 256, 3), product(1024, 1024, 1024)
+    chosen = (
+        heuristic.choose(each(DType.FLOAT32), H100, Options(precision="ieee")) for each in problems
+    )
+    assert [algorithm.joined for algorithm, _ in chosen] == [True, False]

@@ -1,5 +1,6 @@
 """Bad arguments raise errors that name them before anything is written, and good ones agree."""
 
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -169,3 +170,9 @@ def test_one_product_is_one_problem_however_it_is_passed():
     assert problem.a.strides == (0, 3, 1)
     assert problem == describe_matmul(replace(a, strides=(7, 9, 1)), b, None).problem
     assert problem == describe_matmul(tensor("a", 3), b, None).problem
+
+
+def test_a_library_whose_import_is_blocked_is_not_asked(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(TypeError, match="must be a CUDA array or a NumPy array, got Unseen"):
+        ck.matmul(type("Unseen", (), {})(), np.ones(2))

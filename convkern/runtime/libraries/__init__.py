@@ -32,7 +32,7 @@ def _library_of(kind: type) -> Library | None:
         masked = "numpy.ma" in sys.modules and issubclass(kind, np.ma.MaskedArray)
         return None if masked else _instance(NumPy)
     for module, name, library in _ON_DEVICES:
-        if module in sys.modules and issubclass(kind, getattr(sys.modules[module], name)):
+        if sys.modules.get(module) and issubclass(kind, getattr(sys.modules[module], name)):
             return _instance(library)
     return None
 
