@@ -134,7 +134,10 @@ def _convolve(
         and _may_differentiate()
     )
     fused = None if apart else activation
-    y = operators.convolve(x, w, bias, residual, fused, *_settings(windows, groups, precision))
+    order = is_channels_last(x) or is_channels_last(w)
+    y = operators.convolve(
+        x, w, bias, residual, fused, order, *_settings(windows, groups, precision)
+    )
     return _from_nchw(getattr(functional, str(activation))(y) if apart else y, axes)
 
 

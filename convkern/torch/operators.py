@@ -1,4 +1,7 @@
-"""The operators, on NCHW axes. The derivatives of each of the three convolutions are the others."""
+"""The operators, on NCHW axes. The derivatives of each of the three convolutions are the others.
+
+A result's memory order is an argument, as a compiler may change the strides of axes of length 1.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -40,20 +43,19 @@ class _Convolve(Operator):
 
     schema = (
         "conv2d(Tensor x, Tensor w, Tensor? bias, Tensor? residual, str? activation, "
+        "bool channels_last, "
         f"{SETTINGS}) -> Tensor"
     )
 
     @staticmethod
     def allocate(x: Tensor, w: Tensor, *others: Any) -> Tensor:
-        outputs = (window.outputs for window in _Settings.of(*others[3:]).windows(x.shape, w))
-        return empty(
-            x, (x.shape[0], w.shape[0], *outputs), is_channels_last(x) or is_channels_last(w)
-        )
+        outputs = (window.outputs for window in _Settings.of(*others[4:]).windows(x.shape, w))
+        return empty(x, (x.shape[0], w.shape[0], *outputs), others[3])
 
     @staticmethod
     def compute(out: Tensor, *arguments: Any) -> None:
         x, w, bias, residual = map(array_of, arguments[:4])
-        *geometry, options = _Settings.of(*arguments[5:])
+        *geometry, options = _Settings.of(*arguments[6:])
         run(
             options,
             ck.conv2d,
@@ -80,7 +82,7 @@ class _Convolve(Operator):
     @staticmethod
     def jvp(ctx: Any, dx: Tensor, dw: Tensor, bias: Tensor, residual: Tensor, *_: None) -> Tensor:
         (x, w), settings = ctx.saved_tensors, _linear_settings(ctx)
-        return convolve(dx, w, bias, residual, None, *settings) + _convolve(x, dw, settings)
+        return _convolve(dx, w, settings, bias, residual) + _convolve(x, dw, settings)
 
 
 class _Transpose(Operator):
@@ -212,7 +214,7 @@ def _product_rule(operator: Callable[..., Tensor], ctx: Any, *tangents: Tensor) 
 
 
 def _linear_settings(ctx: Any) -> list[Any]:
-    _, _, activation, *settings = ctx.others
+    _, _, activation, _, *settings = ctx.others
     if activation:
         raise NotImplementedError(
             f"a fused {activation} has no derivative: use convkern.torch.conv2d"
@@ -220,8 +222,16 @@ def _linear_settings(ctx: Any) -> list[Any]:
     return [*settings]
 
 
-def _convolve(x: Tensor, w: Tensor, settings: Sequence[Any]) -> Tensor:
-    return convolve(x, w, None, None, None, *settings)
+def _convolve(
+    x: Tensor,
+    w: Tensor,
+    settings: Sequence[Any],
+    bias: Tensor | None = None,
+    residual: Tensor | None = None,
+) -> Tensor:
+    return convolve(
+        x, w, bias, residual, None, is_channels_last(x) or is_channels_last(w), *settings
+    )
 
 
 def _input_gradient(x: Tensor, w: Tensor, dy: Tensor, settings: Sequence[Any]) -> Tensor:

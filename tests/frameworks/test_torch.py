@@ -132,7 +132,7 @@ def test_a_whole_graph_compiles(ours, theirs, shapes, dynamic):
 
 GEOMETRY = [2, 1], [1, 0, 1, 1], [1, 1], 2
 OPERATORS = {
-    "conv2d": ((X, W, B, (2, 6, 2, 5)), (None, *GEOMETRY)),
+    "conv2d": ((X, W, B, (2, 6, 2, 5)), (None, True, *GEOMETRY)),
     "conv_transpose2d": (((2, 6, 2, 5), W, (4,)), ([*X], True, *GEOMETRY)),
     "conv2d_grad_weight": ((X, (2, 6, 2, 5)), ([*W], False, *GEOMETRY)),
     "matmul": (((2, 3, 4), (4, 5)), ()),
