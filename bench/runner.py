@@ -23,12 +23,11 @@ Step = tuple[str, Callable[[], Row]]
 
 def environment() -> dict[str, object]:
     target = driver.device(0).target
-    major, minor = divmod(driver.call("cuDriverGetVersion") // 10, 100)
     return {
         "date": datetime.now(UTC).date().isoformat(),
         "device": target.name,
         "fma_peak_tflops": target.fma_flops_per_second / 1e12,
-        "driver": f"CUDA {major}.{minor}",
+        "driver": driver.version(),
         "compiler": compiler_version(),
         "torch": str(torch.__version__),
         "cudnn": torch.backends.cudnn.version(),

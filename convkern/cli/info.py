@@ -22,8 +22,7 @@ def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 def run(arguments: argparse.Namespace) -> int:
     need_gpu("info")
-    major, minor = divmod(driver.call("cuDriverGetVersion") // 10, 100)
-    print(f"Driver for CUDA {major}.{minor}, {compiler_version()}")
+    print(f"Driver for {driver.version()}, {compiler_version()}")
     for ordinal in range(driver.gpu_count()):
         _show(driver.device(ordinal))
     return 0

@@ -14,18 +14,12 @@ from convkern.layers import LayerCall, placeholder
 from convkern.ops import dispatch
 from convkern.problems.dtypes import DTYPES
 from convkern.runtime.libraries import Array, Shape
-from convkern.selection.options import Options, check_precision, current_options
+from convkern.selection.options import Options
 
 MakeCall = Callable[..., LayerCall]
 """Takes two arrays. It must be hashable, so that equal operations are compiled once."""
 
 _DLPACK_CPU = 1
-
-
-def captured_options(precision: str | None) -> Options:
-    check_precision(precision)
-    options = current_options()
-    return options._replace(precision=precision or options.precision)
 
 
 def stand_in(name: str, array: Array) -> Array:

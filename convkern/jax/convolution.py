@@ -9,12 +9,12 @@ import jax.numpy as jnp
 from jax.custom_batching import custom_vmap
 
 import convkern as ck
-from convkern.jax.callback import captured_options, compute, stand_in
+from convkern.jax.callback import compute, stand_in
 from convkern.layers import LayerCall
 from convkern.ops.convolution import Padding, Sizes
 from convkern.ops.public import call_of
 from convkern.runtime.libraries import Array, Shape
-from convkern.selection.options import Options
+from convkern.selection.options import Options, captured_options
 
 _ACTIVATIONS = {
     "relu": jax.nn.relu,

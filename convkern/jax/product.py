@@ -4,11 +4,11 @@ import jax
 import jax.numpy as jnp
 
 import convkern as ck
-from convkern.jax.callback import captured_options, compute, stand_in
+from convkern.jax.callback import compute, stand_in
 from convkern.layers import LayerCall
 from convkern.ops.public import call_of
 from convkern.runtime.libraries import Array
-from convkern.selection.options import Options
+from convkern.selection.options import Options, captured_options
 
 
 def matmul(a: Array, b: Array, *, precision: str | None = None) -> Array:

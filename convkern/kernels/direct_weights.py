@@ -11,7 +11,7 @@ from convkern.kernels.algorithm import Algorithm, remembered
 from convkern.kernels.program import Launch, Program, Work
 from convkern.kernels.segments import LONGEST_SEGMENT, Segment
 from convkern.problems import Problem
-from convkern.problems.contraction import Linear
+from convkern.problems.contraction import Contraction, Linear
 from convkern.problems.sizes import ceil_div, divides, known, like
 from convkern.problems.target import REGISTERS, Pipe, Target
 
@@ -54,6 +54,12 @@ def candidates(problem: Problem, target: Target, precision: str) -> Iterator[Dir
     if fixed:
         fitting.sort(key=lambda each: each.estimate(problem, target))
     yield from fitting[: MOST_CANDIDATES if fixed else 1]
+
+
+def sum_of_parts(c: Contraction, cuts: int) -> Program:
+    """Adds up the buffer `PARTS` into the result."""
+    places = segments.walks(c.out.forms, c, line=OUT_AXES)["line"]
+    return reduce.of_parts(PARTS, cuts, c.count(OUT_AXES), c.out, places)
 
 
 @remembered
@@ -131,10 +137,7 @@ class _Kernel:
             wide=needs_64_bits(c) or self.cuts * c.count(OUT_AXES) >= 2**31,
             work=Work.of_blocks(Pipe.plain(dtype), self.blocks, each, target),
         )
-        places = segments.walks(c.out.forms, c, line=OUT_AXES)["line"]
-        return Program((launch,)) + reduce.of_parts(
-            PARTS, self.cuts, c.count(OUT_AXES), c.out, places
-        )
+        return Program((launch,)) + sum_of_parts(c, self.cuts)
 
     @property
     def _runs_a_thread(self) -> int:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from itertools import product
 from math import lcm, prod
 
-from convkern.kernels import blocks, cost, reduce, segments
+from convkern.kernels import blocks, cost, segments
 from convkern.kernels.addressing import needs_64_bits
 from convkern.kernels.algorithm import Algorithm, remembered
 from convkern.kernels.blocks import MOST_THREADS, Block
-from convkern.kernels.direct_weights import LONGEST_SUM, OUT_AXES, PARTS
+from convkern.kernels.direct_weights import LONGEST_SUM, OUT_AXES, PARTS, sum_of_parts
 from convkern.kernels.gather import LINE_BYTES, WARP
 from convkern.kernels.pack import pack
 from convkern.kernels.program import Launch, Program, Work
@@ -32,10 +32,10 @@ class StagedWeights(Algorithm):
     tap_rows: int
 
     def build(self, problem: Problem, target: Target) -> Program:
-        return _best_kernel(problem, target, self).program()
+        return _kernels(problem, target, self)[0].program()
 
     def estimate(self, problem: Problem, target: Target) -> float:
-        kernel = _best_kernel(problem, target, self)
+        kernel = _kernels(problem, target, self)[0]
         launches = 2 + len(kernel.prepass.launches)
         return cost.as_the_caller_sees(kernel.seconds + launches * cost.LAUNCH, launches)
 
@@ -48,10 +48,6 @@ def candidates(problem: Problem, target: Target, precision: str) -> Iterator[Sta
     every = (StagedWeights(*choice) for choice in choices)
     fitting = [each for each in every if _kernels(problem, target, each)]
     yield from sorted(fitting, key=lambda each: each.estimate(problem, target))[:MOST_CANDIDATES]
-
-
-def _best_kernel(problem: Problem, target: Target, algorithm: StagedWeights) -> "_Kernel":
-    return _kernels(problem, target, algorithm)[0]
 
 
 @remembered
@@ -75,12 +71,10 @@ class _Team:
     """The threads that own the sums of one slab of channels between them."""
 
     def __init__(self, problem: Problem, algorithm: StagedWeights) -> None:
-        self.algorithm, (patch, vector) = algorithm, (algorithm.patch, algorithm.vector)
-        self.prepass, self.c = _, c = _with_gradients_in_vectors(problem)
-        (groups, channels, filters), itemsize = (
-            (c.sizes[axis] for axis in "gck"),
-            c.a.dtype.itemsize,
-        )
+        self.algorithm, patch, vector = algorithm, algorithm.patch, algorithm.vector
+        self.prepass, self.c = _with_gradients_in_vectors(problem)
+        c, itemsize = self.c, problem.dtype.itemsize
+        groups, channels, filters = (c.sizes[axis] for axis in "gck")
         whole, tap_groups = VECTOR_BYTES // itemsize, c.sizes["r"] // algorithm.tap_rows
         multiple = (
             whole if groups == 1 else lcm(whole, channels * whole // min(filters & -filters, whole))
@@ -160,11 +154,14 @@ class _Kernel:
                 images=segments.walks(c.a.forms, c, **places),
                 outputs=segments.walks(c.b.forms, c, **places),
                 loaded_gradients=self.team.loaded_gradients,
-                **vars(algorithm),
-                **{
-                    name: vars(self)[name]
-                    for name in ("pixels", "gradients", "cuts", "workers", "resident")
-                },
+                patch=algorithm.patch,
+                vector=algorithm.vector,
+                tap_rows=algorithm.tap_rows,
+                pixels=self.pixels,
+                gradients=self.gradients,
+                cuts=self.cuts,
+                workers=self.workers,
+                resident=self.resident,
             ),
             {"a": c.a.name, "b": c.b.name, "parts": PARTS},
             blocks=count,
@@ -173,6 +170,4 @@ class _Kernel:
             wide=needs_64_bits(c) or self.cuts * c.count(OUT_AXES) >= 2**31,
             work=Work.of_blocks(Pipe.FLOAT32, count, each, self.target),
         )
-        results = segments.walks(c.out.forms, c, line=OUT_AXES)["line"]
-        total = reduce.of_parts(PARTS, self.cuts, c.count(OUT_AXES), c.out, results)
-        return self.prepass + Program((launch,)) + total
+        return self.prepass + Program((launch,)) + sum_of_parts(c, self.cuts)

@@ -34,6 +34,11 @@ class Call:
     scalars: tuple[float, ...] = ()
     """None, or one for each of `SCALARS`."""
 
+    @property
+    def value_names(self) -> list[str]:
+        """Of what a launch is given: the arrays' addresses, then the scalars."""
+        return [*self.operation.arrays, *SCALARS[: len(self.scalars)]]
+
     def adopted(self) -> "Call":
         """The call with each array in a library that the runtime knows."""
         names = self.operation.arrays

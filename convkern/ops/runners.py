@@ -8,7 +8,7 @@ from convkern import host
 from convkern.jit.render import render
 from convkern.kernels.algorithm import Algorithm
 from convkern.kernels.program import Program
-from convkern.ops.call import SCALARS, Call
+from convkern.ops.call import Call
 from convkern.ops.description import Description
 from convkern.problems.tensor import Tensor
 from convkern.runtime import driver
@@ -94,9 +94,7 @@ class DeviceRunner(Runner):
         super().__init__(call, description)
         self.algorithm, self.program = algorithm, program
         self._device = device
-        self._executable = Executable(
-            program, device, [*self._names, *SCALARS[: len(call.scalars)]]
-        )
+        self._executable = Executable(program, device, call.value_names)
         libraries = {library for library, _ in call.given().values()} - {self._library}
         self._other_libraries = [each for each in libraries if isinstance(each, DeviceLibrary)]
 

@@ -8,7 +8,7 @@ from itertools import cycle
 from typing import cast
 
 from convkern.ops import dispatch
-from convkern.ops.call import SCALARS, Call
+from convkern.ops.call import Call
 from convkern.ops.product import matmul
 from convkern.ops.public import call_of
 from convkern.problems.dtypes import DType
@@ -70,7 +70,7 @@ class Trial:
     def kernel_seconds(self) -> list[float]:
         """Of each launch on its own, in a workspace that the whole program has filled."""
         program, first = self.runner.program, self._calls[0]
-        names = [*first.operation.arrays, *SCALARS[: len(first.scalars)]]
+        names = first.value_names
         out, ordinal = self._run(first), self.device.ordinal
         _owner, workspace = self._library.workspace(program.workspace_bytes, ordinal, self._stream)
         calls = (replace(call, arrays=(*call.arrays[:-1], out)) for call in self._calls)

@@ -67,6 +67,12 @@ class _Unchecked(ctypes._CFuncPtr):  # type: ignore[name-defined,misc]
     _restype_ = ctypes.c_int
 
 
+def version() -> str:
+    """The newest CUDA that the driver runs, such as "CUDA 13.0"."""
+    major, minor = divmod(call("cuDriverGetVersion") // 10, 100)
+    return f"CUDA {major}.{minor}"
+
+
 def gpu_count() -> int:
     """How many GPUs this process can use: none where the driver or its bindings are missing."""
     try:

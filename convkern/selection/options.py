@@ -43,6 +43,13 @@ def current_options() -> Options:
     return _process._replace(**overrides) if overrides else _process
 
 
+def captured_options(precision: str | None) -> Options:
+    """The current ones with a call's own precision, for work that runs later."""
+    check_precision(precision)
+    tune, usual, deterministic, workspace_limit = current_options()
+    return Options(tune, precision or usual, deterministic, workspace_limit)
+
+
 def set_options(**changes: Unpack[Changes]) -> None:
     """Change any of `tune`, `precision`, `deterministic` and `workspace_limit` for the process."""
     global _process

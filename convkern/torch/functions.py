@@ -13,9 +13,9 @@ from convkern.ops.describe_convolution import parse_groups
 from convkern.ops.layouts import LAYOUTS_1D, LAYOUTS_2D
 from convkern.ops.windows import Window, parse_windows, transposed_windows
 from convkern.problems.epilogue import ACTIVATIONS
-from convkern.selection.options import Options, check_precision, current_options
+from convkern.selection.options import captured_options
 from convkern.torch import operators
-from convkern.torch.tensors import check, is_channels_last
+from convkern.torch.tensors import check, gives_channels_last
 
 
 def conv2d(
@@ -82,7 +82,7 @@ def conv_transpose2d(
 
     def transpose(windows: Sequence[Window], bias: Tensor | None) -> Tensor:
         shape = [x.shape[0], w.shape[1] * groups, windows[0].size, windows[1].size]
-        order = is_channels_last(x) or is_channels_last(w)
+        order = gives_channels_last(x, w)
         return operators.transpose(x, w, bias, shape, order, *_settings(windows, groups, precision))
 
     if (windows[0].outputs, windows[1].outputs) == x.shape[2:]:
@@ -102,7 +102,7 @@ def matmul(a: Tensor, b: Tensor, *, precision: str | None = None) -> Tensor:
     if not (a.ndim and b.ndim) or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
         raise ValueError(f"a, of shape {tuple(a.shape)}, cannot multiply b, of {tuple(b.shape)}")
     left, right = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
-    product = operators.multiply(left, right, *_options(precision))
+    product = operators.multiply(left, right, *captured_options(precision))
     product = product.squeeze(-2) if a.ndim == 1 else product
     return product.squeeze(-1) if b.ndim == 1 else product
 
@@ -134,7 +134,7 @@ def _convolve(
         and _may_differentiate()
     )
     fused = None if apart else activation
-    order = is_channels_last(x) or is_channels_last(w)
+    order = gives_channels_last(x, w)
     y = operators.convolve(
         x, w, bias, residual, fused, order, *_settings(windows, groups, precision)
     )
@@ -164,16 +164,16 @@ def _autocast(tensor: Tensor | None) -> Tensor | None:
     )
 
 
-def _options(precision: str | None) -> Options:
-    check_precision(precision)
-    tune, usual, deterministic, workspace_limit = current_options()
-    return Options(tune, precision or usual, deterministic, workspace_limit)
-
-
 def _settings(windows: Sequence[Window], groups: int, precision: str | None) -> tuple[Any, ...]:
     down, across = windows
     strides, dilations = [down.stride, across.stride], [down.dilation, across.dilation]
-    return strides, [*down.padding, *across.padding], dilations, groups, *_options(precision)
+    return (
+        strides,
+        [*down.padding, *across.padding],
+        dilations,
+        groups,
+        *captured_options(precision),
+    )
 
 
 def _axes(x: Tensor, w: Tensor, layout: str) -> str:

@@ -12,7 +12,7 @@ from torch import Tensor
 import convkern as ck
 from convkern.ops.windows import Window
 from convkern.torch.registration import OPTIONS, Operator, gradients, register, run
-from convkern.torch.tensors import array_of, empty, is_channels_last
+from convkern.torch.tensors import array_of, empty, gives_channels_last, is_channels_last
 
 RESULT = "SymInt[] shape, bool channels_last"
 SETTINGS = f"int[] stride, SymInt[] padding, int[] dilation, int groups, {OPTIONS}"
@@ -229,9 +229,7 @@ def _convolve(
     bias: Tensor | None = None,
     residual: Tensor | None = None,
 ) -> Tensor:
-    return convolve(
-        x, w, bias, residual, None, is_channels_last(x) or is_channels_last(w), *settings
-    )
+    return convolve(x, w, bias, residual, None, gives_channels_last(x, w), *settings)
 
 
 def _input_gradient(x: Tensor, w: Tensor, dy: Tensor, settings: Sequence[Any]) -> Tensor:

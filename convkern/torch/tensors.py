@@ -62,6 +62,11 @@ def is_channels_last(tensor: torch.Tensor) -> bool:
     return memory_order(described("x", tensor), CHANNELS_FIRST) == CHANNELS_LAST
 
 
+def gives_channels_last(x: torch.Tensor, w: torch.Tensor) -> bool:
+    """Whether their convolution does, as in PyTorch."""
+    return is_channels_last(x) or is_channels_last(w)
+
+
 def empty(like: torch.Tensor, shape: Sequence[int], channels_last: bool) -> torch.Tensor:
     order = torch.channels_last if channels_last else torch.contiguous_format
     return torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=order)
