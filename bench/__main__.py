@@ -12,12 +12,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from bench import results
-from bench.experiments import EXPERIMENTS, Experiment, names
+from bench.experiments import EXPERIMENTS, Experiment, cases
 from bench.rows import HEADING
-from convkern.layers import Layer
+from bench.standalone import Standalone
 from convkern.runtime import driver
 
-Selection = list[tuple[Experiment, list[Layer]]]
+Selection = list[tuple[Experiment | Standalone, list[str]]]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -44,13 +44,13 @@ def select(experiments: Sequence[str], layers: Sequence[str]) -> Selection:
     if unknown := [name for name in experiments if name not in EXPERIMENTS]:
         raise ValueError(f"no experiment {', '.join(unknown)}; there are {', '.join(EXPERIMENTS)}")
     chosen = [EXPERIMENTS[name] for name in dict.fromkeys(experiments or EXPERIMENTS)]
-    known = dict.fromkeys(name for experiment in chosen for name in names(experiment.layers))
+    known = dict.fromkeys(name for experiment in chosen for name in cases(experiment))
     if unknown := [name for name in layers if name not in known]:
         raise ValueError(f"no layer {', '.join(unknown)}; there are {', '.join(known)}")
     return [
         (experiment, kept)
         for experiment in chosen
-        if (kept := [layer for layer in experiment.layers if layer.name in (layers or known)])
+        if (kept := [name for name in cases(experiment) if name in (layers or known)])
     ]
 
 
@@ -65,7 +65,7 @@ def _check_machine() -> None:
         raise OSError(f"PyTorch {torch.__version__} cannot use the GPU: install a build that can")
 
 
-def _run(experiment: Experiment, layers: Sequence[Layer], path: Path) -> bool:
+def _run(experiment: Experiment | Standalone, layers: Sequence[str], path: Path) -> bool:
     from bench import runner  # It imports PyTorch, which `--help` should not need.
 
     environment = runner.environment()

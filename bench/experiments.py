@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from statistics import geometric_mean
 
 from bench.figures import Figure
+from bench.standalone import Standalone
 from convkern.layers import ConvLayer, Layer, named_layer, suite
 
 TOLERANCES = {"ieee": 2e-5, "auto": 5e-6, "tf32": 2e-3, "float16": 1e-3, "bfloat16": 4e-3}
@@ -37,6 +38,11 @@ class Experiment:
     times_the_host: bool = False
     edits: Sequence[str] = ()
     """To the machine code. Each layer has a row for each."""
+
+
+def cases(experiment: Experiment | Standalone) -> list[str]:
+    """The names that `--layers` chooses among."""
+    return [*experiment.rows] if isinstance(experiment, Standalone) else names(experiment.layers)
 
 
 def names(layers: Iterable[Layer]) -> list[str]:
@@ -120,33 +126,31 @@ def _gradients(suffix: str, direction: str) -> list[Experiment]:
     ]
 
 
-EXPERIMENTS = {
-    experiment.name: experiment
-    for experiment in (
-        Experiment("ieee-conv", CLASSIC + RESNET, _IEEE, _IEEE_CONV),
-        Experiment("ieee-gemm", PRODUCTS, _IEEE, _IEEE_GEMM),
-        Experiment("machine-code", CLASSIC, _IEEE, _MACHINE_CODE, edits=EDITS),
-        Experiment("overhead", [SMALL, MID_SIZED], _IEEE, _OVERHEAD, times_the_host=True),
-        Experiment("overhead-auto", [SMALL, MID_SIZED], _AUTO, _OVERHEAD, times_the_host=True),
-        Experiment("tuning", _TUNED, replace(_AUTO, tuned=True), _TUNING, times_the_host=True),
-        _tuned("auto-conv", DENSE, precision="auto"),
-        _tuned("bf16-nhwc", WIDE, "bfloat16", "NHWC"),
-        _tuned("fp16-nhwc", WIDE, "float16", "NHWC"),
-        _tuned("bf16-nchw", WIDE, "bfloat16", "NCHW"),
-        _tuned("tf32-nhwc", WIDE, layout="NHWC", precision="tf32"),
-        _tuned("three-channel", THREE_CHANNEL, "bfloat16", "NHWC"),
-        _tuned("auto-gemm", [named_layer("s4096"), named_layer("s8192")], precision="auto"),
-        _tuned("bf16-gemm", PRODUCTS, "bfloat16"),
-        Experiment(
-            "portable",
-            [named_layer("vae512")],
-            Settings("bfloat16", "NHWC", portable=True),
-            _PORTABLE,
-        ),
-        _tuned("awkward-auto", AWKWARD, precision="auto"),
-        _tuned("awkward-bf16", AWKWARD, "bfloat16", "NHWC"),
-        _tuned("depthwise", DEPTHWISE, precision="auto"),
-        *_gradients("dx", "grad-input"),
-        *_gradients("dw", "grad-weight"),
-    )
-}
+_ALL: list[Experiment | Standalone] = [
+    Experiment("ieee-conv", CLASSIC + RESNET, _IEEE, _IEEE_CONV),
+    Experiment("ieee-gemm", PRODUCTS, _IEEE, _IEEE_GEMM),
+    Experiment("machine-code", CLASSIC, _IEEE, _MACHINE_CODE, edits=EDITS),
+    Experiment("overhead", [SMALL, MID_SIZED], _IEEE, _OVERHEAD, times_the_host=True),
+    Experiment("overhead-auto", [SMALL, MID_SIZED], _AUTO, _OVERHEAD, times_the_host=True),
+    Experiment("tuning", _TUNED, replace(_AUTO, tuned=True), _TUNING, times_the_host=True),
+    _tuned("auto-conv", DENSE, precision="auto"),
+    _tuned("bf16-nhwc", WIDE, "bfloat16", "NHWC"),
+    _tuned("fp16-nhwc", WIDE, "float16", "NHWC"),
+    _tuned("bf16-nchw", WIDE, "bfloat16", "NCHW"),
+    _tuned("tf32-nhwc", WIDE, layout="NHWC", precision="tf32"),
+    _tuned("three-channel", THREE_CHANNEL, "bfloat16", "NHWC"),
+    _tuned("auto-gemm", [named_layer("s4096"), named_layer("s8192")], precision="auto"),
+    _tuned("bf16-gemm", PRODUCTS, "bfloat16"),
+    Experiment(
+        "portable",
+        [named_layer("vae512")],
+        Settings("bfloat16", "NHWC", portable=True),
+        _PORTABLE,
+    ),
+    _tuned("awkward-auto", AWKWARD, precision="auto"),
+    _tuned("awkward-bf16", AWKWARD, "bfloat16", "NHWC"),
+    _tuned("depthwise", DEPTHWISE, precision="auto"),
+    *_gradients("dx", "grad-input"),
+    *_gradients("dw", "grad-weight"),
+]
+EXPERIMENTS = {experiment.name: experiment for experiment in _ALL}

@@ -26,12 +26,12 @@ class Figure:
     name: str
     statistic: Callable[[list[float]], float]
     quantity: str
-    """An attribute of `Row`."""
+    """As `Row.quantity` takes it."""
     over: Sequence[str]
     """The names of the rows."""
 
     def read(self, rows: Iterable[Row]) -> Reading:
-        chosen = (getattr(row, self.quantity) for row in rows if row.name in self.over)
+        chosen = (row.quantity(self.quantity) for row in rows if row.name in self.over)
         values = [value for value in chosen if value is not None]
         value = self.statistic(values) if values else None
         return Reading(self.name, value, len(values), len(self.over))

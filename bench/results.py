@@ -8,14 +8,18 @@ from typing import Any
 
 from bench.experiments import Experiment
 from bench.rows import Row
+from bench.standalone import Standalone
 
 
 def record(
-    experiment: Experiment, rows: Sequence[Row], environment: Mapping[str, object]
+    experiment: Experiment | Standalone, rows: Sequence[Row], environment: Mapping[str, object]
 ) -> dict[str, Any]:
+    settings = (
+        {"settings": asdict(experiment.settings)} if isinstance(experiment, Experiment) else {}
+    )
     return {
         "environment": dict(environment),
-        "settings": asdict(experiment.settings),
+        **settings,
         "figures": [asdict(figure.read(rows)) for figure in experiment.figures],
         "rows": [_measured(asdict(row) | {"ratio": row.ratio}) for row in rows],
     }

@@ -1,5 +1,6 @@
-"""What was measured of one layer."""
+"""What was measured of one layer, or of one case of another experiment."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 HEADING = f"{'':<22}{'ours us':>10}{'TFLOP/s':>9}{'peer us':>10}{'ratio':>7}{'error':>9}  algorithm"
@@ -23,6 +24,12 @@ class Row:
     untuned_seconds: float | None = None
     fallbacks: int | None = None
     """The calls under "auto" that had to leave the tensor cores."""
+    others: Mapping[str, float] | None = None
+    """Whatever else the experiment measures, by name."""
+
+    def quantity(self, name: str) -> float | None:
+        """An attribute, or one of the others."""
+        return getattr(self, name, (self.others or {}).get(name))
 
     @property
     def ratio(self) -> float | None:
@@ -44,7 +51,9 @@ class Row:
             _cell(self.ratio, 7, ".2f"),
             _cell(self.error, 9, ".1e"),
         )
-        return f"{self.name:<22}{''.join(cells)}  {self.algorithm or ''}".rstrip()
+        others = (f"{name} {value:.4g}" for name, value in (self.others or {}).items())
+        notes = ", ".join(filter(None, (self.algorithm, *others)))
+        return f"{self.name:<22}{''.join(cells)}  {notes}".rstrip()
 
 
 def _quotient(dividend: float | None, divisor: float | None) -> float | None:

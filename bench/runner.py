@@ -12,6 +12,7 @@ import torch
 from bench import machine_code, overhead, speed
 from bench.experiments import MID_SIZED, Experiment, Settings
 from bench.rows import Row
+from bench.standalone import Standalone
 from bench.workload import set_up_peer
 from convkern.jit.compiler import compiler_version
 from convkern.layers import Layer
@@ -34,20 +35,27 @@ def environment() -> dict[str, object]:
     }
 
 
-def run(experiment: Experiment, layers: Sequence[Layer]) -> Iterator[Row]:
+def run(experiment: Experiment | Standalone, chosen: Sequence[str]) -> Iterator[Row]:
     """The rows, as they are measured. One that fails says so, and the others still run."""
-    set_up_peer(experiment.settings)
-    if not experiment.times_the_host:
-        speed.compile_ahead(layers, experiment.settings)
-    steps = _host_steps if experiment.times_the_host else _device_steps
-    if experiment.edits:
-        steps = partial(_edited_steps, experiment.edits)
-    for name, measure in steps(layers, experiment.settings):
+    for name, measure in _steps(experiment, chosen):
         try:
             row = measure()
         except Exception as error:
             row = Row(name, failure=f"{type(error).__name__}: {error}")
         yield row
+
+
+def _steps(experiment: Experiment | Standalone, chosen: Sequence[str]) -> Iterator[Step]:
+    if isinstance(experiment, Standalone):
+        return ((name, partial(experiment.rows[name], name)) for name in chosen)
+    layers = [layer for layer in experiment.layers if layer.name in chosen]
+    set_up_peer(settings := experiment.settings)
+    if experiment.times_the_host:
+        return _host_steps(layers, settings)
+    speed.compile_ahead(layers, settings)
+    if experiment.edits:
+        return _edited_steps(experiment.edits, layers, settings)
+    return _device_steps(layers, settings)
 
 
 def _device_steps(layers: Sequence[Layer], settings: Settings) -> Iterator[Step]:

@@ -55,6 +55,12 @@ def test_a_row_is_one_line():
     assert str(Row("stem", failure="a NaN")).split() == ["stem", "FAILED:", "a", "NaN"]
 
 
+def test_a_row_shows_and_yields_what_else_was_measured():
+    row = Row("vgg16", seconds=1, peer_seconds=2, others={"memory": 1.25})
+    assert str(row).endswith("  memory 1.25")
+    assert [row.quantity(name) for name in ("ratio", "memory", "tflops")] == [2, 1.25, None]
+
+
 def test_merging_replaces_one_experiment_and_keeps_the_others(tmp_path):
     path = tmp_path / "results.json"
     runs = [
@@ -75,7 +81,7 @@ def test_merging_replaces_one_experiment_and_keeps_the_others(tmp_path):
 
 
 def test_naming_layers_skips_experiments_without_them():
-    chosen = [(experiment.name, names(layers)) for experiment, layers in select([], ["tall"])]
+    chosen = [(experiment.name, layers) for experiment, layers in select([], ["tall"])]
     assert chosen == [("ieee-gemm", ["tall"]), ("bf16-gemm", ["tall"])]
     assert [experiment for experiment, _ in select([], [])] == list(EXPERIMENTS.values())
 
