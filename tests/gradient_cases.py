@@ -244,3 +244,15 @@ GRADIENT_MID_TILE = {
     ),
 }
 """Rows, columns and depth all end in the middle of a tile."""
+
+TRIPLE = {
+    "stem": partial(grad_weight, (3, 3, 37, 41), (64, 3, 7, 7), stride=2, padding=3),
+    "stem, NHWC": partial(
+        grad_weight, (3, 21, 24, 3), (40, 5, 5, 3), stride=2, padding=2, layout="NHWC"
+    ),
+    "1x1": partial(grad_weight, (3, 136, 12, 14), (96, 136, 1, 1)),
+    "1x1 in groups, NHWC": partial(
+        grad_weight, (3, 9, 7, 72), (88, 1, 1, 36), groups=2, layout="NHWC"
+    ),
+}
+"""Weight gradients in float32 that the portable core reads as they lie."""

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
+from itertools import islice, product
 from math import prod
 from typing import ClassVar
 
 from convkern.kernels.addressing import Walk, innermost, vector_length
-from convkern.kernels.stepping import Stepping, distance, run_length
+from convkern.kernels.stepping import SECTOR_BYTES, Stepping, distance, run_length
 from convkern.problems.contraction import Axes, Linear, Operand
 from convkern.problems.dtypes import DType
 from convkern.problems.sizes import ceil_div
@@ -258,6 +258,22 @@ class DepthInput(Input):
                 row_passes=ceil_div(self.tile_rows, rows),
                 slot_passes=self.stepping.depth // vector // prod(counts),
             )
+
+
+class PixelInput(DepthInput):
+    """An operand of a weight gradient as it lies, with pixels nearer together than channels."""
+
+    spare_registers = 20
+
+    def lines(self, lanes: Lanes) -> float:
+        """Counted, with sectors that are fetched for a part. No pre-pass spares the cache here."""
+        offset, sizes = self.operand.offset, self.stepping.contraction.sizes
+        axes = [(range(sizes[axis]), offset[axis]) for axis in self.row_axes]
+        axes += [(range(lanes.box[a]), offset[a] * lanes.jumps[a]) for a in self._box_axes]
+        moves = ([i * step for i in indices[:WARP]] for indices, step in axes)
+        places = [sum(each) * self.staged.itemsize for each in islice(product(*moves), WARP)]
+        lines, sectors = (len({place // n for place in places}) for n in (LINE_BYTES, SECTOR_BYTES))
+        return 3 * lines + sectors
 
 
 def _divisions(extents: Iterable[int]) -> Iterator[tuple[int, ...]]:

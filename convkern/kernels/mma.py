@@ -12,7 +12,7 @@ from convkern.kernels.gather import WARP
 from convkern.kernels.mma_staging import staging
 from convkern.kernels.program import Launch, Program
 from convkern.kernels.schedule import Schedule, promising_tiles
-from convkern.kernels.split import Scales
+from convkern.kernels.split import SALTS, Scales
 from convkern.kernels.tensor_cores import SLAB_LINE_BYTES, SLICE_BYTES
 from convkern.problems import Problem
 from convkern.problems.sizes import known
@@ -40,6 +40,15 @@ SPLIT_WARP_TILES = {
     (128, 32): (32, 32),
 }
 """A thread has two of each sum, so these are smaller."""
+TRIPLE_WARP_TILES = SPLIT_WARP_TILES | {
+    (64, 128): (32, 64),
+    (128, 96): (32, 48),
+    (192, 64): (48, 32),
+    (160, 64): (80, 16),
+    (32, 64): (32, 16),
+}
+SPLITTING = 6.5
+"""The instructions that split a value under "triple"."""
 CACHE_BYTES_A_CYCLE = 30
 """For each multiprocessor, while all of them read."""
 PADDED_COPY = 1.6
@@ -73,7 +82,9 @@ def candidates(problem: Problem, target: Target, precision: str) -> Iterator[Mma
     fixed = known(*c.sizes.values())
     for math in tensor_cores.math_modes(problem, precision):
         tiles = promising_tiles(c, _warp_tiles(math), target, 5)
-        for tile, width in product(tiles, (128, 64) if fixed and math != "split" else (128,)):
+        for tile, width in product(
+            tiles, (128, 64) if fixed and math in ("half", "tf32") else (128,)
+        ):
             core = _Core(problem, target, algorithm := Mma(math, tile, width))
             is_new = width == 128 or staging(problem, target, math, 128).stepping != core.stepping
             if is_new and core.shared_bytes <= target.block_shared_bytes:
@@ -84,7 +95,7 @@ def candidates(problem: Problem, target: Target, precision: str) -> Iterator[Mma
 
 
 def _warp_tiles(math: str) -> dict[tuple[int, int], tuple[int, int]]:
-    return SPLIT_WARP_TILES if math == "split" else WARP_TILES
+    return {"split": SPLIT_WARP_TILES, "triple": TRIPLE_WARP_TILES}.get(math, WARP_TILES)
 
 
 @remembered
@@ -102,8 +113,9 @@ class _Core:
             staged.input(role)(self.stepping, *c.side(role), rows, self.threads, c.a.dtype, target)
             for role, rows in zip("ab", self.tile, strict=True)
         )
-        sums = prod(self.warp) // WARP * (2 if self.operands.scales else 1)
-        by_registers = REGISTERS // (self.threads * min(sums + sum(self.warp) // 2 + 60, 255))
+        sums = prod(self.warp) // WARP * (2 if self.operands.in_runs else 1)
+        operands = sum(self.warp) // (1 if self.operands.triple else 2)
+        by_registers = REGISTERS // (self.threads * min(sums + operands + 60, 255))
         stage_bytes = self.a.stage_bytes + self.b.stage_bytes
         room = target.shared_bytes // by_registers - KIB
         self.stages = min(max(room // stage_bytes, 2), 4)
@@ -128,6 +140,8 @@ class _Core:
             stages=self.stages,
             resident=self.resident,
             products=self.products,
+            triple=self.operands.triple,
+            salt=SALTS["a"],
         )
         if isinstance(scales := self.operands.scales, Scales):
             constants["runs"] = scales.runs(self.stepping.order, 1)
@@ -149,6 +163,9 @@ class _Core:
         """The tensor cores, shared memory at 128 bytes a cycle, and the L2 cache mostly overlap."""
         warps, slices = self.threads // WARP, len(self.products)
         multiplying = slices * 16 * prod(self.tile) / self.target.mma_lanes
+        if self.operands.triple:
+            splitting = slices * warps * sum(self.warp) / 4 * SPLITTING / 4
+            multiplying = 3 * multiplying + splitting / 2
         reading = slices * warps * sum(self.warp) * SLICE_BYTES / 128
         copying = warps * sum(i.cost(i.lanes) for i in (self.a, self.b)) / 2
         fetching = sum(i.stage_bytes * (1 if i.swizzled else PADDED_COPY) for i in (self.a, self.b))

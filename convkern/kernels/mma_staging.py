@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from convkern.kernels import split_channels, tensor_cores
 from convkern.kernels.addressing import vector_length
 from convkern.kernels.algorithm import remembered
-from convkern.kernels.gather import DepthInput, RowInput
+from convkern.kernels.gather import DepthInput, PixelInput, RowInput
 from convkern.kernels.pack import pack
-from convkern.kernels.stepping import Stepping
+from convkern.kernels.stepping import Stepping, distance
 from convkern.kernels.tensor_cores import SLICE_BYTES, Operands
 from convkern.problems import Problem
 from convkern.problems.contraction import Contraction
@@ -28,6 +28,10 @@ class Staging:
 
     def input(self, role: str) -> type[DepthInput | RowInput]:
         c = self.operands.contraction
+        if self.operands.triple:
+            operand, rows = c.side(role)
+            across = distance(operand, rows[-1]) == 1 and distance(operand, c.depth[-1]) > 4
+            return RowInput if across else PixelInput
         return RowInput if c.sums_pixels or _goes_across(c, role) else DepthInput
 
 
@@ -37,6 +41,8 @@ def staging(problem: Problem, target: Target, math: str, width: int) -> Staging:
     operands = _operands(problem, target, math)
     c = operands.contraction
     itemsize = c.a.dtype.itemsize
+    if math == "triple":
+        return Staging(operands, Stepping.along_memory(c, width // itemsize))
     if c.sums_pixels:
         return Staging(operands, Stepping.of_pixels(c, width // itemsize))
     if math == "split":
@@ -49,6 +55,8 @@ def staging(problem: Problem, target: Target, math: str, width: int) -> Staging:
 @remembered
 def _operands(problem: Problem, target: Target, math: str) -> Operands:
     stated, c = problem.statement, problem.contraction
+    if math == "triple":
+        return Operands(c, triple=True)
     if math == "split":
         operands = tensor_cores.split_operands(problem, target)
         if stated.sums_pixels:

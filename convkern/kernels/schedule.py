@@ -50,6 +50,16 @@ class Schedule:
         return self.contraction.count(self.contraction.batch) * self.tiles_down * self.tiles_across
 
     @property
+    def band(self) -> int:
+        """The tiles down that run together, and so share their inputs in the L2 cache.
+
+        The taps of a weight gradient may lie side by side in memory, yet in different tiles across.
+        Those must run together instead, or each would fetch the same lines to fill in a part.
+        """
+        c = self.contraction
+        return 1 if c.sums_pixels and any(c.out.offset[axis] == 1 for axis in c.columns[:-1]) else 8
+
+    @property
     def split_steps(self) -> int:
         return ceil_div(self.steps, like(self.cuts, self.tiles))
 

@@ -27,6 +27,7 @@ class ChannelScales:
     contraction: Contraction
     """Over the rows that the kernel goes through, which may have more channels than there are."""
     channels: int
+    channel_axis: str
 
     template: ClassVar[str] = "gemm/unscale.cuh"
     arrays: ClassVar[dict[str, str]] = {"norms_a": "norms of a", "norms_b": "norms of b"}
@@ -42,8 +43,11 @@ class ChannelScales:
     @property
     def walks(self) -> dict[str, Walk]:
         c, firsts = self.contraction, [Linear({"g": n}) for n in (self.channels, self.columns)]
-        sizes = {**c.sizes, c.rows[0]: 2}  # Or rows past the last would count as channels.
-        row = Walk.over([Linear({c.rows[-1]: 1})], sizes, c.rows)
+        sizes = {
+            **c.sizes,
+            c.rows[0]: max(c.sizes[c.rows[0]], 2),
+        }  # Or rows past the last would count as channels.
+        row = Walk.over([Linear({self.channel_axis: 1})], sizes, c.rows)
         return {"batch": Walk.over_batch(firsts, c), "row": row}
 
 
@@ -61,7 +65,7 @@ def split(c: Contraction, target: Target) -> tuple[Program, Contraction, Channel
 
     channel = c.rows[-1]
     padded = replace(halved, sizes=c.sizes).padded(channel, round_up(c.sizes[channel], CHUNK))
-    return program, halved, ChannelScales(padded, c.sizes[channel])
+    return program, halved, ChannelScales(padded, c.sizes[channel], channel)
 
 
 def in_planes(halved: Contraction) -> Contraction:
@@ -79,15 +83,17 @@ def in_planes(halved: Contraction) -> Contraction:
 
 
 def guard(c: Contraction) -> Program:
-    """Follows the last sum."""
-    scales, batch = ChannelScales(c, c.sizes[c.rows[-1]]), c.count(c.batch)
-    patches = batch * ceil_div(scales.rows, WARP) * ceil_div(scales.columns, WARP)
+    """Follows the last sum, and reads the rows in the order of memory."""
+    channel = c.rows[-1]
+    c = replace(c, rows=tuple(sorted(c.rows, key=lambda axis: -abs(c.out.offset[axis]))))
+    scales = ChannelScales(c, c.sizes[channel], channel)
     launch = Launch(
         "gemm/guard_weights.cu",
-        {"output": Output(c), "scales": scales, "batch": batch},
+        {"output": Output(c), "scales": scales},
         {"out": c.out.name, "flag": FLAG} | scales.arrays,
-        blocks=ceil_div(patches * WARP, THREADS),
-        threads=THREADS,
+        blocks=c.count(c.batch) * ceil_div(scales.rows, WARP) * ceil_div(scales.columns, WARP),
+        threads=4 * WARP,
+        shared_bytes=WARP * (WARP + 1) * DType.FLOAT64.itemsize,
         wide=needs_64_bits(c),
         early=True,
     )

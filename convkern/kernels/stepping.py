@@ -70,6 +70,21 @@ class Stepping:
         best = min((box for box in boxes if prod(box.values()) == pixels), key=cost)
         return Stepping(contraction, {axis: sizes[axis] for axis in whole} | best)
 
+    @staticmethod
+    def along_memory(contraction: Contraction, depth: int) -> "Stepping":
+        """A box of `depth` elements that is well filled, and lies in few pieces of memory."""
+        powers = [1 << i for i in range(depth.bit_length())]
+        every = product(powers, repeat=len(contraction.depth))
+        boxes = (dict(zip(contraction.depth, e, strict=True)) for e in every if prod(e) == depth)
+
+        def cost(stepping: Stepping) -> float:
+            runs = depth // stepping.box[contraction.depth[-1]]
+            return (
+                1 + runs * 1.5 / depth + stepping.box[contraction.depth[0]] / 1e3
+            ) / stepping._filled
+
+        return min((Stepping(contraction, box) for box in boxes), key=cost)
+
     @property
     def depth(self) -> int:
         return prod(self.box.values())

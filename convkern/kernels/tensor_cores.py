@@ -14,6 +14,7 @@ from convkern.problems import Problem
 from convkern.problems.contraction import Contraction
 from convkern.problems.dtypes import DType
 from convkern.problems.product import Product
+from convkern.problems.sizes import known
 from convkern.problems.target import Pipe, Target
 from convkern.problems.tensor import VECTOR_BYTES
 
@@ -24,7 +25,7 @@ FEWEST_SPLIT_CHANNELS = 12
 
 
 def math_modes(problem: Problem, precision: str) -> list[str]:
-    """Of "half" for the 16-bit types, and of "tf32" and "split" for float32."""
+    """Of "half" for the 16-bit types, and of "tf32", "split" and "triple" for float32."""
     c, stated = problem.contraction, problem.statement
     if not (
         c.rows
@@ -45,7 +46,8 @@ def math_modes(problem: Problem, precision: str) -> list[str]:
         one_pixel = isinstance(problem, Product) or stated.count(stated.columns[:-1]) == 1
         plain = plain_form(problem)
         splits = one_pixel and plain.sizes[plain.depth[-1]] >= FEWEST_SPLIT_CHANNELS
-    return ["tf32"] * (precision == "tf32") + ["split"] * splits
+    triples = stated.sums_pixels and precision == "auto" and known(*c.sizes.values())
+    return ["tf32"] * (precision == "tf32") + ["split"] * splits + ["triple"] * triples
 
 
 def plain_form(problem: Problem) -> Contraction:
@@ -62,6 +64,13 @@ class Operands:
     scales: split.Scales | ChannelScales | None = None
     unfolded: Contraction | None = None
     """Where a pre-pass has changed the axes of the rows: those by which the output goes."""
+    triple: bool = False
+    """Whether the core splits float32 itself (see `templates/gemm/triple.cuh`)."""
+
+    @property
+    def in_runs(self) -> bool:
+        """Whether a product is made of three, whose sums move to ordinary registers every step."""
+        return self.triple or self.scales is not None
 
     def packed(self, role: str, line_bytes: int = VECTOR_BYTES) -> "Operands":
         prepass, c = pack(self.contraction, role, (self.contraction.channel(role),), line_bytes)
@@ -75,7 +84,7 @@ class Operands:
         """For steps that each multiply so many pairs of slices."""
         dtype = self.contraction.a.dtype
         depth = slices * SLICE_BYTES // dtype.itemsize
-        return schedule.work(Pipe.tensor(dtype), depth, target, 3 if self.scales else 1)
+        return schedule.work(Pipe.tensor(dtype), depth, target, 3 if self.in_runs else 1)
 
     def program(
         self, problem: Problem, target: Target, core: Launch, schedule: Schedule

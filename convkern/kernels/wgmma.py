@@ -55,7 +55,7 @@ def candidates(problem: Problem, target: Target, precision: str) -> Iterator[Wgm
     if target.capability != 90:
         return
     for math in tensor_cores.math_modes(problem, precision):
-        if math == "tf32" and tensor_cores.plain_form(problem).sums_pixels:
+        if math == "triple" or (math == "tf32" and tensor_cores.plain_form(problem).sums_pixels):
             continue  # wgmma transposes only 16-bit operands.
         every = variants(problem, target, math)
         yield from sorted(every, key=lambda each: each.estimate(problem, target))[:MOST_CANDIDATES]

@@ -8,6 +8,7 @@ from convkern.profiler.report import Losses
 
 def works(program: Program, fell_back: bool = False) -> list[Work | None]:
     """For each launch, its work if that went into the result."""
+    fell_back &= program.may_write_twice  # Or a core has fallen back within itself.
     return [each.work if each.is_fallback == fell_back else None for each in program.launches]
 
 

@@ -129,7 +129,7 @@ class Device:
             return self._functions[cubin]
 
     def fallbacks(self) -> int:
-        """How many calls under "auto" have had to leave the tensor cores. It waits for the GPU."""
+        """How often "auto" has had to leave the tensor cores. It waits for the GPU."""
         count, total = ctypes.c_uint64(), 0
         with self.current():
             call("cuCtxSynchronize")

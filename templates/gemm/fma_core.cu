@@ -172,15 +172,13 @@ inline void compute_piece(const Arguments& args, Index index) {
 }
 
 //% if guarded
-// As the fallback of a tensor core, it runs only if that has raised the flag (see guard.cuh).
-extern "C" {
-__device__ u64 fallbacks;
-}
+//% include "gemm/fallbacks.cuh"
 
+// As the fallback of a tensor core, it runs only if that has raised the flag (see guard.cuh).
 KERNEL(THREADS, ${ resident }) fma_core(const __grid_constant__ Arguments args) {
   follow_earlier_kernels();
   if (!load_global<u32>(args.flag)) return;
-  if (blockIdx.x == 0 && threadIdx.x == 0) atomicAdd(&fallbacks, u64(1));
+  if (blockIdx.x == 0) count_fallback();
   for (Index index = blockIdx.x; index < Schedule{args}.pieces(); index += gridDim.x) {
     compute_piece(args, index);
     __syncthreads();  // all have done with the stages

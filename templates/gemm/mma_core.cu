@@ -50,7 +50,10 @@ struct Squares {
     Pack<u32, 4> words;
     if constexpr (!BY_WORD) words = load_matrices<ACROSS>(from);
 #pragma unroll
-    for (int m = 0; m < 4 * (SLOTS == 4); ++m) words[m] = round_to_tf32(BY_WORD ? load_shared<u32>(from + matrix(m)) : words[m]);
+    for (int m = 0; m < 4 * (SLOTS == 4); ++m) {
+      if constexpr (BY_WORD) words[m] = load_shared<u32>(from + matrix(m));
+      if constexpr (${ not triple }) words[m] = round_to_tf32(words[m]);
+    }
     return words;
   }
 };
@@ -58,16 +61,19 @@ struct Squares {
 // A warp's share of both operands over 32 bytes of depth.
 struct Slice {
   Pack<u32, 4> a[Sums::BLOCKS], b[WARP_COLUMNS / 16];
-
-  void add_products_to(Sums& sums) const {
-#pragma unroll
-    for (int j = 0; j < WARP_COLUMNS / 8; ++j)
-#pragma unroll
-      for (int i = 0; i < Sums::BLOCKS; ++i) mma(A::Element{}, &sums.blocks[i][4 * j], a[i], b[j / 2][j % 2 * 2], b[j / 2][j % 2 * 2 + 1]);
-  }
 };
 
-// Calls visit(step, multiply) for each step, where multiply(sums) adds the step's products.
+inline void add_products(const Pack<u32, 4>* a, const Pack<u32, 4>* b, Sums& sums) {
+#pragma unroll
+  for (int j = 0; j < WARP_COLUMNS / 8; ++j)
+#pragma unroll
+    for (int i = 0; i < Sums::BLOCKS; ++i) mma(A::Element{}, &sums.blocks[i][4 * j], a[i], b[j / 2][j % 2 * 2], b[j / 2][j % 2 * 2 + 1]);
+}
+//% if triple
+//% include "gemm/triple.cuh"
+//% endif
+
+// Calls visit(step, for_each_slice) for each step, which must call that once.
 template <class Visit>
 inline void for_each_step(const Arguments& args, const Piece& piece, int first_row, int first_column, Visit visit) {
   const Tile tile = turned(piece.tile);
@@ -98,7 +104,7 @@ inline void for_each_step(const Arguments& args, const Piece& piece, int first_r
   Slice slice = load(0);
 #pragma unroll 1
   for (Index step = piece.first_step; step < piece.end_step; ++step)
-    visit(step, [&](Sums& sums) {
+    visit(step, [&](auto multiply) {
       start(step + STAGES - 1, writing);
       unrolled<PRODUCTS>([&](auto product) {
         if (product == PRODUCTS - 1) {
@@ -108,7 +114,7 @@ inline void for_each_step(const Arguments& args, const Piece& piece, int first_r
           reading = reading == (STAGES - 1) * STAGE_BYTES ? 0 : reading + STAGE_BYTES;
         }
         const Slice next = load((product + 1) % PRODUCTS);
-        slice.add_products_to(sums);
+        multiply(slice);
         slice = next;
       });
     });
@@ -136,15 +142,33 @@ KERNEL(THREADS, ${ resident }) mma_core(const __grid_constant__ Arguments args) 
   Sums sums{};
 //% if scales
   Guard<Sums> guard(args, corner);
-  for_each_step(args, piece, first_row, first_column, [&](Index step, auto multiply) {
+  for_each_step(args, piece, first_row, first_column, [&](Index step, auto for_each_slice) {
     Sums run{};
     guard.begin_run(step);
-    multiply(run);
+    for_each_slice([&](const Slice& slice) { add_products(slice.a, slice.b, run); });
     guard.add_run(sums, run);
   });
   guard.finish(sums, piece.partial);
+//% elif triple
+  // A tensor core rounds toward zero, so it sums only one step.
+  auto sum_in_runs = [&](auto add) {
+    for_each_step(args, piece, first_row, first_column, [&](Index, auto for_each_slice) {
+      Sums run{};
+      for_each_slice([&](const Slice& slice) { add(slice, run); });
+      Sums::for_each([&](int i, int j) { sums(i, j) += run(i, j); });
+    });
+  };
+  Triple triple(piece);
+  sum_in_runs([&](const Slice& slice, Sums& run) { triple.add_products(slice, run); });
+  if (triple.spoilt_the_block(sums)) {
+    count_fallback();
+    sums = {};
+    sum_in_runs([](const Slice& slice, Sums& run) { add_plain_products(slice, run); });
+  }
 //% else
-  for_each_step(args, piece, first_row, first_column, [&](Index, auto multiply) { multiply(sums); });
+  for_each_step(args, piece, first_row, first_column, [&](Index, auto for_each_slice) {
+    for_each_slice([&](const Slice& slice) { add_products(slice.a, slice.b, sums); });
+  });
 //% endif
   __syncthreads();  // all have done with the stages, whose memory the results take over
   if (piece.partial) sums.store_partial(schedule, piece.slot, first_row, first_column);

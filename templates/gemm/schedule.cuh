@@ -21,9 +21,9 @@ struct Schedule {
   Index whole_tiles() const { return ${ schedule.whole_tiles }; }
   Index splits() const { return ${ schedule.splits }; }
 
-  // Tiles go down bands of eight, so that those in flight share their inputs in the L2 cache.
+  // Tiles go down a band, then across it.
   Tile tile(Index index) const {
-    constexpr Index BAND = 8;
+    constexpr Index BAND = ${ schedule.band };
     const Index down = ${ schedule.tiles_down }, across = ${ schedule.tiles_across };
     const Index within = take(index, down * across);
     const Index top = within / (BAND * across) * BAND;

@@ -91,7 +91,8 @@ def test_a_single_image_with_tiles_past_its_end(kind):
 def fallbacks_of(trial, kind, cut=False):
     """Checks the promise, and counts the fallbacks."""
     problem, algorithms = offered(trial.function, trial.arguments(), H100)
-    pick = next(each for each in algorithms if type(each) is kind and (each.cuts > 1) == cut)
+    splits = (each for each in algorithms if type(each) is kind and each.math == "split")
+    pick = next(each for each in splits if (each.cuts > 1) == cut)
     program = heuristic.build(pick, problem, H100)
     assert program.may_write_twice
     counter = variable(next(x for x in program.launches if x.name == "fma_core"), "fallbacks")

@@ -14,12 +14,13 @@ from tests.gradient_cases import (
     GRADIENT_HARD_CASES,
     GRADIENT_MID_TILE,
     GRADIENT_NON_FINITE,
+    TRIPLE,
     check_adjoints,
     random_gradients,
 )
 
 CASES = GRADIENT_HARD_CASES | GRADIENT_NON_FINITE
-MID_TILE = GRADIENT_MID_TILE | FEW_FILTERS | STAGED
+MID_TILE = GRADIENT_MID_TILE | FEW_FILTERS | STAGED | TRIPLE
 
 
 def on_device(function, **arguments):
