@@ -20,7 +20,7 @@ test: $(VENV)/installed-test$(GPU_EXTRA)
 	$(BIN)/mypy
 	$(BIN)/pytest -n auto
 
-bench: $(VENV)/installed-peers$(GPU_EXTRA)
+bench: $(VENV)/installed-bench$(GPU_EXTRA)
 	$(BIN)/python -m bench
 
 $(BIN)/pip:

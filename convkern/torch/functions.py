@@ -1,6 +1,7 @@
 """The library's functions on tensors, with autograd and autocast. Their arguments are the same."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from convkern.ops.windows import Window, parse_windows, transposed_windows
 from convkern.problems.epilogue import ACTIVATIONS
 from convkern.selection.options import captured_options
 from convkern.torch import operators
+from convkern.torch.dispatcher import is_idle, may_differentiate
 from convkern.torch.tensors import check, gives_channels_last
 
 
@@ -118,20 +120,20 @@ def _convolve(
     precision: str | None,
 ) -> Tensor:
     x, w, bias, residual = _prepared(x=x, w=w, bias=bias, residual=residual)
-    axes, first = _axes(x, w, layout), 2 - len(layout)
+    axes = _axes(x, w, layout)
     if residual is not None:
         if residual.ndim != x.ndim:
             raise ValueError(
                 f"residual must have the {x.ndim} axes of x, not {tuple(residual.shape)}"
             )
         residual = _as_nchw(residual, axes)
-    x, w, (stride, padding, dilation, groups) = _as_nchw(x, axes), _as_nchw(w, layout), geometry
-    groups = parse_groups(groups, x.shape[1], w.shape[0], w.shape[1])
-    windows = parse_windows(x.shape[first:], w.shape[first:], stride, padding, dilation)
+    x, w = _as_nchw(x, axes), _as_nchw(w, layout)
+    plain = not torch.compiler.is_compiling() and is_idle((x, w)) and _is_plain(geometry)
+    windows, groups = (_recall if plain else _parse)(x.shape, w.shape, len(layout), *geometry)
     apart = (
         activation is not None
         and choice("activation", activation, ACTIVATIONS)
-        and _may_differentiate()
+        and may_differentiate()
     )
     fused = None if apart else activation
     order = gives_channels_last(x, w)
@@ -141,8 +143,21 @@ def _convolve(
     return _from_nchw(getattr(functional, str(activation))(y) if apart else y, axes)
 
 
-def _may_differentiate() -> bool:
-    return bool(torch.is_grad_enabled() or torch.autograd.forward_ad._current_level >= 0)
+def _parse(
+    x: Sequence[int], w: Sequence[int], rank: int, *geometry: Any
+) -> tuple[Sequence[Window], int]:
+    groups = parse_groups(geometry[-1], x[1], w[0], w[1])
+    return parse_windows(x[2 - rank :], w[2 - rank :], *geometry[:-1]), groups
+
+
+_recall = lru_cache(maxsize=1024)(_parse)
+
+
+def _is_plain(settings: tuple[Any, ...]) -> bool:
+    """Whether all that equal them mean the same, as 1.0 and True do not for 1."""
+    return all(
+        type(each) in (int, str) or (type(each) is tuple and _is_plain(each)) for each in settings
+    )
 
 
 def _prepared(**tensors: Any) -> list[Any]:

@@ -13,9 +13,7 @@ class Conv2d(nn.Conv2d):  # type: ignore[misc]
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         x, padding = padded(self, input)
-        return conv2d(
-            x, weight, bias, _pair(self.stride), padding, _pair(self.dilation), self.groups
-        )
+        return conv2d(x, weight, bias, pair(self.stride), padding, pair(self.dilation), self.groups)
 
 
 class ConvTranspose2d(nn.ConvTranspose2d):  # type: ignore[misc]
@@ -30,7 +28,7 @@ class ConvTranspose2d(nn.ConvTranspose2d):  # type: ignore[misc]
 def padded(module: nn.Conv2d, x: Tensor) -> tuple[Tensor, Any]:
     """The images, and the padding with zeros that is left to the convolution."""
     if module.padding_mode == "zeros":
-        return x, _pair(module.padding)
+        return x, pair(module.padding)
     return functional.pad(x, module._reversed_padding_repeated_twice, module.padding_mode), 0
 
 
@@ -40,9 +38,9 @@ def transposed_settings(
     """What follows the bias among the arguments of `conv_transpose2d`."""
     stride, padding, dilation = module.stride, module.padding, module.dilation
     extra = module._output_padding(x, output_size, stride, padding, module.kernel_size, 2, dilation)
-    return _pair(stride), _pair(padding), _pair(extra), module.groups, _pair(dilation)
+    return pair(stride), pair(padding), pair(extra), module.groups, pair(dilation)
 
 
-def _pair(setting: Any) -> Any:
+def pair(setting: Any) -> Any:
     """PyTorch takes a sequence of one for both axes."""
     return setting[0] if len(setting) == 1 else setting

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -14,7 +15,7 @@ from convkern.profiler.output.records import Result
 from convkern.profiler.output.terminal import results_table
 from convkern.profiler.suites import outcome
 from convkern.selection.progress import progress_bar
-from convkern.torch.modules import padded, transposed_settings
+from convkern.torch.modules import padded, pair, transposed_settings
 from convkern.torch.tensors import array_of
 
 
@@ -67,7 +68,9 @@ def _calls(
         None if t is None else t.detach().to(y.dtype) for t in (input, module.weight, module.bias)
     )
     assert x is not None and w is not None
-    settings = dict(stride=module.stride, dilation=module.dilation, groups=module.groups)
+    settings = dict(
+        stride=pair(module.stride), dilation=pair(module.dilation), groups=module.groups
+    )
     if isinstance(module, nn.Conv2d):
         x, settings["padding"] = padded(module, x)
         yield "forward", LayerCall(ck.conv2d, (x, w, bias), settings)
@@ -79,6 +82,6 @@ def _calls(
         "forward",
         LayerCall(ck.conv_transpose2d, (x, w, bias), settings | {"output_padding": extra}),
     )
-    if all(map(int.__lt__, extra, module.stride)):
+    if np.less(extra, module.stride).all():
         yield "grad-input", LayerCall(ck.conv2d, (y, w), settings)
         yield "grad-weight", LayerCall(ck.conv2d_grad_weight, (y, (*w.shape,), x), settings)

@@ -8,6 +8,7 @@ import torch
 from convkern.ops import dispatch
 from convkern.ops.public import call_of
 from convkern.selection.options import Options
+from convkern.torch.dispatcher import is_idle, may_differentiate
 
 OPTIONS = "bool tune, str? precision, bool deterministic, int? workspace_limit"
 """The last arguments of each operator. They take the caller's options to the backward pass."""
@@ -36,6 +37,8 @@ class Operator(torch.autograd.Function):  # type: ignore[misc]
 
     @classmethod
     def forward(cls, *arguments: Any) -> torch.Tensor:
+        if is_idle(arguments):
+            return cls._run(*arguments)
         with torch._C._AutoDispatchBelowAutograd():
             return cls.op(*arguments)
 
@@ -77,11 +80,14 @@ def register(operator: type[Operator]) -> Callable[..., torch.Tensor]:
     _library.impl(name, operator._run, "CompositeExplicitAutograd")
     _library.impl(name, operator._with_autograd, "Autograd")
     torch.library.register_fake(op, operator.allocate, lib=_library)
+    bare_apply = super(torch.autograd.Function, operator).apply  # It inspects no signature.
 
     def call(*arguments: Any) -> torch.Tensor:
         """The compiler can trace only the operator, and `torch.func` only the autograd function."""
         if torch.compiler.is_compiling():
             return op(*arguments)
+        if is_idle(arguments):
+            return (bare_apply if may_differentiate() else operator._run)(*arguments)
         if torch._C._are_functorch_transforms_active():
             if _transforms().count("Jvp") > 1:  # PyTorch would take the outer derivative for 0.
                 raise NotImplementedError(f"{name} has no forward mode within forward mode")

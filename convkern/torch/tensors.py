@@ -59,6 +59,8 @@ def is_channels_last(tensor: torch.Tensor) -> bool:
         return bool(
             tensor.stride(1) == 1 and tensor.stride(3) == channels and channels * height * width > 1
         )
+    if tensor.is_contiguous(memory_format=torch.channels_last):
+        return True
     return memory_order(described("x", tensor), CHANNELS_FIRST) == CHANNELS_LAST
 
 

@@ -67,7 +67,7 @@ def test_an_infinity_stays_one_and_the_largest_number_does_not_become_one(name, 
 
 
 def test_equal_values_do_not_add_up_equal_errors():
-    """The terms cancel, in sums of 25,000. Rounding to nearest would be off by 1e-5 of the scale."""
+    """The terms cancel, in sums of 25,000."""
     shape, third = (8, 8, 56, 57), np.float32(0.3337)
     x = np.full(shape, 1.2345678, np.float32)
     dy = np.broadcast_to(np.resize(np.float32([third, third, -2 * third]), 57), shape).copy()

@@ -126,7 +126,8 @@ def test_profile_has_each_distinct_layer_and_changes_nothing(monkeypatch, traini
         assert call.on(*(a if a is None else a.numpy() for a in call.arrays)).run().size
         return REPORT
 
-    model = nn.Sequential(*varied()[:8], nn.Conv2d(16, 16, 1), nn.Conv2d(16, 16, 1)).train(training)
+    model = nn.Sequential(*varied()[:8], *(nn.Conv2d(16, 16, 1, (1,)) for _ in range(2)))
+    model.train(training)
     monkeypatch.setattr(profiling, "outcome", outcome)
     monkeypatch.setattr(profiling, "_is_on_a_gpu", lambda model: True)
     before = copy.deepcopy(model.state_dict())

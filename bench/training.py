@@ -1,0 +1,134 @@
+"""Whole training steps of torchvision's models, converted, beside the same models on cuDNN.
+
+A step is the forward pass, the loss, the backward pass and SGD with momentum, by the host's clock.
+Ours are untuned. Each side runs on its own, so that its peak of memory is its own too.
+"""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from statistics import geometric_mean
+from typing import Any, NamedTuple
+
+import convkern as ck
+from bench.figures import Figure
+from bench.rows import Row
+from bench.standalone import Standalone
+from convkern.runtime import driver
+
+BATCH = 128
+SAMPLES, STEPS_IN_A_SAMPLE, WARM_UP_STEPS = 3, 4, 2
+LOSS_TOLERANCE = 0.01
+
+
+@dataclass(frozen=True)
+class Recipe:
+    autocast: bool = False
+    """To bfloat16, in channels-last."""
+    graph: bool = False
+    precision: str = "auto"
+    peer_tf32: bool = False
+
+
+class Run(NamedTuple):
+    seconds: float
+    peak_bytes: int
+    first_loss: float
+
+
+def measure(recipe: Recipe, name: str) -> Row:
+    from bench.workload import WrongResultError
+
+    peer, fallbacks = train(name, recipe, converted=False), driver.device(0).fallbacks()
+    with ck.options(precision=recipe.precision):
+        ours = train(name, recipe, converted=True)
+    if not abs(ours.first_loss / peer.first_loss - 1) < LOSS_TOLERANCE:
+        raise WrongResultError(f"the loss is {ours.first_loss}, and the peer's {peer.first_loss}")
+    return Row(
+        name,
+        seconds=ours.seconds,
+        peer_seconds=peer.seconds,
+        fallbacks=driver.device(0).fallbacks() - fallbacks,
+        others={"memory": ours.peak_bytes / peer.peak_bytes},
+    )
+
+
+def train(name: str, recipe: Recipe, converted: bool) -> Run:
+    import torch
+
+    step = stepper(name, recipe, converted)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream() if recipe.graph else None):  # As a capture wants.
+        first_loss, *_ = (float(step()) for _ in range(WARM_UP_STEPS))
+    torch.cuda.reset_peak_memory_stats()  # cuDNN's search takes all the memory that it can get.
+    if recipe.graph:
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            step()
+    run = graph.replay if recipe.graph else step
+    seconds = statistics.median(_sample(run) for _ in range(SAMPLES))
+    return Run(seconds, torch.cuda.max_memory_allocated(), first_loss)
+
+
+def stepper(name: str, recipe: Recipe, converted: bool) -> Callable[[], Any]:
+    """What takes a step, and returns its loss."""
+    import torch
+    import torchvision
+
+    from convkern.torch import convert
+
+    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, recipe.peer_tf32
+    torch.backends.cuda.matmul.allow_tf32 = False
+    torch.manual_seed(0)
+    order = torch.channels_last if recipe.autocast else torch.contiguous_format
+    with torch.device("cuda"):
+        model = torchvision.models.get_model(name).to(memory_format=order)
+        images = torch.randn(BATCH, 3, 224, 224).contiguous(memory_format=order)
+        labels = torch.randint(1000, (BATCH,))
+    if converted:
+        convert(model)
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9)
+
+    def step() -> Any:
+        optimizer.zero_grad()
+        with torch.autocast("cuda", torch.bfloat16, recipe.autocast, cache_enabled=False):
+            loss = torch.nn.functional.cross_entropy(model(images), labels)
+        loss.backward()
+        optimizer.step()
+        return loss.detach()
+
+    return step
+
+
+def _sample(step: Callable[[], object]) -> float:
+    import torch
+
+    torch.cuda.synchronize()
+    began = time.perf_counter()
+    for _ in range(STEPS_IN_A_SAMPLE):
+        step()
+    torch.cuda.synchronize()
+    return (time.perf_counter() - began) / STEPS_IN_A_SAMPLE
+
+
+def _experiment(name: str, recipe: Recipe) -> Standalone:
+    models = ["resnet50", *(["convnext_tiny", "mobilenet_v2"] if recipe.autocast else ["vgg16"])]
+    figures = [
+        Figure("ratio to the peer", geometric_mean, "ratio", models),
+        Figure("lowest ratio", min, "ratio", models),
+        Figure("most memory against the peer", max, "memory", models),
+        Figure("fallbacks", sum, "fallbacks", models),
+    ]
+    return Standalone(name, dict.fromkeys(models, partial(measure, recipe)), figures)
+
+
+_AGAINST_TF32 = Recipe(peer_tf32=True)
+RECIPES = {
+    "train-auto": Recipe(),
+    "train-auto-against-tf32": _AGAINST_TF32,
+    "train-tf32": replace(_AGAINST_TF32, precision="tf32"),
+    "train-bf16": Recipe(autocast=True),
+    "train-bf16-graph": Recipe(autocast=True, graph=True),
+}
+EXPERIMENTS = [_experiment(*each) for each in RECIPES.items()]
