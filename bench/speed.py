@@ -16,7 +16,7 @@ from bench.workload import Function, Workload
 from convkern.kernels.mma import Mma
 from convkern.layers import Layer
 from convkern.ops.dispatch import effective
-from convkern.problems import Problem
+from convkern.problems import AnyProblem
 from convkern.problems.target import Target
 from convkern.profiler.arrays import rotation
 from convkern.runtime import driver, executable, timer
@@ -63,7 +63,7 @@ def measure(layer: Layer, settings: Settings) -> Row:
     )
 
 
-def _task(workload: Workload) -> tuple[Problem, Target, Options]:
+def _task(workload: Workload) -> tuple[AnyProblem, Target, Options]:
     call = workload.call.prepared()
     return call.describe().problem, driver.device(0).target, effective(call, current_options())
 

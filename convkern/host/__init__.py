@@ -1,6 +1,6 @@
 """The CPU path, for NumPy arrays."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -9,19 +9,28 @@ from convkern.host.epilogue import Output
 from convkern.host.gradients import grad_bias, grad_input, grad_weight
 from convkern.host.product import multiply
 from convkern.host.views import Array, view
-from convkern.problems import Problem
+from convkern.problems import AnyProblem, is_empty
+from convkern.problems.companion import Companion
 from convkern.problems.convolution import Convolution
 from convkern.problems.gradients import BiasGradient, InputGradient, WeightGradient
 
+COMPANIONS: dict[type[Companion], Callable[..., None]] = {}
+"""Each takes the problem, and then a view of each of its inputs and outputs."""
+
 
 def compute(
-    problem: Problem, arrays: Mapping[str, Array], alpha: float = 1.0, beta: float = 1.0
+    problem: AnyProblem, arrays: Mapping[str, Array], alpha: float = 1.0, beta: float = 1.0
 ) -> None:
     """Writes the problem's result. `arrays` holds the array behind each tensor, by its name.
 
     The result may be exactly the epilogue's addend, but must overlap no other input.
     """
-    if not problem.out.size:
+    if is_empty(problem):
+        return
+    if isinstance(problem, Companion):
+        views = (view(tensor, arrays) for tensor in (*problem.inputs, *problem.outputs))
+        with np.errstate(all="ignore"):
+            COMPANIONS[type(problem)](problem, *views)
         return
     first, *others = (view(tensor, arrays) for tensor in problem.inputs)
     output = Output.of(problem, arrays, alpha, beta)

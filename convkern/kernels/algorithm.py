@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import lru_cache
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from convkern.kernels.program import Program
 from convkern.problems import Problem
@@ -19,11 +19,11 @@ class Algorithm(ABC):
     """One way to compute a problem: a core, its tile and its math mode. Its fields are private."""
 
     @abstractmethod
-    def build(self, problem: Problem, target: Target) -> Program:
+    def build(self, problem: Any, target: Target) -> Program:
         """The launches, for a problem that has this algorithm among its candidates."""
 
     @abstractmethod
-    def estimate(self, problem: Problem, target: Target) -> float:
+    def estimate(self, problem: Any, target: Target) -> float:
         """The seconds that the cost model expects."""
 
     def __repr__(self) -> str:

@@ -1,6 +1,6 @@
 """A call of a public function, and the checks that all of them share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,11 +14,19 @@ class Operation:
     describe: Callable[..., Description]
     """Takes the arrays' descriptions, and then a call's settings."""
     arrays: tuple[str, ...]
-    """The names of the array arguments. The last is "out"."""
+    """The names of the array arguments. "out" is the last, if there is one."""
     required: int
     """How many of them cannot be None."""
-    precision: str
-    """The default."""
+    precision: str | None = None
+    """The default, or None if the operation has no choice of precision."""
+
+    @property
+    def has_out(self) -> bool:
+        return self.arrays[-1] == "out"
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self.arrays[:-1] if self.has_out else self.arrays
 
 
 SCALARS = ("alpha", "beta")
@@ -29,15 +37,27 @@ class Call:
     operation: Operation
     arrays: tuple[Array, ...]
     settings: tuple[Any, ...]
-    precision: Any
-    algorithm: Any
+    precision: Any = None
+    algorithm: Any = None
     scalars: tuple[float, ...] = ()
     """None, or one for each of `SCALARS`."""
 
     @property
+    def inputs(self) -> tuple[Array, ...]:
+        return self.arrays[: len(self.operation.inputs)]
+
+    @property
+    def out(self) -> Array | None:
+        return self.arrays[-1] if self.operation.has_out else None
+
+    @property
     def value_names(self) -> list[str]:
-        """Of what a launch is given: the arrays' addresses, then the scalars."""
-        return [*self.operation.arrays, *SCALARS[: len(self.scalars)]]
+        """Of what a launch is given: the addresses of the inputs and results, then the scalars."""
+        results = ["out"] if self.operation.has_out else [t.name for t in self.describe().results]
+        return [*self.operation.inputs, *results, *SCALARS[: len(self.scalars)]]
+
+    def with_arrays(self, inputs: Iterable[Array], out: Array | None = None) -> "Call":
+        return replace(self, arrays=(*inputs, out) if self.operation.has_out else tuple(inputs))
 
     def adopted(self) -> "Call":
         """The call with each array in a library that the runtime knows."""

@@ -1,13 +1,22 @@
 """What checking a call's arguments yields."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from convkern.problems import Problem
+from convkern.problems import AnyProblem
 from convkern.problems.tensor import Tensor
 
 
 @dataclass(frozen=True)
 class Description:
-    problem: Problem
+    problem: AnyProblem
     result: Tensor
     """The result as the caller sees it: `out` if that was given, or else the array to allocate."""
+    further: tuple[Tensor, ...] = ()
+    """The results after the first, of an operation that has no `out`."""
+    bundle: Callable[..., object] = lambda result: result
+    """Takes the results of an operation that has no `out`, and gives what it returns."""
+
+    @property
+    def results(self) -> tuple[Tensor, ...]:
+        return self.result, *self.further

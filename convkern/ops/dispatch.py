@@ -8,8 +8,8 @@ from weakref import WeakKeyDictionary
 
 from convkern.ops.call import Call
 from convkern.ops.description import Description
-from convkern.ops.runners import DeviceRunner, HostRunner, Runner
-from convkern.problems import Problem
+from convkern.ops.runners import DeviceRunner, DeviceRunnerWithoutOut, HostRunner, Runner
+from convkern.problems import AnyProblem, is_empty
 from convkern.runtime import driver
 from convkern.runtime.libraries import Array, DeviceLibrary, identifier_of
 from convkern.selection import heuristic, winners
@@ -22,7 +22,7 @@ MOST_RUNNERS = 2048
 _SEQUENCES = frozenset((tuple, list))
 
 _runners: dict[Hashable, Runner] = {}
-_problems: WeakKeyDictionary[Runner, Problem] = WeakKeyDictionary()
+_problems: WeakKeyDictionary[Runner, AnyProblem] = WeakKeyDictionary()
 """What each runner computes."""
 _retirements = 0
 _lock = threading.Lock()
@@ -97,7 +97,7 @@ def runner_for(call: Call, options: Options) -> Runner:
     return runner
 
 
-def retire_runners(problem: Problem) -> None:
+def retire_runners(problem: AnyProblem) -> None:
     """Makes the next call of a problem that has been tuned choose again, whatever its options."""
     global _retirements
     with _lock:
@@ -118,6 +118,8 @@ def gpu_of(call: Call) -> "Gpu | None":
 
 def effective(call: Call, options: Options) -> Options:
     """The options with the precision that holds for the call."""
+    if call.operation.precision is None:
+        return options._replace(precision=None)
     check_precision(call.precision)
     precision = call.precision or options.precision or call.operation.precision
     return options._replace(precision=precision)
@@ -127,12 +129,12 @@ def _run_cold(call: Call, options: Options) -> Array:
     adopted = call.adopted()
     runner = runner_for(adopted, options)
     result = execute(runner, adopted, identify(adopted, options)[1], options)
-    return result if call.arrays[-1] is None else call.arrays[-1]
+    return result if call.out is None else call.out
 
 
-def _tune(call: Call, problem: Problem, options: Options) -> bool:
+def _tune(call: Call, problem: AnyProblem, options: Options) -> bool:
     """Finds a winner for a call that lacks one. False if that must wait for a capture to end."""
-    gpu = gpu_of(call) if call.algorithm is None and problem.out.size else None
+    gpu = gpu_of(call) if call.algorithm is None and not is_empty(problem) else None
     if gpu is None or winners.recall(problem, gpu.target, options):
         return True
     if gpu.is_capturing():
@@ -156,4 +158,5 @@ def _prepare(call: Call, description: Description, options: Options) -> Runner:
         algorithm, program = winners.recall(*task) or heuristic.choose(*task)
     else:
         program = heuristic.insist(algorithm, *task)
-    return DeviceRunner(call, description, device, algorithm, program)
+    runner = DeviceRunner if call.operation.has_out else DeviceRunnerWithoutOut
+    return runner(call, description, device, algorithm, program)

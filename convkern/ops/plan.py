@@ -49,9 +49,9 @@ class Plan:
         key, addresses = dispatch.identify(call, self._options)
         if key == self._key:
             result = dispatch.execute(self._runner, call, addresses, self._options)
-            return result if given.arrays[-1] is None else given.arrays[-1]
+            return result if given.out is None else given.out
         summaries = _summaries(call)
-        for name in call.operation.arrays[:-1]:
+        for name in call.operation.inputs:
             if (now := summaries.get(name)) != (planned := self._planned.get(name)):
                 raise ValueError(f"{name} is {now}, but the plan is for {planned}")
         return dispatch.run(given, self._options)  # Only an alignment or `out` is different.

@@ -10,6 +10,7 @@ from convkern.kernels.algorithm import Algorithm
 from convkern.kernels.program import Program
 from convkern.ops.call import Call
 from convkern.ops.description import Description
+from convkern.problems.companion import Companion
 from convkern.problems.tensor import Tensor
 from convkern.runtime import driver
 from convkern.runtime.executable import Executable
@@ -23,9 +24,11 @@ class Runner(ABC):
     def __init__(self, call: Call, description: Description) -> None:
         self._names = call.operation.arrays
         self._library, first = call.given()[self._names[0]]
-        self._allocate = self._library.allocator(description.result, first)
+        self._allocators = {t.name: self._library.allocator(t, first) for t in description.results}
+        self._allocate = self._allocators[description.result.name]
+        self._bundle = description.bundle
         self._tensors = call.tensors()
-        self._addend = description.problem.epilogue.addend
+        self._problem = description.problem
 
     @property
     def source(self) -> str:
@@ -47,6 +50,8 @@ class Runner(ABC):
     def _clashes(self) -> list[tuple[int, int, int, bool]]:
         """For each input: its place, the distances from `out` between which the two overlap, and
         whether they may start at the same address all the same."""
+        if "out" not in self._tensors:
+            return []
         *inputs, (_, out) = self._tensors.items()
         low, high = out.byte_range
         return [
@@ -61,23 +66,21 @@ class Runner(ABC):
 
     def _updates_in_place(self, tensor: Tensor) -> bool:
         """Each element of an addend is read once, just before its place in `out` is written."""
-        out = self._tensors["out"]
-        is_addend = self._addend is not None and tensor.name == self._addend.name
+        out, addend = self._tensors["out"], self._problem.epilogue.addend
         same_view = (tensor.shape, tensor.strides) == (out.shape, out.strides)
+        if isinstance(self._problem, Companion):
+            return same_view and self._problem.in_place
+        is_addend = addend is not None and tensor.name == addend.name
         return is_addend and same_view and not self.program.may_write_twice
 
 
 class HostRunner(Runner):
-    def __init__(self, call: Call, description: Description) -> None:
-        super().__init__(call, description)
-        self._problem = description.problem
-
     def run(self, call: Call, addresses: list[int]) -> Array:
         arrays = dict(zip(self._names, call.arrays, strict=True))
-        if arrays["out"] is None:
-            arrays["out"] = self._allocate()
+        if arrays.get("out") is None:
+            arrays |= {name: allocate() for name, allocate in self._allocators.items()}
         host.compute(self._problem, arrays, *call.scalars)
-        return arrays["out"]
+        return self._bundle(*(arrays[name] for name in self._allocators))
 
 
 class DeviceRunner(Runner):
@@ -125,3 +128,16 @@ class DeviceRunner(Runner):
         values = [*addresses, *call.scalars] if call.scalars else addresses
         self._executable.launch(values, stream, workspace)
         return out
+
+
+class DeviceRunnerWithoutOut(DeviceRunner):
+    """For an operation that allocates all of its results."""
+
+    def _launch(self, call: Call, addresses: list[int], stream: int) -> Array:
+        results = [allocate() for allocate in self._allocators.values()]
+        workspace = 0
+        if size := self._executable.workspace_bytes:
+            _owner, workspace = self._library.workspace(size, self._device.ordinal, stream)
+        values = [*addresses, *map(self._library.address, results)]
+        self._executable.launch(values, stream, workspace)
+        return self._bundle(*results)

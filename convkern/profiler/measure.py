@@ -4,7 +4,7 @@ from math import prod
 
 from convkern.ops import dispatch
 from convkern.ops.call import Call
-from convkern.problems import Problem
+from convkern.problems import AnyProblem, outputs_of
 from convkern.problems.convolution import Convolution
 from convkern.problems.gradients import WeightGradient
 from convkern.problems.target import Pipe
@@ -32,9 +32,9 @@ def measure(call: Call, *, with_peer: bool = True) -> Report:
         return _report(Trial(call, current_options(), ordinal), with_peer)
 
 
-def bytes_of(problem: Problem) -> int:
+def bytes_of(problem: AnyProblem) -> int:
     """Of the arrays, but for the pixels of an input that a stride steps over."""
-    tensors = (*problem.inputs, *problem.epilogue.tensors, problem.out)
+    tensors = (*problem.inputs, *problem.epilogue.tensors, *outputs_of(problem))
     total = sum(tensor.stored_bytes for tensor in tensors)
     if not isinstance(problem, Convolution | WeightGradient):
         return total

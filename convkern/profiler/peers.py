@@ -5,22 +5,24 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
-from convkern.problems import Problem
+from convkern.problems import AnyProblem
+from convkern.problems.companion import Companion
 from convkern.problems.convolution import Convolution, Convolutional
 from convkern.problems.dtypes import DType
 from convkern.problems.gradients import BiasGradient, InputGradient
 from convkern.problems.product import Product
+from convkern.profiler.companions import YARDSTICKS
 from convkern.runtime.libraries import Array
 
 
-def name_of(problem: Problem) -> str:
-    if isinstance(problem, BiasGradient):
+def name_of(problem: AnyProblem) -> str:
+    if isinstance(problem, BiasGradient | Companion):
         return "PyTorch"
     return "cuBLAS" if isinstance(problem, Product) else "cuDNN"
 
 
-def math_of(problem: Problem, precision: str | None) -> str:
-    if problem.dtype is not DType.FLOAT32:
+def math_of(problem: AnyProblem, precision: str | None) -> str:
+    if problem.dtype is not DType.FLOAT32 or precision is None:
         return problem.dtype.label
     return "TF32" if precision == "tf32" else "float32 with TF32 off"
 
@@ -60,7 +62,7 @@ def at_its_best(precision: str | None, device: int, stream: int) -> Iterator[Non
 
 
 def prepare(
-    problem: Problem, arrays: Mapping[str, Array], scalars: Sequence[float]
+    problem: AnyProblem, arrays: Mapping[str, Array], scalars: Sequence[float]
 ) -> Callable[[], Array]:
     """What computes the problem from the call's own arrays, as `problem.out` has its axes."""
     import torch
@@ -73,6 +75,8 @@ def prepare(
         views[tensor] = shared.as_strided(tensor.shape, tensor.strides)
     inputs = [views[tensor] for tensor in problem.inputs]
     terms = [views[tensor] for tensor in problem.epilogue.tensors]
+    if isinstance(problem, Companion):
+        return YARDSTICKS[type(problem)].peer(problem, *inputs)
     if isinstance(problem, BiasGradient):
         return partial(inputs[0].sum, (0, 2, 3))
     if isinstance(problem, Product):

@@ -11,10 +11,12 @@ from convkern.ops import dispatch
 from convkern.ops.call import Call
 from convkern.ops.product import matmul
 from convkern.ops.public import call_of
+from convkern.problems.companion import Companion
 from convkern.problems.dtypes import DType
 from convkern.problems.product import Product
 from convkern.profiler import peers
 from convkern.profiler.arrays import relative_error, rotation, widened
+from convkern.profiler.companions import YARDSTICKS
 from convkern.profiler.report import PeerResult
 from convkern.runtime import driver, timer
 from convkern.runtime.executable import Executable
@@ -29,11 +31,10 @@ class Trial:
         self.device, self._options = driver.device(ordinal), options
         self._library = cast(DeviceLibrary, call.given()[call.operation.arrays[0]][0])
         self._stream = self._library.stream(ordinal)
-        *inputs, out = call.arrays
-        if out is not None:
+        if (out := call.out) is not None:
             out = call.given()["out"][0].temporary(out)
-        turns = rotation(inputs, self.device.attribute("L2_CACHE_SIZE"))
-        self._calls = [replace(call, arrays=(*arrays, out)) for arrays in turns]
+        turns = rotation(call.inputs, self.device.attribute("L2_CACHE_SIZE"))
+        self._calls = [call.with_arrays(arrays, out) for arrays in turns]
         self.problem = self._calls[0].describe().problem
         self.runner = dispatch.runner_for(self._calls[0], options)
 
@@ -43,11 +44,15 @@ class Trial:
         return self.device.fallbacks() > before
 
     def error(self) -> float | None:
-        """Against the float64 kernels, or None if it is they that run, or they have no room."""
-        if self.problem.dtype is DType.FLOAT64:
-            return None
+        """Against float64, or None if there is no room or nothing better to compare with."""
+        problem, call = self.problem, self._calls[0]
         try:
-            return relative_error(self._run(self._calls[0]), self._in_float64())
+            if isinstance(problem, Companion) and (own := YARDSTICKS[type(problem)].error):
+                inputs, results = call.inputs, self._results(call)
+                return own(problem, [*map(widened, inputs)], [*map(widened, results)])
+            if problem.dtype is DType.FLOAT64:
+                return None
+            return relative_error(self._run(call), self._in_float64())
         except (MemoryError, self._library.out_of_memory):
             return None
 
@@ -71,9 +76,9 @@ class Trial:
         """Of each launch on its own, in a workspace that the whole program has filled."""
         program, first = self.runner.program, self._calls[0]
         names = first.value_names
-        out, ordinal = self._run(first), self.device.ordinal
+        results, ordinal = self._results(first), self.device.ordinal
         _owner, workspace = self._library.workspace(program.workspace_bytes, ordinal, self._stream)
-        calls = (replace(call, arrays=(*call.arrays[:-1], out)) for call in self._calls)
+        calls = (replace(call, arrays=(*call.inputs, *results)) for call in self._calls)
         values = [[*dispatch.identify(call, self._options)[1], *call.scalars] for call in calls]
         Executable(program, self.device, names).launch(values[0], self._stream, workspace)
         alone = [
@@ -88,13 +93,17 @@ class Trial:
     def _run(self, call: Call) -> Array:
         return self.runner.run(call, dispatch.identify(call, self._options)[1])
 
+    def _results(self, call: Call) -> tuple[Array, ...]:
+        result = self._run(call)
+        return result if isinstance(result, tuple) else (result,)
+
     def _peer(self, call: Call) -> Callable[[], Array]:
         arrays = dict(zip(call.operation.arrays, call.arrays, strict=True))
         return peers.prepare(self.problem, arrays, call.scalars)
 
     def _in_float64(self) -> Array:
         call = self._calls[0]
-        wide = replace(call, arrays=(*map(widened, call.arrays[:-1]), None), algorithm=None)
+        wide = replace(call.with_arrays(map(widened, call.inputs)), algorithm=None)
         if not (isinstance(self.problem, Product) and "c" in call.operation.arrays):
             return dispatch.run(wide, Options())
         # `sgemm` takes only float32.

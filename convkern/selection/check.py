@@ -8,11 +8,13 @@ import numpy as np
 from convkern.kernels.addressing import Walk, needs_64_bits
 from convkern.kernels.output import with_columns_contiguous
 from convkern.kernels.program import Launch, Program
-from convkern.problems import Problem, parts_of
+from convkern.problems import AnyProblem, Problem, outputs_of, parts_of
+from convkern.problems.companion import Companion
 from convkern.problems.contraction import ONES, Contraction, Operand
 from convkern.problems.dtypes import DType
 from convkern.problems.sizes import RunTime, ceil_div
 from convkern.problems.target import Target
+from convkern.selection.companions import KERNELS
 
 THREADS = 256
 WARP = 32
@@ -58,11 +60,17 @@ def fill(dtype: DType, count: int, seed: int, target: Target) -> Program:
 
 
 class Check:
-    """Its program reads the problem's output as "result", and writes a verdict to "out"."""
+    """Its program reads the problem's tensors, and writes to "verdict"."""
 
-    def __init__(self, problem: Problem, target: Target, precision: str | None) -> None:
-        self._elements, self._samples, self.verdict_bytes = problem.out.size, 0, 0
-        self.program = Program()
+    def __init__(self, problem: AnyProblem, target: Target, precision: str | None) -> None:
+        self._elements = sum(tensor.size for tensor in outputs_of(problem))
+        self.program, self._samples, self.verdict_bytes = Program(), 0, 0
+        if isinstance(problem, Companion):
+            self._include(KERNELS[type(problem)].check(problem, target), self._elements)
+        else:
+            self._add_parts(problem, target, precision)
+
+    def _add_parts(self, problem: Problem, target: Target, precision: str | None) -> None:
         for part in (parts := parts_of(problem)):
             c = with_columns_contiguous(part.contraction)
             # Later parts overwrite a first one of empty sums, so it is only asked for no NaN.
@@ -97,12 +105,15 @@ class Check:
                 tolerance=tolerance,
                 first_verdict=self.verdict_bytes // 8,
             ),
-            arrays | {"result": "result", "out": "out"},
+            arrays | {"out": "verdict"},
             blocks=_blocks(max(elements, samples * lanes), target),
             threads=THREADS,
             scalars=("alpha", "beta") if c.scaled else (),
             wide=needs_64_bits(c),
         )
+        self._include(launch, samples)
+
+    def _include(self, launch: Launch, samples: int) -> None:
         self.program += Program((launch,))
         self._samples += samples
         self.verdict_bytes += 8 * launch.blocks * THREADS

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from convkern.kernels.algorithm import Algorithm
 from convkern.kernels.program import Program
-from convkern.problems import Problem
+from convkern.problems import AnyProblem
 from convkern.problems.target import Target
 from convkern.selection import heuristic
 from convkern.selection.options import Options
@@ -23,7 +23,7 @@ class Entrant(NamedTuple):
     estimate: float
 
 
-def everyone(problem: Problem, target: Target, options: Options) -> Iterator[Entrant]:
+def everyone(problem: AnyProblem, target: Target, options: Options) -> Iterator[Entrant]:
     """The candidates within the options' filters, the best estimate first."""
     limit = heuristic.workspace_limit(problem, options)
     algorithms = heuristic.candidates(problem, target, options)
@@ -35,7 +35,7 @@ def everyone(problem: Problem, target: Target, options: Options) -> Iterator[Ent
 
 
 def shortlist(
-    problem: Problem, target: Target, options: Options, holder: Algorithm | None = None
+    problem: AnyProblem, target: Target, options: Options, holder: Algorithm | None = None
 ) -> list[Entrant]:
     """The winner so far, the untuned choice, the best of each family, then the best of the rest."""
     ranked = list(everyone(problem, target, options))

@@ -1,6 +1,7 @@
 """The choice of an algorithm without timing any."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from convkern.kernels import (
     direct,
@@ -16,11 +17,13 @@ from convkern.kernels import (
 from convkern.kernels.algorithm import Algorithm
 from convkern.kernels.phased import Family
 from convkern.kernels.program import Program
-from convkern.problems import Problem, parts_of
+from convkern.problems import AnyProblem, Problem, is_empty, outputs_of, parts_of
+from convkern.problems.companion import Companion
 from convkern.problems.convolution import Convolutional
 from convkern.problems.gradients import BiasGradient
 from convkern.problems.sizes import known
 from convkern.problems.target import Target
+from convkern.selection.companions import KERNELS
 from convkern.selection.options import Options
 from convkern.selection.sharing import own_or_shared
 
@@ -37,8 +40,10 @@ FAMILIES = (
 SPARE_WORKSPACE_BYTES = 64 << 20
 
 
-def candidates(problem: Problem, target: Target, options: Options) -> list[Algorithm]:
+def candidates(problem: AnyProblem, target: Target, options: Options) -> list[Algorithm]:
     """The algorithms that support the problem at the precision, whatever their workspace."""
+    if isinstance(problem, Companion):
+        return list(KERNELS[type(problem)].candidates(problem, target))
     return [each for _, offered in _offers(problem, target, options) for each in offered]
 
 
@@ -55,32 +60,39 @@ def _offers(
         yield family, phased.candidates(FAMILIES[turn:], *task) if in_parts else family(*task)
 
 
-def workspace_limit(problem: Problem, options: Options) -> int:
+def workspace_limit(problem: AnyProblem, options: Options) -> int:
     if options.workspace_limit is not None:
         return options.workspace_limit
-    tensors = (*problem.inputs, problem.out)
+    tensors = (*problem.inputs, *outputs_of(problem))
     return 2 * sum(tensor.stored_bytes for tensor in tensors) + SPARE_WORKSPACE_BYTES
 
 
-def build(algorithm: Algorithm, problem: Problem, target: Target) -> Program:
-    return algorithm.build(problem, target) if problem.out.size else Program()
+def build(algorithm: Algorithm, problem: AnyProblem, target: Target) -> Program:
+    return Program() if is_empty(problem) else algorithm.build(problem, target)
 
 
-def choose(problem: Problem, target: Target, options: Options) -> tuple[Algorithm, Program]:
+def choose(problem: AnyProblem, target: Target, options: Options) -> tuple[Algorithm, Program]:
     """The candidate that the cost model likes best, of those within the workspace limit."""
     context = target, options.precision, options.workspace_limit
     return own_or_shared(problem, context, lambda version: _favourite(version, target, options))
 
 
-def _favourite(problem: Problem, target: Target, options: Options) -> tuple[Algorithm, Program]:
-    limit, favourites = workspace_limit(problem, options), []
-    for family, offered in _offers(problem, target, options):
+def _favourite(problem: AnyProblem, target: Target, options: Options) -> tuple[Algorithm, Program]:
+    limit = workspace_limit(problem, options)
+
+    def fitting(offered: Iterable[Algorithm]) -> Iterator[tuple[float, Algorithm, Program]]:
+        """Those within the limit, the best estimate first."""
         for seconds, _, algorithm in sorted(
             (each.estimate(problem, target), rank, each) for rank, each in enumerate(offered)
         ):
             if (program := build(algorithm, problem, target)).workspace_bytes <= limit:
-                favourites.append((seconds, algorithm, program))
-                break
+                yield seconds, algorithm, program
+
+    if isinstance(problem, Companion):
+        return next(fitting(candidates(problem, target, options)))[1:]
+    favourites: list[tuple[float, Algorithm, Program]] = []
+    for family, offered in _offers(problem, target, options):
+        favourites += islice(fitting(offered), 1)
         unbeatable = favourites and favourites[-1][0] < _slower_floor(problem, target, family)
         if unbeatable or (favourites and _keeps_to_one_family(problem)):
             break
@@ -104,7 +116,7 @@ def _slower_floor(problem: Problem, target: Target, family: Family) -> float:
     return problem.flops / (2 * lanes * target.multiprocessors * target.clock_hz)
 
 
-def insist(algorithm: object, problem: Problem, target: Target, options: Options) -> Program:
+def insist(algorithm: object, problem: AnyProblem, target: Target, options: Options) -> Program:
     """The program of an algorithm that the caller names."""
     if not isinstance(algorithm, Algorithm):
         raise TypeError(f"algorithm must come from a plan or from find, got {algorithm!r}")

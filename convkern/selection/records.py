@@ -9,7 +9,7 @@ from convkern.jit import compiler
 from convkern.jit.render import render
 from convkern.jit.storage import Store, digest
 from convkern.kernels.program import Program
-from convkern.problems import Problem
+from convkern.problems import AnyProblem
 from convkern.problems.dtypes import DType
 from convkern.problems.target import Target
 
@@ -39,7 +39,7 @@ class Record(NamedTuple):
     """The newest first."""
 
 
-def subject_of(problem: Problem, target: Target, precision: str | None) -> Subject:
+def subject_of(problem: AnyProblem, target: Target, precision: str | None) -> Subject:
     return {
         "problem": {"kind": type(problem).__name__.lower(), **_plain(problem)},
         "precision": precision if problem.dtype is DType.FLOAT32 else None,

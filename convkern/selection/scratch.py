@@ -4,7 +4,7 @@ from itertools import count
 from typing import NamedTuple
 
 from convkern.kernels.program import WORKSPACE_ALIGNMENT
-from convkern.problems import Problem
+from convkern.problems import AnyProblem, outputs_of
 from convkern.problems.sizes import round_up
 from convkern.problems.tensor import VECTOR_BYTES, Tensor
 from convkern.runtime.driver import DriverError
@@ -42,21 +42,21 @@ class _StandIn(NamedTuple):
 class Scratch:
     """Arrays of a problem's description and a workspace, to run and check its programs on."""
 
-    def __init__(self, problem: Problem, gpu: Gpu, check: Check, workspace_bytes: int) -> None:
+    def __init__(self, problem: AnyProblem, gpu: Gpu, check: Check, workspace_bytes: int) -> None:
         self._gpu, self._check, self._dtype = gpu, check, problem.dtype
         tensors = (*problem.inputs, *problem.epilogue.tensors)
         # Calls go round enough copies of the inputs for each to have left the cache by its turn.
         spanned = sum(high - low for low, high in (tensor.byte_range for tensor in tensors))
         copies = min(2 * gpu.cache_bytes // max(spanned, 1) + 1, MOST_COPIES)
         self._inputs = [_StandIn.of(tensor, copies, gpu) for tensor in tensors]
-        self._out = _StandIn.of(problem.out, 1, gpu)
+        self._outputs = [_StandIn.of(tensor, 1, gpu) for tensor in outputs_of(problem)]
         self._workspace = gpu.allocate(max(workspace_bytes, 1))
         self._verdict = gpu.allocate(check.verdict_bytes)
-        self.names = [*SCALARS, *(tensor.name for tensor in tensors), problem.out.name]
+        self.names = [*SCALARS, *(tensor.name for tensor in (*tensors, *outputs_of(problem)))]
         """What a program to `run` must be loaded with."""
         self._turns = count()
         self._values = [
-            [*SCALARS.values(), *(each.address(turn) for each in (*self._inputs, self._out))]
+            [*SCALARS.values(), *(each.address(turn) for each in (*self._inputs, *self._outputs))]
             for turn in range(copies)
         ]
 
@@ -67,7 +67,7 @@ class Scratch:
             gpu.load(fill(dtype, each.size // dtype.itemsize, seed, gpu.target), ["out"])
             for seed, each in enumerate(self._inputs)
         ]
-        self._checker = gpu.load(self._check.program, [*self.names[:-1], "result", "out"])
+        self._checker = gpu.load(self._check.program, [*self.names, "verdict"])
 
     def fill(self) -> None:
         for filler, each in zip(self._fillers, self._inputs, strict=True):
@@ -79,7 +79,8 @@ class Scratch:
 
     def fault(self, launcher: Launcher, workspace_bytes: int) -> str | None:
         """What is wrong with a program's result, if anything."""
-        self._gpu.poison(self._out.start, self._out.size)
+        for output in self._outputs:
+            self._gpu.poison(output.start, output.size)
         self._gpu.poison(self._workspace, max(workspace_bytes, 1))
         try:
             launcher(self._values[0], workspace=self._workspace)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from convkern.jit.compiler import CompileError
 from convkern.kernels.cost import as_the_caller_sees
-from convkern.problems import Problem
+from convkern.problems import AnyProblem
 from convkern.runtime.driver import DriverError
 from convkern.selection.check import Check
 from convkern.selection.entrants import Entrant
@@ -43,7 +43,7 @@ class Finisher(NamedTuple):
 
 
 def search(
-    problem: Problem,
+    problem: AnyProblem,
     precision: str | None,
     entrants: Sequence[Entrant],
     rounds: Sequence[Round],

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from convkern.jit.render import render
 from convkern.kernels.program import Program
-from convkern.problems import Problem
+from convkern.problems import AnyProblem, outputs_of
 from convkern.problems.family import Family
 
 Choice = TypeVar("Choice")
@@ -33,13 +33,13 @@ _lock = threading.Lock()
 
 
 def own_or_shared(
-    problem: Problem, context: Hashable, choose: Callable[[Problem], tuple[Choice, Program]]
+    problem: AnyProblem, context: Hashable, choose: Callable[[AnyProblem], tuple[Choice, Program]]
 ) -> tuple[Choice, Program]:
     """The choice for the problem itself while its families have few kernels, and else the choice
     with its sizes left to run time. For one problem and context, the answer never changes.
     """
-    sizes = tuple(tensor.shape for tensor in (*problem.inputs, problem.out))
-    families: list[Family[Problem]] = [*problem.families()]
+    sizes = tuple(tensor.shape for tensor in (*problem.inputs, *outputs_of(problem)))
+    families: list[Family[AnyProblem]] = [*problem.families()]
     with _lock:
         records = [_records.setdefault((family.key, context), _Record()) for family in families]
         new = [(f, r) for f, r in zip(families, records, strict=True) if sizes not in r.programs]

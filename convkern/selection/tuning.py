@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from convkern.kernels.algorithm import Algorithm
-from convkern.problems import Problem
+from convkern.problems import AnyProblem, is_empty
 from convkern.selection import entrants, heuristic, winners
 from convkern.selection.gpu import Gpu
 from convkern.selection.options import Options
@@ -33,11 +33,11 @@ class Outcome(NamedTuple):
 
 
 def tune(
-    problem: Problem, gpu: Gpu, options: Options, *, thorough: bool, report: Report = silent
+    problem: AnyProblem, gpu: Gpu, options: Options, *, thorough: bool, report: Report = silent
 ) -> Outcome:
     """Searches all candidates, or else a shortlist, and makes the best one the winner."""
     target = gpu.target
-    if not problem.out.size:
+    if is_empty(problem):
         return Outcome([Measurement(heuristic.choose(problem, target, options)[0], 0.0)], False)
     with _lock:
         if thorough:
@@ -52,7 +52,7 @@ def tune(
         return Outcome(ranking, winners.crown(choice, ranking[0].seconds, problem, target, options))
 
 
-def tune_in_passing(problem: Problem, gpu: Gpu, options: Options) -> None:
+def tune_in_passing(problem: AnyProblem, gpu: Gpu, options: Options) -> None:
     """For `tune=True`, whose call should go ahead even if a search has no room."""
     with _lock:
         if winners.catch_up(problem, gpu.target, options):

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from convkern.kernels.algorithm import Algorithm
 from convkern.kernels.program import Program
-from convkern.problems import Problem
+from convkern.problems import AnyProblem
 from convkern.problems.target import Target
 from convkern.selection import entrants, heuristic, records
 from convkern.selection.options import Options
@@ -49,13 +49,13 @@ class _Memory:
 _memory = _Memory()
 
 
-def recall(problem: Problem, target: Target, options: Options) -> Choice | None:
+def recall(problem: AnyProblem, target: Target, options: Options) -> Choice | None:
     """The winner that serves a call, if there is one, with its program for the exact sizes."""
     key = records.key_of(records.subject_of(problem, target, options.precision))
     return _serving(_memory.get(key), problem, target, options)
 
 
-def catch_up(problem: Problem, target: Target, options: Options) -> bool:
+def catch_up(problem: AnyProblem, target: Target, options: Options) -> bool:
     """Takes in what other processes have stored since, and says whether a winner now serves."""
     key = records.key_of(records.subject_of(problem, target, options.precision))
     if _serving(stored := _on_disk(key), problem, target, options):
@@ -64,7 +64,7 @@ def catch_up(problem: Problem, target: Target, options: Options) -> bool:
 
 
 def crown(
-    choice: Choice, seconds: float, problem: Problem, target: Target, options: Options
+    choice: Choice, seconds: float, problem: AnyProblem, target: Target, options: Options
 ) -> bool:
     """Makes a choice the winner, and says whether the disk has it too."""
     algorithm, program = choice
@@ -91,7 +91,7 @@ def _distinct(winners: Iterable[Winner]) -> tuple[Winner, ...]:
 
 
 def _serving(
-    winners: tuple[Winner, ...], problem: Problem, target: Target, options: Options
+    winners: tuple[Winner, ...], problem: AnyProblem, target: Target, options: Options
 ) -> Choice | None:
     if not winners:
         return None

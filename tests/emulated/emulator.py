@@ -75,14 +75,15 @@ def emulate(function, /, *args, target=H100, pick=None, family=None, **kwargs):
         raise KernelError(f"{algorithm} needs more shared memory than {target.name} has")
 
     arrays = {name: array for name, (_, array) in call.given().items()}
+    results = [tensor.name for tensor in description.results]
     if "out" not in arrays:
-        arrays["out"] = _allocate(description.result, call.arrays[0].dtype)
+        arrays |= {each.name: _allocate(each, call.arrays[0].dtype) for each in description.results}
     try:
-        run(program, arrays, dict(zip(SCALARS, call.scalars, strict=False)))
+        run(program, arrays, dict(zip(SCALARS, call.scalars, strict=False)), writable=results)
     except KernelError as error:
         error.add_note(f"The algorithm is {algorithm}.")
         raise
-    return arrays["out"]
+    return description.bundle(*map(arrays.get, results))
 
 
 def check(case, **how):
@@ -92,15 +93,15 @@ def check(case, **how):
     case.check(memories, note=how)
 
 
-def run(program, arrays, scalars=None, *, seed=0):
-    """Runs a program on NumPy arrays, of which it may write only "out"."""
+def run(program, arrays, scalars=None, *, seed=0, writable=("out",)):
+    """Runs a program on NumPy arrays, of which it may write only the `writable`."""
     for name, size in program.buffers.items():
         arrays = arrays | {name: garbage(size, WORKSPACE_ALIGNMENT)}
     values = {name: array.ctypes.data for name, array in arrays.items()} | (scalars or {})
     for launch in program.launches:
         source = render(launch)
         regions = [
-            _region(name, arrays[name], writable=name == "out" or name in program.buffers)
+            _region(name, arrays[name], writable=name in writable or name in program.buffers)
             for name in (*launch.arrays.values(), *(each.array for each in launch.maps.values()))
         ]
         packer = ArgumentPacker(launch, source.sizes, list(values), tensor_maps.encoder)

@@ -31,8 +31,8 @@ from tests.random_cases import random_cases
 class EmulatedGpu:
     target, cache_bytes, in_use = SMALL, 1 << 16, nullcontext
 
-    def __init__(self):
-        self.memories = []
+    def __init__(self, results=()):
+        self.memories, self._writable = [], (*results, "out", "verdict")
 
     def allocate(self, size):
         self.memories.append(garbage(size))
@@ -42,7 +42,8 @@ class EmulatedGpu:
         def launch(values, workspace=0):
             given = dict(zip(names, values, strict=True))
             scalars = {name: given.pop(name) for name in SCALARS if name in given}
-            run(program, {name: self._around(address) for name, address in given.items()}, scalars)
+            arrays = {name: self._around(address) for name, address in given.items()}
+            run(program, arrays, scalars, writable=self._writable)
 
         return launch
 
@@ -81,8 +82,8 @@ class Checked:
 
     def fault(self):
         verdict = garbage(self._check.verdict_bytes)
-        arrays = self._arrays | {"result": self.result, "out": verdict}
-        run(self._check.program, arrays, self._scalars)
+        arrays = self._arrays | {"verdict": verdict}
+        run(self._check.program, arrays, self._scalars, writable=["verdict"])
         return self._check.fault(verdict.tobytes())
 
 
