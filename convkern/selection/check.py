@@ -116,7 +116,7 @@ class Check:
     def _include(self, launch: Launch, samples: int) -> None:
         self.program += Program((launch,))
         self._samples += samples
-        self.verdict_bytes += 8 * launch.blocks * THREADS
+        self.verdict_bytes += 8 * launch.blocks * launch.threads
 
 
 def _walks(operand: Operand, c: Contraction) -> dict[str, Walk]:
