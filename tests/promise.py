@@ -142,7 +142,15 @@ def _shuffled_channels(x, w):
     return x * scales, w / scales
 
 
+def _nearly_dead_channels(x, w):
+    """As a ReLU leaves them: some are 0 but for a corner, and the others have a faint value."""
+    x[:, ::3], w[0, :, -1, -1] = 0, 1e-7
+    x[0, ::3, 0, 0] = 1
+    return x, w
+
+
 ORDINARY = "ordinary values"
+NEARLY_DEAD = "nearly dead channels"
 SHUFFLED = "shuffled channels against inverse weights"
 INVERSE_IMAGES = "images scaled against inverse gradients"
 
@@ -156,6 +164,7 @@ INPUTS = {
     "regions scaled 1e-10 to 1e10": _scaled_regions,
     "filters scaled 1e-10 to 1e10": lambda x, w: _scaled_images(w, x)[::-1],
     SHUFFLED: _shuffled_channels,
+    NEARLY_DEAD: _nearly_dead_channels,
     INVERSE_IMAGES: lambda x, w: (_scaled_images(x, w)[0], _scaled_images(w, x)[0][::-1]),
     "values near 1e-30": lambda x, w: (x * 1e-30, w),
     "values near 1e30": lambda x, w: (x * 1e30, w),

@@ -47,8 +47,8 @@ TRIPLE_WARP_TILES = SPLIT_WARP_TILES | {
     (160, 64): (80, 16),
     (32, 64): (32, 16),
 }
-SPLITTING = 6.5
-"""The instructions that split a value under "triple"."""
+SPLITTING = 9
+"""The cycles in which a warp splits a value of each lane, under "triple"."""
 CACHE_BYTES_A_CYCLE = 30
 """For each multiprocessor, while all of them read."""
 PADDED_COPY = 1.6
@@ -163,11 +163,11 @@ class _Core:
         """The tensor cores, shared memory at 128 bytes a cycle, and the L2 cache mostly overlap."""
         warps, slices = self.threads // WARP, len(self.products)
         multiplying = slices * 16 * prod(self.tile) / self.target.mma_lanes
-        if self.operands.triple:
-            splitting = slices * warps * sum(self.warp) / 4 * SPLITTING / 4
-            multiplying = 3 * multiplying + splitting / 2
-        reading = slices * warps * sum(self.warp) * SLICE_BYTES / 128
         copying = warps * sum(i.cost(i.lanes) for i in (self.a, self.b)) / 2
+        if self.operands.triple:  # Its other instructions hardly overlap the products.
+            splitting = slices * warps * sum(self.warp) / 4 * SPLITTING / 4
+            multiplying = 3 * multiplying + splitting + copying / 2
+        reading = slices * warps * sum(self.warp) * SLICE_BYTES / 128
         fetching = sum(i.stage_bytes * (1 if i.swizzled else PADDED_COPY) for i in (self.a, self.b))
         step = cost.overlapped(multiplying, reading + copying, fetching / CACHE_BYTES_A_CYCLE)
         ends = 300 + prod(self.tile) / 16

@@ -5,7 +5,6 @@ from typing import ClassVar
 
 from convkern.kernels import reduce
 from convkern.kernels.addressing import Walk, needs_64_bits
-from convkern.kernels.gather import WARP
 from convkern.kernels.layout import CHUNK
 from convkern.kernels.output import Output
 from convkern.kernels.program import Launch, Program
@@ -17,6 +16,8 @@ from convkern.problems.sizes import ceil_div, round_up
 from convkern.problems.target import Target
 
 THREADS = 256
+SIDE = 64
+"""Of the squares of results that the guard weighs."""
 PLANE = "plane"
 
 
@@ -89,11 +90,11 @@ def guard(c: Contraction) -> Program:
     scales = ChannelScales(c, c.sizes[channel], channel)
     launch = Launch(
         "gemm/guard_weights.cu",
-        {"output": Output(c), "scales": scales},
+        {"output": Output(c), "scales": scales, "side": SIDE},
         {"out": c.out.name, "flag": FLAG} | scales.arrays,
-        blocks=c.count(c.batch) * ceil_div(scales.rows, WARP) * ceil_div(scales.columns, WARP),
-        threads=4 * WARP,
-        shared_bytes=WARP * (WARP + 1) * DType.FLOAT64.itemsize,
+        blocks=c.count(c.batch) * ceil_div(scales.rows, SIDE) * ceil_div(scales.columns, SIDE),
+        threads=THREADS,
+        shared_bytes=SIDE * (SIDE + 1) * DType.FLOAT64.itemsize,
         wide=needs_64_bits(c),
         early=True,
     )
@@ -101,7 +102,7 @@ def guard(c: Contraction) -> Program:
 
 
 def _norms(source: Source, role: str, target: Target) -> Program:
-    """A pair of floats passes for one double."""
+    """A channel's norms pass for one double."""
     channel, name = source.line_axes[-1], f"norms of {role}"
     norms = Operand(name, DType.FLOAT64, Linear({"g": source.sizes[channel], channel: 1}))
     program = reduce.reduce(source, norms, target, norms=True)

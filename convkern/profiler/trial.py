@@ -73,7 +73,7 @@ class Trial:
         return timing, peer._replace(seconds=peer_timing.seconds)
 
     def kernel_seconds(self) -> list[float]:
-        """Of each launch on its own, in a workspace that the whole program has filled."""
+        """Of each launch on its own, with no early start, in a workspace that the whole program has filled."""
         program, first = self.runner.program, self._calls[0]
         names = first.value_names
         results, ordinal = self._results(first), self.device.ordinal
@@ -82,7 +82,9 @@ class Trial:
         values = [[*dispatch.identify(call, self._options)[1], *call.scalars] for call in calls]
         Executable(program, self.device, names).launch(values[0], self._stream, workspace)
         alone = [
-            Executable(replace(program, launches=(launch,)), self.device, names)
+            Executable(
+                replace(program, launches=(replace(launch, early=False),)), self.device, names
+            )
             for launch in program.launches
         ]
         runs = [

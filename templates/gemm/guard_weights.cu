@@ -1,49 +1,79 @@
 // Checks that faint values have not spoilt a weight gradient, and raises the flag if they may have.
 //
-// A faint value is off by at most 2^-25 of its channel's scale. That moves a result by at most
-//     2^-25 * (row's scale * column's sum of magnitudes + row's sum of magnitudes * column's scale).
-// A block takes 32 rows by 32 columns. In each row and each column of those, the L2 norm of these
+// A faint value is off by at most 2^-25 of its channel's scale. With that as the slack of a channel
+// that has any, a result is off by at most
+//     row's slack * column's sum of magnitudes + row's sum of magnitudes * column's slack.
+// A block takes a square of SIDE results. In each of its rows and columns, the L2 norm of these
 // bounds must be under 2^-20 of that of the results, which must be finite.
+//
+// A channel that is nearly always 0 leaves many sums with no term. So a result of exactly 0 has no
+// bound, as long as all values of both channels have kept 11 bits.
 struct Tile {
   Index batch, row, column;
 };
 //% include "gemm/output.cuh"
 //% include "gemm/channels.cuh"
 
-constexpr int THREADS = ${ launch.threads }, WARPS = THREADS / 32, PITCH = 33;
-static_assert(32 * PITCH * sizeof(double) == ${ launch.shared_bytes });
+constexpr int THREADS = ${ launch.threads }, SIDE = ${ side }, PITCH = SIDE + 1;
+constexpr int ROWS = SIDE / 32, COLUMNS = SIDE / (THREADS / 32);  // of a thread
+static_assert(SIDE * PITCH * sizeof(double) == ${ launch.shared_bytes } && 2 * SIDE <= THREADS);
 
-// The last patch is moved back, so that it is as full as the others.
-inline Index start_of(Index patch, Index count) { return count < 32 ? 0 : least(32 * patch, count - 32); }
+// The last square is moved back, so that it is as full as the others.
+inline Index start_of(Index square, Index count) { return count < SIDE ? 0 : least(SIDE * square, count - SIDE); }
 inline u32 margin_at(u32 row, u32 column) { return shared_base() + (column * PITCH + row) * sizeof(double); }
+
+// In double, so that no square overflows.
+struct Line {
+  double slack, sum;  // the slack counts 2^20 times
+  bool keeps_all;
+
+  Line() = default;
+  explicit Line(Norms norms) : sum(norms.sum) {
+    const float scale = scale_for(norms.largest());
+    slack = norms.has_under(0x1p-3f * scale) ? 0x1p-5f * scale : 0;
+    keeps_all = !norms.has_under(0x1p-14f * scale);
+  }
+};
 
 KERNEL(THREADS, 1) guard_weights(const __grid_constant__ Arguments args) {
   const Output output{args};
   const Channels channels{args};
-  const u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-  Index patch = blockIdx.x;
-  const Index row = start_of(take(patch, ceil_div<Index>(output.rows(), 32)), output.rows()) + lane;
-  const Index first = start_of(take(patch, ceil_div<Index>(output.columns(), 32)), output.columns());
+  const u32 lane = threadIdx.x % 32, first_column = threadIdx.x / 32 * COLUMNS;
+  Index batch = blockIdx.x;
+  const Index top = start_of(take(batch, ceil_div<Index>(output.rows(), SIDE)), output.rows());
+  const Index left = start_of(take(batch, ceil_div<Index>(output.columns(), SIDE)), output.columns());
   follow_earlier_kernels();
 
-  // A margin is the square of a result less that of its bound, in double so that none overflows.
-  const Norms down = channels.of_row(patch, row);
-  double margins[32 / WARPS];
+  Line rows[ROWS];
+  Norms columns[COLUMNS];
+  float results[ROWS][COLUMNS];
 #pragma unroll
-  for (int i = 0; i < 32 / WARPS; ++i) {
-    const Index column = first + i * WARPS + warp;
-    const Norms across = channels.of_column(patch, column);
-    const double result = load_global<float>(output.address(output.nearest({patch, row, column})));
-    const double bound = 0x1p-5 * (double(scale_for(down.largest)) * across.sum + double(down.sum) * scale_for(across.largest));
-    margins[i] = row < output.rows() && column < output.columns() ? result * result - bound * bound : 0;
+  for (int i = 0; i < ROWS; ++i) rows[i] = Line(channels.of_row(batch, top + 32 * i + lane));
+#pragma unroll
+  for (int j = 0; j < COLUMNS; ++j) {
+    columns[j] = channels.of_column(batch, left + first_column + j);
+#pragma unroll
+    for (int i = 0; i < ROWS; ++i) results[i][j] = load_global<float>(output.address(output.nearest({batch, top + 32 * i + lane, left + first_column + j})));
   }
-#pragma unroll
-  for (int i = 0; i < 32 / WARPS; ++i) store_shared(margin_at(lane, i * WARPS + warp), margins[i]);
-  __syncthreads();  // all margins are there
-  if (warp > 1) return;
 
-  double sum = 0;  // of a row in one warp, and of a column in the other
+  // A margin is the square of a result less that of its bound.
 #pragma unroll
-  for (u32 i = 0; i < 32; ++i) sum += load_shared<double>(warp ? margin_at(i, lane) : margin_at(lane, i));
+  for (int j = 0; j < COLUMNS; ++j) {
+    const Line column(columns[j]);
+#pragma unroll
+    for (int i = 0; i < ROWS; ++i) {
+      const double result = results[i][j], bound = rows[i].slack * column.sum + rows[i].sum * column.slack;
+      const bool exists = 32 * i + lane < output.rows() && first_column + j < output.columns();
+      const bool is_empty = result == 0 && rows[i].keeps_all && column.keeps_all;
+      store_shared(margin_at(32 * i + lane, first_column + j), exists && !is_empty ? result * result - bound * bound : 0);
+    }
+  }
+  __syncthreads();  // all margins are there
+  if (threadIdx.x >= 2 * SIDE) return;
+
+  const u32 line = threadIdx.x % SIDE;
+  double sum = 0;
+#pragma unroll
+  for (u32 i = 0; i < SIDE; ++i) sum += load_shared<double>(threadIdx.x < SIDE ? margin_at(line, i) : margin_at(i, line));
   if (!(sum >= 0 && sum < 0x1p1000)) store_global(args.flag, 1u);
 }

@@ -160,7 +160,7 @@ KERNEL(THREADS, ${ resident }) mma_core(const __grid_constant__ Arguments args) 
   };
   Triple triple(piece);
   sum_in_runs([&](const Slice& slice, Sums& run) { triple.add_products(slice, run); });
-  if (triple.spoilt_the_block(sums)) {
+  if (const bool spoilt = Triple::finish(sums); spoilt) {
     count_fallback();
     sums = {};
     sum_in_runs([](const Slice& slice, Sums& run) { add_plain_products(slice, run); });

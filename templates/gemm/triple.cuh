@@ -2,27 +2,21 @@
 // range of float32, so there are no scales, and so no pre-pass.
 //
 // The product of the two low parts is left out. Its mean is 0 if the high part of one operand is
-// dithered, so the operand that a warp has more of is only truncated, which the tensor core does.
+// dithered, so that of the operand that a warp has more of is only truncated.
 //% include "gemm/dither.cuh"
 //% include "gemm/fallbacks.cuh"
 
 class Triple {
+  static constexpr float LIFT = 0x1p13f;  // or TF32 would drop the last bits of the smallest values
   Dither dither;
-  u32 faintest = ~0u;
-
-  // Orders magnitudes, with 0 last.
-  static u32 faintness(u32 bits) { return 2 * bits - 1; }
-  static bool is_under(u32 faint, float limit) { return faint < faintness(bit_cast<u32>(limit)); }
 
   template <bool DITHERED, int COUNT>
-  void split(Pack<u32, 4> (&high)[COUNT], Pack<u32, 4> (&low)[COUNT], u32 for_high, u32 for_low) {
+  static void split(Pack<u32, 4> (&high)[COUNT], Pack<u32, 4> (&low)[COUNT], u32 for_high, u32 for_low) {
 #pragma unroll
     for (int i = 0; i < 4 * COUNT; ++i) {
-      u32& bits = high[i / 4][i % 4];
-      const float x = bit_cast<float>(bits), part = DITHERED ? Dither::rounded(x, for_high) : Dither::truncated(x);
-      faintest = least(faintest, faintness(bits));
+      const float x = LIFT * bit_cast<float>(high[i / 4][i % 4]), part = DITHERED ? Dither::rounded(x, for_high) : Dither::truncated(x);
+      high[i / 4][i % 4] = bit_cast<u32>(part);
       low[i / 4][i % 4] = bit_cast<u32>(x - part) + for_low;
-      if (DITHERED) bits = bit_cast<u32>(part);
     }
   }
 
@@ -38,11 +32,11 @@ class Triple {
     ::add_products(low.a, high.b, sums), ::add_products(high.a, low.b, sums), ::add_products(high.a, high.b, sums);
   }
 
-  // A value under 2^-112 has lost bits of its low part, an infinity has become a NaN, and a sum
-  // near the denormals has been rounded toward zero too coarsely. All threads must call this.
-  bool spoilt_the_block(Sums& sums) const {
-    bool spoilt = is_under(faintest, 0x1p-112f);
-    Sums::for_each([&](int i, int j) { spoilt |= is_under(faintness(bit_cast<u32>(sums(i, j))), 0x1p-100f) | !isfinite(sums(i, j)); });
+  // Undoes the lift, and tells whether any sum of the block is not finite: the lift may have
+  // overflowed, or an infinity have become a NaN. All threads must call this.
+  static bool finish(Sums& sums) {
+    bool spoilt = false;
+    Sums::for_each([&](int i, int j) { spoilt |= !isfinite(sums(i, j) *= 1 / (LIFT * LIFT)); });
     spoilt = __any_sync(~0u, spoilt);
     __syncthreads();  // all have done with the stages, whose memory the votes take over
     if (lane() == 0) store_shared<u32>(shared_base() + threadIdx.x / 32 * 4, spoilt);

@@ -115,7 +115,17 @@ def test_the_promise_of_auto(name, make, kind):
 @pytest.mark.parametrize("name", promise.INPUTS)
 def test_the_promise_in_a_weight_gradient(name, kind):
     fallbacks = fallbacks_of(promise.weight_gradient(name), kind)
-    assert fallbacks == {promise.ORDINARY: 0, promise.INVERSE_IMAGES: 1}.get(name, fallbacks)
+    known = {promise.ORDINARY: 0, promise.NEARLY_DEAD: 0, promise.INVERSE_IMAGES: 1}
+    assert fallbacks == known.get(name, fallbacks)
+
+
+def test_a_sum_whose_only_terms_were_lost_is_not_taken_for_an_empty_one(monkeypatch):
+    def inputs(x, dy):
+        x[1:, 0], dy[0] = 0, 1e-14 * dy[0]
+        return x, dy
+
+    monkeypatch.setitem(promise.INPUTS, "lost terms", inputs)
+    assert fallbacks_of(promise.weight_gradient("lost terms"), Wgmma) == 1
 
 
 def test_the_fallback_of_a_long_sum_is_cut_too():

@@ -51,7 +51,7 @@ def test_the_ends_of_the_range(x, dy, monkeypatch):
     trial = promise.weight_gradient("ends", SHAPE)
     result, fallbacks = result_and_fallbacks(trial.arguments())
     trial.check(result)
-    assert bool(fallbacks) == (x < 1)
+    assert bool(fallbacks) == (x > 1)
 
 
 @pytest.mark.parametrize("name", ["x", "dy"])
