@@ -1,7 +1,7 @@
 """From a call to its result. A warm call is one look-up, one allocation and its launches."""
 
 import threading
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 from weakref import WeakKeyDictionary
@@ -24,7 +24,8 @@ _SEQUENCES = frozenset((tuple, list))
 _runners: dict[Hashable, Runner] = {}
 _problems: WeakKeyDictionary[Runner, AnyProblem] = WeakKeyDictionary()
 """What each runner computes."""
-_retirements = 0
+retirements = 0
+"""How often tuning has dropped runners."""
 _lock = threading.Lock()
 
 
@@ -87,21 +88,32 @@ def runner_for(call: Call, options: Options) -> Runner:
         pass
     if options.tune and not _tune(call, description.problem, effective(call, options)):
         return runner_for(call, options._replace(tune=False))
-    retirements = _retirements
+    before = retirements
     runner = _prepare(call, description, options)
     with _lock:
-        if retirements == _retirements:  # Or another thread may have tuned this problem since.
+        if before == retirements:  # Or another thread may have tuned this problem since.
             _runners[key], _problems[runner] = runner, description.problem
         if len(_runners) > MOST_RUNNERS:
             del _runners[next(iter(_runners))]
     return runner
 
 
+def replay_of(call: Call, options: Options) -> Callable[[list[int]], Array] | None:
+    """What runs a call's like from its inputs' addresses, into a new array like its `out`.
+
+    It holds until `retirements` changes. There is none for a call whose runner was not kept.
+    """
+    if not isinstance(runner := _runners.get(identify(call, options)[0]), DeviceRunner):
+        return None
+    hollow = replace(call, arrays=(None,))
+    return lambda addresses: runner.run(hollow, [*addresses, 0])
+
+
 def retire_runners(problem: AnyProblem) -> None:
     """Makes the next call of a problem that has been tuned choose again, whatever its options."""
-    global _retirements
+    global retirements
     with _lock:
-        _retirements += 1
+        retirements += 1
         for key in [key for key, runner in _runners.items() if _problems[runner] == problem]:
             del _runners[key]
 

@@ -73,7 +73,7 @@ class Trial:
         return timing, peer._replace(seconds=peer_timing.seconds)
 
     def kernel_seconds(self) -> list[float]:
-        """Of each launch on its own, with no early start, in a workspace that the whole program has filled."""
+        """Of each launch on its own and with no early start, in a workspace filled by the whole."""
         program, first = self.runner.program, self._calls[0]
         names = first.value_names
         results, ordinal = self._results(first), self.device.ordinal

@@ -1,7 +1,6 @@
 """The library's functions on tensors, with autograd and autocast. Their arguments are the same."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import torch
@@ -14,9 +13,9 @@ from convkern.ops.describe_convolution import parse_groups
 from convkern.ops.layouts import LAYOUTS_1D, LAYOUTS_2D
 from convkern.ops.windows import Window, parse_windows, transposed_windows
 from convkern.problems.epilogue import ACTIVATIONS
-from convkern.selection.options import captured_options
-from convkern.torch import operators
-from convkern.torch.dispatcher import is_idle, may_differentiate
+from convkern.selection.options import captured_options, current_options
+from convkern.torch import operators, shortcut
+from convkern.torch.dispatcher import may_differentiate
 from convkern.torch.tensors import check, gives_channels_last
 
 
@@ -36,6 +35,9 @@ def conv2d(
 ) -> Tensor:
     """`convkern.conv2d`. The activation is fused only where no derivative can be asked for."""
     layout, geometry = choice("layout", layout, LAYOUTS_2D), (stride, padding, dilation, groups)
+    bare = layout == "NCHW" and activation is None and residual is None
+    if bare and shortcut.serves(x, w, bias):
+        return _by_the_shortcut(x, w, bias, geometry, precision)
     return _convolve(x, w, bias, residual, geometry, layout, activation, precision)
 
 
@@ -128,8 +130,7 @@ def _convolve(
             )
         residual = _as_nchw(residual, axes)
     x, w = _as_nchw(x, axes), _as_nchw(w, layout)
-    plain = not torch.compiler.is_compiling() and is_idle((x, w)) and _is_plain(geometry)
-    windows, groups = (_recall if plain else _parse)(x.shape, w.shape, len(layout), *geometry)
+    settings = _parse(x, w, len(layout), geometry, precision)
     apart = (
         activation is not None
         and choice("activation", activation, ACTIVATIONS)
@@ -137,27 +138,29 @@ def _convolve(
     )
     fused = None if apart else activation
     order = gives_channels_last(x, w)
-    y = operators.convolve(
-        x, w, bias, residual, fused, order, *_settings(windows, groups, precision)
-    )
+    y = operators.convolve(x, w, bias, residual, fused, order, *settings)
     return _from_nchw(getattr(functional, str(activation))(y) if apart else y, axes)
 
 
 def _parse(
-    x: Sequence[int], w: Sequence[int], rank: int, *geometry: Any
-) -> tuple[Sequence[Window], int]:
-    groups = parse_groups(geometry[-1], x[1], w[0], w[1])
-    return parse_windows(x[2 - rank :], w[2 - rank :], *geometry[:-1]), groups
+    x: Tensor, w: Tensor, rank: int, geometry: tuple[Any, ...], precision: str | None
+) -> tuple[Any, ...]:
+    """The operator's settings, for NCHW views of tensors that had `rank` axes with their batch."""
+    groups = parse_groups(geometry[-1], x.shape[1], w.shape[0], w.shape[1])
+    windows = parse_windows(x.shape[2 - rank :], w.shape[2 - rank :], *geometry[:-1])
+    return _settings(windows, groups, precision)
 
 
-_recall = lru_cache(maxsize=1024)(_parse)
-
-
-def _is_plain(settings: tuple[Any, ...]) -> bool:
-    """Whether all that equal them mean the same, as 1.0 and True do not for 1."""
-    return all(
-        type(each) in (int, str) or (type(each) is tuple and _is_plain(each)) for each in settings
-    )
+def _by_the_shortcut(
+    x: Tensor, w: Tensor, bias: Tensor | None, geometry: tuple[Any, ...], precision: str | None
+) -> Tensor:
+    x, w, bias = _autocast(x), _autocast(w), _autocast(bias)
+    key = *map(shortcut.description, (x, w, bias)), repr((geometry, precision)), current_options()
+    if layer := shortcut.layers.get(key):
+        return layer(x, w, bias)
+    y = _convolve(x, w, bias, None, geometry, "NCHW", None, precision)
+    shortcut.remember(key, shortcut.Layer(x, w, y, _parse(x, w, 4, geometry, precision)))
+    return y
 
 
 def _prepared(**tensors: Any) -> list[Any]:
@@ -174,8 +177,10 @@ def _autocast(tensor: Tensor | None) -> Tensor | None:
     if tensor is None or not tensor.is_floating_point() or tensor.dtype == torch.float64:
         return tensor
     device = "cuda" if tensor.is_cuda else "cpu"
+    if not torch.is_autocast_enabled(device):
+        return tensor
     return (
-        tensor.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else tensor
+        tensor if tensor.dtype == (dtype := torch.get_autocast_dtype(device)) else tensor.to(dtype)
     )
 
 

@@ -19,7 +19,7 @@ SETTINGS = f"int[] stride, SymInt[] padding, int[] dilation, int groups, {OPTION
 """The padding is top, bottom, left and right."""
 
 
-class _Settings(NamedTuple):
+class Settings(NamedTuple):
     stride: tuple[int, ...]
     padding: tuple[tuple[int, ...], ...]
     dilation: tuple[int, ...]
@@ -29,8 +29,8 @@ class _Settings(NamedTuple):
     @staticmethod
     def of(
         stride: list[int], padding: list[int], dilation: list[int], groups: int, *options: Any
-    ) -> "_Settings":
-        return _Settings(
+    ) -> "Settings":
+        return Settings(
             (*stride,), ((*padding[:2],), (*padding[2:],)), (*dilation,), groups, options
         )
 
@@ -49,13 +49,13 @@ class _Convolve(Operator):
 
     @staticmethod
     def allocate(x: Tensor, w: Tensor, *others: Any) -> Tensor:
-        outputs = (window.outputs for window in _Settings.of(*others[4:]).windows(x.shape, w))
+        outputs = (window.outputs for window in Settings.of(*others[4:]).windows(x.shape, w))
         return empty(x, (x.shape[0], w.shape[0], *outputs), others[3])
 
     @staticmethod
     def compute(out: Tensor, *arguments: Any) -> None:
         x, w, bias, residual = map(array_of, arguments[:4])
-        *geometry, options = _Settings.of(*arguments[6:])
+        *geometry, options = Settings.of(*arguments[6:])
         run(
             options,
             ck.conv2d,
@@ -73,8 +73,8 @@ class _Convolve(Operator):
         (x, w), settings = ctx.saved_tensors, _linear_settings(ctx)
         return gradients(
             ctx,
-            lambda: _input_gradient(x, w, dy, settings),
-            lambda: _weight_gradient(x, w, dy, settings),
+            lambda: input_gradient_of(x, w, dy, settings),
+            lambda: weight_gradient_of(x, w, dy, settings),
             lambda: dy.sum((0, 2, 3)),
             lambda: dy,
         )
@@ -97,7 +97,7 @@ class _Transpose(Operator):
     @staticmethod
     def compute(out: Tensor, *arguments: Any) -> None:
         x, w, bias = map(array_of, arguments[:3])
-        stride, padding, dilation, groups, options = settings = _Settings.of(*arguments[5:])
+        stride, padding, dilation, groups, options = settings = Settings.of(*arguments[5:])
         if bias is None:
             run(
                 options,
@@ -132,7 +132,7 @@ class _Transpose(Operator):
         return gradients(
             ctx,
             lambda: _convolve(dy, w, settings),
-            lambda: _weight_gradient(dy, w, x, settings),
+            lambda: weight_gradient_of(dy, w, x, settings),
             lambda: dy.sum((0, 2, 3)),
         )
 
@@ -151,7 +151,7 @@ class _WeightGradient(Operator):
 
     @staticmethod
     def compute(out: Tensor, x: Tensor, dy: Tensor, *others: Any) -> None:
-        *geometry, options = _Settings.of(*others[2:])
+        *geometry, options = Settings.of(*others[2:])
         run(
             options,
             ck.conv2d_grad_weight,
@@ -166,7 +166,7 @@ class _WeightGradient(Operator):
     def backward(ctx: Any, w: Tensor) -> tuple[Tensor | None, ...]:
         (x, dy), settings = ctx.saved_tensors, ctx.others[2:]
         return gradients(
-            ctx, lambda: _input_gradient(x, w, dy, settings), lambda: _convolve(x, w, settings)
+            ctx, lambda: input_gradient_of(x, w, dy, settings), lambda: _convolve(x, w, settings)
         )
 
     @staticmethod
@@ -232,10 +232,10 @@ def _convolve(
     return convolve(x, w, bias, residual, None, gives_channels_last(x, w), *settings)
 
 
-def _input_gradient(x: Tensor, w: Tensor, dy: Tensor, settings: Sequence[Any]) -> Tensor:
+def input_gradient_of(x: Tensor, w: Tensor, dy: Tensor, settings: Sequence[Any]) -> Tensor:
     return transpose(dy, w, None, [*x.shape], is_channels_last(x), *settings)
 
 
-def _weight_gradient(x: Tensor, w: Tensor, dy: Tensor, settings: Sequence[Any]) -> Tensor:
+def weight_gradient_of(x: Tensor, w: Tensor, dy: Tensor, settings: Sequence[Any]) -> Tensor:
     """It has the memory order of `w`, as optimisers and DistributedDataParallel want."""
     return weight_gradient(x, dy, [*w.shape], is_channels_last(w), *settings)

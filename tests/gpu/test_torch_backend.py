@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from convkern.ops import dispatch
 from tests.gpu.processes import output_of
 
 pytestmark = pytest.mark.lengthy
@@ -95,3 +96,21 @@ def test_a_models_profile(twins):
     table = ckt.profile(plain[:4].eval(), x)
     assert [(each.name, each.outcome.error < 1e-6) for each in table] == [("0", True), ("3", True)]
     assert all(each.outcome.peer_seconds for each in table)
+
+
+def test_a_repeated_call_has_the_right_gradients_however_they_lie():
+    from tests.frameworks.test_torch_shortcut import check_gradients_however_they_lie
+
+    check_gradients_however_they_lie("cuda")
+
+
+def test_a_repeated_call_runs_the_winner_once_there_is_one(torch, monkeypatch):
+    import convkern.torch as ckt
+
+    x, w = torch.randn(2, 8, 9, 9, device="cuda"), torch.randn(8, 8, 1, 1, device="cuda")
+    first = [ckt.conv2d(x, w) for _ in range(3)]
+    calls, run = [], dispatch.run
+    monkeypatch.setattr(dispatch, "run", lambda *args: calls.append(run(*args)))
+    assert torch.equal(ckt.conv2d(x, w), first[0]) and not calls
+    dispatch.retire_runners(None)
+    assert torch.equal(ckt.conv2d(x, w), first[0]) and len(calls) == 1

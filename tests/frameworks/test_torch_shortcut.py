@@ -1,0 +1,72 @@
+"""A repeated call takes a shortcut, and must behave as the first did."""
+
+import pytest
+import torch
+from torch.autograd import forward_ad
+from torch.nn import functional
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import convkern.torch as ckt
+
+
+def tensors(device="cpu"):
+    torch.manual_seed(0)
+    shapes = (2, 8, 6, 6), (4, 8, 3, 3), (4,)
+    return [torch.randn(s, dtype=torch.float64, device=device, requires_grad=True) for s in shapes]
+
+
+def warm(*arguments, **settings):
+    ckt.conv2d(*arguments, **settings)
+    y = ckt.conv2d(*arguments, **settings)
+    assert y.grad_fn.name() == "ConvolutionBackward"
+    return y
+
+
+def check_gradients_however_they_lie(device):
+    inputs = tensors(device)
+    memory = torch.randn(2 * 4 * 4 * 4 + 1, dtype=torch.float64, device=device)
+    aligned, shifted = memory[:-1].view(2, 4, 4, 4), memory[1:].view(2, 4, 4, 4)
+    for dy in (
+        aligned,
+        aligned,
+        shifted,
+        aligned.permute(0, 3, 1, 2),
+        memory[0].expand(2, 4, 4, 4),
+    ):
+        ours, theirs = warm(*inputs), functional.conv2d(*inputs)
+        torch.testing.assert_close(ours, theirs)
+        torch.testing.assert_close(*(torch.autograd.grad(y, inputs, dy) for y in (ours, theirs)))
+
+
+def test_gradients_however_they_lie():
+    check_gradients_however_they_lie("cpu")
+
+
+def test_other_derivatives():
+    x, w, bias = inputs = tensors()
+    assert torch.autograd.gradgradcheck(warm, inputs, fast_mode=True)
+    dys = torch.randn(3, 2, 4, 4, 4, dtype=torch.float64)
+    ys = warm(*inputs), functional.conv2d(*inputs)
+    torch.testing.assert_close(*(torch.autograd.grad(y, w, dys, is_grads_batched=True) for y in ys))
+    with forward_ad.dual_level():
+        tangent = forward_ad.unpack_dual(ckt.conv2d(forward_ad.make_dual(x, x), w, bias)).tangent
+    torch.testing.assert_close(tangent, functional.conv2d(x, w))
+
+
+def test_a_mode_sees_the_operators():
+    class Names(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args, kwargs=None):
+            seen.add(function.name())
+            return function(*args, **kwargs or {})
+
+    y, seen = warm(*tensors()), set()
+    with Names():
+        ckt.conv2d(*tensors())
+        y.sum().backward()
+    assert {"convkern::conv2d", "convkern::conv2d_grad_weight"} <= seen
+
+
+def test_arguments_that_only_equal_good_ones_are_refused():
+    warm(*tensors(), stride=1)
+    with pytest.raises(TypeError, match="stride"):
+        ckt.conv2d(*tensors(), stride=1.0)
