@@ -143,9 +143,9 @@ def _shuffled_channels(x, w):
 
 
 def _nearly_dead_channels(x, w):
-    """As a ReLU leaves them: some are 0 but for a corner, and the others have a faint value."""
+    """As a ReLU leaves them: some are 0 but for a corner. All have a faint value."""
     x[:, ::3], w[0, :, -1, -1] = 0, 1e-7
-    x[0, ::3, 0, 0] = 1
+    x[0, ::3, 0, 0], x[1, :, 0, 0] = 1, 1e-7
     return x, w
 
 

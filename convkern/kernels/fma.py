@@ -48,6 +48,8 @@ class Shape(NamedTuple):
     thread: tuple[int, int]
     lanes_down: int
     registers: int
+    slowness: float = 1
+    """As measured, against what its instructions suggest."""
 
 
 SHAPES = {
@@ -55,7 +57,7 @@ SHAPES = {
     (64, 128): Shape((8, 8), 4, 128),
     (128, 64): Shape((8, 8), 4, 128),
     (96, 128): Shape((12, 8), 4, 168),
-    (128, 96): Shape((8, 12), 8, 168),
+    (128, 96): Shape((8, 12), 8, 168, 1.1),
     (64, 64): Shape((8, 4), 4, 100),
     (32, 128): Shape((8, 4), 4, 100),
     (128, 32): Shape((8, 4), 4, 100),
@@ -227,7 +229,7 @@ class _Core:
         sums, loads = prod(self.shape.thread), sum(self.shape.thread) / 4
         slowness = 128 / self.target.fma_lanes * self.contraction.out.dtype.accumulator.itemsize / 4
         step = self.stepping.depth * max(sums * slowness + loads, 12 * loads)
-        step *= 1 + LONG_LOOP * (self.stepping.depth > 24)
+        step *= self.shape.slowness + LONG_LOOP * (self.stepping.depth > 24)
         for each in (self.a, self.b):
             step += each.lanes.copies * (COPY + COPIED_LINE * each.lines(each.lanes))
             step += COPY_UPKEEP * each.cost(each.lanes)

@@ -91,7 +91,9 @@ def guard(c: Contraction) -> Program:
     launch = Launch(
         "gemm/guard_weights.cu",
         {"output": Output(c), "scales": scales, "side": SIDE},
-        {"out": c.out.name, "flag": FLAG} | scales.arrays,
+        {"out": c.out.name, "flag": FLAG}
+        | scales.arrays
+        | {f"tallies_{role}": f"tallies of {role}" for role in "ab"},
         blocks=c.count(c.batch) * ceil_div(scales.rows, SIDE) * ceil_div(scales.columns, SIDE),
         threads=THREADS,
         shared_bytes=SIDE * (SIDE + 1) * DType.FLOAT64.itemsize,
@@ -102,11 +104,14 @@ def guard(c: Contraction) -> Program:
 
 
 def _norms(source: Source, role: str, target: Target) -> Program:
-    """A channel's norms pass for one double."""
+    """A channel's norms pass for one double. Its tally of faint values is set to 0."""
     channel, name = source.line_axes[-1], f"norms of {role}"
     norms = Operand(name, DType.FLOAT64, Linear({"g": source.sizes[channel], channel: 1}))
-    program = reduce.reduce(source, norms, target, norms=True)
-    return program + Program(buffers={name: source.lines * norms.dtype.itemsize})
+    program, tallies = reduce.reduce(source, norms, target, norms=True), f"tallies of {role}"
+    *earlier, last = program.launches
+    last = replace(last, arrays={**last.arrays, "tallies": tallies})
+    buffers = {name: source.lines * norms.dtype.itemsize, tallies: source.lines * 4}
+    return Program((*earlier, last), {**program.buffers, **buffers})
 
 
 def _prepass(source: Source, role: str, pixels: int) -> Program:
@@ -115,7 +120,8 @@ def _prepass(source: Source, role: str, pixels: int) -> Program:
     launch = Launch(
         "gemm/split_channels.cu",
         dict(source=source, lanes=lanes, pixels=pixels, salt=SALTS[role]),
-        {"source": source.operand.name, "norms": f"norms of {role}", "target": name, "flag": FLAG},
+        {"source": source.operand.name, "norms": f"norms of {role}", "target": name, "flag": FLAG}
+        | {"tallies": f"tallies of {role}"},
         blocks=ceil_div(round_up(source.lines, lanes) * source.groups, THREADS),
         threads=THREADS,
         wide=source.wide,

@@ -6,6 +6,7 @@ from convkern.kernels import cost
 from convkern.kernels.schedule import Schedule
 from convkern.kernels.wgmma_core import Core
 from convkern.problems import Problem
+from convkern.problems.sizes import known
 
 PRODUCTS = 1.12
 """For each cycle of the tensor cores, as the clock drops under their load."""
@@ -19,6 +20,8 @@ LATENCY = 2260.0
 STAGE = 6.37
 RUN_OF_A_SUM = 4.81
 TILE = 23.2
+SHALLOW_TILE = 1000.0
+"""More, where one narrow stage is all the products that there are to hide a tile's ends."""
 TILE_OF_A_SUM = 18.1
 GUARD_OF_A_SUM = 41.5
 STORED_VECTOR = 0.3
@@ -32,6 +35,8 @@ def seconds(problem: Problem, core: Core, schedule: Schedule) -> float:
     setup, elements = core.setup, prod(core.tile)
     step = setup.parts * _stage(core)
     between_tiles = TILE + TILE_OF_A_SUM * elements / 256
+    if setup.width < 128 and known(setup.steps) and setup.steps * setup.parts == 1:
+        between_tiles += SHALLOW_TILE
     if setup.operands.scales:
         step += RUN_OF_A_SUM * elements / 256
         between_tiles += GUARD_OF_A_SUM * elements / 256

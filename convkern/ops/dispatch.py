@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Hashable
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, cast
 from weakref import WeakKeyDictionary
 
@@ -99,14 +100,12 @@ def runner_for(call: Call, options: Options) -> Runner:
 
 
 def replay_of(call: Call, options: Options) -> Callable[[list[int]], Array] | None:
-    """What runs a call's like from its inputs' addresses, into a new array like its `out`.
+    """What runs a call's like from its arrays' addresses, into a new array in place of `out`.
 
     It holds until `retirements` changes. There is none for a call whose runner was not kept.
     """
-    if not isinstance(runner := _runners.get(identify(call, options)[0]), DeviceRunner):
-        return None
-    hollow = replace(call, arrays=(None,))
-    return lambda addresses: runner.run(hollow, [*addresses, 0])
+    runner = _runners.get(identify(call, options)[0])
+    return runner and partial(runner.run, replace(call, arrays=(None,)))
 
 
 def retire_runners(problem: AnyProblem) -> None:

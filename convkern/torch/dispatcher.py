@@ -1,6 +1,6 @@
 """When a call may go round PyTorch's dispatcher, which costs more than a small layer's kernels."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import reduce
 from operator import or_
 from typing import Any
@@ -14,6 +14,7 @@ def _keys(*names: str) -> int:
     return int(reduce(or_, sets).raw_repr())
 
 
+_KINDS = frozenset((torch.Tensor, torch.nn.Parameter))
 _OF_A_TENSOR = {
     _keys(device, f"Autocast{device}", *autograd)
     for device in ("CPU", "CUDA")
@@ -22,14 +23,19 @@ _OF_A_TENSOR = {
 _OF_A_THREAD = {_keys("BackendSelect"), _keys("BackendSelect", "ADInplaceOrView")}
 
 
-def is_idle(arguments: Iterable[Any]) -> bool:
-    """Whether the tensors are plain ones, and no mode, tracer or transform is looking on."""
-    tensors = [each for each in arguments if isinstance(each, torch.Tensor)]
+def are_plain(tensors: Sequence[Any]) -> bool:
+    """Whether they are plain tensors, and no mode, tracer or transform is looking on."""
+    for each in tensors:
+        if type(each) not in _KINDS or native._dispatch_keys(each).raw_repr() not in _OF_A_TENSOR:
+            return False
     return (
         native._dispatch_tls_local_include_set().raw_repr() in _OF_A_THREAD
-        and not torch.overrides.has_torch_function(tensors)
-        and _OF_A_TENSOR.issuperset([native._dispatch_keys(each).raw_repr() for each in tensors])
+        and not native._is_torch_function_mode_enabled()
     )
+
+
+def is_idle(arguments: Sequence[Any]) -> bool:
+    return are_plain([each for each in arguments if isinstance(each, torch.Tensor)])
 
 
 def may_differentiate() -> bool:

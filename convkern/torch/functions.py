@@ -154,10 +154,12 @@ def _parse(
 def _by_the_shortcut(
     x: Tensor, w: Tensor, bias: Tensor | None, geometry: tuple[Any, ...], precision: str | None
 ) -> Tensor:
-    x, w, bias = _autocast(x), _autocast(w), _autocast(bias)
-    key = *map(shortcut.description, (x, w, bias)), repr((geometry, precision)), current_options()
-    if layer := shortcut.layers.get(key):
+    device, describe = "cuda" if x.is_cuda else "cpu", shortcut.description
+    cast = torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device)
+    settings = repr(geometry), repr(precision), cast, current_options()
+    if layer := shortcut.layers.get(key := (describe(x), describe(w), describe(bias), settings)):
         return layer(x, w, bias)
+    x, w, bias = _prepared(x=x, w=w, bias=bias)
     y = _convolve(x, w, bias, None, geometry, "NCHW", None, precision)
     shortcut.remember(key, shortcut.Layer(x, w, y, _parse(x, w, 4, geometry, precision)))
     return y

@@ -11,6 +11,7 @@ from torch import Tensor
 
 import convkern as ck
 from convkern.ops.windows import Window
+from convkern.torch.dispatcher import is_idle, may_differentiate
 from convkern.torch.registration import OPTIONS, Operator, gradients, register, run
 from convkern.torch.tensors import array_of, empty, gives_channels_last, is_channels_last
 
@@ -75,7 +76,7 @@ class _Convolve(Operator):
             ctx,
             lambda: input_gradient_of(x, w, dy, settings),
             lambda: weight_gradient_of(x, w, dy, settings),
-            lambda: dy.sum((0, 2, 3)),
+            lambda: bias_gradient_of(dy, settings),
             lambda: dy,
         )
 
@@ -133,7 +134,7 @@ class _Transpose(Operator):
             ctx,
             lambda: _convolve(dy, w, settings),
             lambda: weight_gradient_of(dy, w, x, settings),
-            lambda: dy.sum((0, 2, 3)),
+            lambda: bias_gradient_of(dy, settings),
         )
 
     @staticmethod
@@ -239,3 +240,12 @@ def input_gradient_of(x: Tensor, w: Tensor, dy: Tensor, settings: Sequence[Any])
 def weight_gradient_of(x: Tensor, w: Tensor, dy: Tensor, settings: Sequence[Any]) -> Tensor:
     """It has the memory order of `w`, as optimisers and DistributedDataParallel want."""
     return weight_gradient(x, dy, [*w.shape], is_channels_last(w), *settings)
+
+
+def bias_gradient_of(dy: Tensor, settings: Sequence[Any]) -> Tensor:
+    """PyTorch's own sum is slower, and serves wherever an operator is needed."""
+    if torch.compiler.is_compiling() or may_differentiate() or not is_idle((dy,)):
+        return dy.sum((0, 2, 3))
+    out = dy.new_empty(dy.shape[1])
+    run(Settings.of(*settings).options, ck.conv2d_grad_bias, array_of(dy), out=array_of(out))
+    return out

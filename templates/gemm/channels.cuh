@@ -12,9 +12,9 @@ ${ walk.function(name, along) }
 //% endfor
 
   // Past the last channel, these give the last.
-  Norms of_row(Index in_batch, Index index) const {
-    return norms_at(args.norms_a, batch(in_batch)[0] + least<Offset>(row(index)[0], ${ scales.channels } - 1));
-  }
+  Offset behind_row(Index in_batch, Index index) const { return batch(in_batch)[0] + least<Offset>(row(index)[0], ${ scales.channels } - 1); }
+  Offset behind_column(Index in_batch, Index index) const { return batch(in_batch)[1] + least(index, columns() - 1); }
 
-  Norms of_column(Index in_batch, Index index) const { return norms_at(args.norms_b, batch(in_batch)[1] + least(index, columns() - 1)); }
+  Norms of_row(Index in_batch, Index index) const { return norms_at(args.norms_a, behind_row(in_batch, index)); }
+  Norms of_column(Index in_batch, Index index) const { return norms_at(args.norms_b, behind_column(in_batch, index)); }
 };

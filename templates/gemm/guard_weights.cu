@@ -1,13 +1,12 @@
 // Checks that faint values have not spoilt a weight gradient, and raises the flag if they may have.
 //
-// A faint value is off by at most 2^-25 of its channel's scale. With that as the slack of a channel
-// that has any, a result is off by at most
-//     row's slack * column's sum of magnitudes + row's sum of magnitudes * column's slack.
+// A faint value is off by at most 2^-25 of its channel's scale. What that does to a result depends
+// on the values that it meets in the other channel: at most all of them, or one for each faint one.
 // A block takes a square of SIDE results. In each of its rows and columns, the L2 norm of these
 // bounds must be under 2^-20 of that of the results, which must be finite.
 //
 // A channel that is nearly always 0 leaves many sums with no term. So a result of exactly 0 has no
-// bound, as long as all values of both channels have kept 11 bits.
+// bound, as long as no value of either channel has been rounded to 0.
 struct Tile {
   Index batch, row, column;
 };
@@ -24,15 +23,18 @@ inline u32 margin_at(u32 row, u32 column) { return shared_base() + (column * PIT
 
 // In double, so that no square overflows.
 struct Line {
-  double slack, sum;  // the slack counts 2^20 times
+  double scale, sum, faint;
   bool keeps_all;
 
   Line() = default;
-  explicit Line(Norms norms) : sum(norms.sum) {
-    const float scale = scale_for(norms.largest());
-    slack = norms.has_under(0x1p-3f * scale) ? 0x1p-5f * scale : 0;
-    keeps_all = !norms.has_under(0x1p-14f * scale);
+  Line(const void* norms, const void* tallies, Offset channel) {
+    const Norms own = norms_at(norms, channel);
+    const u32 tally = load_global<u32>(static_cast<const u32*>(tallies) + channel);
+    scale = scale_for(own.largest), sum = own.sum, faint = tally < MANY ? tally : 0x1p64f, keeps_all = tally < LOST;
   }
+
+  // It counts 2^20 times.
+  double harm(const Line& other) const { return 0x1p-5 * scale * least(other.sum, faint * 0x1p15 * other.scale); }
 };
 
 KERNEL(THREADS, 1) guard_weights(const __grid_constant__ Arguments args) {
@@ -44,14 +46,13 @@ KERNEL(THREADS, 1) guard_weights(const __grid_constant__ Arguments args) {
   const Index left = start_of(take(batch, ceil_div<Index>(output.columns(), SIDE)), output.columns());
   follow_earlier_kernels();
 
-  Line rows[ROWS];
-  Norms columns[COLUMNS];
+  Line rows[ROWS], columns[COLUMNS];
   float results[ROWS][COLUMNS];
 #pragma unroll
-  for (int i = 0; i < ROWS; ++i) rows[i] = Line(channels.of_row(batch, top + 32 * i + lane));
+  for (int i = 0; i < ROWS; ++i) rows[i] = Line(args.norms_a, args.tallies_a, channels.behind_row(batch, top + 32 * i + lane));
 #pragma unroll
   for (int j = 0; j < COLUMNS; ++j) {
-    columns[j] = channels.of_column(batch, left + first_column + j);
+    columns[j] = Line(args.norms_b, args.tallies_b, channels.behind_column(batch, left + first_column + j));
 #pragma unroll
     for (int i = 0; i < ROWS; ++i) results[i][j] = load_global<float>(output.address(output.nearest({batch, top + 32 * i + lane, left + first_column + j})));
   }
@@ -59,10 +60,10 @@ KERNEL(THREADS, 1) guard_weights(const __grid_constant__ Arguments args) {
   // A margin is the square of a result less that of its bound.
 #pragma unroll
   for (int j = 0; j < COLUMNS; ++j) {
-    const Line column(columns[j]);
+    const Line& column = columns[j];
 #pragma unroll
     for (int i = 0; i < ROWS; ++i) {
-      const double result = results[i][j], bound = rows[i].slack * column.sum + rows[i].sum * column.slack;
+      const double result = results[i][j], bound = rows[i].harm(column) + column.harm(rows[i]);
       const bool exists = 32 * i + lane < output.rows() && first_column + j < output.columns();
       const bool is_empty = result == 0 && rows[i].keeps_all && column.keeps_all;
       store_shared(margin_at(32 * i + lane, first_column + j), exists && !is_empty ? result * result - bound * bound : 0);

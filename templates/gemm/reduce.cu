@@ -10,18 +10,16 @@ using Value = double;  // as a thread's share of a line may have any length
 //% if norms
 //% include "gemm/norms.cuh"
 // Norms travel as one double.
-inline Value of_group(const Pack<float, Source::GROUP>& values) { return bit_cast<double>(Norms::of(values)); }
-inline Value of_group(const Pack<double, 1>& norms) { return norms[0]; }
-inline Value combine(Value x, Value y) { return bit_cast<double>(bit_cast<Norms>(x) + bit_cast<Norms>(y)); }
-//% else
-inline Value of_group(const Pack<Source::Element, Source::GROUP>& values) {
-  auto sum = widen(values[0]);
-#pragma unroll
-  for (int i = 1; i < Source::GROUP; ++i) sum += widen(values[i]);
-  return sum;
+inline Value term(float x) { return bit_cast<double>(Norms{fabs(x), fabs(x)}); }
+inline Value term(double norms) { return norms; }
+inline Value combine(Value x, Value y) {
+  const Norms first = bit_cast<Norms>(x), second = bit_cast<Norms>(y);
+  return bit_cast<double>(Norms{fmax(first.largest, second.largest), first.sum + second.sum});
 }
-
-inline Value combine(Value x, Value y) { return x + y; }
+//% else
+inline auto term(Source::Element x) { return widen(x); }
+template <class T>
+inline T combine(T x, T y) { return x + y; }
 //% endif
 
 struct Target {
@@ -41,7 +39,12 @@ KERNEL(THREADS, 1) reduce(const __grid_constant__ Arguments args) {
     for (Index group = cut * WORKERS + worker(); group < source.groups(); group += cuts * WORKERS) {
       const auto patch = source.load(line, group);
 #pragma unroll
-      for (int i = 0; i < Source::LINES; ++i) values[i] = combine(values[i], of_group(patch.lines[i]));
+      for (int i = 0; i < Source::LINES; ++i) {
+        auto part = term(patch.lines[i][0]);
+#pragma unroll
+        for (int j = 1; j < Source::GROUP; ++j) part = combine(part, term(patch.lines[i][j]));
+        values[i] = combine(values[i], Value(part));
+      }
     }
   }
 #pragma unroll
@@ -49,5 +52,8 @@ KERNEL(THREADS, 1) reduce(const __grid_constant__ Arguments args) {
     const Value value = over_workers(values[i], [](Value x, Value y) { return combine(x, y); });
     Result* const to = static_cast<Result*>(args.target) + Target{args}.line(line + i)[0] + cut * source.lines();
     if (worker() == 0 && line < source.lines()) store_global(to, narrow<Result>(value));
+//% if "tallies" in launch.arrays
+    if (worker() == 0 && line < source.lines()) store_global(static_cast<u32*>(args.tallies) + line + i, 0u);
+//% endif
   }
 }

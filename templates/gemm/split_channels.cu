@@ -8,9 +8,15 @@
 
 constexpr int THREADS = ${ launch.threads }, LANES = ${ lanes };
 
+inline void tally(u32* of_channel, float faint) {
+  const u32 so_far = *of_channel;  // not through the read-only cache, which would never see it rise
+  if (so_far < LOST && fabs(faint) < 0x1p-24f) atomicMax(of_channel, LOST);
+  else if (so_far < MANY) atomicAdd(of_channel, 1u);
+}
+
 KERNEL(THREADS, 1) split_channels(const __grid_constant__ Arguments args) {
   const Source source{args};
-  Index index = Index(gridDim.x - 1 - blockIdx.x) * THREADS + threadIdx.x;  // what reduce.cu read last is still cached
+  Index index = Index(blockIdx.x) * THREADS + threadIdx.x;
   const Index lane = take(index, LANES), group = take(index, source.groups()), line = index * LANES + lane;
   follow_earlier_kernels();
   if (blockIdx.x == 0 && threadIdx.x == 0) store_global(args.flag, 0u);
@@ -18,9 +24,18 @@ KERNEL(THREADS, 1) split_channels(const __grid_constant__ Arguments args) {
 
   Values values = source.load(line, group).lines[0];
   const Index pixels = ${ pixels }, first = line / pixels * source.columns();
+  const Values unscaled = values;
+  bool any_faint = false;
+  auto is_faint = [&](int i) { return (fabs(values[i]) < 0x1p-3f) & (unscaled[i] != 0); };
 #pragma unroll
-  for (int i = 0; i < Source::GROUP; ++i)
-    values[i] *= inverse_scale_for(norms_at(args.norms, first + least(group * Source::GROUP + i, source.columns() - 1)).largest());
+  for (int i = 0; i < Source::GROUP; ++i) {
+    values[i] *= inverse_scale_for(norms_at(args.norms, first + least(group * Source::GROUP + i, source.columns() - 1)).largest);
+    any_faint |= is_faint(i);
+  }
   Half* const high = static_cast<Half*>(args.target) + line * source.groups() * 16 + group / 8 * 128 + group % 8 * 8;
   store_halves(high, high + 64, values, 1, Dither(line * source.groups() + group));
+  if (!any_faint) return;
+#pragma unroll
+  for (int i = 0; i < Source::GROUP; ++i)
+    if (is_faint(i)) tally(static_cast<u32*>(args.tallies) + first + group * Source::GROUP + i, values[i]);
 }

@@ -18,8 +18,8 @@ class Guard {
 
   void finish(Sums& totals, bool) {
     Sums::for_each([&](int i, int j) {
-      totals(i, j) *= scale_for(channels.of_row(corner.batch, corner.row + Sums::row(i)).largest());
-      totals(i, j) *= scale_for(channels.of_column(corner.batch, corner.column + Sums::column(j)).largest());
+      totals(i, j) *= scale_for(channels.of_row(corner.batch, corner.row + Sums::row(i)).largest);
+      totals(i, j) *= scale_for(channels.of_column(corner.batch, corner.column + Sums::column(j)).largest);
     });
   }
 };

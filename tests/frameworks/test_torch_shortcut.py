@@ -53,6 +53,19 @@ def test_other_derivatives():
     torch.testing.assert_close(tangent, functional.conv2d(x, w))
 
 
+def test_autocast_gives_the_same_bits_and_second_derivatives():
+    x, w, bias = (each.detach().float().requires_grad_() for each in tensors())
+    results = []
+    for _ in range(2):
+        with torch.autocast("cpu", torch.bfloat16):
+            y = ckt.conv2d(x, w, bias, dilation=2)
+        first = torch.autograd.grad(y.sum(), (x, w, bias), retain_graph=True)
+        (dx,) = torch.autograd.grad(y.sum(), x, create_graph=True)
+        results.append([y, *first, *torch.autograd.grad(dx.square().sum(), w)])
+    assert y.grad_fn.name() == "ConvolutionBackward"
+    torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
 def test_a_mode_sees_the_operators():
     class Names(TorchDispatchMode):
         def __torch_dispatch__(self, function, types, args, kwargs=None):
