@@ -89,6 +89,8 @@ class _Team:
         )
         self.sums = algorithm.tap_rows * c.count(("s", "k")) * vector
         self.registers = self.sums + min(patch[0], algorithm.tap_rows) * patch[1] * used + 44
+        # A patch that may run past the image tests each product, which doubles its code.
+        ragged = any(c.sizes[axis] % size for axis, size in zip("pq", patch, strict=True))
         self.fits = (
             self.slab > 0
             and vector * itemsize >= 4
@@ -96,12 +98,11 @@ class _Team:
             and (groups == 1 or used == self.loaded_gradients)
             and self.loaded_gradients <= whole
             and self.registers <= 220
-            and self.sums * prod(patch) <= LONGEST_PATCH
+            and self.sums * prod(patch) * (1 + ragged) <= LONGEST_PATCH
             and self._loads <= 200
         )
         widening = (self._loads * vector + prod(patch) * used) * (itemsize == 2)
-        ragged = any(c.sizes[axis] % size for axis, size in zip("pq", patch, strict=True))
-        products = self.sums * prod(patch) * (1 + 0.15 * ragged)
+        products = self.sums * prod(patch) * (1 + ragged)
         self.instructions = products + self._loads + prod(patch) + widening + 25
         """Of one patch."""
 

@@ -105,7 +105,7 @@ def replay_of(call: Call, options: Options) -> Callable[[list[int]], Array] | No
     It holds until `retirements` changes. There is none for a call whose runner was not kept.
     """
     runner = _runners.get(identify(call, options)[0])
-    return runner and partial(runner.run, replace(call, arrays=(None,)))
+    return partial(runner.run, replace(call, arrays=(None,))) if runner else None
 
 
 def retire_runners(problem: AnyProblem) -> None:

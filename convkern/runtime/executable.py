@@ -1,9 +1,9 @@
 """A program compiled, loaded and ready to launch."""
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from ctypes import Array, addressof, byref, c_char, c_char_p, c_void_p, create_string_buffer
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 
 from convkern.jit.cache import cubins
 from convkern.jit.compiler import Cubin
@@ -18,6 +18,10 @@ _LAUNCH_CONFIG = struct.Struct("7IPPI0P")
 _ATTRIBUTE = struct.Struct("I4x3I52x")
 """`CUlaunchAttribute`: which it is, and a value of up to three numbers."""
 _FIRST_DRIVER_TO_CAPTURE_EARLY_LAUNCHES = 12030
+REMEMBERED_CALLS = 16
+
+_Kernel = tuple[Callable[[int], bytes], c_void_p, Callable[[Sequence[float]], bytes]]
+"""What configures it for a stream, its function, and what packs its arguments."""
 
 
 class Executable:
@@ -34,7 +38,7 @@ class Executable:
             [source.text for source in sources], device.target.architecture
         )
         offsets = program.buffer_offsets
-        self._kernels = [
+        kernels = [
             (
                 _configurer(launch, device),
                 c_void_p(device.function(cubin.image, launch.name, launch.shared_bytes)),
@@ -42,18 +46,30 @@ class Executable:
             )
             for launch, source, cubin in zip(program.launches, sources, compiled, strict=True)
         ]
-        self._offsets = tuple(offsets.values())
         self._launch = driver.bare("cuLaunchKernelEx")
         self.workspace_bytes = program.workspace_bytes
+        # Memory pools hand out the same addresses again. Scalars are no keys, as 0.0 equals -0.0.
+        scaled = any(launch.scalars for launch in program.launches)
+        self._arguments = lru_cache(0 if scaled else REMEMBERED_CALLS)(
+            partial(_arguments, kernels, offsets.values())
+        )
 
     def launch(self, values: Sequence[float], stream: int, workspace: int = 0) -> None:
         """Queues the kernels. The device's context must be current."""
-        if self._offsets:
-            values = [*values, *map(workspace.__add__, self._offsets)]
-        for configure, function, pack in self._kernels:
-            arguments = byref(c_char_p(pack(values)))
-            if status := self._launch(configure(stream), function, arguments, None):
+        for arguments in self._arguments(stream, workspace, *values):
+            if status := self._launch(*arguments):
                 driver.check("cuLaunchKernelEx", status)
+
+
+def _arguments(
+    kernels: Sequence[_Kernel], offsets: Iterable[int], stream: int, workspace: int, *values: float
+) -> list[tuple[object, ...]]:
+    """Those of `cuLaunchKernelEx`, for each kernel."""
+    values += tuple(map(workspace.__add__, offsets))
+    return [
+        (configure(stream), function, byref(c_char_p(pack(values))), None)
+        for configure, function, pack in kernels
+    ]
 
 
 def compile_ahead(programs: Sequence[Program], architecture: str) -> None:

@@ -35,9 +35,8 @@ def conv2d(
 ) -> Tensor:
     """`convkern.conv2d`. The activation is fused only where no derivative can be asked for."""
     layout, geometry = choice("layout", layout, LAYOUTS_2D), (stride, padding, dilation, groups)
-    bare = layout == "NCHW" and activation is None and residual is None
-    if bare and shortcut.serves(x, w, bias):
-        return _by_the_shortcut(x, w, bias, geometry, precision)
+    if layout == "NCHW" and activation is None and residual is None:
+        return bare_conv2d(x, w, bias, geometry, precision)
     return _convolve(x, w, bias, residual, geometry, layout, activation, precision)
 
 
@@ -151,12 +150,15 @@ def _parse(
     return _settings(windows, groups, precision)
 
 
-def _by_the_shortcut(
+def bare_conv2d(
     x: Tensor, w: Tensor, bias: Tensor | None, geometry: tuple[Any, ...], precision: str | None
 ) -> Tensor:
+    """In NCHW, with no residual or activation. A call that has been made before is quicker."""
+    if not shortcut.serves(x, w, bias):
+        return _convolve(x, w, bias, None, geometry, "NCHW", None, precision)
     device, describe = "cuda" if x.is_cuda else "cpu", shortcut.description
     cast = torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device)
-    settings = repr(geometry), repr(precision), cast, current_options()
+    settings = repr((geometry, precision)), cast, current_options()
     if layer := shortcut.layers.get(key := (describe(x), describe(w), describe(bias), settings)):
         return layer(x, w, bias)
     x, w, bias = _prepared(x=x, w=w, bias=bias)

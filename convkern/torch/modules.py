@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn import functional
 
-from convkern.torch.functions import conv2d, conv_transpose2d
+from convkern.torch.functions import bare_conv2d, conv_transpose2d
 
 
 class Conv2d(nn.Conv2d):  # type: ignore[misc]
@@ -13,7 +13,8 @@ class Conv2d(nn.Conv2d):  # type: ignore[misc]
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         x, padding = padded(self, input)
-        return conv2d(x, weight, bias, pair(self.stride), padding, pair(self.dilation), self.groups)
+        geometry = pair(self.stride), padding, pair(self.dilation), self.groups
+        return bare_conv2d(x, weight, bias, geometry, None)
 
 
 class ConvTranspose2d(nn.ConvTranspose2d):  # type: ignore[misc]

@@ -14,7 +14,8 @@ inline void tally(u32* of_channel, float faint) {
   else if (so_far < MANY) atomicAdd(of_channel, 1u);
 }
 
-KERNEL(THREADS, 1) split_channels(const __grid_constant__ Arguments args) {
+// Its speed goes with the loads in flight, so it keeps to the registers of a full multiprocessor.
+KERNEL(THREADS, 2048 / THREADS) split_channels(const __grid_constant__ Arguments args) {
   const Source source{args};
   Index index = Index(blockIdx.x) * THREADS + threadIdx.x;
   const Index lane = take(index, LANES), group = take(index, source.groups()), line = index * LANES + lane;
