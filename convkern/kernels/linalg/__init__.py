@@ -1,0 +1,1 @@
+"""The kernels that factorise batches of small matrices (see `templates/linalg/`)."""

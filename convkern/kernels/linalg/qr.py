@@ -1,0 +1,130 @@
+"""Householder QR with the columns in registers (see `templates/linalg/qr.cu`)."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from convkern.kernels.algorithm import Algorithm
+from convkern.kernels.linalg.batch import WARP, Batch, arrays_of, seconds
+from convkern.kernels.program import Launch, Program
+from convkern.problems.linalg import Qr
+from convkern.problems.sizes import ceil_div, round_up
+from convkern.problems.target import KIB, REGISTERS, Target
+from convkern.problems.tensor import VECTOR_BYTES
+
+MOST_ROWS, MOST_COLUMNS = 512, 64
+MOST_WORDS = 64
+"""Of a column in one lane. A reflection takes as many registers again."""
+SMALL_BLOCK_THREADS, SMALL_BLOCK_BYTES = 128, 32 * KIB
+"""Small matrices share a block up to these."""
+
+
+@dataclass(frozen=True, repr=False)
+class Householder(Algorithm):
+    lanes: int
+    """That share a column."""
+    teams: int
+    """The columns of a matrix that are in registers at once."""
+
+    def build(self, problem: Qr, target: Target) -> Program:
+        block, batch = _Block(problem, target, self.lanes, self.teams), Batch.of(problem)
+        blocks, buffers = block.count, {}
+        if block.spills:
+            blocks = min(blocks, block.resident * target.multiprocessors)
+            buffers = {"reflections": blocks * block.matrices * block.reflection_bytes}
+        launch = Launch(
+            "linalg/qr.cu",
+            dict(dtype=problem.dtype, batch=batch, problem=problem, block=block),
+            arrays_of(problem) | {name: name for name in buffers},
+            blocks=blocks,
+            threads=block.threads,
+            shared_bytes=block.shared_bytes,
+            wide=batch.wide,
+            early=True,
+        )
+        return Program((launch,), buffers)
+
+    def estimate(self, problem: Qr, target: Target) -> float:
+        block = _Block(problem, target, self.lanes, self.teams)
+        k, words, shuffles = problem.reflections, block.words, self.lanes.bit_length() - 1
+        warps, abreast = block.threads // WARP, min(WARP // self.lanes, self.teams)
+        rounds = [*range(0, problem.columns, self.teams), *range(0, problem.q_columns, self.teams)]
+        # The reflections that the last column of each round meets, and those of an average warp.
+        steps = sum(min(first + self.teams, k) for first in rounds)
+        mean_steps = sum(min(first + (self.teams + abreast) / 2, k) for first in rounds)
+        alone = 100 * len(rounds) + steps * (150 + 6.5 * words + 50 * shuffles)
+        alone += k * (240 + 8 * words)
+        busy = warps * mean_steps * (2.6 * words + 0.5 * shuffles)
+        busy += 17 * k * min(block.matrices, warps)
+        # The fewer columns a warp has abreast, the shorter its runs in device memory.
+        moved = 0.3 * problem.columns + 2.5 * problem.q_columns
+        busy += block.matrices * problem.rows * moved / abreast
+        return seconds(problem, target, block.count, block.resident, alone, busy)
+
+
+@dataclass(frozen=True)
+class _Block:
+    problem: Qr
+    target: Target
+    lanes: int
+    teams: int
+
+    @cached_property
+    def words(self) -> int:
+        """The registers that a lane's part of a column takes."""
+        column_bytes = self.problem.rows * self.problem.dtype.itemsize
+        return ceil_div(column_bytes, self.lanes * VECTOR_BYTES) * VECTOR_BYTES // 4
+
+    @cached_property
+    def reflection_bytes(self) -> int:
+        """Of one matrix, as `Reflections` in `templates/linalg/column.cuh` lays them out."""
+        k, itemsize = self.problem.reflections, self.problem.dtype.itemsize
+        return (ceil_div(k * self.lanes * self.words * 4 + (k + 1) * itemsize, 16) | 1) * 16
+
+    @property
+    def spills(self) -> bool:
+        """Whether the reflections go to the workspace, for want of shared memory."""
+        return self.reflection_bytes > self.target.block_shared_bytes
+
+    @cached_property
+    def matrices(self) -> int:
+        by_threads = SMALL_BLOCK_THREADS // (self.lanes * self.teams)
+        return max(min(by_threads, SMALL_BLOCK_BYTES // self.reflection_bytes), 1)
+
+    @property
+    def count(self) -> int:
+        return ceil_div(self.problem.count, self.matrices)
+
+    @property
+    def threads(self) -> int:
+        return round_up(self.matrices * self.teams * self.lanes, WARP)
+
+    @property
+    def shared_bytes(self) -> int:
+        return 0 if self.spills else self.matrices * self.reflection_bytes
+
+    @cached_property
+    def resident(self) -> int:
+        """How many a multiprocessor is to hold, which is 0 if one has too few registers."""
+        registers = 2 * self.words + 8 * self.problem.dtype.itemsize
+        warps = min(REGISTERS // 4 // (WARP * registers) * 4, 32)
+        reserved = self.target.shared_bytes - self.target.block_shared_bytes
+        by_memory = self.target.shared_bytes // max(self.shared_bytes + reserved, 1)
+        return min(warps * WARP // self.threads, by_memory, 1 if self.spills else 16)
+
+
+def candidates(problem: Qr, target: Target) -> Iterator[Householder]:
+    if problem.rows > MOST_ROWS or problem.columns > MOST_COLUMNS:
+        raise ValueError(
+            f"a has matrices of {problem.rows}x{problem.columns}, but on a GPU the limit is "
+            f"{MOST_ROWS}x{MOST_COLUMNS}: use cupy.linalg for larger ones"
+        )
+    width = max(problem.columns, problem.q_columns, 1)
+    for lanes in (1, 2, 4, 8, 16, 32):
+        if (words := _Block(problem, target, lanes, 1).words) > MOST_WORDS:
+            continue
+        teams = dict.fromkeys(ceil_div(width, 1 << halvings) for halvings in range(8))
+        fitting = [each for each in teams if _Block(problem, target, lanes, each).resident]
+        yield from (Householder(lanes, each) for each in fitting[:3])
+        if words <= 8:
+            return
