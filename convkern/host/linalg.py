@@ -1,0 +1,27 @@
+"""The factorisations, by LAPACK. A matrix that is not finite could make it fail the whole batch."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from convkern.host.views import Array
+from convkern.problems.linalg import Eigh, Qr
+
+
+def eigh(problem: Eigh, a: Array, *results: Array) -> None:
+    triangle = np.tril(a.swapaxes(-1, -2) if problem.upper else a)
+    _factorise(np.linalg.eigh if problem.with_vectors else np.linalg.eigvalsh, triangle, results)
+
+
+def qr(problem: Qr, a: Array, *results: Array) -> None:
+    _factorise(partial(np.linalg.qr, mode=problem.mode), a, results)
+
+
+def _factorise(function: Callable[[Array], Any], a: Array, results: Sequence[Array]) -> None:
+    spoilt = ~np.isfinite(a).all(axis=(-2, -1))
+    factors = function(np.where(np.expand_dims(spoilt, (-2, -1)), 0, a) if spoilt.any() else a)
+    for result, factor in zip(results, factors if len(results) > 1 else [factors], strict=True):
+        result[...] = factor
+        result[spoilt] = np.nan
