@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from statistics import geometric_mean
 
-from bench import profiler, training
+from bench import linalg, profiler, training
 from bench.figures import Figure
 from bench.standalone import Standalone
 from convkern.layers import ConvLayer, Layer, named_layer, suite
@@ -153,6 +153,7 @@ _ALL: list[Experiment | Standalone] = [
     _tuned("depthwise", DEPTHWISE, precision="auto"),
     *_gradients("dx", "grad-input"),
     *_gradients("dw", "grad-weight"),
+    *linalg.EXPERIMENTS,
     *profiler.EXPERIMENTS,
     *training.EXPERIMENTS,
 ]

@@ -13,6 +13,7 @@ from convkern.ops.gradients import (
     conv2d_grad_weight,
     conv_transpose2d,
 )
+from convkern.ops.linalg import eigh, eigvalsh, qr
 from convkern.ops.plan import Plan, plan
 from convkern.ops.product import matmul, sgemm
 from convkern.profiler import profile
@@ -28,11 +29,14 @@ __all__ = [
     "conv2d_grad_input",
     "conv2d_grad_weight",
     "conv_transpose2d",
+    "eigh",
+    "eigvalsh",
     "find",
     "matmul",
     "options",
     "plan",
     "profile",
+    "qr",
     "set_options",
     "sgemm",
 ]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from convkern.host import linalg
 from convkern.host.convolution import convolve
 from convkern.host.epilogue import Output
 from convkern.host.gradients import grad_bias, grad_input, grad_weight
@@ -13,8 +14,9 @@ from convkern.problems import AnyProblem, is_empty
 from convkern.problems.companion import Companion
 from convkern.problems.convolution import Convolution
 from convkern.problems.gradients import BiasGradient, InputGradient, WeightGradient
+from convkern.problems.linalg import Eigh, Qr
 
-COMPANIONS: dict[type[Companion], Callable[..., None]] = {}
+COMPANIONS: dict[type[Companion], Callable[..., None]] = {Eigh: linalg.eigh, Qr: linalg.qr}
 """Each takes the problem, and then a view of each of its inputs and outputs."""
 
 

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from convkern.problems.companion import Companion
+from convkern.problems.linalg import Eigh, Qr
+from convkern.profiler import linalg
 from convkern.runtime.libraries import Array
 
 
@@ -15,4 +17,7 @@ class Yardstick(NamedTuple):
     compares the one result with that of the same call in float64."""
 
 
-YARDSTICKS: dict[type[Companion], Yardstick] = {}
+YARDSTICKS: dict[type[Companion], Yardstick] = {
+    Eigh: Yardstick(linalg.eigh_peer, linalg.eigh_error),
+    Qr: Yardstick(linalg.qr_peer, linalg.qr_error),
+}

@@ -4,17 +4,22 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from convkern.kernels.algorithm import Algorithm
+from convkern.kernels.linalg import eigh, qr
 from convkern.kernels.program import Launch
 from convkern.problems.companion import Companion
+from convkern.problems.linalg import Eigh, Qr
 from convkern.problems.target import Target
+from convkern.selection.check_linalg import check_factors
 
 
 class Kernels(NamedTuple):
     candidates: Callable[[Any, Target], Iterator[Algorithm]]
-    """At least one of them needs no workspace."""
     check: Callable[[Any, Target], Launch]
     """It reads the problem's tensors, of which the outputs started as NaN. To "verdict", each of
     its threads writes two `u32`: how many elements it found to be NaN, and how many wrong."""
 
 
-KERNELS: dict[type[Companion], Kernels] = {}
+KERNELS: dict[type[Companion], Kernels] = {
+    Eigh: Kernels(eigh.candidates, check_factors),
+    Qr: Kernels(qr.candidates, check_factors),
+}

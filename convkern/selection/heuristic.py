@@ -89,7 +89,10 @@ def _favourite(problem: AnyProblem, target: Target, options: Options) -> tuple[A
                 yield seconds, algorithm, program
 
     if isinstance(problem, Companion):
-        return next(fitting(candidates(problem, target, options)))[1:]
+        for _, algorithm, program in fitting(algorithms := candidates(problem, target, options)):
+            return algorithm, program
+        needed = min(build(each, problem, target).workspace_bytes for each in algorithms)
+        raise ValueError(f"this needs {needed} bytes of workspace, but workspace_limit is {limit}")
     favourites: list[tuple[float, Algorithm, Program]] = []
     for family, offered in _offers(problem, target, options):
         favourites += islice(fitting(offered), 1)

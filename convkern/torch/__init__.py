@@ -7,6 +7,7 @@ except ImportError as error:
 
 from convkern.torch.conversion import convert
 from convkern.torch.functions import conv1d, conv2d, conv_transpose2d, matmul
+from convkern.torch.linalg import eigh, eigvalsh, qr
 from convkern.torch.modules import Conv2d, ConvTranspose2d
 from convkern.torch.profiling import profile
 
@@ -17,6 +18,9 @@ __all__ = [
     "conv2d",
     "conv_transpose2d",
     "convert",
+    "eigh",
+    "eigvalsh",
     "matmul",
     "profile",
+    "qr",
 ]

@@ -2,6 +2,7 @@
 // function that templates/common has in PTX. It comes ahead of the prelude, and so of u32 and its kin.
 #pragma once
 #include "hopper.h"
+#include "linalg.h"
 #include "machine.h"
 #include "tensor_core.h"
 
