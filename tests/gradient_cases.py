@@ -250,6 +250,7 @@ TRIPLE = {
     "stem, NHWC": partial(
         grad_weight, (3, 21, 24, 3), (40, 5, 5, 3), stride=2, padding=2, layout="NHWC"
     ),
+    "whole tiles": partial(grad_weight, (2, 160, 7, 7), (64, 160, 1, 1)),
     "1x1": partial(grad_weight, (3, 136, 12, 14), (96, 136, 1, 1)),
     "1x1 in groups, NHWC": partial(
         grad_weight, (3, 9, 7, 72), (88, 1, 1, 36), groups=2, layout="NHWC"

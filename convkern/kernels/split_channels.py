@@ -59,7 +59,7 @@ def split(c: Contraction, target: Target) -> tuple[Program, Contraction, Channel
         (operand, _), channel = c.side(role), c.channel(role)
         source = Source.of(c, role, (channel,), GROUP, CHUNK, whole_batch=True)
         program += _norms(Source.of(c, role, pixels, GROUP, GROUP, whole_batch=True), role, target)
-        program += _prepass(source, role, source.lines // c.count(c.batch))
+        program += _prepass(source, role, source.lines // c.count(c.batch), target)
         copy = source.copy_of(operand, f"split {role}", 2 * source.pitch)
         halved = halved.with_operand(role, replace(copy, dtype=DType.FLOAT16))
         halved = replace(halved, sizes={**halved.sizes, channel: 2 * source.pitch})
@@ -114,12 +114,13 @@ def _norms(source: Source, role: str, target: Target) -> Program:
     return Program((*earlier, last), {**program.buffers, **buffers})
 
 
-def _prepass(source: Source, role: str, pixels: int) -> Program:
+def _prepass(source: Source, role: str, pixels: int, target: Target) -> Program:
     source, name = source.merged(), f"split {role}"
+    resident = (2048 if target.capability in (80, 90, 100) else 1024) // THREADS
     lanes = 8 if source.transposes else 1
     launch = Launch(
         "gemm/split_channels.cu",
-        dict(source=source, lanes=lanes, pixels=pixels, salt=SALTS[role]),
+        dict(source=source, lanes=lanes, pixels=pixels, salt=SALTS[role], resident=resident),
         {"source": source.operand.name, "norms": f"norms of {role}", "target": name, "flag": FLAG}
         | {"tallies": f"tallies of {role}"},
         blocks=ceil_div(round_up(source.lines, lanes) * source.groups, THREADS),

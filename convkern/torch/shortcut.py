@@ -91,6 +91,8 @@ class Layer:
             x = x.to(self.dtype)
         if bias is not None and bias.dtype != self.dtype:
             bias = bias.to(self.dtype)
+        if w.dtype != self.dtype and not w.is_leaf:
+            w = w.to(self.dtype)
         if torch.is_grad_enabled():
             return _apply(x, w, bias, self)
         return self.forward(None, x, w.to(self.dtype), bias)
@@ -103,7 +105,7 @@ def remember(key: Hashable, layer: Layer) -> None:
 
 
 class Convolution(torch.autograd.Function):  # type: ignore[misc]
-    """It casts the weights itself, which spares the graph a node. Autograd casts `dw` back."""
+    """It casts a parameter itself, which spares the graph a node. Autograd casts `dw` back."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, w: Tensor, bias: Tensor | None, layer: Layer) -> Tensor:

@@ -25,7 +25,8 @@ constexpr int WARP_ROWS = ${ warp[0] }, WARP_COLUMNS = ${ warp[1] }, WARPS_ACROS
 constexpr u32 STAGE_BYTES = A::STAGE_BYTES + B::STAGE_BYTES;
 
 using Sums = Fragments<WARP_ROWS / 16, 16, WARP_COLUMNS>;
-using Outgoing = Slab<WARP_ROWS>;
+constexpr int SLAB_ROWS = TRANSPOSED ? WARP_ROWS & -WARP_ROWS : WARP_ROWS;  // a slab's lines are a power of two long
+using Outgoing = Slab<SLAB_ROWS>;
 static_assert(A::ASYNC && B::ASYNC);
 static_assert(STAGES * STAGE_BYTES <= ${ launch.shared_bytes } && THREADS / 32 * Outgoing::BYTES <= ${ launch.shared_bytes });
 
@@ -125,10 +126,13 @@ inline void store(const Output& output, Tile corner, Sums& sums, Outgoing slab) 
   unrolled<ceil_div(WARP_COLUMNS, Outgoing::COLUMNS)>([&](auto index) {
     constexpr int FIRST = index * Outgoing::COLUMNS;
 #pragma unroll
-    for (int block = 0; block < Sums::BLOCKS; ++block) slab.fill<FIRST>(output, corner, sums, block, 16 * block);
-    __syncwarp();  // the slab is full
-    slab.drain<least(Outgoing::COLUMNS, WARP_COLUMNS - FIRST)>(output, {corner.batch, corner.row, corner.column + FIRST});
-    __syncwarp();  // the slab is free
+    for (int top = 0; top < WARP_ROWS; top += SLAB_ROWS) {
+#pragma unroll
+      for (int row = 0; row < SLAB_ROWS; row += 16) slab.fill<FIRST>(output, corner, sums, (top + row) / 16, row);
+      __syncwarp();  // the slab is full
+      slab.drain<least(Outgoing::COLUMNS, WARP_COLUMNS - FIRST)>(output, {corner.batch, corner.row + top, corner.column + FIRST});
+      __syncwarp();  // the slab is free
+    }
   });
 }
 

@@ -49,6 +49,7 @@ struct Slab {
   static constexpr int VECTOR = ${ output.longest_vector }, ACROSS = least(LENGTH / VECTOR, 32), DOWN = 32 / ACROSS;
   static constexpr int BATCH = least(16 / ceil_div<int>(VECTOR * sizeof(Element), 4), LINES / DOWN);
   static constexpr u32 LINE_BYTES = LENGTH * sizeof(Element);
+  static_assert((LINE_BYTES & LINE_BYTES - 1) == 0, "the swizzle needs a power of two");
 
   static constexpr u32 swizzled(u32 line, u32 place) { return place * u32(sizeof(Element)) ^ line % 8 * 16 % LINE_BYTES; }
   static constexpr u32 offset(u32 line, u32 place) { return line * LINE_BYTES + swizzled(line, place); }

@@ -2,8 +2,8 @@
 // columns of a line are their 32 high halves and then their 32 low ones.
 //
 // A set of TAPS lines (a pixel, or a filter) shares its scale, the power of two that brings its
-// largest value to [2^14, 2^15). A value under 2^-3 is then faint: its low half is denormal, and
-// it may be off by up to 2^-25. The sum of those errors is the set's slack, for guard.cuh to weigh.
+// largest value to [2^14, 2^15). A value under 2^-1 is then faint: its last bits lie below float16's,
+// and it may be off by up to 2^-25. The sum of those errors is the set's slack, for guard.cuh to weigh.
 //
 // WORKERS threads share a set, eight columns at a time. LANES neighbouring sets alternate among
 // the threads, which makes whole sectors of a source that is contiguous from line to line.
@@ -55,7 +55,7 @@ KERNEL(THREADS, 1) split(const __grid_constant__ Arguments args) {
     store_halves(high, high + 32, values, inverse_scale, Dither(group * taps + line % taps));
 #pragma unroll
     for (int i = 0; i < Source::GROUP; ++i)
-      if (fabs(values[i]) < scale * 0x1p-3f) slack += fmin(fabs(values[i]), scale * 0x1p-25f);
+      if (fabs(values[i]) < scale * FAINT) slack += fmin(fabs(values[i]), scale * 0x1p-25f);
   });
   slack = sum_over_workers(slack);
   if (worker() == 0 && set < sets) store_global(static_cast<Pack<float, 2>*>(args.scales) + set, Pack<float, 2>{scale, slack});

@@ -15,7 +15,7 @@ inline void tally(u32* of_channel, float faint) {
 }
 
 // Its speed goes with the loads in flight, so it keeps to the registers of a full multiprocessor.
-KERNEL(THREADS, 2048 / THREADS) split_channels(const __grid_constant__ Arguments args) {
+KERNEL(THREADS, ${ resident }) split_channels(const __grid_constant__ Arguments args) {
   const Source source{args};
   Index index = Index(blockIdx.x) * THREADS + threadIdx.x;
   const Index lane = take(index, LANES), group = take(index, source.groups()), line = index * LANES + lane;
@@ -27,7 +27,7 @@ KERNEL(THREADS, 2048 / THREADS) split_channels(const __grid_constant__ Arguments
   const Index pixels = ${ pixels }, first = line / pixels * source.columns();
   const Values unscaled = values;
   bool any_faint = false;
-  auto is_faint = [&](int i) { return (fabs(values[i]) < 0x1p-3f) & (unscaled[i] != 0); };
+  auto is_faint = [&](int i) { return (fabs(values[i]) < FAINT) & (unscaled[i] != 0); };
 #pragma unroll
   for (int i = 0; i < Source::GROUP; ++i) {
     values[i] *= inverse_scale_for(norms_at(args.norms, first + least(group * Source::GROUP + i, source.columns() - 1)).largest);

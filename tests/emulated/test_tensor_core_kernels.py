@@ -128,6 +128,22 @@ def test_a_sum_whose_only_terms_were_lost_is_not_taken_for_an_empty_one(monkeypa
     assert fallbacks_of(promise.weight_gradient("lost terms"), Wgmma) == 1
 
 
+@pytest.mark.parametrize(
+    ("outlier", "values"), [(1e10, [1, 1.01]), (33e3, [0.3337, 0.3337, 0.6674])]
+)
+def test_faint_values_that_cancel(outlier, values, monkeypatch):
+    """The outlier, which sets the scale, meets only zeros."""
+
+    def inputs(x, dy):
+        x[:, 0], dy[:] = np.resize(values, x.shape[-1]), 1
+        dy[..., len(values) - 1 :: len(values)] = -1
+        dy[0], x[0, 0, 5, 5] = 0, outlier
+        return x, dy
+
+    monkeypatch.setitem(promise.INPUTS, "cancelling", inputs)
+    assert fallbacks_of(promise.weight_gradient("cancelling", (4, 12, 32, 36)), Wgmma) == 1
+
+
 def test_the_fallback_of_a_long_sum_is_cut_too():
     trial = promise.weight_gradient(promise.INVERSE_IMAGES, (4, 12, 64, 64))
     assert fallbacks_of(trial, Wgmma, cut=True) == 1

@@ -4,13 +4,15 @@ import numpy as np
 import pytest
 
 import convkern as ck
+from convkern.kernels import mma
+from convkern.kernels.mma import TRIPLE_WARP_TILES
 from convkern.ops.public import call_of
 from convkern.problems.target import H100
 from tests import promise, reference
 from tests.candidates import candidates_for
 from tests.cases import normal
 from tests.emulated.emulator import check, emulate, variable
-from tests.gradient_cases import TRIPLE
+from tests.gradient_cases import TRIPLE, grad_weight
 
 SHAPE = (4, 8, 13, 14)
 
@@ -34,6 +36,13 @@ def test_geometry(name):
     case = TRIPLE[name]()
     offered = triples(case.function, case.arguments())
     check(case, pick=max(offered, key=lambda each: (each.tile, each.cuts)))
+
+
+@pytest.mark.parametrize("tile", TRIPLE_WARP_TILES)
+def test_a_whole_tile(tile, monkeypatch):
+    """Only those go out through a slab."""
+    monkeypatch.setattr(mma, "promising_tiles", lambda c, tiles, *_: {tile} & {*tiles})
+    check(grad_weight((1, 200, 5, 7), (72, 200, 1, 1)), pick=mma.Mma("triple", tile))
 
 
 @pytest.mark.parametrize("name", promise.INPUTS)

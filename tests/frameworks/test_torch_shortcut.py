@@ -66,6 +66,13 @@ def test_autocast_gives_the_same_bits_and_second_derivatives():
     torch.testing.assert_close(*results, rtol=0, atol=0)
 
 
+def test_a_computed_weight_is_not_kept_alive_under_autocast():
+    x, w, _ = (each.detach().float().requires_grad_() for each in tensors())
+    with torch.autocast("cpu", torch.bfloat16):
+        y = warm(x, computed := 2 * w)
+    assert y.grad_fn.uncast is None and not computed.is_leaf
+
+
 def test_a_mode_sees_the_operators():
     class Names(TorchDispatchMode):
         def __torch_dispatch__(self, function, types, args, kwargs=None):
