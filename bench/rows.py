@@ -61,4 +61,4 @@ def _quotient(dividend: float | None, divisor: float | None) -> float | None:
 
 
 def _cell(value: float | None, width: int, style: str) -> str:
-    return ("-" if value is None else format(value, style)).rjust(width)
+    return " " + ("-" if value is None else format(value, style)).rjust(width - 1)

@@ -83,7 +83,7 @@ class Operands:
     def work(self, schedule: Schedule, slices: int, target: Target) -> Work:
         """For steps that each multiply so many pairs of slices."""
         dtype = self.contraction.a.dtype
-        depth = slices * SLICE_BYTES // dtype.itemsize
+        depth = slices * SLICE_BYTES // dtype.itemsize * (3 if self.triple else 1)
         return schedule.work(Pipe.tensor(dtype), depth, target, 3 if self.in_runs else 1)
 
     def program(

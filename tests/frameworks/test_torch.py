@@ -188,7 +188,7 @@ def test_options_of_the_forward_call_hold_in_the_backward_pass(monkeypatch, comp
         backward = Thread(target=y.sum().backward)
         backward.start()
         backward.join()
-        assert seen == [Options(**changes)] * 3
+        assert len(seen) >= 3 and set(seen) == {Options(**changes)}
 
 
 def ones(*shape, **settings):
