@@ -1,0 +1,105 @@
+"""A GPU as a device of the pipeline. This is all of streaming that touches CUDA."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import cupy
+import numpy as np
+
+from convkern.runtime.libraries import Array
+from convkern.streaming.devices import Arena, Device, Queue
+from convkern.streaming.pieces import HostArray
+
+USABLE = 0.9
+"""Of the free memory. The rest is for kernels' code, and for what other libraries allocate."""
+
+_runtime = cupy.cuda.runtime
+
+
+class Gpu(Device):
+    module = cupy
+
+    def __init__(self, ordinal: int | None) -> None:
+        """None is the calling thread's current GPU."""
+        self._ordinal = _runtime.getDevice() if ordinal is None else ordinal
+        self.name = f"GPU {self._ordinal}"
+
+    def use(self) -> None:
+        _runtime.setDevice(self._ordinal)
+
+    def prepare(self) -> int:
+        _runtime.deviceSynchronize()  # The function may read weights that are still being written.
+        self._up, self._down = _stream(), _stream()
+        pool = cupy.get_default_memory_pool()
+        if pool.free_bytes() > _free_bytes():
+            pool.free_all_blocks()
+        return int(USABLE * _free_bytes())
+
+    def queue(self) -> Queue:
+        return _Stream()
+
+    def arena(self, size: int, queue: Queue) -> Arena:
+        assert isinstance(queue, _Stream)
+        return _Pool(size, queue.stream)
+
+    def adopt(self, result: Array) -> Array:
+        if hasattr(result, "__dlpack__") and not isinstance(result, cupy.ndarray | np.ndarray):
+            result = cupy.from_dlpack(result)  # Unlike `asarray`, it waits for PyTorch's stream.
+        return cupy.asarray(result)
+
+    def staging_buffer(self, size: int) -> HostArray:
+        memory = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(size), 0)
+        return np.frombuffer(memory, np.uint8, size)
+
+    def copy(self, target: int, source: int, size: int, upward: bool) -> None:
+        stream = self._up if upward else self._down
+        kind = _runtime.memcpyHostToDevice if upward else _runtime.memcpyDeviceToHost
+        _runtime.memcpyAsync(target, source, size, kind, stream.ptr)
+        _mark(stream).synchronize()
+
+
+class _Stream(Queue):
+    def __init__(self) -> None:
+        super().__init__()
+        self.stream = _stream()
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """The wait is outside the lock, so that the next piece's kernels queue up behind these."""
+        with ExitStack() as afterwards, super().turn():
+            try:
+                yield
+            finally:
+                afterwards.callback(_mark(self.stream).synchronize)
+
+
+class _Pool(Arena):
+    def __init__(self, size: int, stream: Any) -> None:
+        self._pool, self._stream, self._entered = cupy.cuda.MemoryPool(), stream, ExitStack()
+        self._pool.set_limit(size=max(size, 1))  # To CuPy, 0 is no limit.
+
+    def __enter__(self) -> Arena:
+        self._entered.enter_context(self._stream)
+        self._entered.enter_context(cupy.cuda.using_allocator(self._pool.malloc))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._entered:
+            self.trim()
+
+    def trim(self) -> None:
+        self._pool.free_all_blocks()
+
+
+def _stream() -> Any:
+    return cupy.cuda.Stream(non_blocking=True)
+
+
+def _mark(stream: Any) -> Any:
+    """An event whose waiter sleeps, and leaves its core to the threads that copy."""
+    return stream.record(cupy.cuda.Event(block=True, disable_timing=True))
+
+
+def _free_bytes() -> int:
+    return int(_runtime.memGetInfo()[0])

@@ -1,0 +1,72 @@
+"""Pieces of an array: how long they are, and how they lie in memory."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from convkern.problems.sizes import ceil_div
+from convkern.runtime.libraries import Array
+
+HostArray = NDArray[Any]
+Piece = range
+"""The indices of some slices along the axis."""
+Order = tuple[int, ...]
+"""Axes as they lie in memory, outermost first."""
+
+HEADROOM = 6
+"""A lane's memory over its piece's input: room for a result, and for what lies between the two."""
+AMPLE_BYTES = 2**26
+"""An input large enough to hide what each piece costs the host."""
+AMPLE_COUNT = 32
+"""Pieces enough that the first one's upload and the last one's download hardly count."""
+PIECES_A_DEVICE = 8
+"""With several devices. The others wait for the first piece, so it must be a small part."""
+
+
+@dataclass(frozen=True)
+class Cut:
+    axis: int
+    """As given. A negative one counts from the end of each array."""
+    length: int
+    slice_bytes: int
+    """Of all the inputs together."""
+
+    def take(self, array: HostArray, piece: Piece) -> HostArray:
+        before = (slice(None),) * (self.axis % array.ndim)
+        return array[(*before, slice(piece.start, piece.stop))]
+
+    def name(self, piece: Piece) -> str:
+        return f"the piece {piece.start}:{piece.stop} along axis {self.axis}"
+
+    def piece_length(self, share: int, devices: int, limited: bool) -> int:
+        """For lanes of `share` bytes. Only a limit that the user set makes pieces over ample."""
+        ample = max(AMPLE_BYTES, limited * self.length * self.slice_bytes // AMPLE_COUNT)
+        length = min(share // HEADROOM, ample) // max(self.slice_bytes, 1)
+        if devices > 1:
+            length = min(length, ceil_div(self.length, PIECES_A_DEVICE * devices))
+        return max(self.length if length >= self.length else _round(length), 1)
+
+
+def _round(length: int) -> int:
+    """Keeps three leading bits, as kernels like lengths that fill their tiles and vectors."""
+    dropped = max(length.bit_length() - 3, 0)
+    return length >> dropped << dropped
+
+
+def order_of(array: Array) -> Order:
+    """Axes whose strides tell nothing, as they are broadcast or of length 1, keep their places."""
+    strides = array.strides
+    telling = [axis for axis, size in enumerate(array.shape) if size > 1 and strides[axis]]
+    ranked = iter(sorted(telling, key=lambda axis: -abs(strides[axis])))
+    return tuple(next(ranked) if axis in telling else axis for axis in range(array.ndim))
+
+
+def empty(module: Any, shape: tuple[int, ...], dtype: Any, order: Order) -> Array:
+    """A dense array of NumPy or CuPy, in the machine's byte order."""
+    array = module.empty([shape[axis] for axis in order], native(dtype))
+    return array.transpose([order.index(axis) for axis in range(len(order))])
+
+
+def native(dtype: Any) -> Any:
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
