@@ -1,0 +1,11 @@
+"""convkern over Dask arrays, cut along the batch or across the image."""
+
+try:
+    import dask.array  # noqa: F401
+except ImportError as error:
+    raise ImportError("convkern.dask needs Dask: install convkern[dask]") from error
+
+from convkern.dask.convolution import conv2d
+from convkern.dask.gradient import conv2d_grad_weight
+
+__all__ = ["conv2d", "conv2d_grad_weight"]

@@ -1,0 +1,67 @@
+"""The convolution: each tile gives one chunk of the result."""
+
+from functools import partial
+
+import dask.array as da
+from dask.array.utils import meta_from_array
+
+import convkern as ck
+from convkern.dask.tiling import Tiling, as_dask, batched, described
+from convkern.ops.convolution import Padding, Sizes
+from convkern.ops.describe_convolution import describe_conv2d
+from convkern.runtime.libraries import Array
+
+
+def conv2d(
+    x: Array,
+    w: Array,
+    bias: Array | None = None,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+    *,
+    layout: str = "NCHW",
+    activation: str | None = None,
+    residual: Array | None = None,
+    precision: str | None = None,
+) -> Array:
+    """`convkern.conv2d` as a Dask array, whose chunks follow those of `x` but hold all channels."""
+    x, w = as_dask("x", x), as_dask("w", w)
+    optional = {"bias": bias, "residual": residual}
+    addends = {name: as_dask(name, a) for name, a in optional.items() if a is not None}
+    tensors = {name: described(name, a) for name, a in {"x": x, "w": w, **addends}.items()}
+    settings = stride, padding, dilation, groups
+    describe_conv2d(
+        *(tensors["x"], tensors["w"], tensors.get("bias"), tensors.get("residual"), None),
+        *(*settings, layout, activation),
+    )
+
+    tiling = Tiling.of(x, tensors["w"], layout, precision, *settings)
+    images = tiling.with_halos(x)
+    chunks = tiling.output_chunks(images, w.shape[0])
+    y = da.map_blocks(
+        partial(_convolve, tiling, activation),
+        images,
+        w.rechunk(-1),
+        None if bias is None else addends["bias"].rechunk(-1),
+        None if residual is None else batched(addends["residual"]).rechunk(chunks),
+        token="conv2d",
+        chunks=chunks,
+        meta=meta_from_array(images),
+    )
+    return y if x.ndim == 4 else y[0]
+
+
+def _convolve(
+    tiling: Tiling,
+    activation: str | None,
+    x: Array,
+    w: Array,
+    bias: Array | None,
+    residual: Array | None,
+    block_id: tuple[int, ...],
+) -> Array:
+    settings = tiling.settings(block_id)
+    with ck.options(**tiling.options._asdict()):
+        return ck.conv2d(x, w, bias, **settings, activation=activation, residual=residual)

@@ -1,0 +1,60 @@
+"""The weight gradient: each tile gives a term, and a fixed tree adds them."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import dask.array as da
+from dask.array.utils import meta_from_array
+
+import convkern as ck
+from convkern.dask.tiling import Tiling, as_dask, batched, described
+from convkern.ops.convolution import Padding, Sizes
+from convkern.ops.describe_gradients import describe_grad_weight
+from convkern.runtime.libraries import Array, Shape
+
+FAN_IN = 16
+"""Of the tree. Left to Dask's configuration, the order of the sum would change with it."""
+
+
+def conv2d_grad_weight(
+    x: Array,
+    w_shape: Sequence[int],
+    dy: Array,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+    *,
+    layout: str = "NCHW",
+    precision: str | None = None,
+) -> Array:
+    """`convkern.conv2d_grad_weight` as a Dask array of one chunk. `dy` may have any chunks."""
+    x, dy = as_dask("x", x), as_dask("dy", dy)
+    settings = stride, padding, dilation, groups
+    tensors = described("x", x), described("dy", dy), None
+    w = describe_grad_weight(*tensors, w_shape, *settings, layout).result
+
+    tiling = Tiling.of(x, w, layout, precision, *settings)
+    images = tiling.with_halos(x)
+    accumulator = w.dtype.accumulator.label
+    terms = da.map_blocks(
+        partial(_term, tiling, w.shape),
+        images,
+        batched(dy).rechunk(tiling.output_chunks(images, w.shape[0])),
+        token="conv2d_grad_weight",
+        new_axis=range(4, 8),
+        chunks=(1, 1, 1, 1, *w.shape),
+        meta=meta_from_array(images, ndim=8, dtype=accumulator),
+    )
+    return terms.sum(axis=(0, 1, 2, 3), split_every=FAN_IN).astype(x.dtype)
+
+
+def _term(tiling: Tiling, w_shape: Shape, x: Array, dy: Array, block_id: tuple[int, ...]) -> Array:
+    options = tiling.options
+    if x.dtype.itemsize == 2:
+        # Rounded to 16 bits, terms could overflow or cancel. TF32 holds both types exactly.
+        x, dy = x.astype("float32"), dy.astype("float32")
+        options = options._replace(precision="tf32")
+    with ck.options(**options._asdict()):
+        term = ck.conv2d_grad_weight(x, w_shape, dy, **tiling.settings(block_id))
+    return term[None, None, None, None]

@@ -1,0 +1,45 @@
+"""Cuts one axis of a convolution into parts that are convolutions themselves."""
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+from convkern.ops.windows import Window
+from convkern.problems.convolution import Pair
+from convkern.problems.sizes import ceil_div
+
+
+class Strip(NamedTuple):
+    outputs: int
+    start: int
+    stop: int
+    """The pixels that they need: about one chunk, and its halo."""
+    padding: Pair
+    """What their windows cover of the whole image's padding."""
+
+
+def strips(window: Window, chunks: Sequence[int]) -> tuple[Strip, ...]:
+    """An output goes with the chunk that holds its window's middle, so "same" keeps the chunks.
+
+    A chunk that a stride steps over gets no strip, and no strip lies wholly in the padding.
+    """
+    before, stride, span = window.padding[0], window.stride, window.span
+
+    def start(output: int) -> int:
+        return output * stride - before
+
+    firsts = {ceil_div(edge + before - (span - 1) // 2, stride) for edge in accumulate(chunks[:-1])}
+    cuts = [
+        first
+        for first in sorted(firsts)
+        if 0 < first < window.outputs and start(first - 1) + span > 0 and start(first) < window.size
+    ]
+    stops = [*(start(cut - 1) + span for cut in cuts), window.size + window.padding[1]]
+    return tuple(
+        _clipped(end - first, start(first), stop, window.size)
+        for (first, end), stop in zip(pairwise([0, *cuts, window.outputs]), stops, strict=True)
+    )
+
+
+def _clipped(outputs: int, start: int, stop: int, size: int) -> Strip:
+    return Strip(outputs, max(start, 0), min(stop, size), (max(-start, 0), max(stop - size, 0)))
