@@ -46,7 +46,6 @@ def conv2d(
         w.rechunk(-1),
         None if bias is None else addends["bias"].rechunk(-1),
         None if residual is None else batched(addends["residual"]).rechunk(chunks),
-        token="conv2d",
         chunks=chunks,
         meta=meta_from_array(images),
     )

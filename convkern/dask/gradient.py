@@ -41,7 +41,6 @@ def conv2d_grad_weight(
         partial(_term, tiling, w.shape),
         images,
         batched(dy).rechunk(tiling.output_chunks(images, w.shape[0])),
-        token="conv2d_grad_weight",
         new_axis=range(4, 8),
         chunks=(1, 1, 1, 1, *w.shape),
         meta=meta_from_array(images, ndim=8, dtype=accumulator),

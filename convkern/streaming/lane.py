@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from numbers import Number
 from typing import NamedTuple
 
+import numpy as np
+
 from convkern.problems.sizes import ceil_div
 from convkern.runtime.libraries import Array
 from convkern.selection.options import options
@@ -116,8 +118,9 @@ class Lane:
         return parts
 
     def _adopt(self, part: object) -> Array:
-        if not (hasattr(part, "dtype") or isinstance(part, Number)):
-            raise TypeError(f"fn must return an array or a tuple of arrays, not {type(part)}")
+        is_masked = isinstance(part, np.ma.MaskedArray)
+        if is_masked or not (hasattr(part, "dtype") or isinstance(part, Number)):
+            raise TypeError(f"fn must return a plain array or a tuple of them, not {type(part)}")
         array = self._device.adopt(part)
         if array.dtype.hasobject:
             raise TypeError(f"fn must return arrays of numbers, not of dtype {array.dtype}")

@@ -128,7 +128,8 @@ class TestFailures(OnTheCpu):
             (lambda p: p[0, :1], "sum", ValueError, r"shapes disagree.*\(1,\).*\(64,\)"),
             (lambda p: p.view(np.int32), None, TypeError, "dtypes disagree.*int32.*float32"),
             (lambda p: (p, p), None, ValueError, "a tuple of 2, but one array"),
-            (lambda p: None, None, TypeError, "must return an array.*NoneType"),
+            (lambda p: None, None, TypeError, "must return a plain array.*NoneType"),
+            (lambda p: np.ma.zeros(p.shape), None, TypeError, "plain array.*MaskedArray"),
         ],
     )
     def test_results_that_disagree(self, odd, reduce, error, message):
