@@ -65,12 +65,15 @@ class Device(ABC):
         """What the function has returned, as an array on this device."""
 
     @abstractmethod
-    def staging_buffer(self, size: int) -> HostArray:
-        """Bytes of host memory that the device can copy at full speed."""
+    def pin(self, buffer: HostArray) -> None:
+        """Lets the device copy some whole pages of host memory at full speed."""
+
+    @abstractmethod
+    def unpin(self, buffer: HostArray) -> None: ...
 
     @abstractmethod
     def copy(self, target: int, source: int, size: int, upward: bool) -> None:
-        """From the address of a staging buffer up to the device, or down. It waits for the end."""
+        """From the address of a pinned buffer up to the device, or down. It waits for the end."""
 
 
 class Cpu(Device):
@@ -92,8 +95,11 @@ class Cpu(Device):
     def adopt(self, result: Array) -> Array:
         return np.asarray(result)
 
-    def staging_buffer(self, size: int) -> HostArray:
-        return np.empty(size, np.uint8)
+    def pin(self, buffer: HostArray) -> None:
+        pass
+
+    def unpin(self, buffer: HostArray) -> None:
+        pass
 
     def copy(self, target: int, source: int, size: int, upward: bool) -> None:
         ctypes.memmove(target, source, size)

@@ -1,7 +1,7 @@
 """A GPU as a device of the pipeline. This is all of streaming that touches CUDA."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import cupy
@@ -48,9 +48,12 @@ class Gpu(Device):
             result = cupy.from_dlpack(result)  # Unlike `asarray`, it waits for PyTorch's stream.
         return cupy.asarray(result)
 
-    def staging_buffer(self, size: int) -> HostArray:
-        memory = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(size), 0)
-        return np.frombuffer(memory, np.uint8, size)
+    def pin(self, buffer: HostArray) -> None:
+        _runtime.hostRegister(buffer.ctypes.data, buffer.nbytes, 0)
+
+    def unpin(self, buffer: HostArray) -> None:
+        with suppress(_runtime.CUDARuntimeError):  # It repeats a kernel's fault, and would hide it.
+            _runtime.hostUnregister(buffer.ctypes.data)
 
     def copy(self, target: int, source: int, size: int, upward: bool) -> None:
         stream = self._up if upward else self._down

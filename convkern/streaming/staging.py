@@ -1,41 +1,51 @@
-"""Copies between host arrays and a device, through a few reused buffers.
+"""Copies between host arrays and a device, through a few reused, pinned buffers.
 
-One core copies far slower than the bus, so a piece is cut into blocks, and each of many threads
-takes one block at a time through a buffer. The buffers' size thus has nothing to do with a piece's.
+One core copies far slower than the bus, so many threads fill or empty a buffer, a block each. It
+then crosses the bus whole: with so many threads after the GIL, a call to CUDA for each block would
+cost more than the block.
 """
 
 import os
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
 
 import numpy as np
 
-from convkern.host.tiling import tiles
+from convkern.host.tiling import Tile, tiles
+from convkern.problems.sizes import round_up
 from convkern.runtime.libraries import Array, library_of
 from convkern.streaming.devices import Device
 from convkern.streaming.pieces import HostArray, empty, native, order_of
 
+BUFFER_BYTES = 2**26
+"""A larger piece goes through in sections."""
 BLOCK_BYTES = 2**22
+HUGE_PAGE_BYTES = 2**21
 MOST_THREADS = 16
-"""For one device. These fill its bus."""
+"""For one device."""
 
 
 def thread_count(devices: int) -> int:
-    """For each of so many devices. Two at least, for the two directions."""
+    """For each of so many devices."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(min((cores or 1) // devices, MOST_THREADS), 2)
+    return max(min((cores or 1) // devices, MOST_THREADS), 1)
 
 
 class Stager:
+    """It has as many buffers as it has had callers at once."""
+
     def __init__(self, device: Device, threads: int) -> None:
         self._device = device
-        self._threads = ThreadPoolExecutor(threads, "convkern-copy", initializer=device.use)
+        self._threads = ThreadPoolExecutor(threads, "convkern-copy")
         self._spare: deque[HostArray] = deque()
 
     def close(self) -> None:
         self._threads.shutdown()
-        self._spare.clear()
+        self._device.use()
+        while self._spare:
+            self._device.unpin(self._spare.pop())
 
     def upload(self, source: HostArray) -> Array:
         """A dense copy in the same memory order. The memory it gets must have no work pending."""
@@ -48,41 +58,63 @@ class Stager:
         self._move(target, source, upward=False)
 
     def _move(self, host: HostArray, dense: Array, upward: bool) -> None:
+        if not host.nbytes:
+            return
         library = library_of(type(dense))
         assert library
-        address, moves = library.address(dense), []
-        try:
-            for block in _blocks(host.transpose(order_of(dense))):
-                moves.append(self._threads.submit(self._move_block, block, address, upward))
-                address += block.nbytes
-        finally:
-            wait(moves)  # Whatever fails, `dense` outlives the copies.
-        for move in moves:
-            move.result()
+        address, host = library.address(dense), np.atleast_1d(host.transpose(order_of(dense)))
+        sections = [host[tile] for tile in _runs(host, BUFFER_BYTES)]
+        with self._buffer(sections[0].nbytes) as buffer:
+            for section in sections:
+                staged = np.ndarray(section.shape, native(section.dtype), buffer)
+                if upward:
+                    self._copy(staged, section)
+                    self._device.copy(address, buffer.ctypes.data, staged.nbytes, upward)
+                else:
+                    self._device.copy(buffer.ctypes.data, address, staged.nbytes, upward)
+                    self._copy(section, staged)
+                address += staged.nbytes
 
-    def _move_block(self, block: HostArray, address: int, upward: bool) -> None:
-        try:
+    def _copy(self, target: HostArray, source: HostArray) -> None:
+        if target.nbytes <= BLOCK_BYTES:
+            np.copyto(target, source)
+            return
+        blocks = _runs(target, BLOCK_BYTES)
+        copies = [self._threads.submit(np.copyto, target[each], source[each]) for each in blocks]
+        wait(copies)
+        for copy in copies:
+            copy.result()
+
+    @contextmanager
+    def _buffer(self, size: int) -> Iterator[HostArray]:
+        buffer = None
+        with suppress(IndexError):
             buffer = self._spare.pop()
-        except IndexError:
-            buffer = self._device.staging_buffer(max(BLOCK_BYTES, block.itemsize))
-        staged = np.ndarray(block.shape, native(block.dtype), buffer)
-        if upward:
-            np.copyto(staged, block)
-            self._device.copy(address, buffer.ctypes.data, block.nbytes, upward)
-        else:
-            self._device.copy(buffer.ctypes.data, address, block.nbytes, upward)
-            np.copyto(block, staged)
-        self._spare.append(buffer)
+        if buffer is not None and buffer.nbytes < size:
+            self._device.unpin(buffer)
+            buffer = None
+        if buffer is None:
+            buffer = self._new_buffer(size)
+        try:
+            yield buffer
+        finally:
+            self._spare.append(buffer)
+
+    def _new_buffer(self, size: int) -> HostArray:
+        """Whole pages, touched in parallel and then pinned: CUDA's own allocator is far slower."""
+        memory = np.empty(round_up(size, HUGE_PAGE_BYTES) + HUGE_PAGE_BYTES, np.uint8)
+        start = -memory.ctypes.data % HUGE_PAGE_BYTES
+        buffer = memory[start : start - HUGE_PAGE_BYTES]
+        self._copy(buffer, np.broadcast_to(np.uint8(0), buffer.shape))
+        self._device.pin(buffer)
+        return buffer
 
 
-def _blocks(array: HostArray) -> Iterator[HostArray]:
-    """Views that each fit a buffer, and that follow one another in C order."""
-    if not array.nbytes:
-        return
-    array, room = np.atleast_1d(array), max(BLOCK_BYTES // array.itemsize, 1)
+def _runs(array: HostArray, size: int) -> Iterator[Tile]:
+    """Parts of up to `size` bytes that follow one another in C order. The first is the largest."""
+    room = max(size // array.itemsize, 1)
     shape: list[int] = []
-    for size in reversed(array.shape):
-        shape.insert(0, min(size, room))
+    for length in reversed(array.shape):
+        shape.insert(0, min(length, room))
         room //= shape[0]
-    for tile in tiles(array.shape, shape):
-        yield array[tile]
+    return tiles(array.shape, shape)

@@ -1,5 +1,6 @@
 """What `map_chunks` gives. tests/gpu runs the classes again on a GPU."""
 
+import mmap
 import threading
 import time
 from functools import partialmethod
@@ -55,7 +56,9 @@ class TestJoined(OnTheCpu):
     @pytest.mark.parametrize("axis", [0, 1, -1])
     @pytest.mark.parametrize("view", VIEWS)
     def test_any_axis_and_any_strides(self, monkeypatch, view, axis):
-        monkeypatch.setattr(staging, "BLOCK_BYTES", 3000)
+        monkeypatch.setattr(staging, "BUFFER_BYTES", 3000)
+        monkeypatch.setattr(staging, "BLOCK_BYTES", 700)
+        monkeypatch.setattr(staging, "HUGE_PAGE_BYTES", mmap.PAGESIZE)
         x = VIEWS[view](sample(31, 26, 23))
         np.testing.assert_array_equal(self.map(lambda p: p + p, x, axis=axis), x + x)
 

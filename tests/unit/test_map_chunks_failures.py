@@ -12,7 +12,7 @@ import pytest
 
 import convkern as ck
 from convkern.runtime import driver
-from convkern.streaming import staging
+from convkern.streaming import pipeline, staging
 from convkern.streaming.devices import Cpu
 from tests.gpu.processes import output_of
 from tests.unit.test_map_chunks import OnTheCpu, numbered, same, start_of
@@ -24,19 +24,20 @@ class TestFailures(OnTheCpu):
     @pytest.fixture(autouse=True)
     def held(self, monkeypatch):
         """Weak references to the buffers and the pieces, which no test may leave, nor a thread."""
-        held, threads = {"staging_buffer": [], "upload": []}, set(threading.enumerate())
+        held, threads = {"pin": [], "unpin": [], "upload": []}, set(threading.enumerate())
 
         def track(owner, name):
-            make = getattr(owner, name)
+            method = getattr(owner, name)
 
-            def tracked(*arguments):
-                array = make(*arguments)
-                held[name].append(weakref.ref(array))
-                return array
+            def tracked(instance, array):
+                result = method(instance, array)
+                held[name].append(weakref.ref(array if result is None else result))
+                return result
 
             monkeypatch.setattr(owner, name, tracked)
 
-        track(self.kind, "staging_buffer")
+        track(self.kind, "pin")
+        track(self.kind, "unpin")
         track(staging.Stager, "upload")
         gc.disable()
         yield held
@@ -47,7 +48,13 @@ class TestFailures(OnTheCpu):
     def test_buffers_are_reused(self, held):
         self.map(same, numbered(4000))
         assert len(held["upload"]) == 100
-        assert 0 < len(held["staging_buffer"]) <= staging.thread_count(1)
+        assert 0 < len(held["pin"]) <= pipeline.LANES
+
+    def test_a_buffer_grows_for_a_larger_result(self, held):
+        x = numbered(2**10)
+        result = self.map(lambda piece: np.tile(piece, (1, 20)), x, memory_limit=None)
+        np.testing.assert_array_equal(result, np.tile(x, (1, 20)))
+        assert len(held["pin"]) == 2
 
     @pytest.mark.parametrize("reduce", [None, "sum"])
     @pytest.mark.parametrize("start", [0, 120])
@@ -156,6 +163,7 @@ class TestFailures(OnTheCpu):
 
 
 def assert_freed(held):
+    assert len(held["pin"]) == len(held["unpin"])
     assert not any(each() is not None for references in held.values() for each in references)
 
 
