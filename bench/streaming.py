@@ -8,8 +8,9 @@ machine to itself, and pays for no set-up:
 - download: the same way back, into an `out` that exists or into new memory, as the row has it.
 
 As two of these are the library's own code, each row also has the bare transfer: the slower
-direction's time for as many bytes of pinned memory, which the host never touches. The peer is the
-plain loop of `cupy.asarray`, the function and `get(out=...)`, in pieces of 128 MiB.
+direction's time for as many bytes of pinned memory, which the host never touches. It has both
+copies at once too, as they compete for the host's cores and memory. The peer is the plain loop of
+`cupy.asarray`, the function and `get(out=...)`, in pieces of 128 MiB.
 
 Device memory is the most that the driver has given out beyond what it had before the call. Host
 memory is the peak resident size of a whole process that streams an array in place, less the array.
@@ -19,7 +20,6 @@ import json
 import subprocess
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -27,56 +27,33 @@ from bench.figures import Figure
 from bench.rows import Row
 from bench.standalone import Standalone
 
-
-@dataclass(frozen=True)
-class TimedRow(Row):
-    upload_seconds: float = 0
-    compute_seconds: float = 0
-    download_seconds: float = 0
-    bare_transfer_seconds: float = 0
-    device_gib: float = 0
-
-    @property
-    def over_slowest_stage(self) -> float:
-        stages = self.upload_seconds, self.compute_seconds, self.download_seconds
-        return (self.seconds or 0) / max(stages)
-
-    @property
-    def over_bare_floor(self) -> float:
-        return (self.seconds or 0) / max(self.bare_transfer_seconds, self.compute_seconds)
-
-    def __str__(self) -> str:
-        return (
-            f"{super().__str__()}\n    alone: upload {self.upload_seconds:.3f} s, "
-            f"compute {self.compute_seconds:.3f} s, download {self.download_seconds:.3f} s, "
-            f"bare transfer {self.bare_transfer_seconds:.3f} s; {self.device_gib:.2f} GiB of device"
-        )
-
-
-@dataclass(frozen=True)
-class HostRow(Row):
-    host_gib: float = 0
-
-    def __str__(self) -> str:
-        return f"{super().__str__()}\n    {self.host_gib:.2f} GiB of host memory beyond the array"
+_FLOORS = {
+    "over_slowest_stage": ("upload", "compute", "download"),
+    "over_both_copies": ("both_copies", "compute"),
+    "over_bare_floor": ("bare_transfer", "compute"),
+}
 
 
 def _timed(layers: int, new_result: bool, name: str) -> Row:
     from bench import streaming_work
 
-    return TimedRow(name, **streaming_work.times(layers, new_result))
+    measured = streaming_work.times(layers, new_result)
+    seconds, plain = measured.pop("whole_seconds"), measured.pop("plain_seconds")
+    for ratio, stages in _FLOORS.items():
+        measured[ratio] = seconds / max(measured[f"{stage}_seconds"] for stage in stages)
+    return Row(name, seconds=seconds, peer_seconds=plain, others=measured)
 
 
 def _host_memory(gib: int, name: str) -> Row:
     command = [sys.executable, "-m", "bench.streaming_work", str(gib)]
     root = Path(__file__).parents[1]
-    return HostRow(name, **json.loads(subprocess.check_output(command, cwd=root)))
+    return Row(name, others=json.loads(subprocess.check_output(command, cwd=root)))
 
 
 _TIMED: dict[str, Callable[[str], Row]] = {
     "3 layers": partial(_timed, 3, False),
     "3 layers, new result": partial(_timed, 3, True),
-    "24 layers": partial(_timed, 24, False),
+    "64 layers": partial(_timed, 64, False),
 }
 _SIZED: dict[str, Callable[[str], Row]] = {
     f"{gib} GiB in place": partial(_host_memory, gib) for gib in (3, 30)
@@ -91,6 +68,7 @@ EXPERIMENTS = [
                 Figure(f"{n}: over the slowest stage", max, "over_slowest_stage", [n])
                 for n in _TIMED
             ),
+            Figure("over both copies or compute, highest", max, "over_both_copies", [*_TIMED]),
             Figure("over bare transfer or compute, highest", max, "over_bare_floor", [*_TIMED]),
             Figure("against the plain loop, lowest", min, "ratio", [*_TIMED]),
             Figure("GiB of device memory, highest", max, "device_gib", [*_TIMED]),

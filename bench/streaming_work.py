@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import cupy
 import numpy as np
@@ -30,7 +29,7 @@ REPEATS = 3
 Network = Callable[[Array], Array]
 
 
-def times(layers: int, new_result: bool) -> dict[str, Any]:
+def times(layers: int, new_result: bool) -> dict[str, float]:
     x, fn = images(8), network(layers)
     out = None if new_result else images(8)
     sample, lengths, free = x[_sampled(x)], [], []
@@ -45,21 +44,19 @@ def times(layers: int, new_result: bool) -> dict[str, Any]:
         return np.empty_like(x) if out is None else out
 
     stream = partial(ck.map_chunks, x=x, memory_limit=LIMIT, out=out, progress=False)
-    _check(stream(fn), sample, fn)
     cupy.get_default_memory_pool().free_all_blocks()
     before = cupy.cuda.runtime.memGetInfo()[0]
-    stream(watched)
-    piece = cupy.asarray(x[: lengths[-2]])
-    fn(cupy.asarray(x[:PLAIN_PIECE]))
+    _check(stream(watched), sample, fn)
+    fn(piece := cupy.asarray(x[: lengths[-2]]))
 
     def compute() -> None:
         for _ in range(len(x) // len(piece)):
             fn(piece)
 
     return {
-        "seconds": _seconds(partial(stream, fn)),
-        "peer_seconds": _seconds(lambda: _plain_loop(fn, x, destination()), repeats=1),
-        "compute_seconds": _seconds(compute) * len(x) / (len(x) - len(x) % len(piece)),
+        "whole_seconds": _seconds(partial(stream, fn)),
+        "plain_seconds": _seconds(lambda: _plain_loop(fn, x, destination()), repeats=1),
+        "compute_seconds": _seconds(compute, 1) * len(x) / (len(x) - len(x) % len(piece)),
         "device_gib": (before - min(free)) / GIB,
         **copies_alone(x, destination),
     }
@@ -103,12 +100,12 @@ def copies_alone(x: Array, destination: Callable[[], Array]) -> dict[str, float]
     gpu, size = Gpu(None), PLAIN_PIECE
     gpu.prepare()
     starts, on_device = range(0, len(x), size), cupy.asarray(x[:size])
-    pinned = gpu.staging_buffer(on_device.nbytes)
+    pinned = cupy.cuda.PinnedMemory(on_device.nbytes)
 
     def bare(upward: bool) -> None:
-        ends = on_device.data.ptr, pinned.ctypes.data
+        ends = on_device.data.ptr, pinned.ptr
         target, source = ends if upward else ends[::-1]
-        _in_threads(lambda _: gpu.copy(target, source, pinned.nbytes, upward), starts, 2)
+        _in_threads(lambda _: gpu.copy(target, source, on_device.nbytes, upward), starts, 2)
 
     def upload() -> None:
         _in_threads(lambda start: stager.upload(x[start : start + size]), starts, 4)
@@ -118,10 +115,17 @@ def copies_alone(x: Array, destination: Callable[[], Array]) -> dict[str, float]
         _in_threads(lambda start: stager.download(on_device, out[start : start + size]), starts, 4)
         return out
 
+    def both() -> Array:
+        with ThreadPoolExecutor(1) as thread:
+            uploading, out = thread.submit(upload), download()
+            uploading.result()
+        return out
+
     with closing(Stager(gpu, thread_count(1))) as stager:
         return {
             "upload_seconds": _seconds(upload),
             "download_seconds": _seconds(download),
+            "both_copies_seconds": _seconds(both, 2),
             "bare_transfer_seconds": max(_seconds(partial(bare, up), 1) for up in (True, False)),
         }
 
@@ -134,7 +138,7 @@ def _plain_loop(fn: Network, x: Array, out: Array) -> Array:
 
 
 def _seconds(work: Callable[[], object], repeats: int = REPEATS) -> float:
-    """The median. A result is freed off the clock."""
+    """The lower median. A result is freed off the clock."""
     samples = []
     for _ in range(repeats):
         cupy.cuda.runtime.deviceSynchronize()
@@ -143,7 +147,7 @@ def _seconds(work: Callable[[], object], repeats: int = REPEATS) -> float:
         cupy.cuda.runtime.deviceSynchronize()
         samples.append(time.perf_counter() - began)
         del result
-    return statistics.median(samples)
+    return statistics.median_low(samples)
 
 
 def _in_threads(work: Callable[[int], object], items: Sequence[int], threads: int) -> None:
