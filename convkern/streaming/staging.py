@@ -21,7 +21,8 @@ from convkern.streaming.pieces import HostArray, empty, native, order_of
 
 BUFFER_BYTES = 2**26
 """A larger piece goes through in sections."""
-BLOCK_BYTES = 2**22
+BLOCK_BYTES = 2**23
+"""Smaller ones would occupy more threads, but cost more to hand out than that gains."""
 HUGE_PAGE_BYTES = 2**21
 MOST_THREADS = 16
 """For one device."""

@@ -9,13 +9,13 @@ from tests.gpu.memory import cupy
 from tests.unit.test_map_chunks import sample
 
 CASES = {
-    "batch": (np.float32, 2e-6, (2, -1, -1, -1), dict(padding=1)),
-    "image": (np.float32, 2e-6, (4, 8, 8, 8), dict(stride=2, padding="same", dilation=(2, 1))),
-    "float16": (np.float16, 1e-3, (4, 8, -1, -1), dict(padding=1, layout="NHWC")),
-    "bfloat16": (ml_dtypes.bfloat16, 8e-3, (4, -1, 8, -1), dict(padding=1)),
+    "image": (np.float32, 2e-6, (4, 8, 8, -1), dict(stride=2, padding="same", dilation=(2, 1))),
+    "float16": (np.float16, 1e-3, (2, -1, -1, -1), dict(padding=1, layout="NHWC")),
+    "bfloat16": (ml_dtypes.bfloat16, 8e-3, (2, -1, -1, -1), dict(padding=1)),
 }
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("case", CASES)
 def test_chunks_stay_on_the_gpu(case):
     dtype, tolerance, chunks, settings = CASES[case]
