@@ -1,6 +1,6 @@
 """Hand-tuned convolution and matrix kernels for CuPy arrays.
 
-The names below are the public interface. The subpackages are internal, but for `torch` and `jax`.
+The names below are the public interface. Of the subpackages, so are `torch`, `jax` and `dask`.
 """
 
 from convkern.jit.cache import cache_info
@@ -18,6 +18,7 @@ from convkern.ops.plan import Plan, plan
 from convkern.ops.product import matmul, sgemm
 from convkern.profiler import profile
 from convkern.selection.options import options, set_options
+from convkern.streaming import map_chunks
 
 __all__ = [
     "Algorithm",
@@ -32,6 +33,7 @@ __all__ = [
     "eigh",
     "eigvalsh",
     "find",
+    "map_chunks",
     "matmul",
     "options",
     "plan",

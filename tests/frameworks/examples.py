@@ -7,6 +7,7 @@ from tests.gpu.processes import ROOT, output_of
 
 
 def run_example(page):
-    """In a process of its own, which must succeed."""
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
-    return output_of(sys.executable, "-c", code + "print('finished')")
+    """All of a page's code, in a process of its own, which must succeed."""
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    assert blocks
+    return output_of(sys.executable, "-c", "".join(blocks) + "print('finished')")
