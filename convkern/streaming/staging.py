@@ -1,0 +1,121 @@
+"""Copies between host arrays and a device, through a few reused, pinned buffers.
+
+One core copies far slower than the bus, so many threads fill or empty a buffer, a block each. It
+then crosses the bus whole: with so many threads after the GIL, a call to CUDA for each block would
+cost more than the block.
+"""
+
+import os
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
+
+import numpy as np
+
+from convkern.host.tiling import Tile, tiles
+from convkern.problems.sizes import round_up
+from convkern.runtime.libraries import Array, library_of
+from convkern.streaming.devices import Device
+from convkern.streaming.pieces import HostArray, empty, native, order_of
+
+BUFFER_BYTES = 2**26
+"""A larger piece goes through in sections."""
+BLOCK_BYTES = 2**23
+"""Smaller ones would occupy more threads, but cost more to hand out than that gains."""
+HUGE_PAGE_BYTES = 2**21
+MOST_THREADS = 16
+"""For one device."""
+
+
+def thread_count(devices: int) -> int:
+    """For each of so many devices."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(min((cores or 1) // devices, MOST_THREADS), 1)
+
+
+class Stager:
+    """It has as many buffers as it has had callers at once."""
+
+    def __init__(self, device: Device, threads: int) -> None:
+        self._device = device
+        self._threads = ThreadPoolExecutor(threads, "convkern-copy")
+        self._spare: deque[HostArray] = deque()
+
+    def close(self) -> None:
+        self._threads.shutdown()
+        self._device.use()
+        while self._spare:
+            self._device.unpin(self._spare.pop())
+
+    def upload(self, source: HostArray) -> Array:
+        """A dense copy in the same memory order. The memory it gets must have no work pending."""
+        target = empty(self._device.module, source.shape, source.dtype, order_of(source))
+        self._move(source, target, upward=True)
+        return target
+
+    def download(self, source: Array, target: HostArray) -> None:
+        """`source` is dense, and no work on it is pending."""
+        self._move(target, source, upward=False)
+
+    def _move(self, host: HostArray, dense: Array, upward: bool) -> None:
+        if not host.nbytes:
+            return
+        library = library_of(type(dense))
+        assert library
+        address, host = library.address(dense), np.atleast_1d(host.transpose(order_of(dense)))
+        sections = [host[tile] for tile in _runs(host, BUFFER_BYTES)]
+        with self._buffer(sections[0].nbytes) as buffer:
+            for section in sections:
+                staged = np.ndarray(section.shape, native(section.dtype), buffer)
+                if upward:
+                    self._copy(staged, section)
+                    self._device.copy(address, buffer.ctypes.data, staged.nbytes, upward)
+                else:
+                    self._device.copy(buffer.ctypes.data, address, staged.nbytes, upward)
+                    self._copy(section, staged)
+                address += staged.nbytes
+
+    def _copy(self, target: HostArray, source: HostArray) -> None:
+        if target.nbytes <= BLOCK_BYTES:
+            np.copyto(target, source)
+            return
+        blocks = _runs(target, BLOCK_BYTES)
+        copies = [self._threads.submit(np.copyto, target[each], source[each]) for each in blocks]
+        wait(copies)
+        for copy in copies:
+            copy.result()
+
+    @contextmanager
+    def _buffer(self, size: int) -> Iterator[HostArray]:
+        buffer = None
+        with suppress(IndexError):
+            buffer = self._spare.pop()
+        if buffer is not None and buffer.nbytes < size:
+            self._device.unpin(buffer)
+            buffer = None
+        if buffer is None:
+            buffer = self._new_buffer(size)
+        try:
+            yield buffer
+        finally:
+            self._spare.append(buffer)
+
+    def _new_buffer(self, size: int) -> HostArray:
+        """Whole pages, touched in parallel and then pinned: CUDA's own allocator is far slower."""
+        memory = np.empty(round_up(size, HUGE_PAGE_BYTES) + HUGE_PAGE_BYTES, np.uint8)
+        start = -memory.ctypes.data % HUGE_PAGE_BYTES
+        buffer = memory[start : start - HUGE_PAGE_BYTES]
+        self._copy(buffer, np.broadcast_to(np.uint8(0), buffer.shape))
+        self._device.pin(buffer)
+        return buffer
+
+
+def _runs(array: HostArray, size: int) -> Iterator[Tile]:
+    """Parts of up to `size` bytes that follow one another in C order. The first is the largest."""
+    room = max(size // array.itemsize, 1)
+    shape: list[int] = []
+    for length in reversed(array.shape):
+        shape.insert(0, min(length, room))
+        room //= shape[0]
+    return tiles(array.shape, shape)
