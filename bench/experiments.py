@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from statistics import geometric_mean
 
-from bench import linalg, profiler, training
+from bench import linalg, profiler, streaming, training
 from bench.figures import Figure
 from bench.standalone import Standalone
 from convkern.layers import ConvLayer, Layer, named_layer, suite
@@ -156,5 +156,6 @@ _ALL: list[Experiment | Standalone] = [
     *linalg.EXPERIMENTS,
     *profiler.EXPERIMENTS,
     *training.EXPERIMENTS,
+    *streaming.EXPERIMENTS,
 ]
 EXPERIMENTS = {experiment.name: experiment for experiment in _ALL}
