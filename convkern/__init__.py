@@ -16,6 +16,7 @@ from convkern.ops.gradients import (
 from convkern.ops.linalg import eigh, eigvalsh, qr
 from convkern.ops.plan import Plan, plan
 from convkern.ops.product import matmul, sgemm
+from convkern.ops.softmax import log_softmax, log_softmax_grad, softmax, softmax_grad
 from convkern.profiler import profile
 from convkern.selection.options import options, set_options
 from convkern.streaming import map_chunks
@@ -33,6 +34,8 @@ __all__ = [
     "eigh",
     "eigvalsh",
     "find",
+    "log_softmax",
+    "log_softmax_grad",
     "map_chunks",
     "matmul",
     "options",
@@ -41,4 +44,6 @@ __all__ = [
     "qr",
     "set_options",
     "sgemm",
+    "softmax",
+    "softmax_grad",
 ]

@@ -9,14 +9,20 @@ from convkern.host.convolution import convolve
 from convkern.host.epilogue import Output
 from convkern.host.gradients import grad_bias, grad_input, grad_weight
 from convkern.host.product import multiply
+from convkern.host.softmax import softmax
 from convkern.host.views import Array, view
 from convkern.problems import AnyProblem, is_empty
 from convkern.problems.companion import Companion
 from convkern.problems.convolution import Convolution
 from convkern.problems.gradients import BiasGradient, InputGradient, WeightGradient
 from convkern.problems.linalg import Eigh, Qr
+from convkern.problems.softmax import Softmax
 
-COMPANIONS: dict[type[Companion], Callable[..., None]] = {Eigh: linalg.eigh, Qr: linalg.qr}
+COMPANIONS: dict[type[Companion], Callable[..., None]] = {
+    Eigh: linalg.eigh,
+    Qr: linalg.qr,
+    Softmax: softmax,
+}
 """Each takes the problem, and then a view of each of its inputs and outputs."""
 
 

@@ -12,7 +12,7 @@ Tile = tuple[slice, ...]
 def fit(sizes: Sequence[int], footprint: Callable[[Shape], int]) -> Shape:
     """A tile shape whose `footprint` fits, found by halving whichever axis saves the most."""
     shape = tuple(max(size, 1) for size in sizes)
-    while footprint(shape) > TILE_ELEMENTS:
+    while footprint(shape) > TILE_ELEMENTS and any(size > 1 for size in shape):
         halved = [(*shape[:i], (n + 1) // 2, *shape[i + 1 :]) for i, n in enumerate(shape) if n > 1]
         shape = min(halved, key=footprint)
     return shape

@@ -18,7 +18,7 @@ MEMORY_LIMIT_KERNELS = 512
 DISK_LIMIT_BYTES = 2**30
 
 KERNELS = Store("kernels", ".kernel")
-"""A payload is the compiler's log, a zero byte, and the image."""
+"""A payload is the compiler's log, a zero byte, and the image; or a library for the CPU."""
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ def _cached(key: str) -> Cubin | None:
 
 
 def _compile_all(sources: dict[str, str], architecture: str) -> dict[str, Cubin]:
-    with ThreadPoolExecutor(_usable_cpus(), thread_name_prefix="convkern-compile") as pool:
+    with ThreadPoolExecutor(usable_cpus(), thread_name_prefix="convkern-compile") as pool:
         results = pool.map(lambda key: _compile_once(key, sources[key], architecture), sources)
         return dict(zip(sources, results, strict=True))
 
@@ -123,7 +123,7 @@ def _compile_once(key: str, source: str, architecture: str) -> Cubin:
         return cubin
 
 
-def _usable_cpus() -> int:
+def usable_cpus() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1

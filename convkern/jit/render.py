@@ -37,6 +37,11 @@ def render(launch: Launch) -> Source:
     return Source("".join(_with_line_directives(head + body)), tuple(sizes.values))
 
 
+def render_text(template: str, **variables: object) -> str:
+    """A template that stands alone, such as one in C."""
+    return "".join(_with_line_directives(_environment().get_template(template).render(variables)))
+
+
 class _Sizes:
     """Collects the values that go to the kernel's arguments."""
 

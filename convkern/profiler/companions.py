@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 
 from convkern.problems.companion import Companion
 from convkern.problems.linalg import Eigh, Qr
+from convkern.problems.softmax import Softmax
 from convkern.profiler import linalg
+from convkern.profiler.softmax import softmax_peer
 from convkern.runtime.libraries import Array
 
 
@@ -20,4 +22,5 @@ class Yardstick(NamedTuple):
 YARDSTICKS: dict[type[Companion], Yardstick] = {
     Eigh: Yardstick(linalg.eigh_peer, linalg.eigh_error),
     Qr: Yardstick(linalg.qr_peer, linalg.qr_error),
+    Softmax: Yardstick(softmax_peer),
 }

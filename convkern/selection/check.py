@@ -1,8 +1,5 @@
 """The kernels that make up a search's data and check its results (see `templates/search/`)."""
 
-from math import sqrt
-from typing import NamedTuple
-
 import numpy as np
 
 from convkern.kernels.addressing import Walk, needs_64_bits
@@ -15,39 +12,13 @@ from convkern.problems.dtypes import DType
 from convkern.problems.sizes import RunTime, ceil_div
 from convkern.problems.target import Target
 from convkern.selection.companions import KERNELS
+from convkern.selection.tolerance import Tolerance
 
 THREADS = 256
 WARP = 32
 MOST_TERMS = 1 << 26
 """Of all the sums that one check works out, which keeps it to about a millisecond."""
 FEWEST_SAMPLES = 1024
-
-_SPACINGS = {
-    DType.FLOAT16: 2.0**-10,
-    DType.BFLOAT16: 2.0**-7,
-    DType.FLOAT32: 2.0**-23,
-    DType.FLOAT64: 2.0**-52,
-}
-"""From 1 to the next number."""
-
-
-class Tolerance(NamedTuple):
-    """The parts of the error that an element may have."""
-
-    of_magnitude: float
-    """A share of the sum of the terms' magnitudes, for roundings that mostly cancel."""
-    of_sum: float
-    """For roundings that all go one way: on tensor cores, or where all terms are the same."""
-    of_result: float
-    absolute: float
-
-    @staticmethod
-    def of(dtype: DType, precision: str | None, depth: int) -> "Tolerance":
-        spacing = _SPACINGS[dtype.accumulator]
-        summing = 32 * spacing * max(1, sqrt(depth) / 64)
-        inputs = 2e-3 if dtype is DType.FLOAT32 and precision == "tf32" else 0
-        subnormal = 2.0**-24 if dtype is DType.FLOAT16 else 0
-        return Tolerance(summing + inputs, depth * spacing / 2, _SPACINGS[dtype], subnormal)
 
 
 def fill(dtype: DType, count: int, seed: int, target: Target) -> Program:

@@ -186,7 +186,7 @@ def test_misses_compile_in_parallel(monkeypatch):
         barrier.wait()
         return compile_cubin(source, architecture)
 
-    monkeypatch.setattr(cache, "_usable_cpus", lambda: 2)
+    monkeypatch.setattr(cache, "usable_cpus", lambda: 2)
     monkeypatch.setattr(compiler, "compile_cubin", compile_together)
     assert all(map(is_kernel, fetch(1, 2), [1, 2]))
 

@@ -1,0 +1,56 @@
+"""C source to a loaded library, through the system's compiler if it has one."""
+
+import ctypes
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+import warnings
+from pathlib import Path
+
+from convkern.jit.cache import DISK_LIMIT_BYTES, KERNELS
+from convkern.jit.storage import digest
+
+FLAGS = ("-std=gnu11", "-O3", "-ffp-contract=fast", "-fno-math-errno", "-fPIC", "-pthread")
+"""No fast math: it would lose NaN, and flush denormals to zero for the whole process."""
+_FOR_THIS_CPU = "-march=native"
+
+
+def library(source: str) -> ctypes.CDLL | None:
+    """Cached or compiled now. It is None with no compiler, and with a warning if that fails."""
+    try:
+        command = shlex.split(os.environ.get("CC", "")) or ["cc"]
+        if not shutil.which(command[0]):
+            return None
+        with tempfile.TemporaryDirectory(prefix="convkern-", ignore_cleanup_errors=True) as folder:
+            return _load(source, [*command, *FLAGS], Path(folder, "kernel.so"))
+    except (OSError, ValueError, subprocess.CalledProcessError) as error:
+        cause = getattr(error, "stderr", None) or error
+        message = f"convkern computes with NumPy, as its C did not compile or load: {cause}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        return None
+
+
+def _load(source: str, command: list[str], path: Path) -> ctypes.CDLL:
+    """The key holds the predefined macros, which tell both the compiler and the CPU's features."""
+    try:
+        macros = _run([*command, _FOR_THIS_CPU, "-E", "-dM"], "")
+        command = [*command, _FOR_THIS_CPU]
+    except subprocess.CalledProcessError:
+        macros = _run([*command, "-E", "-dM"], "")
+    key = digest(source, *command, *sorted(macros.splitlines()))
+    if (image := KERNELS.read(key)) is not None:
+        path.write_bytes(image)
+    else:
+        _run([*command, "-shared", "-o", str(path)], source, "-lm")
+        KERNELS.write(key, path.read_bytes())
+        KERNELS.trim(DISK_LIMIT_BYTES)
+    return ctypes.CDLL(str(path))
+
+
+def _run(command: list[str], source: str, *libraries: str) -> str:
+    whole = [*command, "-x", "c", "-", *libraries]
+    return subprocess.run(
+        whole, input=source, capture_output=True, text=True, errors="replace", check=True
+    ).stdout

@@ -1,0 +1,112 @@
+//% import "common/walk.j2" as walk with context
+// Where a thread's terms are. It moves VECTOR elements at a time: of one line, or else, if ACROSS,
+// one of each line of its bundle. A piece of a line is STEPS such vectors for each worker.
+//
+// If RAGGED, lines start and end anywhere. Their vectors then start at the first aligned element,
+// and the few elements before and after them go to the workers of piece 0, one to each.
+//% include "softmax/team.cuh"
+
+constexpr int VECTOR = ${ layout.vector }, STEPS = ${ steps }, OUT = INPUTS;
+constexpr bool ACROSS = ${ problem.is_inner }, RAGGED = ${ layout.ragged };
+constexpr int TERMS = STEPS * VECTOR / LINES + RAGGED;
+static_assert(LINES == (ACROSS ? VECTOR : 1) && (!RAGGED || WORKERS >= 2 * VECTOR - 2));
+
+using Vector = Pack<Element, VECTOR>;
+
+// One tensor's part in a bundle. Unless it is ALIGNED, a vector moves element by element.
+template <bool ALIGNED>
+struct Strand {
+  Element* start;
+  Offset along, within;  // the strides of a line and of a vector
+
+  Element* at(Offset position, Offset further = 0) const { return start + position * along + (long long)further * along; }
+
+  Vector load(const Element* from) const {
+    if constexpr (ALIGNED) return load_global<Vector>(from);
+    Vector vector;
+#pragma unroll
+    for (int i = 0; i < VECTOR; ++i) vector[i] = load_global<Element>(from + i * within);
+    return vector;
+  }
+
+  void store(Element* to, Vector vector) const {
+    if constexpr (ALIGNED) return store_global(to, vector);
+#pragma unroll
+    for (int i = 0; i < VECTOR; ++i) store_global(to + i * within, vector[i]);
+  }
+};
+
+struct Piece { Term terms[LINES][TERMS]; };
+
+struct Bundle {
+  static constexpr int SPAN = VECTOR / LINES;  // of a vector, along the line
+  const Arguments& args;
+  Index index;
+
+${ walk.function("origin", layout.walk) }
+  Index length() const { return ${ problem.length }; }
+  bool exists() const { return index < Index(${ layout.bundles }); }
+
+  // A thread past the last bundle reads that one, and writes nothing.
+  auto place() const { return origin(least(index, Index(${ layout.bundles - 1 }))); }
+
+  template <int TENSOR>
+  auto strand() const {
+//% for tensor in problem.tensors
+    if constexpr (TENSOR == ${ loop.index0 })
+      return Strand<${ layout.is_aligned(tensor) }>{static_cast<Element*>(args.${ tensor.name }) + place()[TENSOR], ${ tensor.strides[-1] }, ${ tensor.strides[layout.finest] }};
+//% endfor
+  }
+
+  Index head() const { return RAGGED ? least(Index(-place()[OUT]) % VECTOR, length()) : 0; }
+  Index vectors() const { return (length() - head()) / SPAN; }
+  Index edge() const { return worker() < head() ? worker() : worker() + vectors() * SPAN; }
+  bool has_edge(Index piece) const { return piece == 0 && edge() < length(); }
+
+  static Index first_vector(Index piece) { return piece * (STEPS * WORKERS) + worker(); }
+  bool has(Index piece, int step) const { return first_vector(piece) + step * WORKERS < vectors(); }
+
+  template <class Strand>
+  Element* address(Strand strand, Index piece, int step) const { return strand.at(head() + first_vector(piece) * SPAN, step * WORKERS * SPAN); }
+
+  // All loads start before any is waited for. Padding stands in past the end of the line.
+  Piece load(Index piece) const {
+    const Element blank = narrow<Element>(padding());
+    Vector blanks, vectors[INPUTS][STEPS];
+    Element edges[INPUTS];
+#pragma unroll
+    for (int i = 0; i < VECTOR; ++i) blanks[i] = blank;
+    unrolled<INPUTS>([&](auto input) {
+      const auto from = strand<input>();
+#pragma unroll
+      for (int step = 0; step < STEPS; ++step) vectors[input][step] = has(piece, step) ? from.load(address(from, piece, step)) : blanks;
+      if (RAGGED) edges[input] = has_edge(piece) ? load_global<Element>(from.at(edge())) : blank;
+    });
+    Piece loaded;
+#pragma unroll
+    for (int input = 0; input < INPUTS; ++input) {
+#pragma unroll
+      for (int step = 0; step < STEPS; ++step) {
+        const auto values = widened(vectors[input][step]);
+#pragma unroll
+        for (int i = 0; i < VECTOR; ++i) loaded.terms[i % LINES][step * SPAN + i / LINES][input] = values[i];
+      }
+      if (RAGGED) loaded.terms[0][TERMS - 1][input] = widen(edges[input]);
+    }
+    return loaded;
+  }
+
+  void store(Index piece, const Piece& loaded, const Finisher (&finishers)[LINES]) const {
+    if (!exists()) return;
+    const auto to = strand<OUT>();
+    const auto result = [&](int line, int term) { return narrow<Element>(finishers[line](loaded.terms[line][term])); };
+#pragma unroll
+    for (int step = 0; step < STEPS; ++step) {
+      Vector vector;
+#pragma unroll
+      for (int i = 0; i < VECTOR; ++i) vector[i] = result(i % LINES, step * SPAN + i / LINES);
+      if (has(piece, step)) to.store(address(to, piece, step), vector);
+    }
+    if (RAGGED && has_edge(piece)) store_global(to.at(edge()), result(0, TERMS - 1));
+  }
+};

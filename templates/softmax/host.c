@@ -1,0 +1,132 @@
+// Softmax or its gradient on the CPU. Threads take tasks from one counter. A task is one chunk of
+// each of a few neighbouring lines, which is widened into the thread's buffer and worked on there.
+// Vectors run along a line; or, if the job is `across`, over neighbouring lines.
+//
+// Lines of several chunks take two jobs: one that only SUMS, and one that only WRITES.
+#include <pthread.h>
+//% include "softmax/host_rule.h"
+
+enum { TENSORS = INPUTS + 1, OUT = INPUTS, SUMS = 1, WRITES = 2 };
+
+// `Job` in host/softmax/native.py mirrors this.
+typedef struct {
+  char* tensors[3];
+  const int64_t *shape, *strides;  // the strides are in bytes, for one tensor after another
+  Value* totals;                   // top and sum: of each chunk if it SUMS, and of each line if it WRITES
+  char* buffers;
+  int64_t buffer_bytes, axes, across, width, chunk, passes, threads, tasks, next_task;
+} Job;
+
+typedef struct {
+  char* starts[TENSORS];
+  int64_t along[TENSORS], across[TENSORS];
+  int64_t lines, length, passes, totals_apart;
+  Value* totals;
+} Task;
+
+INLINE int64_t least(int64_t x, int64_t y) { return x < y ? x : y; }
+INLINE int64_t ceil_div(int64_t x, int64_t y) { return (x + y - 1) / y; }
+
+static Task task_of(const Job* job, int64_t number) {
+  const int64_t axes = job->axes, length = job->shape[axes - 1], inner = job->shape[axes - 2];
+  const int64_t chunks = ceil_div(length, job->chunk), groups = ceil_div(inner, job->width);
+  const int64_t chunk = number % chunks, first = number / chunks % groups * job->width, outer = number / chunks / groups;
+  Task task = {.lines = least(job->width, inner - first), .length = least(job->chunk, length - chunk * job->chunk), .passes = job->passes};
+  task.totals_apart = job->passes == SUMS ? 2 * chunks : 2;
+  if (chunks > 1) task.totals = job->totals + (outer * inner + first) * task.totals_apart + (job->passes == SUMS ? 2 * chunk : 0);
+  for (int t = 0; t < TENSORS; ++t) {
+    const int64_t* strides = job->strides + t * axes;
+    task.along[t] = strides[axes - 1], task.across[t] = strides[axes - 2];
+    task.starts[t] = job->tensors[t] + first * task.across[t] + chunk * job->chunk * task.along[t];
+    for (int64_t axis = axes - 3, rest = outer; axis >= 0; rest /= job->shape[axis--]) task.starts[t] += rest % job->shape[axis] * strides[axis];
+  }
+  return task;
+}
+
+// The top and the scale that give the results of a column, whose first lane is the task's `line`.
+INLINE Total prepare(const Task* task, Column column, int64_t line, int folded) {
+  const int64_t lines = folded ? 1 : least(LANES, task->lines - line);
+  Total total = {0};
+  if (task->passes & SUMS) {
+    total.top = top_of(column, folded);
+    total.sum = sum_of(column, total.top, folded);
+    for (int i = 0; task->passes == SUMS && i < lines; ++i) {
+      Value* const to = task->totals + (line + i) * task->totals_apart;
+      to[0] = total.top[i], to[1] = total.sum[i];
+    }
+  } else {
+    for (int i = 0; i < LANES; ++i) {
+      const Value* const from = task->totals + (line + i % lines) * task->totals_apart;
+      total.top[i] = from[0], total.sum[i] = from[1];
+    }
+    for (int64_t row = 0; row < column.rows; ++row) term(column, row, total.top);
+  }
+  return (Total){total.top, scale_of(total.sum, folded)};
+}
+
+// Each input has its own columns, of an odd length so that they do not crowd into one cache set.
+INLINE Column column_of(Vector* buffer, int64_t index, int64_t rows) {
+  Column column = {.rows = rows};
+  for (int t = 0; t < INPUTS; ++t) column.inputs[t] = buffer + (index * INPUTS + t) * (rows | 1);
+  return column;
+}
+
+static void work_along(const Task task, Vector* buffer) {
+  const Column column = column_of(buffer, 0, ceil_div(task.length, LANES));
+  const int64_t full = task.length / LANES, rest = task.length % LANES;
+  for (int64_t line = 0; line < task.lines; ++line) {
+    for (int t = 0; t < INPUTS; ++t) {
+      const char* const from = task.starts[t] + line * task.across[t];
+      const int64_t stride = task.along[t];
+      for (int64_t row = 0; row < full; ++row) column.inputs[t][row] = load(from + row * LANES * stride, stride, LANES, PADDING);
+      if (rest) column.inputs[t][full] = load(from + full * LANES * stride, stride, rest, PADDING);
+    }
+    const Total total = prepare(&task, column, line, 1);
+    if (!(task.passes & WRITES)) continue;
+    char* const to = task.starts[OUT] + line * task.across[OUT];
+    const int64_t stride = task.along[OUT];
+    for (int64_t row = 0; row < full; ++row) store(to + row * LANES * stride, stride, LANES, result(column, row, total.top, total.sum));
+    if (rest) store(to + full * LANES * stride, stride, rest, result(column, full, total.top, total.sum));
+  }
+}
+
+static void work_across(const Task task, Vector* buffer) {
+  const int64_t columns = ceil_div(task.lines, LANES), rows = task.length;
+  for (int t = 0; t < INPUTS; ++t)
+    for (int64_t row = 0; row < rows; ++row)
+      for (int64_t i = 0; i < columns; ++i) {
+        const char* const from = task.starts[t] + row * task.along[t] + i * LANES * task.across[t];
+        column_of(buffer, i, rows).inputs[t][row] = load(from, task.across[t], task.lines - i * LANES, 0);
+      }
+  Total totals[columns];
+  for (int64_t i = 0; i < columns; ++i) totals[i] = prepare(&task, column_of(buffer, i, rows), i * LANES, 0);
+  if (!(task.passes & WRITES)) return;
+  for (int64_t row = 0; row < rows; ++row)
+    for (int64_t i = 0; i < columns; ++i) {
+      char* const to = task.starts[OUT] + row * task.along[OUT] + i * LANES * task.across[OUT];
+      store(to, task.across[OUT], task.lines - i * LANES, result(column_of(buffer, i, rows), row, totals[i].top, totals[i].sum));
+    }
+}
+
+typedef struct { Job* job; int64_t number; } Worker;
+
+// Each worker starts two more, and waits for them. If one cannot start, the rest do its tasks.
+// No thread outlives the call, so a process may fork at any other time.
+static void* work(void* argument) {
+  const Worker* const self = argument;
+  Job* const job = self->job;
+  Worker helpers[2] = {{job, 2 * self->number + 1}, {job, 2 * self->number + 2}};
+  pthread_t threads[2];
+  int started = 0;
+  while (started < 2 && helpers[started].number < job->threads && !pthread_create(&threads[started], NULL, work, &helpers[started])) ++started;
+
+  Vector* const buffer = (Vector*)(job->buffers + self->number * job->buffer_bytes);
+  // Neighbouring tasks go to one thread, which then has the pages of their results to itself.
+  const int64_t at_once = ceil_div(job->tasks, 8 * job->threads);
+  for (int64_t first; (first = __atomic_fetch_add(&job->next_task, at_once, __ATOMIC_RELAXED)) < job->tasks;)
+    for (int64_t number = first; number < least(first + at_once, job->tasks); ++number) (job->across ? work_across : work_along)(task_of(job, number), buffer);
+  while (started) pthread_join(threads[--started], NULL);
+  return NULL;
+}
+
+void run(Job* job) { work(&(Worker){job, 0}); }

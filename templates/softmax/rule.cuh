@@ -1,0 +1,94 @@
+// The arithmetic. The terms of a line come to one Total, and a term and that give a result.
+using Element = ${ problem.dtype.cuda };
+using Value = Widened<Element>;
+using Sum = ${ "double" if long_sums else "Value" };
+constexpr int INPUTS = ${ problem.inputs | length };
+constexpr bool LOG = ${ problem.log };
+
+using Term = Pack<Value, INPUTS>;
+
+// The quicker way adds an error that the 16-bit types cannot show.
+inline Value exponential(Value x) { return sizeof(Element) == 2 ? exp2(x * Value(1.4426950408889634)) : exp(x); }
+
+inline Sum sum_in_warp(Sum sum) { return in_warp(sum, [](Sum x, Sum y) { return x + y; }); }
+
+//% if problem.dy
+// softmax:     dx = y * (dy - sum of y * dy)
+// log_softmax: dx = dy - exp(y) * sum of dy
+inline Value padding() { return 0; }
+
+struct Total {
+  Sum sum = 0;
+
+  // Of the terms of this thread; or, if WARP, of those of all workers of its line in its warp.
+  template <bool WARP, int N>
+  static Total of(const Term (&terms)[N]) {
+    Value sum = 0;
+#pragma unroll
+    for (int i = 0; i < N; ++i) sum += LOG ? terms[i][1] : terms[i][0] * terms[i][1];
+    return {WARP ? sum_in_warp(sum) : sum};
+  }
+
+  Total operator+(Total other) const { return {sum + other.sum}; }
+  Total over_warp() const { return {sum_in_warp(sum)}; }
+};
+
+struct Finisher {
+  Value sum;
+  Finisher() = default;
+  Finisher(Total whole) : sum(whole.sum) {}
+  Finisher(Total whole, Total) : Finisher(whole) {}
+  Value operator()(Term term) const { return LOG ? term[1] - exponential(term[0]) * sum : term[0] * (term[1] - sum); }
+};
+//% else
+// softmax:     y = exp(x - top) / sum,   where top is the largest x, and sum is that of exp(x - top)
+// log_softmax: y = x - top - log(sum)
+// A top is never -inf, so terms that all are have a sum of 0, and spoil no other terms of the line.
+constexpr Value LOWEST = sizeof(Value) == 4 ? -3.4028234663852886e38 : -1.7976931348623157e308;
+
+inline Value padding() { return bit_cast<float>(0xff800000); }  // -inf
+inline Value top_in_warp(Value top) { return in_warp(top, [](Value x, Value y) { return fmax(x, y); }); }
+
+struct Total {
+  Value top = LOWEST;
+  Sum sum = 0;
+
+  // Of the terms of this thread; or, if WARP, of those of all workers of its line in its warp.
+  template <bool WARP, int N>
+  static Total of(const Term (&terms)[N]) {
+    Value top = LOWEST, sum = 0;
+#pragma unroll
+    for (int i = 0; i < N; ++i) top = fmax(top, terms[i][0]);
+    if (WARP) top = top_in_warp(top);
+#pragma unroll
+    for (int i = 0; i < N; ++i) sum += exponential(terms[i][0] - top);
+    return {top, WARP ? sum_in_warp(sum) : sum};
+  }
+
+  Total operator+(Total other) const {
+    const Total high = top < other.top ? other : *this, low = top < other.top ? *this : other;
+    return {high.top, high.sum + low.sum_under(high.top)};
+  }
+
+  Total over_warp() const {
+    if (WARP_WORKERS == 1) return *this;
+    const Value highest = top_in_warp(top);
+    return {highest, sum_in_warp(sum_under(highest))};
+  }
+
+  Sum sum_under(Value higher) const { return sum * exponential(top - higher); }
+};
+
+struct Finisher {
+  Value top, scale;
+  Finisher() = default;
+  Finisher(Total whole) : top(whole.top), scale(LOG ? log(Value(whole.sum)) : 1 / Value(whole.sum)) {}
+
+  // With the top of the part that they were summed in, the terms need no second exponential.
+  Finisher(Total whole, Total part) : Finisher(whole) {
+    if (!LOG) top = part.top, scale *= exponential(part.top - whole.top);
+  }
+
+  Value operator()(Term term) const { return LOG ? term[0] - top - scale : exponential(term[0] - top) * scale; }
+};
+//% endif
