@@ -44,12 +44,12 @@ static Task task_of(const Job* job, int64_t number) {
 }
 
 // The top and the scale that give the results of a column, whose first lane is the task's `line`.
-INLINE Total prepare(const Task* task, Column column, int64_t line, int folded) {
+INLINE Total prepare(const Task* task, Column column, const Soon* soon, int64_t line, int folded) {
   const int64_t lines = folded ? 1 : least(LANES, task->lines - line);
   Total total = {0};
   if (task->passes & SUMS) {
     total.top = top_of(column, folded);
-    total.sum = sum_of(column, total.top, folded);
+    total.sum = sum_of(column, soon, total.top, folded);
     for (int i = 0; task->passes == SUMS && i < lines; ++i) {
       Value* const to = task->totals + (line + i) * task->totals_apart;
       to[0] = total.top[i], to[1] = total.sum[i];
@@ -65,28 +65,25 @@ INLINE Total prepare(const Task* task, Column column, int64_t line, int folded) 
 }
 
 // Each input has its own columns, of an odd length so that they do not crowd into one cache set.
+INLINE int64_t pitch_of(int64_t rows) { return rows | 1; }
+
 INLINE Column column_of(Vector* buffer, int64_t index, int64_t rows) {
-  Column column = {.rows = rows};
-  for (int t = 0; t < INPUTS; ++t) column.inputs[t] = buffer + (index * INPUTS + t) * (rows | 1);
-  return column;
+  return (Column){buffer + index * INPUTS * pitch_of(rows), buffer + (index * INPUTS + INPUTS - 1) * pitch_of(rows), rows};
 }
 
 static void work_along(const Task task, Vector* buffer) {
-  const Column column = column_of(buffer, 0, ceil_div(task.length, LANES));
-  const int64_t full = task.length / LANES, rest = task.length % LANES;
+  const int64_t rows = ceil_div(task.length, LANES);
+  const Column column = column_of(buffer, 0, rows);
   for (int64_t line = 0; line < task.lines; ++line) {
-    for (int t = 0; t < INPUTS; ++t) {
-      const char* const from = task.starts[t] + line * task.across[t];
-      const int64_t stride = task.along[t];
-      for (int64_t row = 0; row < full; ++row) column.inputs[t][row] = load(from + row * LANES * stride, stride, LANES, PADDING);
-      if (rest) column.inputs[t][full] = load(from + full * LANES * stride, stride, rest, PADDING);
+    Soon soon;
+    for (int t = 0; t < TENSORS; ++t) {
+      const char* const start = task.starts[t] + line * task.across[t];
+      if (t != OUT) load_run(buffer + t * pitch_of(rows), 1, start, task.along[t], task.length, PADDING);
+      soon.starts[t] = start + (t != OUT) * task.across[t], soon.steps[t] = LANES * task.along[t];
     }
-    const Total total = prepare(&task, column, line, 1);
-    if (!(task.passes & WRITES)) continue;
-    char* const to = task.starts[OUT] + line * task.across[OUT];
-    const int64_t stride = task.along[OUT];
-    for (int64_t row = 0; row < full; ++row) store(to + row * LANES * stride, stride, LANES, result(column, row, total.top, total.sum));
-    if (rest) store(to + full * LANES * stride, stride, rest, result(column, full, total.top, total.sum));
+    const Total total = prepare(&task, column, &soon, line, 1);
+    if (task.passes & WRITES)
+      STORE_RUN(task.starts[OUT] + line * task.across[OUT], task.along[OUT], task.length, row, result(column, row, total.top, total.sum))
   }
 }
 
@@ -94,18 +91,16 @@ static void work_across(const Task task, Vector* buffer) {
   const int64_t columns = ceil_div(task.lines, LANES), rows = task.length;
   for (int t = 0; t < INPUTS; ++t)
     for (int64_t row = 0; row < rows; ++row)
-      for (int64_t i = 0; i < columns; ++i) {
-        const char* const from = task.starts[t] + row * task.along[t] + i * LANES * task.across[t];
-        column_of(buffer, i, rows).inputs[t][row] = load(from, task.across[t], task.lines - i * LANES, 0);
-      }
+      load_run(buffer + t * pitch_of(rows) + row, INPUTS * pitch_of(rows), task.starts[t] + row * task.along[t], task.across[t], task.lines, 0);
   Total totals[columns];
-  for (int64_t i = 0; i < columns; ++i) totals[i] = prepare(&task, column_of(buffer, i, rows), i * LANES, 0);
-  if (!(task.passes & WRITES)) return;
-  for (int64_t row = 0; row < rows; ++row)
-    for (int64_t i = 0; i < columns; ++i) {
-      char* const to = task.starts[OUT] + row * task.along[OUT] + i * LANES * task.across[OUT];
-      store(to, task.across[OUT], task.lines - i * LANES, result(column_of(buffer, i, rows), row, totals[i].top, totals[i].sum));
-    }
+  for (int64_t i = 0; i < columns; ++i) {
+    Soon soon;
+    for (int t = 0; t < TENSORS; ++t)
+      soon.starts[t] = task.starts[t] + (i * LANES + (t != OUT) * task.lines) * task.across[t], soon.steps[t] = task.along[t];
+    totals[i] = prepare(&task, column_of(buffer, i, rows), &soon, i * LANES, 0);
+  }
+  for (int64_t row = 0; task.passes & WRITES && row < rows; ++row)
+    STORE_RUN(task.starts[OUT] + row * task.along[OUT], task.across[OUT], task.lines, i, result(column_of(buffer, i, rows), row, totals[i].top, totals[i].sum))
 }
 
 typedef struct { Job* job; int64_t number; } Worker;

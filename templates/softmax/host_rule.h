@@ -6,8 +6,11 @@
 enum { INPUTS = ${ 1 + gradient }, LOG = ${ log | int }, RUN = 32 };
 #define PADDING ${ "0" if gradient else "(-INFINITY)" }
 
-typedef struct { Vector* inputs[INPUTS]; int64_t rows; } Column;
+typedef struct { Vector *x, *dy; int64_t rows; } Column;  // a gradient's `x` holds y
 typedef struct { Vector top, sum; } Total;
+
+// Memory that is wanted soon, of which each row's arithmetic hides the fetching of one step.
+typedef struct { const char* starts[INPUTS + 1]; int64_t steps[INPUTS + 1]; } Soon;
 
 // Gives every lane what `combine` makes of them all.
 #define FOLD(vector, combine)                                         \
@@ -21,16 +24,18 @@ INLINE Vector added(Vector x, Vector y) { return x + y; }
 
 //% if gradient
 INLINE Vector top_of(Column column, int folded) { return all(0); }
-INLINE Vector term(Column column, int64_t row, Vector top) { return LOG ? column.inputs[1][row] : column.inputs[0][row] * column.inputs[1][row]; }
+INLINE Vector term(Column column, int64_t row, Vector top) { return LOG ? column.dy[row] : column.x[row] * column.dy[row]; }
 INLINE Vector scale_of(Vector sum, int folded) { return sum; }
 
 INLINE Vector result(Column column, int64_t row, Vector top, Vector sum) {
-  const Vector y = column.inputs[0][row], dy = column.inputs[1][row];
-  return LOG ? dy - exponential(y) * sum : y * (dy - sum);
+  const Vector y = column.x[row], dy = column.dy[row];
+  if (!LOG) return y * (dy - sum);
+  const Vector root = exponential(-larger(y * (Value)-0.5, all(-HIGHEST)));  // for any y to be in range
+  return dy - root * root * sum;
 }
 //% else
 INLINE Vector top_of(Column column, int folded) {
-  const Vector* const x = column.inputs[0];
+  const Vector* const x = column.x;
   const Vector lowest = all(${ "-__DBL_MAX__" if dtype.itemsize == 8 else "-__FLT_MAX__" });
   Vector tops[4] = {lowest, lowest, lowest, lowest};
   int64_t row = 0;
@@ -44,8 +49,8 @@ INLINE Vector top_of(Column column, int folded) {
 
 // For softmax, it takes the place of its logit.
 INLINE Vector term(Column column, int64_t row, Vector top) {
-  const Vector power = exponential(column.inputs[0][row] - top);
-  return LOG ? power : (column.inputs[0][row] = power);
+  const Vector power = exponential(column.x[row] - top);
+  return LOG ? power : (column.x[row] = power);
 }
 
 INLINE Vector scale_of(Vector sum, int folded) {
@@ -55,18 +60,21 @@ INLINE Vector scale_of(Vector sum, int folded) {
 }
 
 INLINE Vector result(Column column, int64_t row, Vector top, Vector scale) {
-  return LOG ? column.inputs[0][row] - top - scale : column.inputs[0][row] * scale;
+  return LOG ? column.x[row] - top - scale : column.x[row] * scale;
 }
 //% endif
 
 // In runs, and runs of runs, so that rounding errors do not pile up.
-INLINE Vector sum_of(Column column, Vector top, int folded) {
+INLINE Vector sum_of(Column column, const Soon* soon, Vector top, int folded) {
   Vector sum = {0};
   for (int64_t row = 0; row < column.rows;) {
     Vector of_runs = {0};
     for (int run = 0; run < RUN && row < column.rows; ++run) {
       Vector of_run = {0};
-      for (const int64_t end = row + RUN < column.rows ? row + RUN : column.rows; row < end; ++row) of_run += term(column, row, top);
+      for (const int64_t end = row + RUN < column.rows ? row + RUN : column.rows; row < end; ++row) {
+        of_run += term(column, row, top);
+        for (int t = 0; t <= INPUTS; ++t) __builtin_prefetch(soon->starts[t] + row * soon->steps[t], 0, 2);
+      }
       of_runs += of_run;
     }
     sum += of_runs;

@@ -54,38 +54,33 @@ INLINE Vector widen(Elements x) { return x; }
 INLINE Elements narrow(Vector x) { return x; }
 //% endif
 
-// exp(x) is 2^n exp(r), where r = x - n ln 2 is small enough for a short Taylor series. The power
-// is applied in two halves, so that subnormal results come out right.
-INLINE Vector exponential(Vector x) {
+// exp(x) is 2^n exp(r), where r = x - n ln 2 is small enough for a short Taylor series. The power is
+// 2^32 or 2^64 too large and the series as much too small, so that subnormal results come out right.
+// In return, x must not pass HIGHEST.
 //% if is_double
-  const Value LOWEST = -746, HIGHEST = 710, LN2_HIGH = 0x1.62e42fee00000p-1, LN2_LOW = 0x1.a39ef35793c76p-33, ROUNDER = 0x1.8p52;
-  enum { FRACTION = 52, BIAS = 1023, DEGREE = 13 };
+static const Value LOWEST = -746, HIGHEST = 600, LN2_HIGH = 0x1.62e42fee00000p-1, LN2_LOW = 0x1.a39ef35793c76p-33;
+static const Value ROUNDER = 0x1.8p52 + 1023 + 64, SMALL = 0x1p-64;
+enum { FRACTION_BITS = 52, DEGREE = 13 };
 //% else
-  const Value LOWEST = -104, HIGHEST = 89, LN2_HIGH = 0x1.62e4p-1f, LN2_LOW = 0x1.7f7d1cp-20f, ROUNDER = 0x1.8p23f;
-  enum { FRACTION = 23, BIAS = 127, DEGREE = ${ 5 if dtype.itemsize == 2 else 7 } };
+static const Value LOWEST = -104, HIGHEST = 60, LN2_HIGH = 0x1.62e4p-1, LN2_LOW = 0x1.7f7d1cp-20;
+static const Value ROUNDER = 0x1.8p23 + 127 + 32, SMALL = 0x1p-32;
+enum { FRACTION_BITS = 23, DEGREE = ${ 5 if dtype.itemsize == 2 else 7 } };
 //% endif
-  const Bits vanishes = (Bits)(x < LOWEST);  // Some CPUs are slow to underflow.
-  x = (Vector)((Bits)x & ~vanishes);
-//% if gradient
-  x = (Vector)CHOOSE(x > HIGHEST, all(HIGHEST), x);
-//% else
-  (void)HIGHEST;  // No x is positive.
-//% endif
-  const Vector rounded = x * (Value)1.4426950408889634 + ROUNDER, n = rounded - ROUNDER;
-  const Vector r = x - n * LN2_HIGH - n * LN2_LOW;
+
+INLINE Vector exponential(Vector x) {
   static const double FACTORIALS[] = {1, 1, 2, 6, 24, 120, 720, 5040, 40320, 362880, 3628800, 39916800, 479001600, 6227020800};
-  Vector series = all(1 / FACTORIALS[DEGREE]);
+  const Vector rounded = x * (Value)1.4426950408889634 + ROUNDER, n = rounded - ROUNDER;
+  const Vector r = x - n * LN2_HIGH - n * LN2_LOW, power = (Vector)((Bits)rounded << FRACTION_BITS);
+  Vector series = all(SMALL / FACTORIALS[DEGREE]);
 #pragma GCC unroll 16
-  for (int k = DEGREE - 1; k >= 0; --k) series = series * r + (Value)(1 / FACTORIALS[k]);
-  const Bits both = (Bits)rounded - (Bits)all(ROUNDER - 2 * BIAS), half = both >> 1;
-  return (Vector)((Bits)(series * (Vector)(half << FRACTION) * (Vector)((both - half) << FRACTION)) & ~vanishes);
+  for (int k = DEGREE - 1; k >= 0; --k) series = series * r + (Value)(SMALL / FACTORIALS[k]);
+  return (Vector)CHOOSE(x < LOWEST, all(0), series * power);
 }
 
-// These two move `count` elements that are `stride` bytes apart, of which a vector takes LANES.
-INLINE Vector load(const char* from, int64_t stride, int64_t count, Value padding) {
-  Elements vector;
-  if (count >= LANES && stride == sizeof(Element)) return memcpy(&vector, from, sizeof vector), widen(vector);
-  vector = narrow(all(padding));
+// These four move `count` elements that are `stride` bytes apart, and may be misaligned.
+INLINE Vector gather(const char* from, int64_t stride, int64_t count, Value padding) {
+  Elements vector = narrow(all(padding));
+#pragma GCC unroll 16
   for (int i = 0; i < LANES; ++i)
     if (i < count) {
       Element element;
@@ -95,10 +90,27 @@ INLINE Vector load(const char* from, int64_t stride, int64_t count, Value paddin
   return widen(vector);
 }
 
-INLINE void store(char* to, int64_t stride, int64_t count, Vector values) {
-  const Elements vector = narrow(values);
-  if (count >= LANES && stride == sizeof(Element)) memcpy(to, &vector, sizeof vector);
-  else
-    for (int i = 0; i < LANES; ++i)
-      if (i < count) memcpy(to + i * stride, &(Element){vector[i]}, sizeof(Element));
+INLINE void scatter(char* to, int64_t stride, int64_t count, Elements vector) {
+#pragma GCC unroll 16
+  for (int i = 0; i < LANES; ++i)
+    if (i < count) memcpy(to + i * stride, &(Element){vector[i]}, sizeof(Element));
 }
+
+// The vectors land `apart` from each other.
+INLINE void load_run(Vector* to, int64_t apart, const char* from, int64_t stride, int64_t count, Value padding) {
+  if (stride == sizeof(Element))
+    for (Elements vector; count >= LANES; count -= LANES, from += sizeof vector, to += apart) memcpy(&vector, from, sizeof vector), *to = widen(vector);
+  for (; count > 0; count -= LANES, from += LANES * stride, to += apart) *to = gather(from, stride, count, padding);
+}
+
+// `values` is an expression of `index`, which counts the vectors.
+#define STORE_RUN(start, stride, count, index, values)                                          \
+  {                                                                                             \
+    char* const to = start;                                                                     \
+    int64_t index = 0;                                                                          \
+    for (const int64_t whole = stride == sizeof(Element) ? count / LANES : 0; index < whole; ++index) { \
+      const Elements vector = narrow(values);                                                   \
+      memcpy(to + index * sizeof vector, &vector, sizeof vector);                               \
+    }                                                                                           \
+    for (; index * LANES < count; ++index) scatter(to + index * LANES * stride, stride, count - index * LANES, narrow(values)); \
+  }
