@@ -1,4 +1,4 @@
-"""convkern behind JAX: `conv2d` and `matmul` under `jit`, `grad` and `vmap`."""
+"""convkern behind JAX: its functions under `jit`, `grad` and `vmap`."""
 
 try:
     import jax  # noqa: F401
@@ -6,6 +6,7 @@ except ImportError as error:
     raise ImportError("convkern.jax needs JAX: install convkern[jax]") from error
 
 from convkern.jax.convolution import conv2d
+from convkern.jax.normalisation import log_softmax, softmax
 from convkern.jax.product import matmul
 
-__all__ = ["conv2d", "matmul"]
+__all__ = ["conv2d", "log_softmax", "matmul", "softmax"]

@@ -17,7 +17,7 @@ from convkern.runtime.libraries import Array, Shape
 from convkern.selection.options import Options
 
 MakeCall = Callable[..., LayerCall]
-"""Takes two arrays. It must be hashable, so that equal operations are compiled once."""
+"""Takes the arrays. It must be hashable, so that equal operations are compiled once."""
 
 _DLPACK_CPU = 1
 
@@ -32,12 +32,12 @@ def stand_in(name: str, array: Array) -> Array:
 
 
 def compute(
-    make_call: MakeCall, options: Options, shape: Shape, vmap: str, first: Array, second: Array
+    make_call: MakeCall, options: Options, shape: Shape, vmap: str, *arrays: Array
 ) -> Array:
-    if not (prod(shape) and first.size and second.size):
-        return jax.numpy.zeros(shape, first.dtype)
-    result = jax.ShapeDtypeStruct(shape, first.dtype)
-    return buffer_callback(_callback(make_call, options), result, vmap_method=vmap)(first, second)
+    if not (prod(shape) and all(array.size for array in arrays)):
+        return jax.numpy.zeros(shape, arrays[0].dtype)
+    result = jax.ShapeDtypeStruct(shape, arrays[0].dtype)
+    return buffer_callback(_callback(make_call, options), result, vmap_method=vmap)(*arrays)
 
 
 @lru_cache(maxsize=4096)

@@ -8,10 +8,13 @@
 
 constexpr int VECTOR = ${ layout.vector }, STEPS = ${ steps }, OUT = INPUTS;
 constexpr bool ACROSS = ${ problem.is_inner }, RAGGED = ${ layout.ragged };
-constexpr int TERMS = STEPS * VECTOR / LINES + RAGGED;
+constexpr int SPAN = VECTOR / LINES;  // of a vector, along the line
+constexpr int TERMS = STEPS * SPAN + RAGGED;
 static_assert(LINES == (ACROSS ? VECTOR : 1) && (!RAGGED || WORKERS >= 2 * VECTOR - 2));
 
 using Vector = Pack<Element, VECTOR>;
+// A vector on its way in, which the compiler would otherwise choose 16 bits at a time.
+using Words = ${ "Pack<u32, sizeof(Vector) / 4>" if layout.vector_bytes >= 4 else "Vector" };
 
 // One tensor's part in a bundle. Unless it is ALIGNED, a vector moves element by element.
 template <bool ALIGNED>
@@ -19,14 +22,15 @@ struct Strand {
   Element* start;
   Offset along, within;  // the strides of a line and of a vector
 
-  Element* at(Offset position, Offset further = 0) const { return start + position * along + (long long)further * along; }
+  Element* at(Offset position) const { return opaque(start + position * along); }
+  Element* after(Element* first, int step) const { return first + (long long)(step * WORKERS * SPAN) * along; }
 
-  Vector load(const Element* from) const {
-    if constexpr (ALIGNED) return load_global<Vector>(from);
+  Words load(const Element* from) const {
+    if constexpr (ALIGNED) return load_global<Words>(from);
     Vector vector;
 #pragma unroll
     for (int i = 0; i < VECTOR; ++i) vector[i] = load_global<Element>(from + i * within);
-    return vector;
+    return bit_cast<Words>(vector);
   }
 
   void store(Element* to, Vector vector) const {
@@ -39,7 +43,6 @@ struct Strand {
 struct Piece { Term terms[LINES][TERMS]; };
 
 struct Bundle {
-  static constexpr int SPAN = VECTOR / LINES;  // of a vector, along the line
   const Arguments& args;
   Index index;
 
@@ -65,33 +68,32 @@ ${ walk.function("origin", layout.walk) }
 
   static Index first_vector(Index piece) { return piece * (STEPS * WORKERS) + worker(); }
   bool has(Index piece, int step) const { return first_vector(piece) + step * WORKERS < vectors(); }
-
-  template <class Strand>
-  Element* address(Strand strand, Index piece, int step) const { return strand.at(head() + first_vector(piece) * SPAN, step * WORKERS * SPAN); }
+  Index first_position(Index piece) const { return head() + first_vector(piece) * SPAN; }
 
   // All loads start before any is waited for. Padding stands in past the end of the line.
   Piece load(Index piece) const {
-    const Element blank = narrow<Element>(padding());
-    Vector blanks, vectors[INPUTS][STEPS];
+    Vector blanks;
+    Words vectors[INPUTS][STEPS];
     Element edges[INPUTS];
 #pragma unroll
-    for (int i = 0; i < VECTOR; ++i) blanks[i] = blank;
+    for (int i = 0; i < VECTOR; ++i) blanks[i] = narrow<Element>(padding());
     unrolled<INPUTS>([&](auto input) {
       const auto from = strand<input>();
+      Element* const first = from.at(first_position(piece));
+      if (RAGGED) edges[input] = load_global<Element>(from.at(has_edge(piece) ? edge() : 0));
 #pragma unroll
-      for (int step = 0; step < STEPS; ++step) vectors[input][step] = has(piece, step) ? from.load(address(from, piece, step)) : blanks;
-      if (RAGGED) edges[input] = has_edge(piece) ? load_global<Element>(from.at(edge())) : blank;
+      for (int step = 0; step < STEPS; ++step) vectors[input][step] = has(piece, step) ? from.load(from.after(first, step)) : bit_cast<Words>(blanks);
     });
     Piece loaded;
 #pragma unroll
     for (int input = 0; input < INPUTS; ++input) {
 #pragma unroll
       for (int step = 0; step < STEPS; ++step) {
-        const auto values = widened(vectors[input][step]);
+        const auto values = widened(bit_cast<Vector>(vectors[input][step]));
 #pragma unroll
         for (int i = 0; i < VECTOR; ++i) loaded.terms[i % LINES][step * SPAN + i / LINES][input] = values[i];
       }
-      if (RAGGED) loaded.terms[0][TERMS - 1][input] = widen(edges[input]);
+      if (RAGGED) loaded.terms[0][TERMS - 1][input] = has_edge(piece) ? widen(edges[input]) : padding();
     }
     return loaded;
   }
@@ -99,13 +101,14 @@ ${ walk.function("origin", layout.walk) }
   void store(Index piece, const Piece& loaded, const Finisher (&finishers)[LINES]) const {
     if (!exists()) return;
     const auto to = strand<OUT>();
+    Element* const first = to.at(first_position(piece));
     const auto result = [&](int line, int term) { return narrow<Element>(finishers[line](loaded.terms[line][term])); };
 #pragma unroll
     for (int step = 0; step < STEPS; ++step) {
       Vector vector;
 #pragma unroll
       for (int i = 0; i < VECTOR; ++i) vector[i] = result(i % LINES, step * SPAN + i / LINES);
-      if (has(piece, step)) to.store(address(to, piece, step), vector);
+      if (has(piece, step)) to.store(to.after(first, step), vector);
     }
     if (RAGGED && has_edge(piece)) store_global(to.at(edge()), result(0, TERMS - 1));
   }

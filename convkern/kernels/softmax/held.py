@@ -13,8 +13,9 @@ from convkern.problems.softmax import Softmax
 from convkern.problems.target import REGISTERS, Target
 
 FEWEST_THREADS, MOST_THREADS = 128, 1024
-FEWEST_WORDS, MOST_WORDS = 4, 128
+FEWEST_WORDS = 4
 """That a thread holds."""
+MOST_REGISTERS = 160
 
 
 @dataclass(frozen=True, repr=False)
@@ -68,7 +69,7 @@ def _shared_among(sharers: int, lanes: int, layout: Layout, target: Target) -> I
     """The ways in which so many threads can hold a bundle."""
     steps = _steps(layout.vectors, sharers)
     words, team = layout.words(steps), lanes * sharers
-    if words > MOST_WORDS:
+    if layout.registers(steps) > MOST_REGISTERS:
         return
     if team <= WARP:
         for turns in (1, 2, 4, 8):
