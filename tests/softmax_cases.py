@@ -4,6 +4,12 @@ import ml_dtypes
 import numpy as np
 
 import convkern as ck
+from convkern.kernels.softmax.held import Held
+from convkern.kernels.softmax.layout import Layout
+from convkern.kernels.softmax.streamed import Streamed
+from convkern.ops.public import call_of
+from convkern.selection.options import Options
+from tests.candidates import candidates, picked
 from tests.cases import Case
 from tests.guarded import DENSE, Guarded, Placement
 
@@ -111,3 +117,38 @@ VIEWS = {
 def view_case(name, function, dtype=np.float32):
     shape, axis, placements = VIEWS[name]
     return case_of(function, normal(shape, dtype), axis, placements)
+
+
+def _held(test):
+    return lambda each, layout: isinstance(each, Held) and test(each, layout)
+
+
+def _streamed(cut):
+    return lambda each, _: isinstance(each, Streamed) and bool(each.fill) == cut
+
+
+ROUTES = {
+    "tiny rows": ((300, 6), 1, _held(lambda a, _: a.turns > 1 and a.workers > 1)),
+    "ragged rows in a warp": ((13, 215), 1, _held(lambda a, lay: lay.ragged and a.workers <= 32)),
+    "rows in a block": ((11, 2000), 1, _held(lambda a, _: a.workers > 32 and a.cluster == 1)),
+    "rows in a cluster": ((11, 9001), 1, _held(lambda a, _: a.cluster > 1)),
+    "streamed rows": ((11, 9001), 1, _streamed(cut=False)),
+    "cut rows": ((11, 17_001), 1, _streamed(cut=True)),
+    "inner axis in a thread": ((3, 5, 200), 1, _held(lambda a, _: a.workers == 1)),
+    "odd inner axis in a block": ((3, 215, 15), 1, _held(lambda a, _: a.lanes * a.workers > 32)),
+    "inner axis in a cluster": ((700, 72), 0, _held(lambda a, _: a.cluster > 1)),
+    "streamed inner axis": ((700, 72), 0, _streamed(cut=False)),
+    "cut inner axis": ((3000, 24), 0, _streamed(cut=True)),
+}
+"""The shape, the axis, and what tells the algorithms that take the route."""
+
+
+def route_case(name, function, dtype, target):
+    """Hard lines, and the favourite among the route's algorithms, or None if the GPU has none."""
+    shape, axis, takes_it = ROUTES[name]
+    case = case_of(function, hard_logits(shape, axis, dtype), axis)
+    problem = call_of(function, **case.arguments()).describe().problem
+    offered = candidates(problem, target, Options())
+    fitting = [each for each in offered if takes_it(each, Layout(problem, each.vector))]
+    assert fitting or ("cluster" in name and target.capability != 90), f"{name} has no algorithm"
+    return case, picked(fitting, None, problem, target) if fitting else None

@@ -27,16 +27,19 @@ struct Strand {
 
   Words load(const Element* from) const {
     if constexpr (ALIGNED) return load_global<Words>(from);
-    Vector vector;
+    else {
+      Vector vector;
 #pragma unroll
-    for (int i = 0; i < VECTOR; ++i) vector[i] = load_global<Element>(from + i * within);
-    return bit_cast<Words>(vector);
+      for (int i = 0; i < VECTOR; ++i) vector[i] = load_global<Element>(from + i * within);
+      return bit_cast<Words>(vector);
+    }
   }
 
   void store(Element* to, Vector vector) const {
-    if constexpr (ALIGNED) return store_global(to, vector);
+    if constexpr (ALIGNED) store_global(to, vector);
+    else
 #pragma unroll
-    for (int i = 0; i < VECTOR; ++i) store_global(to + i * within, vector[i]);
+      for (int i = 0; i < VECTOR; ++i) store_global(to + i * within, vector[i]);
   }
 };
 

@@ -38,6 +38,7 @@ struct Finisher {
   Finisher() = default;
   Finisher(Total whole) : sum(whole.sum) {}
   Finisher(Total whole, Total) : Finisher(whole) {}
+  Term ready(Term loaded) const { return loaded; }
   Value operator()(Term term) const { return LOG ? term[1] - exponential(term[0]) * sum : term[0] * (term[1] - sum); }
 };
 //% else
@@ -54,14 +55,19 @@ struct Total {
   Sum sum = 0;
 
   // Of the terms of this thread; or, if WARP, of those of all workers of its line in its warp.
+  // It leaves the terms ready for a Finisher.
   template <bool WARP, int N>
-  static Total of(const Term (&terms)[N]) {
+  static Total of(Term (&terms)[N]) {
     Value top = LOWEST, sum = 0;
 #pragma unroll
     for (int i = 0; i < N; ++i) top = fmax(top, terms[i][0]);
     if (WARP) top = top_in_warp(top);
 #pragma unroll
-    for (int i = 0; i < N; ++i) sum += exponential(terms[i][0] - top);
+    for (int i = 0; i < N; ++i) {
+      const Value power = exponential(terms[i][0] - top);
+      sum += power;
+      if (!LOG) terms[i][0] = power;
+    }
     return {top, WARP ? sum_in_warp(sum) : sum};
   }
 
@@ -84,11 +90,12 @@ struct Finisher {
   Finisher() = default;
   Finisher(Total whole) : top(whole.top), scale(LOG ? log(Value(whole.sum)) : 1 / Value(whole.sum)) {}
 
-  // With the top of the part that they were summed in, the terms need no second exponential.
+  // For terms that were made ready under the top of their part of the line.
   Finisher(Total whole, Total part) : Finisher(whole) {
-    if (!LOG) top = part.top, scale *= exponential(part.top - whole.top);
+    if (!LOG) scale *= exponential(part.top - whole.top);
   }
 
-  Value operator()(Term term) const { return LOG ? term[0] - top - scale : exponential(term[0] - top) * scale; }
+  Term ready(Term loaded) const { return {LOG ? loaded[0] : exponential(loaded[0] - top)}; }
+  Value operator()(Term term) const { return LOG ? term[0] - top - scale : term[0] * scale; }
 };
 //% endif

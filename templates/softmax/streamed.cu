@@ -24,7 +24,7 @@ KERNEL(THREADS, ${ resident }) streamed(const __grid_constant__ Arguments args) 
 //% if sums
 #pragma unroll 1
   for (Index i = 0; i < own_pieces; ++i) {
-    const Piece loaded = bundle.load(cut + i * cuts);
+    Piece loaded = bundle.load(cut + i * cuts);
 #pragma unroll
     for (int line = 0; line < LINES; ++line) totals[line] = totals[line] + Total::of<false>(loaded.terms[line]);
   }
@@ -42,7 +42,14 @@ KERNEL(THREADS, ${ resident }) streamed(const __grid_constant__ Arguments args) 
 #pragma unroll
   for (int line = 0; line < LINES; ++line) finishers[line] = Finisher(totals[line]);
 #pragma unroll 1
-  for (Index i = own_pieces; i--;) bundle.store(cut + i * cuts, bundle.load(cut + i * cuts), finishers);
+  for (Index i = own_pieces; i--;) {
+    Piece loaded = bundle.load(cut + i * cuts);
+#pragma unroll
+    for (int line = 0; line < LINES; ++line)
+#pragma unroll
+      for (Term& term : loaded.terms[line]) term = finishers[line].ready(term);
+    bundle.store(cut + i * cuts, loaded, finishers);
+  }
 //% else
 #pragma unroll
   for (int line = 0; line < LINES; ++line)

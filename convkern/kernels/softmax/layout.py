@@ -103,10 +103,8 @@ class Layout:
     def registers(self, steps: int) -> int:
         """What a thread needs in all to hold them without spilling."""
         size = self.problem.dtype.accumulator.itemsize // 4
-        keeps_powers = size == 2 and not (self.problem.dy or self.problem.log)
-        held = self.words(steps) * (2 if keeps_powers else 1)
         addresses = 0 if known(self.problem.out.strides[-1]) else 8
-        return round_up(held + (20 + 4 * self.bundle) * size + addresses, 8)
+        return round_up(self.words(steps) + (20 + 4 * self.bundle) * size + addresses, 8)
 
     def launch(
         self,
