@@ -9,6 +9,7 @@ from convkern.torch.conversion import convert
 from convkern.torch.functions import conv1d, conv2d, conv_transpose2d, matmul
 from convkern.torch.linalg import eigh, eigvalsh, qr
 from convkern.torch.modules import Conv2d, ConvTranspose2d
+from convkern.torch.normalisation import log_softmax, softmax
 from convkern.torch.profiling import profile
 
 __all__ = [
@@ -20,7 +21,9 @@ __all__ = [
     "convert",
     "eigh",
     "eigvalsh",
+    "log_softmax",
     "matmul",
     "profile",
     "qr",
+    "softmax",
 ]
