@@ -3,29 +3,8 @@
 // Where lines are short, a thread takes TURNS bundles at once, to have enough loads in flight.
 //% include "softmax/bundle.cuh"
 
-constexpr int BLOCKS = ${ launch.cluster }, TURNS = ${ turns };
+constexpr int TURNS = ${ turns };
 static_assert((TURNS == 1 || WARPS == 1) && (BLOCKS == 1 || TEAM == THREADS));
-
-//% if launch.cluster > 1
-//% include "common/cluster.cuh"
-
-// From the totals of each block to those of the cluster.
-inline void join_blocks(Total (&totals)[LINES]) {
-  struct alignas(SLOT_BYTES) Slot { Total total; };
-#pragma unroll
-  for (int line = 0; line < LINES; ++line)
-    if (worker() == 0) store_shared(slot(WARPS, line), totals[line]);
-  __syncwarp();
-  synchronise_cluster();  // each block's totals are there
-#pragma unroll
-  for (int line = 0; line < LINES; ++line)
-    totals[line] = total_of_parts<BLOCKS>([&](u32 rank) { return load_from_block<Slot>(slot(WARPS, line), rank).total; });
-  __syncwarp();
-  synchronise_cluster();  // no block leaves while another still reads its memory
-}
-//% else
-inline void join_blocks(Total (&)[LINES]) {}
-//% endif
 
 KERNEL(THREADS, ${ resident }) held(const __grid_constant__ Arguments args) {
   const Index piece = blockIdx.x % BLOCKS;
@@ -41,8 +20,7 @@ KERNEL(THREADS, ${ resident }) held(const __grid_constant__ Arguments args) {
     Finisher finishers[LINES];
 #pragma unroll
     for (int line = 0; line < LINES; ++line) totals[line] = parts[line] = Total::of<true>(loaded[turn].terms[line]);
-    join_warps(totals);
-    join_blocks(totals);
+    join(totals);
 #pragma unroll
     for (int line = 0; line < LINES; ++line) finishers[line] = WARPS == 1 ? Finisher(totals[line]) : Finisher(totals[line], parts[line]);
     bundle(turn).store(piece, loaded[turn], finishers);

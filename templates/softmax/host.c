@@ -1,4 +1,4 @@
-// Softmax or its gradient on the CPU. Threads take tasks from one counter. A task is one chunk of
+// Softmax or its gradient on the CPU. Threads take shares of the tasks in turn. A task is one chunk of
 // each of a few neighbouring lines, which is widened into the thread's buffer and worked on there.
 // Vectors run along a line; or, if the job is `across`, over neighbouring lines.
 //
@@ -6,7 +6,7 @@
 #include <pthread.h>
 //% include "softmax/host_rule.h"
 
-enum { TENSORS = INPUTS + 1, OUT = INPUTS, SUMS = 1, WRITES = 2 };
+enum { TENSORS = INPUTS + 1, OUT = INPUTS, SUMS = 1, WRITES = 2, ROUNDS = 4 };
 
 // `Job` in host/softmax/native.py mirrors this.
 typedef struct {
@@ -14,7 +14,7 @@ typedef struct {
   const int64_t *shape, *strides;  // the strides are in bytes, for one tensor after another
   Value* totals;                   // top and sum: of each chunk if it SUMS, and of each line if it WRITES
   char* buffers;
-  int64_t buffer_bytes, axes, across, width, chunk, passes, threads, tasks, next_task;
+  int64_t buffer_bytes, axes, across, width, chunk, passes, threads, tasks, turns;
 } Job;
 
 typedef struct {
@@ -112,14 +112,20 @@ static void* work(void* argument) {
   Job* const job = self->job;
   Worker helpers[2] = {{job, 2 * self->number + 1}, {job, 2 * self->number + 2}};
   pthread_t threads[2];
+  pthread_attr_t small;  // The system keeps small stacks for the next call.
+  pthread_attr_init(&small), pthread_attr_setstacksize(&small, 1 << 20);
   int started = 0;
-  while (started < 2 && helpers[started].number < job->threads && !pthread_create(&threads[started], NULL, work, &helpers[started])) ++started;
+  while (started < 2 && helpers[started].number < job->threads && !pthread_create(&threads[started], &small, work, &helpers[started])) ++started;
+  pthread_attr_destroy(&small);
 
   Vector* const buffer = (Vector*)(job->buffers + self->number * job->buffer_bytes);
-  // Neighbouring tasks go to one thread, which then has the pages of their results to itself.
-  const int64_t at_once = ceil_div(job->tasks, 8 * job->threads);
-  for (int64_t first; (first = __atomic_fetch_add(&job->next_task, at_once, __ATOMIC_RELAXED)) < job->tasks;)
-    for (int64_t number = first; number < least(first + at_once, job->tasks); ++number) (job->across ? work_across : work_along)(task_of(job, number), buffer);
+  // Shares that are worked on at once lie far apart. Threads that meet on a new page each clear it.
+  const int64_t shares = ROUNDS * job->threads;
+  for (int64_t turn; (turn = __atomic_fetch_add(&job->turns, 1, __ATOMIC_RELAXED)) < shares;) {
+    const int64_t share = turn % job->threads * ROUNDS + turn / job->threads;
+    for (int64_t number = share * job->tasks / shares; number < (share + 1) * job->tasks / shares; ++number)
+      (job->across ? work_across : work_along)(task_of(job, number), buffer);
+  }
   while (started) pthread_join(threads[--started], NULL);
   return NULL;
 }

@@ -30,7 +30,15 @@ struct Total {
   }
 
   Total operator+(Total other) const { return {sum + other.sum}; }
-  Total over_warp() const { return {sum_in_warp(sum)}; }
+
+  // Of the parts of all workers of this thread's line in its warp.
+  template <int N>
+  static Total joined(const Total (&parts)[N]) {
+    Sum sum = parts[0].sum;
+#pragma unroll
+    for (int i = 1; i < N; ++i) sum += parts[i].sum;
+    return {sum_in_warp(sum)};
+  }
 };
 
 struct Finisher {
@@ -76,10 +84,17 @@ struct Total {
     return {high.top, high.sum + low.sum_under(high.top)};
   }
 
-  Total over_warp() const {
-    if (WARP_WORKERS == 1) return *this;
-    const Value highest = top_in_warp(top);
-    return {highest, sum_in_warp(sum_under(highest))};
+  // Of the parts of all workers of this thread's line in its warp.
+  template <int N>
+  static Total joined(const Total (&parts)[N]) {
+    if (N * WARP_WORKERS == 1) return parts[0];
+    Total total;
+#pragma unroll
+    for (int i = 0; i < N; ++i) total.top = fmax(total.top, parts[i].top);
+    total.top = top_in_warp(total.top);
+#pragma unroll
+    for (int i = 0; i < N; ++i) total.sum += parts[i].sum_under(total.top);
+    return {total.top, sum_in_warp(total.sum)};
   }
 
   Sum sum_under(Value higher) const { return sum * exponential(top - higher); }

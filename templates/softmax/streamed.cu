@@ -34,8 +34,8 @@ KERNEL(THREADS, ${ resident }) streamed(const __grid_constant__ Arguments args) 
     for (int line = 0; line < LINES; ++line) totals[line] = totals[line] + load_global<Total>(part(other, line));
 //% endif
 #pragma unroll
-  for (int line = 0; line < LINES; ++line) totals[line] = totals[line].over_warp();
-  join_warps(totals);
+  for (int line = 0; line < LINES; ++line) totals[line] = Total::joined({totals[line]});
+  join(totals);
 
 //% if writes
   Finisher finishers[LINES];

@@ -20,33 +20,68 @@ inline T in_warp(T value, Combine combine) {
 
 //% include "softmax/rule.cuh"
 
-constexpr u32 SLOT_BYTES = 16;
-static_assert(sizeof(Total) <= SLOT_BYTES && (WARPS == 1 || ${ launch.shared_bytes } >= (THREADS / 32 + 1) * LINES * LANES * SLOT_BYTES));
+constexpr u32 SLOT_BYTES = 16, BLOCKS = ${ launch.cluster };
+static_assert(sizeof(Total) <= SLOT_BYTES && (WARPS == 1 || ${ launch.shared_bytes } == THREADS / 32 * LINES * LANES * SLOT_BYTES));
 
-// Where a warp of the block leaves its total for one of this thread's lines.
-inline u32 slot(u32 warp, int line) { return shared_base() + ((warp * LINES + line) * LANES + lane()) * SLOT_BYTES; }
+// Where a warp of the team leaves a total for one of this thread's lines.
+inline u32 slot(u32 warp, int line) { return shared_base() + (((threadIdx.x / TEAM * WARPS + warp) * LINES + line) * LANES + lane()) * SLOT_BYTES; }
 
-// Adds up part(0) to part(PARTS - 1), which the workers of a line in each warp read between them.
+inline u32 own_warp() { return threadIdx.x / 32 % WARPS; }
+
+inline void leave(u32 warp, int line, Total total) {
+  if (worker() % WARP_WORKERS == 0) store_shared(slot(warp, line), total);
+}
+
+// Adds up part(0) to part(PARTS - 1), which the workers of a line in this warp read between them.
 template <int PARTS, class Part>
 inline Total total_of_parts(Part part) {
   const u32 own = worker() % WARP_WORKERS;
-  Total total = own < PARTS ? part(own) : Total{};
+  Total totals[ceil_div(PARTS, WARP_WORKERS)];
 #pragma unroll
-  for (int next = WARP_WORKERS; next < PARTS; next += WARP_WORKERS)
-    if (next + own < PARTS) total = total + part(next + own);
-  return total.over_warp();
+  for (int first = 0; first < PARTS; first += WARP_WORKERS)
+    if (first + own < PARTS) totals[first / WARP_WORKERS] = part(first + own);
+  return Total::joined(totals);
 }
 
-// From the totals of each warp to those of the team. All threads must call it, and only once.
-inline void join_warps(Total (&totals)[LINES]) {
+// The warps share out the lines, and leave the total of each in the slot of warp `to`.
+template <int PARTS, class Part>
+inline void add_up_once(u32 to, Part part) {
+#pragma unroll 1
+  for (int line = own_warp(); line < LINES; line += WARPS) {
+    const Total total = total_of_parts<PARTS>([&](u32 index) { return part(index, line); });
+    __syncwarp();  // the slot has been read
+    leave(to, line, total);
+  }
+  __syncwarp();
+}
+
+//% if launch.cluster > 1
+//% include "common/cluster.cuh"
+//% endif
+
+// From the totals of each warp to those of its team, or of all BLOCKS teams of its cluster.
+// All threads must call it, and only once.
+inline void join(Total (&totals)[LINES]) {
   if constexpr (WARPS > 1) {
+    const auto of_warp = [](u32 warp, int line) { return load_shared<Total>(slot(warp, line)); };
 #pragma unroll
-    for (int line = 0; line < LINES; ++line)
-      if (worker() % WARP_WORKERS == 0) store_shared(slot(threadIdx.x / 32, line), totals[line]);
+    for (int line = 0; line < LINES; ++line) leave(own_warp(), line, totals[line]);
     __syncthreads();  // each warp's totals are there
-    const u32 first = threadIdx.x / TEAM * WARPS;
+    if constexpr (BLOCKS == 1 && WARPS <= least(2 * WARP_WORKERS, LINES == 1 ? 32 : 2)) {
 #pragma unroll
-    for (int line = 0; line < LINES; ++line)
-      totals[line] = total_of_parts<WARPS>([&](u32 warp) { return load_shared<Total>(slot(first + warp, line)); });
+      for (int line = 0; line < LINES; ++line) totals[line] = total_of_parts<WARPS>([&](u32 warp) { return of_warp(warp, line); });
+    } else {
+      add_up_once<WARPS>(0, of_warp);
+//% if launch.cluster > 1
+      struct alignas(SLOT_BYTES) Slot { Total total; };
+      synchronise_cluster();  // each block's totals are there
+      add_up_once<BLOCKS>(1, [](u32 rank, int line) { return load_from_block<Slot>(slot(0, line), rank).total; });
+      synchronise_cluster();  // so are the cluster's, and no block leaves while another reads its memory
+//% else
+      __syncthreads();  // the team's totals are there
+//% endif
+#pragma unroll
+      for (int line = 0; line < LINES; ++line) totals[line] = of_warp(BLOCKS > 1, line);
+    }
   }
 }

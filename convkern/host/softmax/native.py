@@ -35,7 +35,7 @@ class Job(ctypes.Structure):
         ("tensors", ctypes.c_void_p * 3),
         *((name, ctypes.c_void_p) for name in ("shape", "strides", "totals", "buffers")),
         *((name, ctypes.c_int64) for name in ("buffer_bytes", "axes", "across", "width", "chunk")),
-        *((name, ctypes.c_int64) for name in ("passes", "threads", "tasks", "next_task")),
+        *((name, ctypes.c_int64) for name in ("passes", "threads", "tasks", "turns")),
     )
 
 

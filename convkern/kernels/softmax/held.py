@@ -7,7 +7,7 @@ from convkern.kernels import cost
 from convkern.kernels.algorithm import Algorithm
 from convkern.kernels.gather import WARP
 from convkern.kernels.program import Program
-from convkern.kernels.softmax.layout import Layout
+from convkern.kernels.softmax.layout import SECTOR_BYTES, Layout
 from convkern.problems.sizes import ceil_div, known
 from convkern.problems.softmax import Softmax
 from convkern.problems.target import REGISTERS, Target
@@ -71,9 +71,13 @@ def _shared_among(sharers: int, lanes: int, layout: Layout, target: Target) -> I
     words, team = layout.words(steps), lanes * sharers
     if layout.registers(steps) > MOST_REGISTERS:
         return
+    if team < WARP and lanes < layout.lane_counts()[-1]:
+        return  # More lanes give a warp the same work.
+    if not layout.problem.is_inner and sharers * layout.vector_bytes < SECTOR_BYTES and steps > 3:
+        return
     if team <= WARP:
-        for turns in (1, 2, 4, 8):
-            if words * turns >= FEWEST_WORDS and (turns == 1 or words * turns <= 32):
+        for turns in (1, 2, 4):
+            if words * turns >= FEWEST_WORDS and (turns == 1 or words * turns <= 16):
                 yield Held(layout.vector, sharers, steps, lanes, turns)
         return
     for cluster in (1, 2, 4, 8) if target.capability in (90, 100) else (1,):

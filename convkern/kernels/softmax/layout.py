@@ -119,7 +119,7 @@ class Layout:
         cluster: int = 1,
         buffers: tuple[str, ...] = (),
     ) -> Launch:
-        slots = (threads // WARP + 1) * self.bundle * lanes if lanes * workers > WARP else 0
+        slots = threads // WARP * self.bundle * lanes if lanes * workers > WARP else 0
         resident = max(min(REGISTERS // (threads * registers), 1024 // threads), 1)
         return Launch(
             f"softmax/{name}.cu",
