@@ -3,10 +3,9 @@
 // Vectors run along a line; or, if the job is `across`, over neighbouring lines.
 //
 // Lines of several chunks take two jobs: one that only SUMS, and one that only WRITES.
-#include <pthread.h>
 //% include "softmax/host_rule.h"
 
-enum { TENSORS = INPUTS + 1, OUT = INPUTS, SUMS = 1, WRITES = 2, ROUNDS = 4 };
+enum { TENSORS = INPUTS + 1, OUT = INPUTS, SUMS = 1, WRITES = 2, ROUNDS = 8 };
 
 // `Job` in host/softmax/native.py mirrors this.
 typedef struct {
@@ -103,22 +102,9 @@ static void work_across(const Task task, Vector* buffer) {
     STORE_RUN(task.starts[OUT] + row * task.along[OUT], task.across[OUT], task.lines, i, result(column_of(buffer, i, rows), row, totals[i].top, totals[i].sum))
 }
 
-typedef struct { Job* job; int64_t number; } Worker;
-
-// Each worker starts two more, and waits for them. If one cannot start, the rest do its tasks.
-// No thread outlives the call, so a process may fork at any other time.
-static void* work(void* argument) {
-  const Worker* const self = argument;
-  Job* const job = self->job;
-  Worker helpers[2] = {{job, 2 * self->number + 1}, {job, 2 * self->number + 2}};
-  pthread_t threads[2];
-  pthread_attr_t small;  // The system keeps small stacks for the next call.
-  pthread_attr_init(&small), pthread_attr_setstacksize(&small, 1 << 20);
-  int started = 0;
-  while (started < 2 && helpers[started].number < job->threads && !pthread_create(&threads[started], &small, work, &helpers[started])) ++started;
-  pthread_attr_destroy(&small);
-
-  Vector* const buffer = (Vector*)(job->buffers + self->number * job->buffer_bytes);
+// Each thread of host_pool.c calls this with a seat of its own.
+void work(Job* job, long seat) {
+  Vector* const buffer = (Vector*)(job->buffers + seat * job->buffer_bytes);
   // Shares that are worked on at once lie far apart. Threads that meet on a new page each clear it.
   const int64_t shares = ROUNDS * job->threads;
   for (int64_t turn; (turn = __atomic_fetch_add(&job->turns, 1, __ATOMIC_RELAXED)) < shares;) {
@@ -126,8 +112,4 @@ static void* work(void* argument) {
     for (int64_t number = share * job->tasks / shares; number < (share + 1) * job->tasks / shares; ++number)
       (job->across ? work_across : work_along)(task_of(job, number), buffer);
   }
-  while (started) pthread_join(threads[--started], NULL);
-  return NULL;
 }
-
-void run(Job* job) { work(&(Worker){job, 0}); }

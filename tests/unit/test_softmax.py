@@ -1,5 +1,7 @@
 """Softmax and its kin on NumPy arrays, and the checks of their arguments."""
 
+import multiprocessing
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import numpy as np
@@ -11,11 +13,12 @@ from convkern.host.softmax import native
 from convkern.jit import host_compiler
 from convkern.jit.cache import KERNELS
 from convkern.ops.public import call_of
-from tests.softmax_cases import FUNCTIONS, VIEWS, case_of, hard_logits, normal, view_case
+from tests.softmax_cases import VIEWS, case_of, hard_logits, normal, view_case
 
 BUILDS = [
-    *((function, np.float32) for function in FUNCTIONS),
-    (ck.softmax, np.float64),
+    (ck.softmax, np.float32),
+    (ck.softmax_grad, np.float32),
+    (ck.log_softmax_grad, np.float64),
     (ck.softmax_grad, np.float16),
     (ck.log_softmax, bfloat16),
 ]
@@ -39,7 +42,8 @@ def check(case):
 
 def with_compiler(monkeypatch, command):
     monkeypatch.setenv("CC", command)
-    monkeypatch.setattr(native, "_kernel", cache(native._kernel.__wrapped__))
+    for name in ("_kernel", "_pool"):
+        monkeypatch.setattr(native, name, cache(getattr(native, name).__wrapped__))
 
 
 @pytest.mark.parametrize(("function", "dtype"), BUILDS)
@@ -73,6 +77,24 @@ def test_any_number_of_threads_gives_the_same_bits(shape, axis, monkeypatch):
         results.append(ck.softmax(x, axis))
     np.testing.assert_array_equal(*results)
     np.testing.assert_allclose(results[0].sum(axis, float), 1, rtol=1e-6)
+
+
+def test_callers_in_many_threads_share_the_helpers(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    x = normal((4, 120, 1000))
+    expected = ck.softmax(x)
+    with ThreadPoolExecutor(4) as callers:
+        for turn, y in enumerate(callers.map(ck.softmax, [*x] * 25)):
+            np.testing.assert_array_equal(y, expected[turn % 4])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_the_child_of_a_fork_does_not_wait_for_its_parents_helpers(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    x = normal((300, 1000))
+    expected = ck.softmax(x)
+    with multiprocessing.get_context("fork").Pool(1) as child:
+        np.testing.assert_array_equal(child.apply_async(ck.softmax, [x]).get(60), expected)
 
 
 def test_a_failing_compiler_is_a_warning(monkeypatch):

@@ -3,7 +3,7 @@
 import ctypes
 import os
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,8 @@ from convkern.problems.dtypes import DType
 from convkern.problems.sizes import ceil_div, round_up
 from convkern.problems.softmax import Softmax
 
-Kernel = Callable[[object], None]
+Kernel = Callable[[object, ctypes.c_long], None]
+"""Takes the address of a `Job`, and its threads."""
 
 SUMS, WRITES = 1, 2
 VECTOR_BYTES = 64
@@ -26,8 +27,8 @@ TILE, LARGEST_TILE = 1 << 14, 1 << 18
 WIDTHS = (64, 512)
 """The fewest and the most lines of a task whose vectors run across them."""
 FEW_TASKS = 64
-THREAD_ELEMENTS = 1 << 17
-"""The work that is worth starting a thread for."""
+THREAD_ELEMENTS = 1 << 15
+"""The work that is worth a thread."""
 
 
 class Job(ctypes.Structure):
@@ -98,7 +99,7 @@ def compute(kernel: Kernel, problem: Softmax, arrays: Sequence[Array]) -> None:
             threads,
             tasks,
         )
-        kernel(ctypes.byref(job))
+        kernel(ctypes.byref(job), ctypes.c_long(threads))
 
     if chunks == 1:
         run(SUMS | WRITES)
@@ -117,5 +118,13 @@ def _joined(parts: Array) -> Array:
 
 @cache
 def _kernel(dtype: DType, gradient: bool, log: bool) -> Kernel | None:
+    if (pool := _pool()) is None:
+        return None
     loaded = library(render_text("softmax/host.c", dtype=dtype, gradient=gradient, log=log))
-    return loaded.run if loaded else None
+    return partial(pool.run, loaded.work) if loaded else None
+
+
+@cache
+def _pool() -> ctypes.CDLL | None:
+    """All kernels share its threads."""
+    return library(render_text("softmax/host_pool.c"))
