@@ -6,7 +6,7 @@
 // and the few elements before and after them go to the workers of piece 0, one to each.
 //% include "softmax/team.cuh"
 
-constexpr int VECTOR = ${ layout.vector }, STEPS = ${ steps }, OUT = INPUTS;
+constexpr int VECTOR = ${ layout.vector }, STEPS = ${ grid.steps }, OUT = INPUTS;
 constexpr bool ACROSS = ${ problem.is_inner }, RAGGED = ${ layout.ragged };
 constexpr int SPAN = VECTOR / LINES;  // of a vector, along the line
 constexpr int TERMS = STEPS * SPAN + RAGGED;

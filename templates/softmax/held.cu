@@ -3,7 +3,7 @@
 // Where lines are short, a thread takes TURNS bundles at once, to have enough loads in flight.
 //% include "softmax/bundle.cuh"
 
-constexpr int TURNS = ${ turns };
+constexpr int TURNS = ${ grid.turns };
 static_assert((TURNS == 1 || WARPS == 1) && (BLOCKS == 1 || TEAM == THREADS));
 
 KERNEL(THREADS, ${ resident }) held(const __grid_constant__ Arguments args) {

@@ -1,7 +1,7 @@
 // The arithmetic. The terms of a line come to one Total, and a term and that give a result.
 using Element = ${ problem.dtype.cuda };
 using Value = Widened<Element>;
-using Sum = ${ "double" if long_sums else "Value" };
+using Sum = ${ "Value" if grid.is_held else "double" };  // a streamed line may have any length
 constexpr int INPUTS = ${ problem.inputs | length };
 constexpr bool LOG = ${ problem.log };
 

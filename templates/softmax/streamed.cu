@@ -9,7 +9,7 @@ constexpr bool SUMS = ${ sums }, WRITES = ${ writes };
 
 KERNEL(THREADS, ${ resident }) streamed(const __grid_constant__ Arguments args) {
   Index turn = SUMS ? blockIdx.x : gridDim.x - 1 - blockIdx.x;
-  const Index cuts = ${ cuts }, cut = take(turn, cuts), pieces = ${ pieces };
+  const Index cuts = ${ grid.cuts }, cut = take(turn, cuts), pieces = ${ grid.pieces };
   const Index own_pieces = ceil_div(pieces - cut, cuts);  // they are `cuts` apart
   const Bundle bundle{args, bundle_in(turn)};
 //% if not (sums and writes)

@@ -1,7 +1,7 @@
 // The threads that share lines, and how they come to each line's total, always in the same order.
 // A team is LANES by WORKERS threads of a block. Neighbours take neighbouring bundles of LINES
 // lines, and the WORKERS threads of a bundle are LANES apart.
-constexpr int THREADS = ${ launch.threads }, LANES = ${ lanes }, WORKERS = ${ workers }, TEAM = LANES * WORKERS;
+constexpr int THREADS = ${ launch.threads }, LANES = ${ grid.lanes }, WORKERS = ${ grid.workers }, TEAM = LANES * WORKERS;
 constexpr int LINES = ${ layout.bundle }, WARP_WORKERS = least(WORKERS, 32 / LANES), WARPS = ceil_div(TEAM, 32);
 static_assert(LANES <= 32 && THREADS % TEAM == 0);
 

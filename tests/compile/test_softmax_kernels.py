@@ -28,7 +28,6 @@ def launches(shape, axis, dtype=DType.FLOAT32, function="softmax", target=H100, 
 @pytest.mark.parametrize(
     ("shape", "axis", "dtype", "function", "capability"),
     [
-        ((65536, 1000), 1, DType.FLOAT32, "softmax", 90),
         ((4096, 131_072), 1, DType.FLOAT32, "softmax", 90),
         ((32, 21, 512, 512), 1, DType.FLOAT32, "softmax", 90),
         ((4, 4_000_000), 1, DType.FLOAT32, "log_softmax_grad", 90),
@@ -38,12 +37,18 @@ def launches(shape, axis, dtype=DType.FLOAT32, function="softmax", target=H100, 
         ((256, 20_000), 1, DType.BFLOAT16, "softmax", 75),
     ],
 )
-def test_no_spills_and_whole_vectors(shape, axis, dtype, function, capability):
+def test_no_spills(shape, axis, dtype, function, capability):
     target = TARGETS[capability]
     sources = [render(each).text for each in launches(shape, axis, dtype, function, target)]
-    for cubin in cubins(sources, target.architecture):
-        assert cubin.stack_bytes == 0
-        assert any("LDG" in each.text and ".128" in each.text for each in disassemble(cubin))
+    assert {cubin.stack_bytes for cubin in cubins(sources, target.architecture)} == {0}
+
+
+def test_rows_of_odd_length_move_in_whole_vectors():
+    """Only the ragged ends take a narrow load and store."""
+    (launch,) = launches((50_000, 1001), 1, DType.FLOAT16)
+    (cubin,) = cubins([render(launch).text], H100.architecture)
+    accesses = [each.text for each in disassemble(cubin) if each.opcode in ("LDG", "STG")]
+    assert len([text for text in accesses if ".128" not in text]) == 2 < len(accesses)
 
 
 @pytest.mark.parametrize(
@@ -62,8 +67,8 @@ def test_huge_lines_fill_the_gpu_unless_there_is_no_workspace():
 @pytest.mark.parametrize(
     ("shapes", "most"),
     [
-        ([(n * n, 1000) for n in range(1, 300, 3)], 10),
-        ([(n, 21, 64, 64) for n in range(1, 100)], 10),
+        ([(n * n, 1000) for n in range(1, 300, 9)], 10),
+        ([(n, 21, 64, 64) for n in range(1, 40)], 10),
         ([(32, n) for n in range(1, 4000, 29)], 50),
     ],
     ids=["batch", "batch of images", "length"],

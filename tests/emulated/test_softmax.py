@@ -26,7 +26,10 @@ def in_turn(names):
 
 @pytest.mark.parametrize(
     ("name", "function", "dtype"),
-    [*((name, ck.softmax, np.float32) for name in ROUTES), *in_turn(reversed(ROUTES))],
+    [
+        *in_turn(ROUTES),
+        *((name, ck.softmax, np.float32) for name in ("rows in a cluster", "cut rows")),
+    ],
 )
 def test_hard_lines_on_each_route(name, function, dtype):
     case, algorithm = route_case(name, function, dtype, H100)

@@ -2,90 +2,84 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 
-from convkern.kernels import cost
 from convkern.kernels.algorithm import Algorithm
 from convkern.kernels.gather import WARP
 from convkern.kernels.program import Program
+from convkern.kernels.softmax import cost
+from convkern.kernels.softmax.grid import MOST_THREADS, Grid
 from convkern.kernels.softmax.layout import SECTOR_BYTES, Layout
 from convkern.problems.sizes import ceil_div, known
 from convkern.problems.softmax import Softmax
-from convkern.problems.target import REGISTERS, Target
+from convkern.problems.target import Target
 
-FEWEST_THREADS, MOST_THREADS = 128, 1024
-FEWEST_WORDS = 4
-"""That a thread holds."""
+FEWEST_THREADS = 128
+MOST_BLOCKS = 8
+"""Of a cluster."""
 MOST_REGISTERS = 160
+FEWEST_WORDS, AMPLE_WORDS = 4, 16
+"""Of a thread's terms, to keep the memory busy."""
 
 
 @dataclass(frozen=True, repr=False)
 class Held(Algorithm):
+    """Its fields are those of a `Grid`."""
+
     vector: int
     workers: int
-    """The threads of a block that share a line."""
     steps: int
-    """The vectors of each."""
     lanes: int = 1
     turns: int = 1
     cluster: int = 1
 
-    @property
-    def threads(self) -> int:
-        return max(self.lanes * self.workers, FEWEST_THREADS)
-
-    def blocks(self, layout: Layout) -> int:
-        at_once = self.threads // self.workers * self.turns
-        return ceil_div(layout.bundles, at_once) * self.cluster
+    def grid(self, layout: Layout) -> Grid:
+        threads = max(self.lanes * self.workers, FEWEST_THREADS)
+        return Grid(layout, self.lanes, self.workers, threads, self.steps, self.turns, self.cluster)
 
     def build(self, problem: Softmax, target: Target) -> Program:
-        layout = Layout(problem, self.vector)
-        launch = layout.launch(
-            "held",
-            dict(steps=self.steps, turns=self.turns, long_sums=False),
-            lanes=self.lanes,
-            workers=self.workers,
-            threads=self.threads,
-            registers=layout.registers(self.steps * self.turns),
-            blocks=self.blocks(layout),
-            cluster=self.cluster,
-        )
-        return Program((launch,))
+        return Program((self.grid(Layout(problem, self.vector)).launch(),))
 
     def estimate(self, problem: Softmax, target: Target) -> float:
-        words = Layout(problem, self.vector).words(self.steps * self.turns)
-        moved = sum(each.stored_bytes for each in problem.tensors)
-        return cost.extra_pass(moved, target) * (1 + abs(words - 32) / 200 + self.cluster / 50)
+        return cost.of_one_pass(self.grid(Layout(problem, self.vector)), target)
 
 
 def candidates(problem: Softmax, target: Target) -> Iterator[Held]:
+    clusters = _powers_of_two(MOST_BLOCKS if target.capability in (90, 100) else 1)
     for layout in Layout.choices(problem):
-        for lanes in layout.lane_counts():
-            for sharers in (1 << i for i in range(14)):
-                if layout.fewest_workers <= sharers < 2 * max(layout.vectors, 1):
-                    yield from _shared_among(sharers, lanes, layout, target)
+        sharers = _powers_of_two(min(2 * max(layout.vectors, 1) - 1, MOST_THREADS * MOST_BLOCKS))
+        for lanes, count in product(layout.lane_counts(), sharers):
+            steps = _steps(layout.vectors, count)
+            if lanes * count <= WARP:
+                ways = [Held(layout.vector, count, steps, lanes, turns=n) for n in (1, 2, 4)]
+            else:
+                sizes = (n for n in clusters if n == 1 or lanes * count // n > FEWEST_THREADS)
+                ways = [Held(layout.vector, count // n, steps, lanes, cluster=n) for n in sizes]
+            for each in ways:
+                if _is_possible(grid := each.grid(layout)) and _is_promising(grid):
+                    yield each
 
 
-def _shared_among(sharers: int, lanes: int, layout: Layout, target: Target) -> Iterator[Held]:
-    """The ways in which so many threads can hold a bundle."""
-    steps = _steps(layout.vectors, sharers)
-    words, team = layout.words(steps), lanes * sharers
-    if layout.registers(steps) > MOST_REGISTERS:
-        return
-    if team < WARP and lanes < layout.lane_counts()[-1]:
-        return  # More lanes give a warp the same work.
-    if not layout.problem.is_inner and sharers * layout.vector_bytes < SECTOR_BYTES and steps > 3:
-        return
-    if team <= WARP:
-        for turns in (1, 2, 4):
-            if words * turns >= FEWEST_WORDS and (turns == 1 or words * turns <= 16):
-                yield Held(layout.vector, sharers, steps, lanes, turns)
-        return
-    for cluster in (1, 2, 4, 8) if target.capability in (90, 100) else (1,):
-        threads = team // cluster
-        fits = threads <= MOST_THREADS and threads * layout.registers(steps) <= REGISTERS
-        worthwhile = words >= FEWEST_WORDS if cluster == 1 else words >= 16 and threads >= 256
-        if fits and worthwhile:
-            yield Held(layout.vector, sharers // cluster, steps, lanes, cluster=cluster)
+def _is_possible(grid: Grid) -> bool:
+    return grid.fits and grid.workers >= grid.layout.fewest_workers
+
+
+def _is_promising(grid: Grid) -> bool:
+    layout = grid.layout
+    if layout.problem.is_inner:  # A warp of narrow teams does just what one of wide teams does.
+        is_narrow = grid.team < WARP and grid.lanes < layout.lane_counts()[-1]
+    else:
+        is_narrow = grid.workers * layout.vector_bytes < SECTOR_BYTES and grid.steps > 3
+    return (
+        not is_narrow
+        and grid.registers <= MOST_REGISTERS
+        and grid.words >= (FEWEST_WORDS if grid.cluster == 1 else AMPLE_WORDS)
+        and (grid.turns == 1 or grid.words <= AMPLE_WORDS)
+    )
+
+
+def _powers_of_two(most: int) -> list[int]:
+    return [1 << power for power in range(most.bit_length())]
 
 
 def _steps(vectors: int, sharers: int) -> int:

@@ -5,14 +5,9 @@ from functools import cached_property
 
 from convkern.kernels.addressing import OVERRUN, Leg, Walk
 from convkern.kernels.gather import WARP
-from convkern.kernels.program import Launch
-from convkern.problems.sizes import ceil_div, known, round_up
 from convkern.problems.softmax import Softmax
-from convkern.problems.target import REGISTERS
 from convkern.problems.tensor import VECTOR_BYTES, Tensor
 
-SLOT_BYTES = 16
-"""The room for one line's total."""
 SECTOR_BYTES = 32
 
 
@@ -60,6 +55,11 @@ class Layout:
         return self.vector * self.problem.dtype.itemsize
 
     @property
+    def words(self) -> int:
+        """The registers that one vector of each input takes, once widened."""
+        return self.vector * len(self.problem.inputs) * self.problem.dtype.accumulator.itemsize // 4
+
+    @property
     def fewest_workers(self) -> int:
         """Each takes one element of a line's ragged ends."""
         return 2 * self.vector - 2 if self.ragged else 1
@@ -94,48 +94,6 @@ class Layout:
         strides = zip(tensor.strides, self.problem.out.strides, strict=True)
         in_step = all((own - of_out) % self.vector == 0 for own, of_out in strides)
         return self.vector == 1 or (in_step and self._starts_aligned(tensor))
-
-    def words(self, steps: int) -> int:
-        """The registers that so many vectors of each input take."""
-        size = self.problem.dtype.accumulator.itemsize // 4
-        return steps * self.vector * len(self.problem.inputs) * size
-
-    def registers(self, steps: int) -> int:
-        """What a thread needs in all to hold them without spilling."""
-        size = self.problem.dtype.accumulator.itemsize // 4
-        addresses = 0 if known(self.problem.out.strides[-1]) else 8
-        return round_up(self.words(steps) + (20 + 4 * self.bundle) * size + addresses, 8)
-
-    def launch(
-        self,
-        name: str,
-        constants: dict[str, int],
-        *,
-        lanes: int,
-        workers: int,
-        threads: int,
-        registers: int,
-        blocks: int,
-        cluster: int = 1,
-        buffers: tuple[str, ...] = (),
-    ) -> Launch:
-        slots = threads // WARP * self.bundle * lanes if lanes * workers > WARP else 0
-        resident = max(min(REGISTERS // (threads * registers), 1024 // threads), 1)
-        return Launch(
-            f"softmax/{name}.cu",
-            dict(problem=self.problem, layout=self, lanes=lanes, workers=workers, resident=resident)
-            | constants,
-            {name: name for name in (*(each.name for each in self.problem.tensors), *buffers)},
-            blocks,
-            threads,
-            shared_bytes=slots * SLOT_BYTES,
-            wide=self.wide,
-            cluster=cluster,
-            early=True,
-        )
-
-    def teams(self, lanes: int) -> int:
-        return ceil_div(self.bundles, lanes)
 
     def _starts_aligned(self, tensor: Tensor) -> bool:
         return tensor.strides[self.finest] == 1 and tensor.alignment >= self.vector_bytes

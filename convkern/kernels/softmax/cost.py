@@ -1,0 +1,109 @@
+"""The cost model of the softmax kernels. Times are in seconds, and the constants are fitted."""
+
+from convkern.kernels import cost
+from convkern.kernels.gather import WARP
+from convkern.kernels.softmax.grid import SLOT_BYTES, Grid
+from convkern.kernels.softmax.layout import SECTOR_BYTES
+from convkern.problems.sizes import ceil_div
+from convkern.problems.target import Target
+
+# A thread's work, in the time of one instruction: to start and end, for a vector, for a term with
+# an exponential, for a line's shuffle, and for a line whose total goes through shared memory.
+THREAD = 210.0
+STEP = 16.0
+EXPONENTIAL = 0.89
+SHUFFLE = 3.8
+JOIN = 17.0
+
+# Cycles for which a block waits: for memory, for each warp of a team, and for its cluster.
+MEMORY_WAIT = 130.0
+WARP_WAIT = 54.0
+CLUSTER_WAIT = 4300.0
+LONE_ISSUE = 7.0
+"""The cycles between the instructions of a warp that has a scheduler to itself."""
+TAIL = 0.41
+"""The share of a block's life for which the first and the last ones leave the memory idle."""
+PORT_BYTES = 46.0
+"""What one multiprocessor can move in a cycle."""
+
+# A run of memory takes as long as if it had so many more bytes: any run, and a misaligned one.
+RUN_BYTES = 3.3
+MISALIGNED_BYTES = 13.0
+CLUSTER_LOSS = 0.0092
+"""The share of the bandwidth that is lost for each block of a cluster."""
+CACHED_BYTES = 23000000.0
+"""Of what was read last, about so much is still in the L2 cache."""
+
+
+def of_one_pass(grid: Grid, target: Target) -> float:
+    return _of_launch(grid, sum(_read_and_written(grid)), target)
+
+
+def of_two_passes(grid: Grid, target: Target) -> float:
+    """For blocks that read their lines twice, with the reads of all resident blocks between."""
+    read, written = _read_and_written(grid)
+    again = read * _share_evicted(read / _waves(grid, target))
+    return _of_launch(grid, read + again + written, target, passes=2)
+
+
+def of_two_launches(grid: Grid, target: Target) -> float:
+    read, written = _read_and_written(grid)
+    totals = grid.blocks * grid.cuts * grid.lanes * grid.layout.bundle * SLOT_BYTES
+    second = totals + read * _share_evicted(read) + written
+    return _of_launch(grid, read, target) + _of_launch(grid, second, target)
+
+
+def _of_launch(grid: Grid, moved: float, target: Target, passes: int = 1) -> float:
+    rounds = passes * ceil_div(grid.pieces, grid.cuts)
+    work, transfer = _work(grid, rounds), moved / max(grid.blocks, 1) / PORT_BYTES
+    waits = rounds * MEMORY_WAIT + WARP_WAIT * grid.team / WARP + CLUSTER_WAIT * (grid.cluster > 1)
+    life = transfer + work * max(grid.threads / target.fma_lanes, LONE_ISSUE) + waits
+    queue = ceil_div(grid.blocks, target.multiprocessors)
+    cycles = (
+        queue * work * grid.threads / target.fma_lanes,
+        queue * transfer,
+        life * _waves(grid, target),
+    )
+    memory = cost.streaming(moved * _waste(grid), target) * (1 + CLUSTER_LOSS * grid.cluster)
+    steady = cost.overlapped(memory, *(each / target.clock_hz for each in cycles))
+    return cost.LAUNCH + steady + TAIL * life / target.clock_hz
+
+
+def _waves(grid: Grid, target: Target) -> float:
+    resident = grid.resident(2048 if target.capability in (80, 90, 100) else 1024)
+    return max(grid.blocks / resident / target.multiprocessors, 1)
+
+
+def _work(grid: Grid, rounds: int) -> float:
+    """Of one thread that loads so many pieces."""
+    layout, problem = grid.layout, grid.layout.problem
+    term = EXPONENTIAL * (problem.log or not problem.dy) * problem.dtype.accumulator.itemsize / 4
+    terms = STEP * grid.steps + term * (grid.steps * layout.vector + layout.ragged)
+    shuffles = (min(grid.workers, WARP // grid.lanes) - 1).bit_length()
+    line = (SHUFFLE * shuffles + JOIN * (grid.team > WARP)) * (1 if problem.dy else 2)
+    return THREAD + grid.turns * (rounds * terms + layout.bundle * line)
+
+
+def _waste(grid: Grid) -> float:
+    """The time of the accesses, as a multiple of that of one long run."""
+    layout, out = grid.layout, grid.layout.problem.out
+    pitch = abs(out.strides[-1]) * out.dtype.itemsize
+    if not layout.problem.is_inner:
+        if layout.problem.length * pitch <= SECTOR_BYTES:
+            return 1
+        run = grid.workers * layout.vector_bytes
+        return 1 + RUN_BYTES / run + max(SECTOR_BYTES / run - 1, 0) / 2
+    run = grid.lanes * layout.vector_bytes
+    if run >= pitch:  # The runs of neighbouring workers touch.
+        run = max(pitch * WARP // grid.lanes, 1)
+    return 1 + (RUN_BYTES + MISALIGNED_BYTES * (pitch % SECTOR_BYTES != 0)) / run
+
+
+def _read_and_written(grid: Grid) -> tuple[int, int]:
+    problem = grid.layout.problem
+    return sum(tensor.stored_bytes for tensor in problem.inputs), problem.out.nbytes
+
+
+def _share_evicted(size: float) -> float:
+    """Of so many bytes that are read, and then read again backwards."""
+    return 1 - min(CACHED_BYTES / max(size, 1), 1)

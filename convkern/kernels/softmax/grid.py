@@ -1,0 +1,84 @@
+"""How one launch shares out the lines of a softmax (see `templates/softmax/team.cuh`)."""
+
+from typing import NamedTuple
+
+from convkern.kernels.gather import WARP
+from convkern.kernels.program import Launch
+from convkern.kernels.softmax.layout import Layout
+from convkern.problems.sizes import ceil_div, known, round_up
+from convkern.problems.target import REGISTERS
+
+SLOT_BYTES = 16
+"""The room for one line's total."""
+MOST_THREADS = 1024
+
+
+class Grid(NamedTuple):
+    layout: Layout
+    lanes: int
+    """The bundles that a team takes side by side."""
+    workers: int
+    """The threads of a block that share a bundle."""
+    threads: int
+    steps: int
+    """The vectors of a bundle that a thread loads from each input at once."""
+    turns: int = 1
+    """The bundles of a thread."""
+    cuts: int = 1
+    """The blocks that share a bundle."""
+    is_held: bool = True
+    """Whether those are a cluster, and all terms stay in registers."""
+
+    @property
+    def team(self) -> int:
+        return self.lanes * self.workers
+
+    @property
+    def cluster(self) -> int:
+        return self.cuts if self.is_held else 1
+
+    @property
+    def blocks(self) -> int:
+        return ceil_div(self.layout.bundles, self.threads // self.workers * self.turns) * self.cuts
+
+    @property
+    def pieces(self) -> int:
+        """Of a bundle. A team loads one at once."""
+        return ceil_div(self.layout.vectors, self.workers * self.steps)
+
+    @property
+    def words(self) -> int:
+        """The registers that a thread's terms take."""
+        return self.layout.words * self.steps * self.turns
+
+    @property
+    def registers(self) -> int:
+        """What a thread needs in all, not to spill."""
+        problem = self.layout.problem
+        totals = (20 + 4 * self.layout.bundle) * problem.dtype.accumulator.itemsize // 4
+        addresses = 8 * (not known(problem.out.strides[-1])) + 16 * (not self.is_held)
+        return round_up(self.words + totals + addresses, 8)
+
+    @property
+    def fits(self) -> bool:
+        return self.threads <= MOST_THREADS and self.threads * self.registers <= REGISTERS
+
+    def resident(self, most_threads: int) -> int:
+        """The blocks that a multiprocessor holds at once."""
+        return max(min(most_threads, REGISTERS // self.registers) // self.threads, 1)
+
+    def launch(self, *buffers: str, **constants: bool) -> Launch:
+        layout, problem = self.layout, self.layout.problem
+        slots = self.threads // WARP * layout.bundle * self.lanes if self.team > WARP else 0
+        return Launch(
+            "softmax/held.cu" if self.is_held else "softmax/streamed.cu",
+            dict(problem=problem, layout=layout, grid=self, resident=self.resident(MOST_THREADS))
+            | constants,
+            {name: name for name in (*(tensor.name for tensor in problem.tensors), *buffers)},
+            self.blocks,
+            self.threads,
+            shared_bytes=slots * SLOT_BYTES,
+            wide=layout.wide,
+            cluster=self.cluster,
+            early=True,
+        )
