@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from statistics import geometric_mean
 
-from bench import linalg, profiler, streaming, training
+from bench import linalg, profiler, softmax, streaming, training
 from bench.figures import Figure
 from bench.standalone import Standalone
 from convkern.layers import ConvLayer, Layer, named_layer, suite
@@ -154,6 +154,7 @@ _ALL: list[Experiment | Standalone] = [
     *_gradients("dx", "grad-input"),
     *_gradients("dw", "grad-weight"),
     *linalg.EXPERIMENTS,
+    *softmax.EXPERIMENTS,
     *profiler.EXPERIMENTS,
     *training.EXPERIMENTS,
     *streaming.EXPERIMENTS,
