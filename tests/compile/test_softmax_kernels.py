@@ -59,6 +59,14 @@ def test_lines_that_fit_in_registers_are_read_once(shape, axis):
     assert [each.name for each in launches(shape, axis)] == ["held"]
 
 
+def test_every_candidate_fits_the_smallest_gpu():
+    target, x = TARGETS[75], Tensor.dense("x", DType.FLOAT16, (8, 21, 4096))
+    problem = describe_softmax_grad(x, None, None, 1, False).problem
+    for algorithm in heuristic.candidates(problem, target, Options()):
+        for launch in algorithm.build(problem, target).launches:
+            assert launch.shared_bytes <= target.block_shared_bytes, algorithm
+
+
 def test_huge_lines_fill_the_gpu_unless_there_is_no_workspace():
     assert all(each.blocks >= H100.multiprocessors for each in launches((4, 4_000_000), 1))
     assert len(launches((4, 4_000_000), 1, workspace_limit=0)) == 1

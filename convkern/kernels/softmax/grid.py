@@ -11,6 +11,8 @@ from convkern.problems.target import REGISTERS
 SLOT_BYTES = 16
 """The room for one line's total."""
 MOST_THREADS = 1024
+MOST_SHARED_BYTES = 64 << 10
+"""What a block may have on every GPU."""
 
 
 class Grid(NamedTuple):
@@ -60,8 +62,14 @@ class Grid(NamedTuple):
         return round_up(self.words + totals + addresses, 8)
 
     @property
+    def shared_bytes(self) -> int:
+        slots = self.threads // WARP * self.layout.bundle * self.lanes
+        return slots * SLOT_BYTES if self.team > WARP else 0
+
+    @property
     def fits(self) -> bool:
-        return self.threads <= MOST_THREADS and self.threads * self.registers <= REGISTERS
+        most_threads = min(MOST_THREADS, REGISTERS // self.registers)
+        return self.threads <= most_threads and self.shared_bytes <= MOST_SHARED_BYTES
 
     def resident(self, most_threads: int) -> int:
         """The blocks that a multiprocessor holds at once."""
@@ -69,7 +77,6 @@ class Grid(NamedTuple):
 
     def launch(self, *buffers: str, **constants: bool) -> Launch:
         layout, problem = self.layout, self.layout.problem
-        slots = self.threads // WARP * layout.bundle * self.lanes if self.team > WARP else 0
         return Launch(
             "softmax/held.cu" if self.is_held else "softmax/streamed.cu",
             dict(problem=problem, layout=layout, grid=self, resident=self.resident(MOST_THREADS))
@@ -77,7 +84,7 @@ class Grid(NamedTuple):
             {name: name for name in (*(tensor.name for tensor in problem.tensors), *buffers)},
             self.blocks,
             self.threads,
-            shared_bytes=slots * SLOT_BYTES,
+            shared_bytes=self.shared_bytes,
             wide=layout.wide,
             cluster=self.cluster,
             early=True,
