@@ -35,11 +35,13 @@ inline void leave(u32 warp, int line, Total total) {
 // Adds up part(0) to part(PARTS - 1), which the workers of a line in this warp read between them.
 template <int PARTS, class Part>
 inline Total total_of_parts(Part part) {
-  const u32 own = worker() % WARP_WORKERS;
-  Total totals[ceil_div(PARTS, WARP_WORKERS)];
+  constexpr int EACH = ceil_div(PARTS, WARP_WORKERS), KEPT = least(EACH, 4);  // more would spill
+  Total totals[KEPT];
 #pragma unroll
-  for (int first = 0; first < PARTS; first += WARP_WORKERS)
-    if (first + own < PARTS) totals[first / WARP_WORKERS] = part(first + own);
+  for (int i = 0; i < EACH; ++i) {
+    const u32 index = i * WARP_WORKERS + worker() % WARP_WORKERS;
+    if (index < PARTS) totals[i % KEPT] = i < KEPT ? part(index) : totals[i % KEPT] + part(index);
+  }
   return Total::joined(totals);
 }
 
