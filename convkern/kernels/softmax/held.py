@@ -1,0 +1,89 @@
+"""Lines that fit in registers, and so are read once (see `templates/softmax/held.cu`)."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+
+from convkern.kernels.algorithm import Algorithm
+from convkern.kernels.gather import WARP
+from convkern.kernels.program import Program
+from convkern.kernels.softmax import cost
+from convkern.kernels.softmax.grid import MOST_THREADS, Grid
+from convkern.kernels.softmax.layout import SECTOR_BYTES, Layout
+from convkern.problems.sizes import ceil_div, known
+from convkern.problems.softmax import Softmax
+from convkern.problems.target import Target
+
+FEWEST_THREADS = 128
+MOST_BLOCKS = 8
+"""Of a cluster."""
+MOST_REGISTERS = 160
+FEWEST_WORDS, AMPLE_WORDS = 4, 16
+"""Of a thread's terms, to keep the memory busy."""
+
+
+@dataclass(frozen=True, repr=False)
+class Held(Algorithm):
+    """Its fields are those of a `Grid`."""
+
+    vector: int
+    workers: int
+    steps: int
+    lanes: int = 1
+    turns: int = 1
+    cluster: int = 1
+
+    def grid(self, layout: Layout) -> Grid:
+        threads = max(self.lanes * self.workers, FEWEST_THREADS)
+        return Grid(layout, self.lanes, self.workers, threads, self.steps, self.turns, self.cluster)
+
+    def build(self, problem: Softmax, target: Target) -> Program:
+        return Program((self.grid(Layout(problem, self.vector)).launch(),))
+
+    def estimate(self, problem: Softmax, target: Target) -> float:
+        return cost.of_one_pass(self.grid(Layout(problem, self.vector)), target)
+
+
+def candidates(problem: Softmax, target: Target) -> Iterator[Held]:
+    clusters = _powers_of_two(MOST_BLOCKS if target.capability in (90, 100) else 1)
+    for layout in Layout.choices(problem):
+        sharers = _powers_of_two(min(2 * max(layout.vectors, 1) - 1, MOST_THREADS * MOST_BLOCKS))
+        for lanes, count in product(layout.lane_counts(), sharers):
+            steps = _steps(layout.vectors, count)
+            if lanes * count <= WARP:
+                ways = [Held(layout.vector, count, steps, lanes, turns=n) for n in (1, 2, 4)]
+            else:
+                sizes = (n for n in clusters if n == 1 or lanes * count // n > FEWEST_THREADS)
+                ways = [Held(layout.vector, count // n, steps, lanes, cluster=n) for n in sizes]
+            for each in ways:
+                if _is_possible(grid := each.grid(layout)) and _is_promising(grid):
+                    yield each
+
+
+def _is_possible(grid: Grid) -> bool:
+    return grid.fits and grid.workers >= grid.layout.fewest_workers
+
+
+def _is_promising(grid: Grid) -> bool:
+    layout = grid.layout
+    if layout.problem.is_inner:  # A warp of narrow teams does just what one of wide teams does.
+        is_narrow = grid.team < WARP and grid.lanes < layout.lane_counts()[-1]
+    else:
+        is_narrow = grid.workers * layout.vector_bytes < SECTOR_BYTES and grid.steps > 3
+    return (
+        not is_narrow
+        and grid.registers <= MOST_REGISTERS
+        and grid.words >= (FEWEST_WORDS if grid.cluster == 1 else AMPLE_WORDS)
+        and (grid.turns == 1 or grid.words <= AMPLE_WORDS)
+    )
+
+
+def _powers_of_two(most: int) -> list[int]:
+    return [1 << power for power in range(most.bit_length())]
+
+
+def _steps(vectors: int, sharers: int) -> int:
+    """Lengths that share kernels are rounded up to one of two in each octave."""
+    steps = max(int(ceil_div(vectors, sharers)), 1)
+    grain = 1 if known(vectors) else 1 << max(steps.bit_length() - 2, 0)
+    return ceil_div(steps, grain) * grain
