@@ -1,8 +1,11 @@
 """The checks of `map_chunks`' arguments. Each error names the argument and its value."""
 
+import os
 import sys
 from collections.abc import Iterable
 from numbers import Integral
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
@@ -74,7 +77,7 @@ def check_out(out: object, inputs: Named, cut: Cut | None) -> None:
                 f"but has shape {array.shape}"
             )
         for label, source in inputs.items():
-            if _clobbers(array, source, cut):
+            if _clobbers(_beside(array, source), source, cut):
                 raise ValueError(f"{name} overlaps other slices of {label} than its own")
 
 
@@ -120,6 +123,21 @@ def _length(name: str, array: HostArray, axis: int) -> int:
     if not -array.ndim <= axis < array.ndim:
         raise ValueError(f"axis={axis} is out of range for {name}, of shape {array.shape}")
     return int(array.shape[axis])
+
+
+def _beside(out: HostArray, x: HostArray) -> HostArray:
+    """Where `out` would lie in x's map, if both map one file. Never to be read."""
+    a, b = _whole(out), _whole(x)
+    files = [getattr(each, "filename", None) for each in (a, b)]
+    if not (all(f and os.path.exists(f) for f in files) and os.path.samefile(*files)):
+        return out
+    address = out.ctypes.data - (a.ctypes.data - a.offset) + (b.ctypes.data - b.offset)
+    interface = out.__array_interface__ | {"data": (address, True)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+
+def _whole(view: Any) -> Any:
+    return _whole(view.base) if isinstance(view.base, np.ndarray) else view
 
 
 def _clobbers(out: HostArray, x: HostArray, cut: Cut) -> bool:

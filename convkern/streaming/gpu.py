@@ -1,5 +1,6 @@
 """A GPU as a device of the pipeline. This is all of streaming that touches CUDA."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
@@ -84,8 +85,14 @@ class _Pool(Arena):
 
     def __enter__(self) -> Arena:
         self._entered.enter_context(self._stream)
-        self._entered.enter_context(cupy.cuda.using_allocator(self._pool.malloc))
+        self._entered.enter_context(cupy.cuda.using_allocator(self._malloc))
         return self
+
+    def _malloc(self, size: int) -> Any:
+        block = self._pool.malloc(size)
+        lease = _Lease(block, self._stream)
+        memory = cupy.cuda.UnownedMemory(block.ptr, size, lease, block.device_id)
+        return cupy.cuda.MemoryPointer(memory, 0)
 
     def __exit__(self, *_: object) -> None:
         with self._entered:
@@ -93,6 +100,17 @@ class _Pool(Arena):
 
     def trim(self) -> None:
         self._pool.free_all_blocks()
+
+
+class _Lease:
+    """A block that another lane drops must be idle before its own lane can upload into it."""
+
+    def __init__(self, block: Any, stream: Any) -> None:
+        self._block, self._stream, self._lane = block, stream, threading.current_thread()
+
+    def __del__(self) -> None:
+        if threading.current_thread() is not self._lane and self._lane.is_alive():
+            _mark(self._stream).synchronize()
 
 
 def _stream() -> Any:

@@ -90,7 +90,8 @@ class Lane:
                 return None
             raise SliceTooLargeError(
                 f"one slice of x along axis {self._job.cut.axis} is too large for memory_limit or "
-                f"for {self._device.name}, with what fn makes of it: {error}"
+                f"for {self._device.name}, with what fn makes of it and a share of "
+                f"{self._share} bytes for each piece under way: {error}"
             ) from error
 
     def _compute(self, piece: Piece) -> list[Array]:

@@ -147,3 +147,15 @@ def test_a_device_array_is_refused():
 @pytest.mark.lengthy
 def test_the_examples_run():
     assert "finished" in run_example("streaming.md")
+
+
+def test_a_function_may_replace_an_array_that_it_keeps_between_calls():
+    """The old one goes back to the pool of another piece, while a kernel has yet to read it."""
+    x, kept = np.ones((256, 2**16), np.float32), [cupy.zeros(2**16, np.float32)]
+
+    def accumulate(piece):
+        kept[0] = kept[0] + piece.sum(0)
+        return piece
+
+    ck.map_chunks(accumulate, x, memory_limit=16 * MIB)
+    assert (kept[0].get() == len(x)).all()

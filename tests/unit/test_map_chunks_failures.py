@@ -214,3 +214,13 @@ def test_a_gpu_with_no_cupy(monkeypatch):
 def test_neither_cupy_nor_dask_is_imported():
     modules = output_of(sys.executable, "-c", "import convkern, sys; print(*sys.modules)").split()
     assert not {"cupy", "dask", "rich", "convkern.streaming.gpu"} & set(modules)
+
+
+def test_two_maps_of_one_file_may_overlap_only_slice_for_slice(tmp_path):
+    np.save(path := tmp_path / "x.npy", values := np.arange(64.0 * 64).reshape(64, 64))
+    x, out = (np.load(path, mmap_mode=mode) for mode in ("r", "r+"))
+    for source, target in ((x, out.T), (x[:-1], out[1:])):
+        with pytest.raises(ValueError, match="out overlaps other slices of x"):
+            ck.map_chunks(np.negative, source, out=target, devices="cpu")
+    ck.map_chunks(np.negative, x, out=out, memory_limit=50_000, devices="cpu")
+    assert (x == -values).all()
