@@ -18,7 +18,7 @@ _LAUNCH_CONFIG = struct.Struct("7IPPI0P")
 _ATTRIBUTE = struct.Struct("I4x3I52x")
 """`CUlaunchAttribute`: which it is, and a value of up to three numbers."""
 _FIRST_DRIVER_TO_CAPTURE_EARLY_LAUNCHES = 12030
-REMEMBERED_CALLS = 16
+REMEMBERED_CALLS = 32
 
 _Kernel = tuple[Callable[[int], bytes], c_void_p, Callable[[Sequence[float]], bytes]]
 """What configures it for a stream, its function, and what packs its arguments."""

@@ -128,8 +128,8 @@ def _length(name: str, array: HostArray, axis: int) -> int:
 def _beside(out: HostArray, x: HostArray) -> HostArray:
     """Where `out` would lie in x's map, if both map one file. Never to be read."""
     a, b = _whole(out), _whole(x)
-    files = [getattr(each, "filename", None) for each in (a, b)]
-    if not (all(f and os.path.exists(f) for f in files) and os.path.samefile(*files)):
+    files = [getattr(each, "filename", None) or "" for each in (a, b)]
+    if not (all(map(os.path.exists, files)) and os.path.samefile(*files)):
         return out
     address = out.ctypes.data - (a.ctypes.data - a.offset) + (b.ctypes.data - b.offset)
     interface = out.__array_interface__ | {"data": (address, True)}
