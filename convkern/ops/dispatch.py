@@ -38,7 +38,7 @@ def run(call: Call, options: Options) -> Array:
         runner = None
     if runner is None:
         return _run_cold(call, options)
-    if call.arrays[-1] is None:
+    if call.arrays[-1] is None or not call.operation.has_out:
         return runner.run(call, addresses)
     return execute(runner, call, addresses, options)
 

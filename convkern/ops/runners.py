@@ -1,5 +1,6 @@
 """What is left to do for each call once it has been checked, chosen and compiled."""
 
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
@@ -134,7 +135,7 @@ class DeviceRunnerWithoutOut(DeviceRunner):
     """For an operation that allocates all of its results."""
 
     def _launch(self, call: Call, addresses: list[int], stream: int) -> Array:
-        results = [allocate() for allocate in self._allocators.values()]
+        results = [*map(operator.call, self._allocators.values())]
         workspace = 0
         if size := self._executable.workspace_bytes:
             _owner, workspace = self._library.workspace(size, self._device.ordinal, stream)

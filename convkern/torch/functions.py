@@ -161,9 +161,9 @@ def bare_conv2d(
     settings = repr((geometry, precision)), cast, current_options()
     if layer := shortcut.layers.get(key := (describe(x), describe(w), describe(bias), settings)):
         return layer(x, w, bias)
-    x, w, bias = _prepared(x=x, w=w, bias=bias)
+    uncast, (x, w, bias) = w.dtype, _prepared(x=x, w=w, bias=bias)
     y = _convolve(x, w, bias, None, geometry, "NCHW", None, precision)
-    shortcut.remember(key, shortcut.Layer(x, w, y, _parse(x, w, 4, geometry, precision)))
+    shortcut.remember(key, shortcut.Layer(x, w, y, _parse(x, w, 4, geometry, precision), uncast))
     return y
 
 

@@ -17,6 +17,7 @@ from convkern.ops.public import call_of
 from convkern.problems.tensor import VECTOR_BYTES
 from convkern.selection.options import Options
 from convkern.torch import operators
+from convkern.torch.casts import Cast
 from convkern.torch.dispatcher import are_plain
 from convkern.torch.tensors import array_of, empty, gives_channels_last, is_channels_last
 
@@ -67,9 +68,12 @@ class _Pass:
 
 
 class Layer:
-    def __init__(self, x: Tensor, w: Tensor, y: Tensor, settings: tuple[Any, ...]) -> None:
-        """From the tensors of a call, after any cast."""
+    def __init__(
+        self, x: Tensor, w: Tensor, y: Tensor, settings: tuple[Any, ...], weight_dtype: torch.dtype
+    ) -> None:
+        """From the tensors of a call after any cast, and the type that `w` had before."""
         self.settings, self.dtype = settings, y.dtype
+        self.narrow, self.widen = Cast(y.dtype), Cast(weight_dtype)
         *geometry, options = operators.Settings.of(*settings)
         options, x_shape, w_shape = Options(*options), (*x.shape,), (*w.shape,)
 
@@ -105,13 +109,13 @@ def remember(key: Hashable, layer: Layer) -> None:
 
 
 class Convolution(torch.autograd.Function):  # type: ignore[misc]
-    """It casts a parameter itself, which spares the graph a node. Autograd casts `dw` back."""
+    """It casts a parameter itself, which spares the graph a node."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, w: Tensor, bias: Tensor | None, layer: Layer) -> Tensor:
         ctx.layer, ctx.uncast = layer, None
         if w.dtype != layer.dtype:
-            ctx.uncast, w = w, w.to(layer.dtype)
+            ctx.uncast, w = w, layer.narrow.run(w)
         ctx.save_for_backward(x, w)
         return layer.forward(None, x, w, bias)
 
@@ -122,6 +126,8 @@ class Convolution(torch.autograd.Function):  # type: ignore[misc]
             layout = description(x), description(w), dy.stride()  # A hook may have repacked them.
             dx = layer.input_gradient(layout, w, dy) if of_x else None
             dw = layer.weight_gradient(layout, x, dy) if of_w else None
+            if of_w and ctx.uncast is not None:
+                dw = layer.widen.run(dw)
         else:
             if ctx.uncast is not None:  # The values that were used, tied to the graph again.
                 w = w + (ctx.uncast - ctx.uncast.detach()).to(w.dtype)

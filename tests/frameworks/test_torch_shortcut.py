@@ -53,17 +53,23 @@ def test_other_derivatives():
     torch.testing.assert_close(tangent, functional.conv2d(x, w))
 
 
-def test_autocast_gives_the_same_bits_and_second_derivatives():
-    x, w, bias = (each.detach().float().requires_grad_() for each in tensors())
+def check_autocast_gives_the_same_bits(device, dtype, order=torch.contiguous_format):
+    x, w, bias = (each.detach().float() for each in tensors(device))
+    x, w, bias = (each.requires_grad_() for each in (x, w.contiguous(memory_format=order), bias))
     results = []
-    for _ in range(2):
-        with torch.autocast("cpu", torch.bfloat16):
+    for _ in range(4):
+        with torch.autocast(device, dtype):
             y = ckt.conv2d(x, w, bias, dilation=2)
         first = torch.autograd.grad(y.sum(), (x, w, bias), retain_graph=True)
         (dx,) = torch.autograd.grad(y.sum(), x, create_graph=True)
         results.append([y, *first, *torch.autograd.grad(dx.square().sum(), w)])
     assert y.grad_fn.name() == "ConvolutionBackward"
-    torch.testing.assert_close(*results, rtol=0, atol=0)
+    for later in results[1:]:
+        torch.testing.assert_close(later, results[0], rtol=0, atol=0, check_stride=True)
+
+
+def test_autocast_gives_the_same_bits_and_second_derivatives():
+    check_autocast_gives_the_same_bits("cpu", torch.bfloat16)
 
 
 def test_a_computed_weight_is_not_kept_alive_under_autocast():

@@ -114,3 +114,10 @@ def test_a_repeated_call_runs_the_winner_once_there_is_one(torch, monkeypatch):
     assert torch.equal(ckt.conv2d(x, w), first[0]) and not calls
     dispatch.retire_runners(None)
     assert torch.equal(ckt.conv2d(x, w), first[0]) and len(calls) == 1
+
+
+def test_a_repeated_call_under_autocast_gives_the_same_bits(torch):
+    from tests.frameworks.test_torch_shortcut import check_autocast_gives_the_same_bits
+
+    check_autocast_gives_the_same_bits("cuda", torch.bfloat16, torch.channels_last)
+    check_autocast_gives_the_same_bits("cuda", torch.float16)
