@@ -18,7 +18,7 @@ test: $(VENV)/installed-test$(GPU_EXTRA)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --dist worksteal
 
 bench: $(VENV)/installed-bench$(GPU_EXTRA)
 	$(BIN)/python -m bench
@@ -28,5 +28,5 @@ $(BIN)/pip:
 
 # The end of a marker's name is the list of extras that it stands for.
 $(VENV)/installed-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/python -m pip install --disable-pip-version-check --editable ".[$*]"
+	$(BIN)/python -m pip install --disable-pip-version-check --no-compile --editable ".[$*]"
 	touch $@
