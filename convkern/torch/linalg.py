@@ -72,7 +72,12 @@ class _Eigh(_Factorise):
         return a.new_empty(a.shape[:-1]), a.new_empty(a.shape)
 
     @staticmethod
-    def backward(ctx: Any, *cotangents: Tensor) -> tuple[Tensor | None, ...]:
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        _Factorise.setup_context(ctx, inputs, output)
+        ctx.set_materialize_grads(False)  # So ties do no harm if nothing depends on the vectors.
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
         return gradients(ctx, lambda: _of_eigh(ctx).gradient(*cotangents))
 
     @staticmethod

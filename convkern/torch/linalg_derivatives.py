@@ -26,18 +26,18 @@ class EighDerivatives(NamedTuple):
         turn = self._over_gaps(p.tril(-1) + p.triu(1))
         return p.diagonal(0, -2, -1).contiguous(), _product(self.options, self.vectors, turn)
 
-    def gradient(self, dw: Tensor, dv: Tensor | None = None) -> Tensor:
+    def gradient(self, dw: Tensor | None, dv: Tensor | None = None) -> Tensor:
         v = self.vectors
-        left = v * dw[..., None, :]
+        left = torch.zeros_like(v) if dw is None else v * dw[..., None, :]
         if dv is not None:
             turn = _product(self.options, v.mT, dv)
             left = left + _product(self.options, v, self._over_gaps((turn - turn.mT) / 2))
         return _product(self.options, left, v.mT)
 
     def _over_gaps(self, x: Tensor) -> Tensor:
-        """0 / 0 is 0 here, so repeated values do no harm if nothing depends on their vectors."""
+        """Of a matrix whose diagonal is 0. A tie gives NaN or infinity: its limit is unknown."""
         gaps = self.values[..., None, :] - self.values[..., None]
-        return x / torch.where((gaps == 0) & (x == 0), 1, gaps)
+        return x / (gaps + torch.eye(gaps.shape[-1], dtype=gaps.dtype, device=gaps.device))
 
 
 class QrDerivatives(NamedTuple):
