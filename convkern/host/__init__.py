@@ -23,7 +23,7 @@ COMPANIONS: dict[type[Companion], Callable[..., None]] = {
     Qr: linalg.qr,
     Softmax: softmax,
 }
-"""Each takes the problem, and then a view of each of its inputs and outputs."""
+"""Each takes the problem, and then the array behind each of its inputs and outputs."""
 
 
 def compute(
@@ -36,11 +36,10 @@ def compute(
     if is_empty(problem):
         return
     if isinstance(problem, Companion):
-        views = (view(tensor, arrays) for tensor in (*problem.inputs, *problem.outputs))
-        with np.errstate(all="ignore"):
-            COMPANIONS[type(problem)](problem, *views)
+        tensors = *problem.inputs, *problem.outputs
+        COMPANIONS[type(problem)](problem, *(np.asarray(arrays[t.name]) for t in tensors))
         return
-    first, *others = (view(tensor, arrays) for tensor in problem.inputs)
+    first, *others = (view(tensor, arrays[tensor.name]) for tensor in problem.inputs)
     output = Output.of(problem, arrays, alpha, beta)
     with np.errstate(all="ignore"):  # NaN and infinity are results like any other, as on a GPU.
         match problem:

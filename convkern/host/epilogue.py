@@ -27,8 +27,9 @@ class Output:
     @staticmethod
     def of(problem: Problem, arrays: Mapping[str, Array], alpha: float, beta: float) -> "Output":
         epilogue = problem.epilogue
-        bias, addend = (view(t, arrays) if t else None for t in (epilogue.bias, epilogue.addend))
-        out, accumulator = view(problem.out, arrays), problem.dtype.accumulator
+        terms = epilogue.bias, epilogue.addend
+        bias, addend = (view(t, arrays[t.name]) if t else None for t in terms)
+        out, accumulator = view(problem.out, arrays[problem.out.name]), problem.dtype.accumulator
         return Output(out, bias, addend, epilogue.activation, alpha, beta, accumulator)
 
     @property

@@ -9,14 +9,22 @@ import numpy as np
 from convkern.host.views import Array
 from convkern.problems.linalg import Eigh, Qr
 
+HEADROOM = 1 << 16
 
+
+@np.errstate(all="ignore")
 def eigh(problem: Eigh, a: Array, *results: Array) -> None:
     triangle = np.tril(a.swapaxes(-1, -2) if problem.upper else a)
     _factorise(np.linalg.eigh if problem.with_vectors else np.linalg.eigvalsh, triangle, results)
 
 
+@np.errstate(all="ignore")
 def qr(problem: Qr, a: Array, *results: Array) -> None:
-    _factorise(partial(np.linalg.qr, mode=problem.mode), a, results)
+    """LAPACK's reflections overflow before R does, so huge matrices are scaled down for it."""
+    largest = np.abs(a).max(axis=(-2, -1), keepdims=True, initial=0)
+    scales = np.where(largest > np.finfo(a.dtype).max / HEADROOM, HEADROOM, 1).astype(a.dtype)
+    _factorise(partial(np.linalg.qr, mode=problem.mode), a / scales, results)
+    results[-1][...] *= scales
 
 
 def _factorise(function: Callable[[Array], Any], a: Array, results: Sequence[Array]) -> None:

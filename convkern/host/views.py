@@ -1,6 +1,5 @@
 """Tensors as NumPy arrays."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from numpy.lib.stride_tricks import as_strided
@@ -11,7 +10,6 @@ from convkern.problems.tensor import Tensor
 Array = NDArray[Any]
 
 
-def view(tensor: Tensor, arrays: Mapping[str, Array]) -> Array:
-    """The memory of the array that the tensor names, with the tensor's shape and strides."""
-    array = arrays[tensor.name]
+def view(tensor: Tensor, array: Array) -> Array:
+    """The memory of the array, with the tensor's shape and strides."""
     return as_strided(array, tensor.shape, [stride * array.itemsize for stride in tensor.strides])

@@ -47,6 +47,10 @@ class Tensor:
         return self.size * self.dtype.itemsize
 
     @property
+    def byte_strides(self) -> tuple[int, ...]:
+        return tuple(stride * self.dtype.itemsize for stride in self.strides)
+
+    @property
     def stored_bytes(self) -> int:
         """Unlike `nbytes`, this counts an element that is broadcast once."""
         pairs = zip(self.shape, self.strides, strict=True)

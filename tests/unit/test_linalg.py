@@ -45,6 +45,15 @@ def test_qr_of_hard_matrices(shape, mode, dtype):
     np.testing.assert_array_equal(a, before)
 
 
+@each_dtype
+def test_qr_of_entries_near_the_largest_number(dtype):
+    small, top = np.array([[3, 1], [2, -3]], dtype) / 4, np.finfo(dtype).maxexp
+    q, r = ck.qr(np.stack([np.ldexp(small, top), small]))
+    np.testing.assert_array_equal(q[0], q[1])
+    np.testing.assert_array_equal(r[0], np.ldexp(r[1], top))
+    np.testing.assert_allclose(q[1] @ r[1], small, rtol=1e-6)
+
+
 @pytest.mark.parametrize("name", PLACEMENTS)
 def test_views_give_numpys_results(name):
     guarded = Guarded(normal((2, 3, 4, 4)), PLACEMENTS[name])

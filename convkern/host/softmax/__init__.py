@@ -8,6 +8,6 @@ from convkern.problems.softmax import Softmax
 def softmax(problem: Softmax, *arrays: Array) -> None:
     """Takes the inputs and then the result, which may be exactly one of them."""
     if all(array.dtype.isnative for array in arrays) and (kernel := native.kernel_for(problem)):
-        native.compute(kernel, problem, arrays)
+        native.plan_for(problem).compute(kernel, arrays)
     else:
         plain.compute(problem, arrays)

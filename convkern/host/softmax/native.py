@@ -3,7 +3,7 @@
 import ctypes
 import os
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +29,7 @@ WIDTHS = (64, 512)
 FEW_TASKS = 64
 THREAD_ELEMENTS = 1 << 15
 """The work that is worth a thread."""
+MOST_PLANS = 256
 
 
 class Job(ctypes.Structure):
@@ -76,39 +77,50 @@ def thread_count() -> int:
     return max(int(wanted), 1) if wanted.isdecimal() else usable_cpus()
 
 
-def compute(kernel: Kernel, problem: Softmax, arrays: Sequence[Array]) -> None:
-    tile, (inner, length) = Tile.of(problem), problem.out.shape[-2:]
-    chunks = ceil_div(length, tile.chunk)
-    tasks = problem.lines // inner * ceil_div(inner, tile.width) * chunks
-    threads = min(thread_count(), tasks, ceil_div(problem.out.size, THREAD_ELEMENTS))
-    buffer_bytes = tile.buffer_bytes(problem)
-    buffers = np.empty(threads * buffer_bytes + VECTOR_BYTES, np.uint8)
-    layout = np.array([problem.out.shape, *(array.strides for array in arrays)], np.int64)
+class Plan:
+    """All of a problem's jobs but their addresses and threads."""
 
-    def run(passes: int, totals: Array | None = None) -> None:
-        job = Job(
-            tuple(array.ctypes.data for array in arrays),
-            layout.ctypes.data,
-            layout[1:].ctypes.data,
-            None if totals is None else totals.ctypes.data,
-            round_up(buffers.ctypes.data, VECTOR_BYTES),
-            buffer_bytes,
-            problem.out.ndim,
-            *tile,
-            passes,
-            threads,
-            tasks,
+    def __init__(self, problem: Softmax) -> None:
+        tile, (inner, length) = Tile.of(problem), problem.out.shape[-2:]
+        chunks, tensors = ceil_div(length, tile.chunk), (*problem.inputs, problem.out)
+        tasks = problem.lines // inner * ceil_div(inner, tile.width) * chunks
+        self._most_threads = min(tasks, ceil_div(problem.out.size, THREAD_ELEMENTS))
+        self._problem, self._chunks = problem, chunks
+        self._layout = np.array([problem.out.shape, *(t.byte_strides for t in tensors)], np.int64)
+        self._job = Job(
+            shape=self._layout.ctypes.data,
+            strides=self._layout[1:].ctypes.data,
+            buffer_bytes=tile.buffer_bytes(problem),
+            axes=problem.out.ndim,
+            tasks=tasks,
+            **tile._asdict(),
         )
-        kernel(ctypes.byref(job), ctypes.c_long(threads))
 
-    if chunks == 1:
-        run(SUMS | WRITES)
-    else:
-        parts = np.empty((problem.lines, chunks, 2), problem.dtype.accumulator.label)
-        run(SUMS, parts)
-        run(WRITES, _joined(parts))
+    def compute(self, kernel: Kernel, arrays: Sequence[Array]) -> None:
+        job = Job.from_buffer_copy(self._job)
+        job.threads = threads = min(thread_count(), self._most_threads)
+        buffers = np.empty(threads * job.buffer_bytes + VECTOR_BYTES, np.uint8)
+        job.buffers = round_up(buffers.ctypes.data, VECTOR_BYTES)
+        job.tensors = tuple(array.ctypes.data for array in arrays)
+
+        def run(passes: int, totals: Array | None = None) -> None:
+            job.passes, job.turns = passes, 0
+            job.totals = None if totals is None else totals.ctypes.data
+            kernel(ctypes.byref(job), ctypes.c_long(threads))
+
+        if self._chunks == 1:
+            run(SUMS | WRITES)
+        else:
+            problem = self._problem
+            parts = np.empty((problem.lines, self._chunks, 2), problem.dtype.accumulator.label)
+            run(SUMS, parts)
+            run(WRITES, _joined(parts))
 
 
+plan_for = lru_cache(MOST_PLANS)(Plan)
+
+
+@np.errstate(all="ignore")
 def _joined(parts: Array) -> Array:
     """From the top and the sum of each chunk to those of each line. A gradient's tops are 0."""
     tops, sums = np.moveaxis(parts.astype(np.float64), -1, 0)

@@ -6,12 +6,13 @@ from math import prod
 import numpy as np
 
 from convkern.host.tiling import fit, tiles
-from convkern.host.views import Array
+from convkern.host.views import Array, view
 from convkern.problems.softmax import Softmax
 
 
+@np.errstate(all="ignore")
 def compute(problem: Softmax, arrays: Sequence[Array]) -> None:
-    *inputs, out = arrays
+    *inputs, out = map(view, (*problem.inputs, problem.out), arrays)
     batch, log = out.shape[:-1], problem.log
     for tile in tiles(batch, fit(batch, lambda shape: 4 * prod(shape) * problem.length)):
         # NumPy sums pairwise only along the finest axis.

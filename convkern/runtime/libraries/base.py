@@ -92,7 +92,3 @@ def aligned(tensor: Tensor) -> Tensor:
     if tensor.alignment < tensor.dtype.itemsize:
         raise ValueError(f"{tensor.name} is not aligned to its {tensor.dtype.label} elements")
     return tensor
-
-
-def byte_strides(tensor: Tensor) -> tuple[int, ...]:
-    return tuple(stride * tensor.dtype.itemsize for stride in tensor.strides)

@@ -12,7 +12,6 @@ from convkern.runtime.libraries.base import (
     Identity,
     StreamMemory,
     aligned,
-    byte_strides,
     dtype_of,
     strided,
 )
@@ -45,7 +44,7 @@ class CuPy(DeviceLibrary):
 
     def allocator(self, tensor: Tensor, like: Array) -> Callable[[], Array]:
         ndarray, allocate, size = self.module.ndarray, self._allocate, tensor.nbytes
-        shape, dtype, strides = tensor.shape, like.dtype, byte_strides(tensor)
+        shape, dtype, strides = tensor.shape, like.dtype, tensor.byte_strides
         if not size or tensor.strides == Tensor.dense("", tensor.dtype, shape).strides:
             return partial(ndarray, shape, dtype)
         return lambda: ndarray(shape, dtype, allocate(size), strides)
@@ -57,7 +56,7 @@ class CuPy(DeviceLibrary):
         with like.device:
             owner, address = self.workspace(like.nbytes, device, self.stream(device))
         memory = cuda.MemoryPointer(cuda.UnownedMemory(address, like.nbytes, owner, device), 0)
-        return self.module.ndarray(like.shape, like.dtype, memory, byte_strides(dense))
+        return self.module.ndarray(like.shape, like.dtype, memory, dense.byte_strides)
 
     def stream(self, device: int) -> int:
         return self._current_stream(device).ptr  # type: ignore[no-any-return]

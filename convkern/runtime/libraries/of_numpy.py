@@ -6,7 +6,7 @@ from operator import attrgetter
 import numpy as np
 
 from convkern.problems.tensor import VECTOR_BYTES, Tensor
-from convkern.runtime.libraries.base import Array, Identity, Library, byte_strides, strided
+from convkern.runtime.libraries.base import Array, Identity, Library, strided
 
 
 class NumPy(Library):
@@ -27,7 +27,7 @@ class NumPy(Library):
         return None
 
     def allocator(self, tensor: Tensor, like: Array) -> Callable[[], Array]:
-        dtype, strides = like.dtype.newbyteorder("="), byte_strides(tensor)
+        dtype, strides = like.dtype.newbyteorder("="), tensor.byte_strides
         return lambda: np.ndarray(tensor.shape, dtype, strides=strides if tensor.size else None)
 
     def temporary(self, like: Array) -> Array:

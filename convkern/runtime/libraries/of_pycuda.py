@@ -12,7 +12,6 @@ from convkern.runtime.libraries.base import (
     Identity,
     StreamMemory,
     aligned,
-    byte_strides,
     strided,
 )
 
@@ -42,7 +41,7 @@ class PyCuda(DeviceLibrary):
         return driver.owner_of(self.address(array))[0]
 
     def allocator(self, tensor: Tensor, like: Array) -> Callable[[], Array]:
-        make, strides = self.module.GPUArray, byte_strides(tensor)
+        make, strides = self.module.GPUArray, tensor.byte_strides
         return partial(make, tensor.shape, like.dtype, like.allocator, strides=strides)
 
     def temporary(self, like: Array) -> Array:
