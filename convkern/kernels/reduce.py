@@ -42,12 +42,15 @@ def candidates(problem: Problem, target: Target, precision: str) -> Iterator[Red
     yield from (Reduce(cut=False), Reduce(cut=True))
 
 
-def reduce(source: Source, out: Operand, fill: Target | None, *, norms: bool = False) -> Program:
-    """One result for each line, at its place in `out`. Lines are cut until they `fill` a GPU."""
+def reduce(source: Source, out: Operand, fill: Target | None, tallies: str = "") -> Program:
+    """One result for each line, at its place in `out`. Lines are cut until they `fill` a GPU.
+
+    With `tallies`, the results are norms rather than sums, and that buffer gets a 0 for each.
+    """
     places = replace(
         Walk.over([out.offset], source.sizes, source.line_axes), start=(out.offset.start,)
     )
-    whole = _launch(source, out.name, out.dtype, places, 1, norms)
+    whole = _launch(source, out.name, out.dtype, places, 1, tallies)
     if not (fill and whole.blocks):
         return Program((whole,) if whole.blocks else ())
     workers = THREADS // _lanes(_in_patches(source))
@@ -58,23 +61,23 @@ def reduce(source: Source, out: Operand, fill: Target | None, *, norms: bool = F
 
     name, dtype = f"parts of {out.name}", out.dtype.accumulator
     lines = Walk.over([Linear({"line": 1})], {"line": source.lines}, ("line",))
-    first = Program((_launch(source, name, dtype, lines, cuts, norms),))
-    return first + of_parts(name, cuts, source.lines, out, places, norms=norms)
+    first = Program((_launch(source, name, dtype, lines, cuts, tallies),))
+    return first + of_parts(name, cuts, source.lines, out, places, tallies)
 
 
 def of_parts(
-    name: str, parts: int, lines: int, out: Operand, places: Walk, *, norms: bool = False
+    name: str, parts: int, lines: int, out: Operand, places: Walk, tallies: str = ""
 ) -> Program:
     """Combines the buffer `name`, which holds a sum for each line in each of its parts."""
     dtype = out.dtype.accumulator
     stored = Operand(name, dtype, Linear({"line": 1, "part": lines}))
     source = Source(stored, {"line": lines, "part": RunTime(parts)}, ("line",), ("part",), 1, 1)
-    launch = _launch(source, out.name, out.dtype, places, 1, norms)
+    launch = _launch(source, out.name, out.dtype, places, 1, tallies)
     return Program((launch,), {name: parts * lines * dtype.itemsize})
 
 
 def _launch(
-    source: Source, name: str, dtype: DType, places: Walk, cuts: int, norms: bool
+    source: Source, name: str, dtype: DType, places: Walk, cuts: int, tallies: str
 ) -> Launch:
     source = _in_patches(source)
     lanes = _lanes(source)
@@ -83,9 +86,9 @@ def _launch(
     reaches = [abs(leg.size * leg.move[0]) for leg in places.legs]
     return Launch(
         "gemm/reduce.cu",
-        dict(source=source, target=places, result=dtype, norms=norms)
+        dict(source=source, target=places, result=dtype, norms=bool(tallies))
         | dict(lanes=lanes, workers=workers, cuts=cuts),
-        {"source": source.operand.name, "target": name},
+        {"source": source.operand.name, "target": name} | ({"tallies": tallies} if tallies else {}),
         blocks=ceil_div(source.lines // source.line_vector * workers, THREADS) * cuts,
         threads=THREADS,
         shared_bytes=THREADS * DType.FLOAT64.itemsize,

@@ -107,16 +107,14 @@ def _norms(source: Source, role: str, target: Target) -> Program:
     """A channel's norms pass for one double. Its tally of faint values is set to 0."""
     channel, name = source.line_axes[-1], f"norms of {role}"
     norms = Operand(name, DType.FLOAT64, Linear({"g": source.sizes[channel], channel: 1}))
-    program, tallies = reduce.reduce(source, norms, target, norms=True), f"tallies of {role}"
-    *earlier, last = program.launches
-    last = replace(last, arrays={**last.arrays, "tallies": tallies})
+    tallies = f"tallies of {role}"
     buffers = {name: source.lines * norms.dtype.itemsize, tallies: source.lines * 4}
-    return Program((*earlier, last), {**program.buffers, **buffers})
+    return reduce.reduce(source, norms, target, tallies) + Program(buffers=buffers)
 
 
 def _prepass(source: Source, role: str, pixels: int, target: Target) -> Program:
     source, name = source.merged(), f"split {role}"
-    resident = (2048 if target.capability in (80, 90, 100) else 1024) // THREADS
+    resident = target.resident_threads // THREADS
     lanes = 8 if source.transposes else 1
     launch = Launch(
         "gemm/split_channels.cu",

@@ -48,6 +48,11 @@ class Target:
         return "sm_90a" if self.capability == 90 else f"sm_{self.capability}"
 
     @property
+    def resident_threads(self) -> int:
+        """How many a multiprocessor is sure to hold, if their registers allow."""
+        return 2048 if self.capability in (80, 90, 100) else 1024
+
+    @property
     def fma_lanes(self) -> int:
         """The float32 multiply-adds that a multiprocessor starts in a cycle."""
         return 64 if self.capability <= 80 else 128

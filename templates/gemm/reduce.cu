@@ -52,7 +52,7 @@ KERNEL(THREADS, 1) reduce(const __grid_constant__ Arguments args) {
     const Value value = over_workers(values[i], [](Value x, Value y) { return combine(x, y); });
     Result* const to = static_cast<Result*>(args.target) + Target{args}.line(line + i)[0] + cut * source.lines();
     if (worker() == 0 && line < source.lines()) store_global(to, narrow<Result>(value));
-//% if "tallies" in launch.arrays
+//% if norms
     if (worker() == 0 && line < source.lines()) store_global(static_cast<u32*>(args.tallies) + line + i, 0u);
 //% endif
   }

@@ -70,7 +70,7 @@ def _of_launch(grid: Grid, moved: float, target: Target, passes: int = 1) -> flo
 
 
 def _waves(grid: Grid, target: Target) -> float:
-    resident = grid.resident(2048 if target.capability in (80, 90, 100) else 1024)
+    resident = grid.resident(target.resident_threads)
     return max(grid.blocks / resident / target.multiprocessors, 1)
 
 
