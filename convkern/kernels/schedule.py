@@ -14,7 +14,11 @@ from convkern.problems.tensor import VECTOR_BYTES
 
 Tile = tuple[int, int]
 
-FINISH_THREADS = 128
+FINISH_THREADS, FINISH_LANES = 128, 8
+FINISH_PIECES = 4
+"""The fewest that are worth a thread."""
+FINISH_BUSY = 1 << 16
+"""The threads that keep the memory busy."""
 LARGEST_CLUSTER = 8
 CLUSTERED_SHARE = 0.85
 """Of the multiprocessors. A cluster stays within one of their groups, which leaves some unused."""
@@ -150,13 +154,18 @@ class Schedule:
         """What must follow the main loop. With a `flag`, only if that buffer is set."""
         if not self.needs_finish:
             return Program(buffers={name: 0 for name in self.arrays})
-        output = Output(self.contraction)
+        output, workers = Output(self.contraction), 1
+        vectors = self.partial_bytes // self.splits // VECTOR_BYTES
+        if known(self.tiles, self.cuts):
+            wanted = min(self.cuts // FINISH_PIECES, FINISH_BUSY // vectors)
+            workers = min(1 << (wanted // 2).bit_length(), FINISH_THREADS // FINISH_LANES)
         launch = Launch(
             "gemm/finish.cu",
-            {"schedule": self, "output": output},
+            dict(schedule=self, output=output, lanes=FINISH_LANES, workers=workers),
             output.arrays | self.arrays | ({"flag": flag} if flag else {}),
-            blocks=ceil_div(self.partial_bytes // self.splits, VECTOR_BYTES * FINISH_THREADS),
+            blocks=ceil_div(vectors * workers, FINISH_THREADS),
             threads=FINISH_THREADS,
+            shared_bytes=FINISH_THREADS * output.dtype.accumulator.itemsize * (workers > 1),
             scalars=output.scalars,
             wide=needs_64_bits(self.contraction),
             early=True,

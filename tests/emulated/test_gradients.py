@@ -18,6 +18,7 @@ from tests.gradient_cases import (
     GRADIENT_MID_TILE,
     GRADIENT_NON_FINITE,
     check_adjoints,
+    grad_weight,
     random_gradients,
 )
 
@@ -56,6 +57,19 @@ def test_a_weight_gradient_uses_the_tensor_cores_of_an_older_gpu(name, family):
     offered = by_family(candidates(problem, target, options_of(call)))["Mma"]
     for algorithm in {each.math: each for each in offered}.values():
         check(case, target=target, pick=algorithm, family=family)
+
+
+def test_threads_share_the_many_pieces_of_a_small_weight_gradient():
+    case = grad_weight((17, 23, 21, 24), (20, 1, 1, 24), np.float16, layout="NHWC")
+    call = call_of(case.function, **case.arguments())
+    problem = call.describe().problem
+
+    def workers(algorithm):
+        return algorithm.build(problem, H100).launches[-1].constants.get("workers", 0)
+
+    most = max(by_family(candidates(problem, H100, options_of(call)))["Mma"], key=workers)
+    assert workers(most) > 4, "they must span warps"
+    check(case, pick=most)
 
 
 @pytest.mark.parametrize("seed", range(6))
