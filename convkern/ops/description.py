@@ -15,7 +15,7 @@ class Description:
     further: tuple[Tensor, ...] = ()
     """The results after the first, of an operation that has no `out`."""
     bundle: Callable[..., object] = lambda result: result
-    """Takes the results of an operation that has no `out`, and gives what it returns."""
+    """Takes the new results, and gives what the operation returns."""
 
     @property
     def results(self) -> tuple[Tensor, ...]:

@@ -1,15 +1,14 @@
 """From a call to its result. A warm call is one look-up, one allocation and its launches."""
 
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, cast
 from weakref import WeakKeyDictionary
 
 from convkern.ops.call import Call
 from convkern.ops.description import Description
-from convkern.ops.runners import DeviceRunner, DeviceRunnerWithoutOut, HostRunner, Runner
+from convkern.ops.runners import DeviceRunner, HostRunner, Runner
 from convkern.problems import AnyProblem, is_empty
 from convkern.runtime import driver
 from convkern.runtime.libraries import Array, DeviceLibrary, identifier_of
@@ -99,13 +98,9 @@ def runner_for(call: Call, options: Options) -> Runner:
     return runner
 
 
-def replay_of(call: Call, options: Options) -> Callable[[list[int]], Array] | None:
-    """What runs a call's like from its arrays' addresses, into a new array in place of `out`.
-
-    It holds until `retirements` changes. There is none for a call whose runner was not kept.
-    """
-    runner = _runners.get(identify(call, options)[0])
-    return partial(runner.run, replace(call, arrays=(None,))) if runner else None
+def kept_runner(call: Call, options: Options) -> Runner | None:
+    """What runs the like of a call that has been made, until `retirements` changes."""
+    return _runners.get(identify(call, options)[0])
 
 
 def retire_runners(problem: AnyProblem) -> None:
@@ -169,5 +164,4 @@ def _prepare(call: Call, description: Description, options: Options) -> Runner:
         algorithm, program = winners.recall(*task) or heuristic.choose(*task)
     else:
         program = heuristic.insist(algorithm, *task)
-    runner = DeviceRunner if call.operation.has_out else DeviceRunnerWithoutOut
-    return runner(call, description, device, algorithm, program)
+    return DeviceRunner(call, description, device, algorithm, program)

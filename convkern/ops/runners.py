@@ -1,6 +1,5 @@
 """What is left to do for each call once it has been checked, chosen and compiled."""
 
-import operator
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
@@ -15,6 +14,7 @@ from convkern.problems.companion import Companion
 from convkern.problems.tensor import Tensor
 from convkern.runtime import driver
 from convkern.runtime.executable import Executable
+from convkern.runtime.launcher import Launcher
 from convkern.runtime.libraries import Array, DeviceLibrary
 
 
@@ -26,7 +26,6 @@ class Runner(ABC):
         self._names = call.operation.arrays
         self._library, first = call.given()[self._names[0]]
         self._allocators = {t.name: self._library.allocator(t, first) for t in description.results}
-        self._allocate = self._allocators[description.result.name]
         self._bundle = description.bundle
         self._tensors = call.tensors()
         self._problem = description.problem
@@ -97,48 +96,14 @@ class DeviceRunner(Runner):
     ) -> None:
         super().__init__(call, description)
         self.algorithm, self.program = algorithm, program
-        self._device = device
-        self._executable = Executable(program, device, call.value_names)
+        self.executable = Executable(program, device, call.value_names)
         libraries = {library for library, _ in call.given().values()} - {self._library}
-        self._other_libraries = [each for each in libraries if isinstance(each, DeviceLibrary)]
+        others = [each for each in libraries if isinstance(each, DeviceLibrary)]
+        self._launch = Launcher(self.executable, device, self._library, others).launch
+        self._inputs, self._makers = len(call.inputs), [*self._allocators.values()]
 
     def run(self, call: Call, addresses: list[int]) -> Array:
-        library, ordinal = self._library, self._device.ordinal
-        if library.current_device() == ordinal and not self._other_libraries:
-            try:
-                return self._launch(call, addresses, library.stream(ordinal))
-            except driver.NoContextError:  # A thread has none until its first use of CUDA.
-                pass
-        with self._device.current():
-            stream = library.stream(ordinal)
-            others = {each.stream(ordinal) for each in self._other_libraries} - {stream}
-            for other in others:
-                driver.order_streams(other, stream)
-            result = self._launch(call, addresses, stream)
-            for other in others:
-                driver.order_streams(stream, other)
-            return result
-
-    def _launch(self, call: Call, addresses: list[int], stream: int) -> Array:
-        if (out := call.arrays[-1]) is None:
-            out = self._allocate()
-            addresses[-1] = self._library.address(out)
-        workspace = 0
-        if size := self._executable.workspace_bytes:
-            _owner, workspace = self._library.workspace(size, self._device.ordinal, stream)
-        values = [*addresses, *call.scalars] if call.scalars else addresses
-        self._executable.launch(values, stream, workspace)
-        return out
-
-
-class DeviceRunnerWithoutOut(DeviceRunner):
-    """For an operation that allocates all of its results."""
-
-    def _launch(self, call: Call, addresses: list[int], stream: int) -> Array:
-        results = [*map(operator.call, self._allocators.values())]
-        workspace = 0
-        if size := self._executable.workspace_bytes:
-            _owner, workspace = self._library.workspace(size, self._device.ordinal, stream)
-        values = [*addresses, *map(self._library.address, results)]
-        self._executable.launch(values, stream, workspace)
-        return self._bundle(*results)
+        if len(addresses) > self._inputs and (out := call.arrays[-1]) is not None:
+            self._launch(addresses, (), call.scalars)
+            return out
+        return self._bundle(*self._launch(addresses[: self._inputs], self._makers, call.scalars))

@@ -22,9 +22,29 @@ REMEMBERED_CALLS = 32
 
 _Kernel = tuple[Callable[[int], bytes], c_void_p, Callable[[Sequence[float]], bytes]]
 """What configures it for a stream, its function, and what packs its arguments."""
+_Arguments = list[tuple[object, ...]]
+"""Those of `cuLaunchKernelEx`, for each kernel."""
 
 
-class Executable:
+class Launchable:
+    """Kernels whose arguments follow from a stream, a workspace and some values."""
+
+    def __init__(
+        self, arguments: Callable[..., _Arguments], workspace_bytes: int, remembered: int
+    ) -> None:
+        """Memory pools hand out the same addresses again, so some calls are `remembered`."""
+        self.arguments, self.workspace_bytes = arguments, workspace_bytes
+        self._remembered = lru_cache(remembered)(arguments)
+        self._launch = driver.bare("cuLaunchKernelEx")
+
+    def launch(self, values: Sequence[float], stream: int, workspace: int = 0) -> None:
+        """Queues the kernels. The device's context must be current."""
+        for arguments in self._remembered(stream, workspace, *values):
+            if status := self._launch(*arguments):
+                driver.check("cuLaunchKernelEx", status)
+
+
+class Executable(Launchable):
     def __init__(
         self,
         program: Program,
@@ -46,25 +66,31 @@ class Executable:
             )
             for launch, source, cubin in zip(program.launches, sources, compiled, strict=True)
         ]
-        self._launch = driver.bare("cuLaunchKernelEx")
-        self.workspace_bytes = program.workspace_bytes
-        # Memory pools hand out the same addresses again. Scalars are no keys, as 0.0 equals -0.0.
-        scaled = any(launch.scalars for launch in program.launches)
-        self._arguments = lru_cache(0 if scaled else REMEMBERED_CALLS)(
-            partial(_arguments, kernels, offsets.values())
-        )
+        # Scalars are no keys, as 0.0 equals -0.0.
+        remembered = 0 if any(launch.scalars for launch in program.launches) else REMEMBERED_CALLS
+        arguments = partial(_arguments, kernels, offsets.values())
+        super().__init__(arguments, program.workspace_bytes, remembered)
 
-    def launch(self, values: Sequence[float], stream: int, workspace: int = 0) -> None:
-        """Queues the kernels. The device's context must be current."""
-        for arguments in self._arguments(stream, workspace, *values):
-            if status := self._launch(*arguments):
-                driver.check("cuLaunchKernelEx", status)
+
+class Chain(Launchable):
+    """Executables that take no scalars, and one workspace in turn."""
+
+    def __init__(self, links: Sequence[tuple[Executable, Sequence[int]]]) -> None:
+        """Each comes with the places of its values among the chain's."""
+
+        def arguments(stream: int, workspace: int, *values: int) -> _Arguments:
+            found = []
+            for link, places in links:
+                found += link.arguments(stream, workspace, *map(values.__getitem__, places))
+            return found
+
+        largest = max((link.workspace_bytes for link, _ in links), default=0)
+        super().__init__(arguments, largest, REMEMBERED_CALLS)
 
 
 def _arguments(
     kernels: Sequence[_Kernel], offsets: Iterable[int], stream: int, workspace: int, *values: float
-) -> list[tuple[object, ...]]:
-    """Those of `cuLaunchKernelEx`, for each kernel."""
+) -> _Arguments:
     values += tuple(map(workspace.__add__, offsets))
     return [
         (configure(stream), function, byref(c_char_p(pack(values))), None)
@@ -83,9 +109,8 @@ def _configurer(launch: Launch, device: driver.Device) -> Callable[[int], bytes]
     early = launch.early and recent and device.target.capability >= 90
     memory, count = _attributes(launch.cluster, early)
     shape = (launch.blocks, 1, 1, launch.threads, 1, 1, launch.shared_bytes)
-    return lru_cache(maxsize=8)(
-        lambda stream: _LAUNCH_CONFIG.pack(*shape, stream, addressof(memory), count)
-    )
+    attributes = addressof(memory)
+    return lambda stream: _LAUNCH_CONFIG.pack(*shape, stream, attributes, count)
 
 
 @cache

@@ -13,9 +13,9 @@ from convkern.ops.describe_convolution import parse_groups
 from convkern.ops.layouts import LAYOUTS_1D, LAYOUTS_2D
 from convkern.ops.windows import Window, parse_windows, transposed_windows
 from convkern.problems.epilogue import ACTIVATIONS
-from convkern.selection.options import captured_options, current_options
+from convkern.selection.options import captured_options
 from convkern.torch import operators, shortcut
-from convkern.torch.dispatcher import may_differentiate
+from convkern.torch.dispatcher import are_plain, is_watched, may_differentiate
 from convkern.torch.tensors import check, gives_channels_last
 
 
@@ -154,16 +154,15 @@ def bare_conv2d(
     x: Tensor, w: Tensor, bias: Tensor | None, geometry: tuple[Any, ...], precision: str | None
 ) -> Tensor:
     """In NCHW, with no residual or activation. A call that has been made before is quicker."""
-    if not shortcut.serves(x, w, bias):
+    tensors, settings = (x, w) if bias is None else (x, w, bias), (geometry, precision)
+    if layer := shortcut.find(tensors, settings):
+        return layer.run(*tensors)
+    if is_watched() or not are_plain(tensors) or x.ndim != 4:
         return _convolve(x, w, bias, None, geometry, "NCHW", None, precision)
-    device, describe = "cuda" if x.is_cuda else "cpu", shortcut.description
-    cast = torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device)
-    settings = repr((geometry, precision)), cast, current_options()
-    if layer := shortcut.layers.get(key := (describe(x), describe(w), describe(bias), settings)):
-        return layer(x, w, bias)
-    uncast, (x, w, bias) = w.dtype, _prepared(x=x, w=w, bias=bias)
+    x, w, bias = _prepared(x=x, w=w, bias=bias)
     y = _convolve(x, w, bias, None, geometry, "NCHW", None, precision)
-    shortcut.remember(key, shortcut.Layer(x, w, y, _parse(x, w, 4, geometry, precision), uncast))
+    arguments = gives_channels_last(x, w), _parse(x, w, 4, geometry, precision)
+    shortcut.remember(tensors, settings, shortcut.Layer(tensors, y, *arguments))
     return y
 
 

@@ -3,147 +3,119 @@
 A network of small layers runs as fast as the host can queue them, so this checks nothing again.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 import convkern as ck
-from convkern.ops import dispatch
-from convkern.ops.call import Call
 from convkern.ops.public import call_of
-from convkern.problems.tensor import VECTOR_BYTES
-from convkern.selection.options import Options
+from convkern.selection.options import Options, current_options
 from convkern.torch import operators
-from convkern.torch.casts import Cast
-from convkern.torch.dispatcher import are_plain
-from convkern.torch.tensors import array_of, empty, gives_channels_last, is_channels_last
+from convkern.torch.dispatcher import KINDS, ByTensors, is_watched
+from convkern.torch.replay import Replayed, Results, Tape
+from convkern.torch.tensors import empty, is_channels_last
 
 MOST_LAYERS = 1024
 
-layers: dict[Hashable, "Layer"] = {}
-"""By all that their arguments were checked for."""
+_layers = ByTensors["Layer"](MOST_LAYERS)
 
 
-def description(tensor: Tensor | None) -> Hashable:
-    if tensor is None:
+def find(tensors: tuple[Any, ...], settings: tuple[Any, ...]) -> "Layer | None":
+    """The layer of earlier calls with the like of these images, weights and any bias."""
+    if is_watched() or type(tensors[0]) not in KINDS:
         return None
-    return tensor.shape, tensor.stride(), tensor.dtype, tensor.get_device()
+    try:
+        return _layers.get(_key(tensors, settings), tensors)
+    except (RuntimeError, TypeError):  # Nested tensors have no shape, and symbols no hash.
+        return None
 
 
-class _Pass:
-    """The forward pass or a gradient. It keeps the runner for the way its tensors last lay."""
+def remember(tensors: tuple[Tensor, ...], settings: tuple[Any, ...], layer: "Layer") -> None:
+    _layers.put(_key(tensors, settings), tensors, layer)
 
-    def __init__(
-        self, make_call: Callable[..., Call], result: tuple[torch.Size, bool], options: Options
-    ) -> None:
-        """`make_call` takes two arrays, a bias and `out`. `result` is a shape and its order."""
-        self._make_call, self._result, self._options = make_call, result, options
-        self._last: tuple[object, Callable[[list[int]], Tensor]] = None, NotImplemented
 
-    def __call__(
-        self, layout: Hashable, first: Tensor, second: Tensor, bias: Tensor | None = None
-    ) -> Tensor:
-        """The tensors must be as they were, if `layout` is. The forward pass has none."""
-        one, two = first.data_ptr(), second.data_ptr()
-        three = 0 if bias is None else bias.data_ptr()
-        key = (
-            layout,
-            dispatch.retirements,
-            one % VECTOR_BYTES,
-            two % VECTOR_BYTES,
-            three % VECTOR_BYTES,
-        )
-        last_key, launch = self._last
-        if key == last_key:
-            return launch([one, two, three, 0, 0] if layout is None else [one, two, 0])
-        out = empty(first, *self._result)
-        call = self._make_call(*map(array_of, (first, second, bias, out)))
-        dispatch.run(call, self._options)
-        if first.is_cuda and (replay := dispatch.replay_of(call, self._options)):
-            self._last = key, replay
-        return out
+def _key(tensors: tuple[Tensor, ...], settings: tuple[Any, ...]) -> Hashable:
+    x = tensors[0]
+    autocast = torch.get_autocast_dtype("cuda" if x.is_cuda else "cpu")
+    return x.shape, len(tensors), repr(settings), autocast, current_options()
 
 
 class Layer:
+    """Under autocast it casts the parameters and their gradients itself, among its kernels."""
+
     def __init__(
-        self, x: Tensor, w: Tensor, y: Tensor, settings: tuple[Any, ...], weight_dtype: torch.dtype
+        self, tensors: tuple[Tensor, ...], y: Tensor, channels_last: bool, settings: tuple[Any, ...]
     ) -> None:
-        """From the tensors of a call after any cast, and the type that `w` had before."""
-        self.settings, self.dtype = settings, y.dtype
-        self.narrow, self.widen = Cast(y.dtype), Cast(weight_dtype)
-        *geometry, options = operators.Settings.of(*settings)
-        options, x_shape, w_shape = Options(*options), (*x.shape,), (*w.shape,)
+        """From a call's tensors and result, and the last arguments of its operator."""
+        self.settings, self._dtype, self._result = settings, y.dtype, (y.shape, channels_last)
+        self._dtypes = [each.dtype for each in tensors]
+        *self._geometry, options = operators.Settings.of(*settings)
+        self._options = Options(*options)
+        self.forward, self.backward = Replayed(self._forward).run, Replayed(self._backward).run
 
-        def forward(x: Any, w: Any, bias: Any, out: Any) -> Call:
-            return call_of(ck.conv2d, x, w, bias, *geometry, out=out)
-
-        def of_input(w: Any, dy: Any, _: None, out: Any) -> Call:
-            return call_of(ck.conv2d_grad_input, x_shape, w, dy, *geometry, out=out)
-
-        def of_weight(x: Any, dy: Any, _: None, out: Any) -> Call:
-            return call_of(ck.conv2d_grad_weight, x, w_shape, dy, *geometry, out=out)
-
-        self.forward = _Pass(forward, (y.shape, gives_channels_last(x, w)), options)
-        self.input_gradient = _Pass(of_input, (x.shape, is_channels_last(x)), options)
-        self.weight_gradient = _Pass(of_weight, (w.shape, is_channels_last(w)), options)
-
-    def __call__(self, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
-        if x.dtype != self.dtype:
-            x = x.to(self.dtype)
-        if bias is not None and bias.dtype != self.dtype:
-            bias = bias.to(self.dtype)
-        if w.dtype != self.dtype and not w.is_leaf:
-            w = w.to(self.dtype)
+    def run(self, x: Tensor, w: Tensor, *bias: Tensor) -> Tensor:
+        if x.dtype is not self._dtype:
+            x = x.to(self._dtype)
+        if not w.is_leaf:  # Or the graph would keep it alive in both types.
+            w = w.to(self._dtype)
         if torch.is_grad_enabled():
-            return _apply(x, w, bias, self)
-        return self.forward(None, x, w.to(self.dtype), bias)
+            return _apply(self, x, w, *bias)
+        return self.forward(None, x, w, *bias)[0]
 
+    def _forward(self, tape: Tape, _: None, x: Tensor, w: Tensor, bias: Any = None) -> Results:
+        """The result, and the weights that it was made with."""
+        w, y = tape.cast(w, self._dtype), empty(x, *self._result)
+        bias = None if bias is None else tape.cast(bias, self._dtype)
+        return tape.run(call_of(ck.conv2d, x, w, bias, *self._geometry, out=y), self._options), w
 
-def remember(key: Hashable, layer: Layer) -> None:
-    if len(layers) >= MOST_LAYERS:
-        layers.clear()
-    layers[key] = layer
+    def _backward(self, tape: Tape, wanted: Any, x: Tensor, w: Tensor, dy: Tensor) -> Results:
+        (_, of_x, of_w, *of_bias), was_cast = wanted
+
+        def gradient(function: Any, out: Tensor, dtype: torch.dtype, *arguments: Any) -> Tensor:
+            return tape.cast(tape.run(call_of(function, *arguments, out=out), self._options), dtype)
+
+        gradients: list[Tensor | None] = [None] * len(self._dtypes)
+        if of_x:
+            dx, arguments = _empty_like(x), ((*x.shape,), w, dy, *self._geometry)
+            gradients[0] = gradient(ck.conv2d_grad_input, dx, x.dtype, *arguments)
+        if of_w:
+            dw, arguments = _empty_like(w), (x, (*w.shape,), dy, *self._geometry)
+            dtype = self._dtypes[1] if was_cast else w.dtype
+            gradients[1] = gradient(ck.conv2d_grad_weight, dw, dtype, *arguments)
+        if any(of_bias):
+            gradients[2] = gradient(ck.conv2d_grad_bias, dy.new_empty(len(w)), self._dtypes[2], dy)
+        return None, *gradients
 
 
 class Convolution(torch.autograd.Function):  # type: ignore[misc]
-    """It casts a parameter itself, which spares the graph a node."""
+    @staticmethod
+    def forward(ctx: Any, layer: Layer, x: Tensor, w: Tensor, *bias: Tensor) -> Tensor:
+        y, used = layer.forward(None, x, w, *bias)
+        ctx.layer, ctx.uncast = layer, None if used is w else w
+        ctx.save_for_backward(x, used)
+        return y
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, w: Tensor, bias: Tensor | None, layer: Layer) -> Tensor:
-        ctx.layer, ctx.uncast = layer, None
-        if w.dtype != layer.dtype:
-            ctx.uncast, w = w, layer.narrow.run(w)
-        ctx.save_for_backward(x, w)
-        return layer.forward(None, x, w, bias)
-
-    @staticmethod
-    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        (x, w), layer, (of_x, of_w, of_bias, _) = ctx.saved_tensors, ctx.layer, ctx.needs_input_grad
-        if serves(x, w, dy) and not torch.is_grad_enabled():
-            layout = description(x), description(w), dy.stride()  # A hook may have repacked them.
-            dx = layer.input_gradient(layout, w, dy) if of_x else None
-            dw = layer.weight_gradient(layout, x, dy) if of_w else None
-            if of_w and ctx.uncast is not None:
-                dw = layer.widen.run(dw)
-        else:
-            if ctx.uncast is not None:  # The values that were used, tied to the graph again.
-                w = w + (ctx.uncast - ctx.uncast.detach()).to(w.dtype)
-            dx = operators.input_gradient_of(x, w, dy, layer.settings) if of_x else None
-            dw = operators.weight_gradient_of(x, w, dy, layer.settings) if of_w else None
-        return dx, dw, operators.bias_gradient_of(dy, layer.settings) if of_bias else None, None
+    def backward(ctx: Any, dy: Tensor) -> Results:
+        (x, w), layer, needs = ctx.saved_tensors, ctx.layer, ctx.needs_input_grad
+        if not (is_watched() or torch.is_grad_enabled()) and (
+            gradients := layer.backward((needs, ctx.uncast is not None), x, w, dy)
+        ):
+            return gradients  # type: ignore[no-any-return]
+        if ctx.uncast is not None:  # The values that were used, tied to the graph again.
+            w = w + (ctx.uncast - ctx.uncast.detach()).to(w.dtype)
+        return (
+            None,
+            operators.input_gradient_of(x, w, dy, layer.settings) if needs[1] else None,
+            operators.weight_gradient_of(x, w, dy, layer.settings) if needs[2] else None,
+            *(operators.bias_gradient_of(dy, layer.settings) if n else None for n in needs[3:]),
+        )
 
 
 _apply = super(torch.autograd.Function, Convolution).apply  # It inspects no signature.
 
 
-def serves(x: Any, w: Any, other: Any) -> bool:
-    """Whether the tensors are plain, nothing is looking on, and no derivative goes forward."""
-    return (
-        not torch.compiler.is_compiling()
-        and forward_ad._current_level < 0
-        and are_plain((x, w) if other is None else (x, w, other))
-        and x.ndim == 4
-    )
+def _empty_like(tensor: Tensor) -> Tensor:
+    return empty(tensor, tensor.shape, is_channels_last(tensor))

@@ -9,6 +9,7 @@ from bench.patches import WAITING, without_conflicts, without_waits
 from convkern.jit.cache import cubins
 from convkern.jit.render import render
 from convkern.jit.sass import bank_conflicts, disassemble, instruction_mix, main_loop
+from convkern.kernels.cast import cast
 from convkern.ops.describe_convolution import describe_conv2d
 from convkern.ops.describe_product import describe_matmul
 from convkern.problems.dtypes import DType
@@ -188,6 +189,7 @@ def test_a_kernel_that_starts_early_waits_before_it_touches_memory(name):
     """The compiler takes a read-only load for one that it may move anywhere."""
     describe, dtype, precision = TENSOR_CORE_LAYERS[name]
     _, program = heuristic.choose(describe(dtype), H100, Options(precision=precision))
+    program += cast(DType.FLOAT32, DType.BFLOAT16, 1)
     texts = [render(launch).text for launch in program.launches if launch.early]
     assert len(texts) >= 3
     for cubin in cubins(texts, H100.architecture):

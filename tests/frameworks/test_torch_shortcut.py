@@ -72,6 +72,56 @@ def test_autocast_gives_the_same_bits_and_second_derivatives():
     check_autocast_gives_the_same_bits("cpu", torch.bfloat16)
 
 
+WEIGHTS = {
+    "dense": lambda w: w,
+    "with gaps": lambda w: torch.stack([w, w], -1)[..., 0],
+    "shifted": lambda w: functional.pad(w.flatten(), (1, 0))[1:].view(w.shape),
+    "empty": lambda w: w[:0],
+}
+KINDS = [
+    *((weights, (True, True, True)) for weights in WEIGHTS),
+    ("dense", (True, False)),
+    ("dense", (False, True, False)),
+    ("dense", (False, False, True)),
+]
+"""Weights, and whether each of the images, the weights and any bias needs its gradient."""
+
+
+def check_each_call_reads_its_own_tensors(device, weights, needs):
+    """They hold small whole numbers, which neither a cast nor the order of a sum changes."""
+    kept = []
+    for turn in range(5):
+        x, w, bias = (each.detach().float().roll(turn).sign() for each in tensors(device))
+        w = WEIGHTS[weights](w)
+        inputs = [*map(torch.Tensor.requires_grad_, (x, w, bias[: len(w)].clone()), needs)]
+        wanted = [each for each in inputs if each.requires_grad]
+        with torch.autocast(device, torch.bfloat16):
+            y = ckt.conv2d(*inputs)
+        exact = torch.einsum("ncpqrs,kcrs->nkpq", x.unfold(2, 3, 1).unfold(3, 3, 1), w)
+        exact = exact + inputs[2][:, None, None] if len(inputs) == 3 else exact
+        for each in y, exact:
+            kept.append([each.float(), *torch.autograd.grad(each, wanted, each.detach().sign())])
+    torch.testing.assert_close(kept[::2], kept[1::2], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("weights", "needs"), KINDS)
+def test_each_call_reads_its_own_tensors(weights, needs):
+    check_each_call_reads_its_own_tensors("cpu", weights, needs)
+
+
+def test_a_change_of_autocast_is_noticed():
+    x, w, _ = (each.detach().float() for each in tensors())
+    for dtype in [torch.float32, torch.bfloat16, torch.float16] * 3:
+        with torch.autocast("cpu", dtype if dtype.itemsize == 2 else None, dtype.itemsize == 2):
+            assert ckt.conv2d(x, w).dtype == dtype
+
+
+def test_a_tensor_may_be_both_images_and_weights():
+    x, _, _ = tensors()
+    for _ in range(3):
+        torch.testing.assert_close(ckt.conv2d(x, x), functional.conv2d(x, x))
+
+
 def test_a_computed_weight_is_not_kept_alive_under_autocast():
     x, w, _ = (each.detach().float().requires_grad_() for each in tensors())
     with torch.autocast("cpu", torch.bfloat16):

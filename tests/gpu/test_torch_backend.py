@@ -104,6 +104,22 @@ def test_a_repeated_call_has_the_right_gradients_however_they_lie():
     check_gradients_however_they_lie("cuda")
 
 
+def test_each_repeated_call_reads_its_own_tensors():
+    from tests.frameworks.test_torch_shortcut import KINDS, check_each_call_reads_its_own_tensors
+
+    for kind in KINDS:
+        check_each_call_reads_its_own_tensors("cuda", *kind)
+
+
+def test_a_repeated_call_works_in_a_new_thread(torch):
+    import convkern.torch as ckt
+
+    x, w = torch.randn(2, 8, 9, 9, device="cuda"), torch.randn(8, 8, 1, 1, device="cuda")
+    first, *_ = (ckt.conv2d(x, w) for _ in range(3))
+    with ThreadPoolExecutor(1) as pool:
+        assert torch.equal(pool.submit(ckt.conv2d, x, w).result(), first)
+
+
 def test_a_repeated_call_runs_the_winner_once_there_is_one(torch, monkeypatch):
     import convkern.torch as ckt
 
