@@ -37,9 +37,9 @@ def run(call: Call, options: Options) -> Array:
         runner = None
     if runner is None:
         return _run_cold(call, options)
-    if call.arrays[-1] is None or not call.operation.has_out:
-        return runner.run(call, addresses)
-    return execute(runner, call, addresses, options)
+    if runner.is_given_out:
+        return execute(runner, call, addresses, options)
+    return runner.run(call, addresses)
 
 
 def identify(call: Call, options: Options) -> tuple[Hashable, list[int]]:
@@ -67,9 +67,9 @@ def identify(call: Call, options: Options) -> tuple[Hashable, list[int]]:
 
 
 def execute(runner: Runner, call: Call, addresses: list[int], options: Options) -> Array:
-    out = call.arrays[-1]
-    if out is None or not runner.clobbers_an_input(addresses):
+    if not (runner.is_given_out and runner.clobbers_an_input(addresses)):
         return runner.run(call, addresses)
+    out = call.arrays[-1]
     # An algorithm that fits `out` need not fit the temporary, whose strides may differ.
     temporary = call.given()["out"][0].temporary(out)
     out[...] = run(replace(call, arrays=(*call.arrays[:-1], temporary), algorithm=None), options)

@@ -1,5 +1,6 @@
 """The factorisations of batches of small matrices, as in `numpy.linalg`."""
 
+from functools import partial
 from typing import NamedTuple
 
 from convkern.ops.arguments import choice, with_dense_unit_axes
@@ -90,4 +91,6 @@ def check_matrices(dtype: DType, shape: tuple[int, ...], *, square: bool = False
 
 def _description(problem: Eigh | Qr, pair: type[EighResult | QRResult]) -> Description:
     first, *second = problem.outputs
-    return Description(problem, first, (*second,), pair) if second else Description(problem, first)
+    if not second:
+        return Description(problem, first)
+    return Description(problem, first, (*second,), partial(tuple.__new__, pair))  # A quick `_make`.

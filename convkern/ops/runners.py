@@ -14,7 +14,6 @@ from convkern.problems.companion import Companion
 from convkern.problems.tensor import Tensor
 from convkern.runtime import driver
 from convkern.runtime.executable import Executable
-from convkern.runtime.launcher import Launcher
 from convkern.runtime.libraries import Array, DeviceLibrary
 
 
@@ -25,7 +24,9 @@ class Runner(ABC):
     def __init__(self, call: Call, description: Description) -> None:
         self._names = call.operation.arrays
         self._library, first = call.given()[self._names[0]]
-        self._allocators = {t.name: self._library.allocator(t, first) for t in description.results}
+        self._results = [tensor.name for tensor in description.results]
+        self._allocate = self._library.allocator_of_all(description.results, first)
+        self.is_given_out = call.out is not None
         self._bundle = description.bundle
         self._tensors = call.tensors()
         self._problem = description.problem
@@ -50,8 +51,6 @@ class Runner(ABC):
     def _clashes(self) -> list[tuple[int, int, int, bool]]:
         """For each input: its place, the distances from `out` between which the two overlap, and
         whether they may start at the same address all the same."""
-        if "out" not in self._tensors:
-            return []
         *inputs, (_, out) = self._tensors.items()
         low, high = out.byte_range
         return [
@@ -77,10 +76,10 @@ class Runner(ABC):
 class HostRunner(Runner):
     def run(self, call: Call, addresses: list[int]) -> Array:
         arrays = dict(zip(self._names, call.arrays, strict=True))
-        if arrays.get("out") is None:
-            arrays |= {name: allocate() for name, allocate in self._allocators.items()}
+        if not self.is_given_out:
+            arrays.update(zip(self._results, self._allocate(), strict=True))
         host.compute(self._problem, arrays, *call.scalars)
-        return self._bundle(*(arrays[name] for name in self._allocators))
+        return self._bundle([arrays[name] for name in self._results])
 
 
 class DeviceRunner(Runner):
@@ -97,13 +96,37 @@ class DeviceRunner(Runner):
         super().__init__(call, description)
         self.algorithm, self.program = algorithm, program
         self.executable = Executable(program, device, call.value_names)
+        self._device, self._inputs = device, len(call.inputs)
         libraries = {library for library, _ in call.given().values()} - {self._library}
-        others = [each for each in libraries if isinstance(each, DeviceLibrary)]
-        self._launch = Launcher(self.executable, device, self._library, others).launch
-        self._inputs, self._makers = len(call.inputs), [*self._allocators.values()]
+        self._other_libraries = [each for each in libraries if isinstance(each, DeviceLibrary)]
 
     def run(self, call: Call, addresses: list[int]) -> Array:
-        if len(addresses) > self._inputs and (out := call.arrays[-1]) is not None:
-            self._launch(addresses, (), call.scalars)
-            return out
-        return self._bundle(*self._launch(addresses[: self._inputs], self._makers, call.scalars))
+        library, ordinal = self._library, self._device.ordinal
+        if library.current_device() == ordinal and not self._other_libraries:
+            try:
+                return self._launch(call, addresses, library.stream(ordinal))
+            except driver.NoContextError:  # A thread has none until its first use of CUDA.
+                pass
+        with self._device.current():
+            stream = library.stream(ordinal)
+            others = {each.stream(ordinal) for each in self._other_libraries} - {stream}
+            for other in others:
+                driver.order_streams(other, stream)
+            result = self._launch(call, addresses, stream)
+            for other in others:
+                driver.order_streams(stream, other)
+            return result
+
+    def _launch(self, call: Call, addresses: list[int], stream: int) -> Array:
+        if self.is_given_out:
+            result = call.arrays[-1]
+        else:
+            results = self._allocate()
+            addresses[self._inputs :] = map(self._library.address, results)
+            result = self._bundle(results)
+        workspace = 0
+        if size := self.executable.workspace_bytes:
+            _owner, workspace = self._library.workspace(size, self._device.ordinal, stream)
+        values = [*addresses, *call.scalars] if call.scalars else addresses
+        self.executable.launch(values, stream, workspace)
+        return result

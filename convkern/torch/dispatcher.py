@@ -24,7 +24,8 @@ _OF_A_TENSOR = {
     for autograd in ((), ("ADInplaceOrView", f"Autograd{device}"))
 }
 _OF_A_THREAD = {_keys("BackendSelect"), _keys("BackendSelect", "ADInplaceOrView")}
-_Guard = getattr(getattr(getattr(native, "_dynamo", None), "guards", None), "TensorGuards", None)
+guards: Any = native._dynamo.guards
+"""What the compiler's code calls to check tensors and to allocate them."""
 
 
 def are_plain(tensors: Sequence[Any]) -> bool:
@@ -74,12 +75,12 @@ class ByTensors(Generic[T]):
 
     def put(self, key: Hashable, tensors: Sequence[torch.Tensor], value: T) -> None:
         """Each key is for one number of tensors."""
-        if _Guard is None:
+        if not hasattr(guards, "TensorGuards"):
             return
-        fits = _Guard(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
-        if not fits(*tensors):  # It refuses a tensor that comes twice.
+        guard = guards.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+        if not guard.check(*tensors):  # It refuses a tensor that comes twice.
             return
         if self._count >= self._most:
             self._entries, self._count = {}, 0
-        self._entries.setdefault(key, []).append((fits, value))
+        self._entries.setdefault(key, []).append((guard.check, value))
         self._count += 1

@@ -1,61 +1,61 @@
 """Functions of plain tensors that note their kernels once, and from then on only launch them."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial, reduce
-from operator import itemgetter, or_
-from typing import Any, cast
+from functools import partial
+from itertools import starmap
+from math import gcd
+from operator import itemgetter
+from typing import cast
 
 import torch
 from torch import Tensor
 
-from convkern.kernels import cast as cast_kernel
+from convkern.kernels import cast as casts
+from convkern.kernels.program import Program
 from convkern.ops import dispatch
 from convkern.ops.call import Call
 from convkern.ops.runners import DeviceRunner
 from convkern.problems.tensor import VECTOR_BYTES
 from convkern.runtime import driver
 from convkern.runtime.executable import Chain, Executable
-from convkern.runtime.launcher import Launcher
-from convkern.runtime.libraries import DeviceLibrary, library_of
 from convkern.selection.options import Options
-from convkern.torch.dispatcher import ByTensors, are_plain
-from convkern.torch.tensors import TYPES, array_of, described
-
-MOST_REPLAYS = 16
+from convkern.torch.dispatcher import guards
+from convkern.torch.tensors import TYPES, array_of
 
 Results = tuple[Tensor | None, ...]
 """Two or more."""
-Replay = Callable[[Sequence[Tensor]], Results | None]
+Run = Callable[..., Results]
 
 
 class Replayed:
-    """A function of a tape, a setting and tensors, which does all of its work through the tape."""
+    """A function that does all of its work through the `Tape` that is its first argument.
 
-    def __init__(self, function: Callable[..., Results]) -> None:
-        self._function, self._replays = function, ByTensors[Replay](MOST_REPLAYS)
+    The tensors of all calls must be plain, and alike but for their addresses and values.
+    """
 
-    def run(self, setting: Hashable, *tensors: Tensor) -> Any:
-        """The function's results, or None if the tensors are not plain."""
-        key = setting, dispatch.retirements
-        if (replay := self._replays.get(key, tensors)) and (results := replay(tensors)):
-            return results
-        if not are_plain(tensors):
-            return None
-        results = self._function(tape := Tape(tensors), setting, *tensors)
+    def __init__(self, function: Run) -> None:
+        self._function = function
+        self.run: Run = self._record
+
+    def _record(self, *tensors: Tensor) -> Results:
+        results = self._function(tape := Tape(*tensors), *tensors)
         if tape.is_whole:
-            self._replays.put(key, tensors, tape.replay(results))
+            self.run = tape.replay(results, otherwise=self._record)
         return results
 
 
 class Tape:
-    """Does each step at once, and notes its kernels and the places of its tensors."""
+    """Does each step at once, and notes its kernels and its tensors. Each makes one new tensor."""
 
-    def __init__(self, inputs: Sequence[Tensor]) -> None:
-        self._tensors, self._first_made = [None, *inputs], 1 + len(inputs)
-        self._steps: list[tuple[Callable[[], Executable], list[int]]] = []
-        self._ordinal = inputs[0].get_device()
-        self.is_whole = inputs[0].is_cuda and _are_aligned([*map(Tensor.data_ptr, inputs)])
+    def __init__(self, *inputs: Tensor) -> None:
+        self._inputs, self._ordinal = inputs, inputs[0].get_device()
+        self._steps: list[tuple[Callable[[], Executable], tuple[Tensor | None, ...]]] = []
+        self.is_whole = (
+            inputs[0].is_cuda
+            and torch.cuda.current_device() == self._ordinal
+            and gcd(VECTOR_BYTES, *map(Tensor.data_ptr, inputs)) == VECTOR_BYTES
+        )
         """Whether the notes are enough for a replay."""
 
     def cast(self, x: Tensor, dtype: torch.dtype) -> Tensor:
@@ -63,48 +63,51 @@ class Tape:
             return x
         y = x.to(dtype)
         self.is_whole &= x.stride() == y.stride()  # PyTorch keeps the strides if there are no gaps.
-        self._note(partial(_cast, x.dtype, dtype, x.numel(), self._ordinal), x, y)
+        program = casts.cast(TYPES[x.dtype], TYPES[dtype], x.numel())
+        self._steps.append((partial(self._load, program, ["x", "out"]), (x, y)))
         return y
 
-    def run(self, call: Call, options: Options) -> Tensor:
-        """A call on tensors, whose `out` is new."""
+    def run(self, call: Call, options: Options, dtype: torch.dtype) -> Tensor:
+        """The result, cast to `dtype`, of a call on tensors whose `out` is new and dense."""
+        *inputs, out = call.arrays
         on_arrays = replace(call, arrays=(*map(array_of, call.arrays),))
         dispatch.run(on_arrays, options)
-        runner = cast(DeviceRunner, dispatch.kept_runner(on_arrays, options))
-        self.is_whole &= runner is not None
-        self._note(lambda: runner.executable, *call.arrays)
-        return call.out
+        runner = dispatch.kept_runner(on_arrays, options)
+        if not isinstance(runner, DeviceRunner):
+            self.is_whole = False
+        elif out.dtype != dtype and (fused := casts.fused(runner.program, TYPES[dtype])):
+            out = out.to(dtype)
+            self._steps.append((partial(self._load, fused, call.value_names), (*inputs, out)))
+        else:
+            self._steps.append((lambda: runner.executable, call.arrays))
+        return self.cast(out, dtype)
 
-    def replay(self, results: Results) -> Replay:
-        """It gives None for tensors that are not aligned."""
-        library = cast(DeviceLibrary, library_of(Tensor))
-        chain = Chain([(load(), places) for load, places in self._steps])
-        launch = Launcher(chain, driver.device(self._ordinal), library).launch
-        made = self._tensors[self._first_made :]
-        allocators = [library.allocator(described("out", each), each) for each in made]
-        pick: Callable[..., Results] = itemgetter(*map(self._place, results))
+    def replay(self, results: Results, otherwise: Run) -> Run:
+        """It passes on the calls that are not aligned, or whose GPU is not the current one."""
+        made = [cast(Tensor, tensors[-1]) for _, tensors in self._steps]
+        places = {id(each): i for i, each in enumerate((None, *self._inputs, *made))}
+        chain = Chain([(load(), [places[id(t)] for t in tensors]) for load, tensors in self._steps])
+        pick: Callable[..., Results] = itemgetter(*(places[id(each)] for each in results))
+        outlines = [((*each.shape,), each.stride(), each.dtype) for each in made]
+        if has_workspace := chain.workspace_bytes > 0:
+            outlines.append(((chain.workspace_bytes,), (1,), torch.uint8))
+        ordinal, address, allocate = self._ordinal, Tensor.data_ptr, guards._empty_strided_cuda
+        current_device, stream = torch._C._cuda_getDevice, torch._C._cuda_getCurrentRawStream
 
-        def replay(inputs: Sequence[Tensor]) -> Results | None:
-            addresses = [0, *map(Tensor.data_ptr, inputs)]
-            if not _are_aligned(addresses):
-                return None
-            return pick((None, *inputs, *launch(addresses, allocators)))
+        def run(*inputs: Tensor) -> Results:
+            addresses = [0, *map(address, inputs)]
+            if gcd(VECTOR_BYTES, *addresses) == VECTOR_BYTES and current_device() == ordinal:
+                made = [*starmap(allocate, outlines)]
+                addresses += map(address, made)
+                workspace = addresses.pop() if has_workspace else 0
+                try:
+                    chain.launch(addresses, stream(ordinal), workspace)
+                    return pick((None, *inputs, *made))
+                except driver.NoContextError:  # A thread has none until its first use of CUDA.
+                    pass
+            return otherwise(*inputs)
 
-        return replay
+        return run
 
-    def _note(self, load: Callable[[], Executable], *tensors: Tensor | None) -> None:
-        """The last of the tensors is new."""
-        self._tensors.append(tensors[-1])
-        self._steps.append((load, [*map(self._place, tensors)]))
-
-    def _place(self, tensor: Tensor | None) -> int:
-        return [*map(id, self._tensors)].index(id(tensor))
-
-
-def _are_aligned(addresses: Sequence[int]) -> bool:
-    return not reduce(or_, addresses) % VECTOR_BYTES
-
-
-def _cast(source: torch.dtype, target: torch.dtype, count: int, ordinal: int) -> Executable:
-    program = cast_kernel.cast(TYPES[source], TYPES[target], count)
-    return Executable(program, driver.device(ordinal), ("x", "out"))
+    def _load(self, program: Program, names: list[str]) -> Executable:
+        return Executable(program, driver.device(self._ordinal), names)

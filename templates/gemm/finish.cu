@@ -36,7 +36,12 @@ KERNEL(THREADS, 1) finish(const __grid_constant__ Arguments args) {
 #pragma unroll
   for (int i = 0; i < VECTORS; ++i)
 #pragma unroll
-    for (int j = 0; j < Output::VECTOR; ++j) sums[i][j] = sum_over_workers(sums[i][j]);
+    for (int j = 0; j < Output::VECTOR; ++j) {
+      sums[i][j] = sum_over_workers(sums[i][j]);
+//% if rounding is defined
+      sums[i][j] = widen(narrow<${ rounding.cuda }>(sums[i][j]));
+//% endif
+    }
   if (!inside || worker()) return;
 
   const auto at = output.batch(tile.batch) + output.row(tile.row + row);

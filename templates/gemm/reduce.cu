@@ -49,7 +49,10 @@ KERNEL(THREADS, 1) reduce(const __grid_constant__ Arguments args) {
   }
 #pragma unroll
   for (int i = 0; i < Source::LINES; ++i) {
-    const Value value = over_workers(values[i], [](Value x, Value y) { return combine(x, y); });
+    Value value = over_workers(values[i], [](Value x, Value y) { return combine(x, y); });
+//% if rounding is defined
+    value = widen(narrow<${ rounding.cuda }>(value));
+//% endif
     Result* const to = static_cast<Result*>(args.target) + Target{args}.line(line + i)[0] + cut * source.lines();
     if (worker() == 0 && line < source.lines()) store_global(to, narrow<Result>(value));
 //% if norms

@@ -83,7 +83,7 @@ def emulate(function, /, *args, target=H100, pick=None, family=None, **kwargs):
     except KernelError as error:
         error.add_note(f"The algorithm is {algorithm}.")
         raise
-    return description.bundle(*map(arrays.get, results))
+    return description.bundle([*map(arrays.get, results)])
 
 
 def check(case, **how):

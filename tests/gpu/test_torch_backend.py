@@ -132,6 +132,21 @@ def test_a_repeated_call_runs_the_winner_once_there_is_one(torch, monkeypatch):
     assert torch.equal(ckt.conv2d(x, w), first[0]) and len(calls) == 1
 
 
+@pytest.mark.parametrize("groups", [1, 32])
+def test_a_replay_rounds_the_gradients_of_a_long_batch_as_the_first_call_did(torch, groups):
+    """Such a weight gradient ends in a pass that stores float32 itself."""
+    import convkern.torch as ckt
+
+    layer = ckt.Conv2d(32, 32, 3, groups=groups).to("cuda", memory_format=torch.channels_last)
+    x = torch.randn(64, 56, 56, 32, device="cuda").permute(0, 3, 1, 2)
+    results = []
+    for _ in range(3):
+        with torch.autocast("cuda", torch.bfloat16):
+            y = layer(x)
+        results.append(torch.autograd.grad(y, [*layer.parameters()], y.detach()))
+    torch.testing.assert_close(results[2], results[0], rtol=0, atol=0, check_stride=True)
+
+
 def test_a_repeated_call_under_autocast_gives_the_same_bits(torch):
     from tests.frameworks.test_torch_shortcut import check_autocast_gives_the_same_bits
 

@@ -1,7 +1,7 @@
 """What the runtime asks of an array library."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from convkern.problems.dtypes import DTYPES, DType
@@ -12,6 +12,7 @@ Array = Any
 """An array of any of the libraries."""
 Shape = tuple[int, ...]
 Identity = tuple[int, Hashable]
+Allocator = Callable[[], tuple[Array, ...]]
 
 
 class Library(ABC):
@@ -31,6 +32,14 @@ class Library(ABC):
     @abstractmethod
     def allocator(self, tensor: Tensor, like: Array) -> Callable[[], Array]:
         """What makes new arrays of a dense description, of the type and on the device of `like`."""
+
+    def allocator_of_all(self, tensors: Sequence[Tensor], like: Array) -> Allocator:
+        """Likewise, for the one or two results of a call."""
+        first, *others = (self.allocator(tensor, like) for tensor in tensors)
+        if not others:
+            return lambda: (first(),)
+        (second,) = others
+        return lambda: (first(), second())
 
     @abstractmethod
     def temporary(self, like: Array) -> Array:

@@ -1,12 +1,14 @@
 """CuPy's arrays."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from operator import attrgetter
 
+from convkern.problems.sizes import round_up
 from convkern.problems.tensor import VECTOR_BYTES, Tensor
 from convkern.runtime.libraries.base import (
+    Allocator,
     Array,
     DeviceLibrary,
     Identity,
@@ -15,6 +17,8 @@ from convkern.runtime.libraries.base import (
     dtype_of,
     strided,
 )
+
+SMALL_BYTES, POOL_ALIGNMENT = 64 << 10, 512
 
 
 class CuPy(DeviceLibrary):
@@ -26,7 +30,7 @@ class CuPy(DeviceLibrary):
         self.current_device = self.module.cuda.runtime.getDevice
 
     def identify(self, array: Array) -> Identity:
-        address, device = array.data.ptr, array.data.device_id
+        address, device = (data := array.data).ptr, data.device_id
         return address, (
             self,
             array.shape,
@@ -48,6 +52,20 @@ class CuPy(DeviceLibrary):
         if not size or tensor.strides == Tensor.dense("", tensor.dtype, shape).strides:
             return partial(ndarray, shape, dtype)
         return lambda: ndarray(shape, dtype, allocate(size), strides)
+
+    def allocator_of_all(self, tensors: Sequence[Tensor], like: Array) -> Allocator:
+        """A small pair, which is C-contiguous, shares one allocation to save the host's time."""
+        if len(tensors) != 2 or not all(0 < each.nbytes <= SMALL_BYTES for each in tensors):
+            return super().allocator_of_all(tensors, like)
+        ndarray, allocate, dtype = self.module.ndarray, self._allocate, like.dtype
+        (first, second), offset = tensors, round_up(tensors[0].nbytes, POOL_ALIGNMENT)
+        size = offset + second.nbytes
+
+        def pair() -> tuple[Array, Array]:
+            start = allocate(size)
+            return ndarray(first.shape, dtype, start), ndarray(second.shape, dtype, start + offset)
+
+        return pair
 
     def temporary(self, like: Array) -> Array:
         cuda, device = self.module.cuda, self.device(like)
