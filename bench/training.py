@@ -1,16 +1,17 @@
 """Whole training steps of torchvision's models, converted, beside the same models on cuDNN.
 
 A step is the forward pass, the loss, the backward pass and SGD with momentum, by the host's clock.
-Ours are untuned. Each side runs on its own, so that its peak of memory is its own too.
+Ours are untuned. The two sides take turns, as the host's speed drifts.
 """
 
+import gc
 import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from statistics import geometric_mean
-from typing import Any, NamedTuple
+from typing import Any
 
 import convkern as ck
 from bench.figures import Figure
@@ -19,7 +20,7 @@ from bench.standalone import Standalone
 from convkern.runtime import driver
 
 BATCH = 128
-SAMPLES, STEPS_IN_A_SAMPLE, WARM_UP_STEPS = 3, 4, 2
+SAMPLES, STEPS_IN_A_SAMPLE, WARM_UP_STEPS = 7, 4, 6
 LOSS_TOLERANCE = 0.01
 
 
@@ -32,43 +33,55 @@ class Recipe:
     peer_tf32: bool = False
 
 
-class Run(NamedTuple):
-    seconds: float
-    peak_bytes: int
-    first_loss: float
+class Trainer:
+    """A model that is warmed up. It has a stream, and so a pool of memory, of its own."""
+
+    def __init__(self, name: str, recipe: Recipe, converted: bool) -> None:
+        import torch
+
+        gc.collect()
+        others_bytes, self._stream = torch.cuda.memory_allocated(), torch.cuda.Stream()
+        with torch.cuda.stream(self._stream):
+            self._step = self._run = stepper(name, recipe, converted)
+            self.first_loss = float(self._step())
+            torch.cuda.reset_peak_memory_stats()  # cuDNN's search takes all that it can get.
+            for _ in range(WARM_UP_STEPS):
+                self._step()
+        if recipe.graph:
+            with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=self._stream):
+                self._step()
+            self._run = graph.replay
+        self.peak_bytes = torch.cuda.max_memory_allocated() - others_bytes
+
+    def sample(self) -> float:
+        import torch
+
+        with torch.cuda.stream(self._stream):
+            torch.cuda.synchronize()
+            began = time.perf_counter()
+            for _ in range(STEPS_IN_A_SAMPLE):
+                self._run()
+            torch.cuda.synchronize()
+            return (time.perf_counter() - began) / STEPS_IN_A_SAMPLE
 
 
 def measure(recipe: Recipe, name: str) -> Row:
     from bench.workload import WrongResultError
 
-    peer, fallbacks = train(name, recipe, converted=False), driver.device(0).fallbacks()
+    fallbacks = driver.device(0).fallbacks()
     with ck.options(precision=recipe.precision):
-        ours = train(name, recipe, converted=True)
+        peer, ours = (Trainer(name, recipe, converted) for converted in (False, True))
+        turns = [(peer.sample(), ours.sample()) for _ in range(SAMPLES)]
     if not abs(ours.first_loss / peer.first_loss - 1) < LOSS_TOLERANCE:
         raise WrongResultError(f"the loss is {ours.first_loss}, and the peer's {peer.first_loss}")
+    peer_seconds, seconds = map(statistics.median, zip(*turns, strict=True))
     return Row(
         name,
-        seconds=ours.seconds,
-        peer_seconds=peer.seconds,
+        seconds=seconds,
+        peer_seconds=peer_seconds,
         fallbacks=driver.device(0).fallbacks() - fallbacks,
         others={"memory": ours.peak_bytes / peer.peak_bytes},
     )
-
-
-def train(name: str, recipe: Recipe, converted: bool) -> Run:
-    import torch
-
-    step = stepper(name, recipe, converted)
-    torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream() if recipe.graph else None):  # As a capture wants.
-        first_loss, *_ = (float(step()) for _ in range(WARM_UP_STEPS))
-    torch.cuda.reset_peak_memory_stats()  # cuDNN's search takes all the memory that it can get.
-    if recipe.graph:
-        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-            step()
-    run = graph.replay if recipe.graph else step
-    seconds = statistics.median(_sample(run) for _ in range(SAMPLES))
-    return Run(seconds, torch.cuda.max_memory_allocated(), first_loss)
 
 
 def stepper(name: str, recipe: Recipe, converted: bool) -> Callable[[], Any]:
@@ -99,17 +112,6 @@ def stepper(name: str, recipe: Recipe, converted: bool) -> Callable[[], Any]:
         return loss.detach()
 
     return step
-
-
-def _sample(step: Callable[[], object]) -> float:
-    import torch
-
-    torch.cuda.synchronize()
-    began = time.perf_counter()
-    for _ in range(STEPS_IN_A_SAMPLE):
-        step()
-    torch.cuda.synchronize()
-    return (time.perf_counter() - began) / STEPS_IN_A_SAMPLE
 
 
 def _experiment(name: str, recipe: Recipe) -> Standalone:
