@@ -21,19 +21,20 @@ def cast(source: DType, target: DType, count: int) -> Program:
     return Program((launch,))
 
 
-def fused(program: Program, target: DType) -> Program | None:
-    """A 16-bit gradient's program with the same values in a float32 "out", if its last pass alone
-    stores them."""
+def fused(program: Program, source: DType, target: DType) -> Program | None:
+    """A gradient's program, with its values stored in the type that they are summed in.
+
+    There is one only where the last pass alone stores them.
+    """
     users = [launch for launch in program.launches if "out" in launch.arrays.values()]
-    if target is not DType.FLOAT32 or not users or users[-1] is not program.launches[-1]:
+    if target is not source.accumulator or not users or users[-1] is not program.launches[-1]:
         return None
-    last = users[-1]
+    last, changes = users[-1], dict[str, object](rounding=source)
     match last.name, len(users), last.constants.get("schedule"):
         case "reduce", 1, _:
-            changes = dict(result=target, rounding=last.constants["result"])
+            changes["result"] = target
         case "finish", 2, Schedule(whole_tiles=0, contraction=c):  # Its core writes only pieces.
-            output = Output(replace(c, out=replace(c.out, dtype=target)))
-            changes = dict(output=output, rounding=c.out.dtype)
+            changes["output"] = Output(replace(c, out=replace(c.out, dtype=target)))
         case _:
             return None
     last = replace(last, constants={**last.constants, **changes})

@@ -15,7 +15,7 @@ from convkern.ops.windows import Window, parse_windows, transposed_windows
 from convkern.problems.epilogue import ACTIVATIONS
 from convkern.selection.options import captured_options
 from convkern.torch import operators, shortcut
-from convkern.torch.dispatcher import are_plain, is_watched, may_differentiate
+from convkern.torch.dispatcher import may_differentiate
 from convkern.torch.tensors import check, gives_channels_last
 
 
@@ -157,7 +157,7 @@ def bare_conv2d(
     tensors, settings = (x, w) if bias is None else (x, w, bias), (geometry, precision)
     if layer := shortcut.find(tensors, settings):
         return layer.run(*tensors)
-    if is_watched() or not are_plain(tensors) or x.ndim != 4:
+    if not shortcut.may_serve(tensors):
         return _convolve(x, w, bias, None, geometry, "NCHW", None, precision)
     x, w, bias = _prepared(x=x, w=w, bias=bias)
     y = _convolve(x, w, bias, None, geometry, "NCHW", None, precision)

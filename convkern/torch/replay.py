@@ -24,7 +24,7 @@ from convkern.torch.dispatcher import guards
 from convkern.torch.tensors import TYPES, array_of
 
 Results = tuple[Tensor | None, ...]
-"""Two or more."""
+"""Two or more, or `itemgetter` would not give a tuple."""
 Run = Callable[..., Results]
 
 
@@ -50,6 +50,7 @@ class Tape:
 
     def __init__(self, *inputs: Tensor) -> None:
         self._inputs, self._ordinal = inputs, inputs[0].get_device()
+        self._load = partial(_load, self._ordinal)
         self._steps: list[tuple[Callable[[], Executable], tuple[Tensor | None, ...]]] = []
         self.is_whole = (
             inputs[0].is_cuda
@@ -73,9 +74,10 @@ class Tape:
         on_arrays = replace(call, arrays=(*map(array_of, call.arrays),))
         dispatch.run(on_arrays, options)
         runner = dispatch.kept_runner(on_arrays, options)
+        source, target = TYPES[out.dtype], TYPES[dtype]
         if not isinstance(runner, DeviceRunner):
             self.is_whole = False
-        elif out.dtype != dtype and (fused := casts.fused(runner.program, TYPES[dtype])):
+        elif source != target and (fused := casts.fused(runner.program, source, target)):
             out = out.to(dtype)
             self._steps.append((partial(self._load, fused, call.value_names), (*inputs, out)))
         else:
@@ -84,11 +86,11 @@ class Tape:
 
     def replay(self, results: Results, otherwise: Run) -> Run:
         """It passes on the calls that are not aligned, or whose GPU is not the current one."""
-        made = [cast(Tensor, tensors[-1]) for _, tensors in self._steps]
-        places = {id(each): i for i, each in enumerate((None, *self._inputs, *made))}
+        noted = [cast(Tensor, tensors[-1]) for _, tensors in self._steps]
+        places = {id(each): i for i, each in enumerate((None, *self._inputs, *noted))}
         chain = Chain([(load(), [places[id(t)] for t in tensors]) for load, tensors in self._steps])
         pick: Callable[..., Results] = itemgetter(*(places[id(each)] for each in results))
-        outlines = [((*each.shape,), each.stride(), each.dtype) for each in made]
+        outlines = [((*each.shape,), each.stride(), each.dtype) for each in noted]
         if has_workspace := chain.workspace_bytes > 0:
             outlines.append(((chain.workspace_bytes,), (1,), torch.uint8))
         ordinal, address, allocate = self._ordinal, Tensor.data_ptr, guards._empty_strided_cuda
@@ -109,5 +111,6 @@ class Tape:
 
         return run
 
-    def _load(self, program: Program, names: list[str]) -> Executable:
-        return Executable(program, driver.device(self._ordinal), names)
+
+def _load(ordinal: int, program: Program, names: list[str]) -> Executable:
+    return Executable(program, driver.device(ordinal), names)

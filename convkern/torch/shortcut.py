@@ -11,13 +11,12 @@ from torch import Tensor
 
 import convkern as ck
 from convkern.ops import dispatch
-from convkern.ops.call import Call
 from convkern.ops.public import call_of
 from convkern.selection.options import Options, current_options
 from convkern.torch import operators
 from convkern.torch.dispatcher import KINDS, ByTensors, are_plain, is_watched
 from convkern.torch.replay import Replayed, Results, Tape
-from convkern.torch.tensors import empty, is_channels_last
+from convkern.torch.tensors import TYPES, empty, is_channels_last
 
 MOST_LAYERS, MOST_LAYOUTS = 1024, 16
 
@@ -32,6 +31,15 @@ def find(tensors: tuple[Any, ...], settings: tuple[Any, ...]) -> "Layer | None":
         return _layers.get(_key(tensors, settings), tensors)
     except (AttributeError, RuntimeError, TypeError):  # The long way says what is wrong, if it is.
         return None
+
+
+def may_serve(tensors: tuple[Any, ...]) -> bool:
+    return (
+        not is_watched()
+        and are_plain(tensors)
+        and tensors[0].ndim == 4
+        and all(each.dtype in TYPES for each in tensors)
+    )
 
 
 def remember(tensors: tuple[Tensor, ...], settings: tuple[Any, ...], layer: "Layer") -> None:
@@ -60,7 +68,7 @@ class Layer:
         """From a call's tensors and result, and the last arguments of its operator."""
         x, w, *bias = tensors
         self._dtype, self._result = y.dtype, (y.shape, channels_last)
-        # A weight that is computed would stay alive in both types.
+        # A computed weight is cast beforehand, or the graph would keep it in both types.
         self._dtypes = [y.dtype, w.dtype if w.is_leaf else y.dtype, *(b.dtype for b in bias)]
         self._casts_first = [x.dtype, w.dtype] != self._dtypes[:2]
         self._needs = [each.requires_grad for each in tensors]
@@ -82,14 +90,12 @@ class Layer:
         if not (is_watched() or torch.is_grad_enabled()) and are_plain((x, w, dy)):
             self.backward.put(None, (x, w, dy), replayed := Replayed(self._backward))
             return replayed.run(x, w, dy)
-        if uncast is not None:  # The values that were used, tied to the graph again.
-            w = w + (uncast - uncast.detach()).to(w.dtype)
-        (of_x, of_w, *of_bias), settings = self._needs, self._settings
-        return (
-            None,
-            operators.input_gradient_of(x, w, dy, settings) if of_x else None,
-            operators.weight_gradient_of(x, w, dy, settings) if of_w else None,
-            *(operators.bias_gradient_of(dy, settings) if each else None for each in of_bias),
+        if uncast is not None and torch.is_grad_enabled():
+            w = _CastBefore.apply(w, uncast)
+        return self._each_needed(
+            lambda _: operators.input_gradient_of(x, w, dy, self._settings),
+            lambda dtype: operators.weight_gradient_of(x, w, dy, self._settings).to(dtype),
+            lambda dtype: operators.bias_gradient_of(dy, self._settings).to(dtype),
         )
 
     def _forward(self, tape: Tape, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Results:
@@ -99,23 +105,27 @@ class Layer:
         return tape.run(call, self._options, self._dtype), w
 
     def _backward(self, tape: Tape, x: Tensor, w: Tensor, dy: Tensor) -> Results:
-        settings = dy, *self._geometry
-        calls: tuple[Callable[[], Call], ...] = (
-            lambda: call_of(ck.conv2d_grad_input, (*x.shape,), w, *settings, out=_empty_like(x)),
-            lambda: call_of(ck.conv2d_grad_weight, x, (*w.shape,), *settings, out=_empty_like(w)),
-            lambda: call_of(ck.conv2d_grad_bias, dy, out=dy.new_empty(len(w))),
+        def gradient(dtype: torch.dtype, function: Any, *arguments: Any, out: Tensor) -> Tensor:
+            return tape.run(call_of(function, *arguments, out=out), self._options, dtype)
+
+        of_x, of_w = ((*x.shape,), w, dy, *self._geometry), (x, (*w.shape,), dy, *self._geometry)
+        return self._each_needed(
+            lambda dtype: gradient(dtype, ck.conv2d_grad_input, *of_x, out=_empty_like(x)),
+            lambda dtype: gradient(dtype, ck.conv2d_grad_weight, *of_w, out=_empty_like(w)),
+            lambda dtype: gradient(dtype, ck.conv2d_grad_bias, dy, out=dy.new_empty(len(w))),
         )
-        return None, *(
-            tape.run(call(), self._options, dtype) if needed else None
-            for call, dtype, needed in zip(calls, self._dtypes, self._needs, strict=False)
-        )
+
+    def _each_needed(self, *formulas: Callable[[torch.dtype], Tensor]) -> Results:
+        """The gradients of the arguments of `Convolution`, of which the first is no tensor."""
+        triples = zip(formulas, self._dtypes, self._needs, strict=False)
+        return None, *(formula(dtype) if needed else None for formula, dtype, needed in triples)
 
 
 class Convolution(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, layer: Layer, x: Tensor, w: Tensor, *bias: Tensor) -> Tensor:
         y, used = layer.forward.run(x, w, *bias)
-        ctx.layer, ctx.uncast = layer, None if used is w else w
+        ctx.layer, ctx.uncast = layer, w if used is not w and w.requires_grad else None
         ctx.save_for_backward(x, used)
         return y
 
@@ -129,6 +139,24 @@ class Convolution(torch.autograd.Function):  # type: ignore[misc]
 
 
 _apply = super(torch.autograd.Function, Convolution).apply  # It inspects no signature.
+
+
+class _CastBefore(torch.autograd.Function):  # type: ignore[misc]
+    """Ties the weights that the forward pass used to those that they were cast from."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(used: Tensor, uncast: Tensor) -> Tensor:
+        return used.detach()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: object, output: object) -> None:
+        pass
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Results:
+        return None, gradient
 
 
 def _empty_like(tensor: Tensor) -> Tensor:

@@ -38,12 +38,13 @@ def test_a_fused_cast_stores_the_rounded_values(w_shape, groups, last):
     program = next(each for each in programs if each.launches[-1].name == last)
     narrow, wide = np.empty(w_shape, bfloat16), np.empty(w_shape, np.float32)
     run(program, {"x": x, "dy": dy, "out": narrow})
-    run(fused(program, DType.FLOAT32), {"x": x, "dy": dy, "out": wide})
+    run(fused(program, DType.BFLOAT16, DType.FLOAT32), {"x": x, "dy": dy, "out": wide})
     np.testing.assert_array_equal(wide, np.float32(narrow))
+    assert fused(program, DType.FLOAT64, DType.FLOAT32) is None
 
 
 def test_a_cast_is_not_fused_where_the_core_stores_some_sums_itself():
     x = np.empty((8, 8, 8, 4224), bfloat16)
     programs = programs_of(x, (4224, 1, 1, 4224), x)
     assert any(each.launches[-1].name == "finish" for each in programs)
-    assert not any(fused(each, DType.FLOAT32) for each in programs)
+    assert not any(fused(each, DType.BFLOAT16, DType.FLOAT32) for each in programs)

@@ -1,10 +1,15 @@
 """A repeated call takes a shortcut, and must behave as the first did."""
 
+import gc
+import weakref
+from functools import partial
+
 import pytest
 import torch
 from torch.autograd import forward_ad
 from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
 
 import convkern.torch as ckt
 
@@ -122,11 +127,52 @@ def test_a_tensor_may_be_both_images_and_weights():
         torch.testing.assert_close(ckt.conv2d(x, x), functional.conv2d(x, x))
 
 
-def test_a_computed_weight_is_not_kept_alive_under_autocast():
+@pytest.mark.parametrize("frozen", [False, True])
+def test_neither_a_computed_weight_nor_a_gradient_is_kept_alive_under_autocast(frozen):
+    x, w, bias = (each.detach().float().requires_grad_() for each in tensors())
+    computed, dy = 2 * w.requires_grad_(not frozen), torch.ones(2, 4, 4, 4).bfloat16()
+    gc.disable()
+    try:
+        with torch.autocast("cpu", torch.bfloat16):
+            y = warm(x, computed, bias)
+        torch.autograd.grad(y, (x, bias), dy, retain_graph=True)
+        watched = [*map(weakref.ref, (computed, dy))]
+        del computed, dy
+        assert [each() for each in watched] == [None, None]
+    finally:
+        gc.enable()
+
+
+def test_a_graph_of_the_gradient_has_the_weights_that_were_used():
     x, w, _ = (each.detach().float().requires_grad_() for each in tensors())
     with torch.autocast("cpu", torch.bfloat16):
-        y = warm(x, computed := 2 * w)
-    assert y.grad_fn.uncast is None and not computed.is_leaf
+        y = warm(x, w)
+    (expected,) = torch.autograd.grad(y.sum(), x, retain_graph=True)
+    w.data.fill_(torch.inf)
+    assert torch.equal(torch.autograd.grad(y.sum(), x, create_graph=True)[0], expected)
+
+
+def test_autocast_takes_types_that_the_kernels_do_not():
+    x, w, _ = (each.detach().float() for each in tensors())
+    with torch.autocast("cpu", torch.bfloat16):
+        first, _, third = (ckt.conv2d(x, w.to(torch.float8_e4m3fn)) for _ in range(3))
+    assert torch.equal(first, third)
+
+
+def repacked(function, *inputs):
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: t.mT.contiguous(), lambda t: t.mT):
+        return function(*inputs)
+
+
+@pytest.mark.parametrize(
+    "way", [repacked, *(partial(checkpoint, use_reentrant=each) for each in (False, True))]
+)
+def test_saved_tensors_may_come_back_changed(way):
+    for _ in range(3):
+        ours, theirs = tensors(), tensors()
+        way(ckt.conv2d, *ours).square().sum().backward()
+        functional.conv2d(*theirs).square().sum().backward()
+        torch.testing.assert_close(*([each.grad for each in side] for side in (ours, theirs)))
 
 
 def test_a_mode_sees_the_operators():
