@@ -54,6 +54,10 @@ class _Factorise(Operator):
         as_tensor = torch.as_tensor if a.is_cuda else torch.from_numpy
         return (*map(as_tensor, results),) if isinstance(results, tuple) else as_tensor(results)
 
+    @classmethod
+    def batched(cls, *arguments: Any) -> Any:
+        return cls.op(*arguments)
+
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         """Derivatives need both factors. Where one was left out, they factorise again."""
@@ -155,16 +159,4 @@ def _of_qr(ctx: Any) -> QrDerivatives:
     return QrDerivatives(q, r, ctx.options)
 
 
-def _registered(operator: type[_Factorise]) -> Any:
-    """With a rule that makes `vmap` one call."""
-
-    def batched(_: object, axes: tuple[int, ...], a: Tensor, *others: Any) -> tuple[Any, Any]:
-        results = operator.op(a.movedim(axes[0], 0), *others)
-        return results, (0, 0) if isinstance(results, tuple) else 0
-
-    call = register(operator)
-    torch.library.register_vmap(operator.op, batched)
-    return call
-
-
-_eigh, _eigvalsh, _qr, _qr_r = map(_registered, (_Eigh, _Eigvalsh, _Qr, _QrWithoutQ))
+_eigh, _eigvalsh, _qr, _qr_r = map(register, (_Eigh, _Eigvalsh, _Qr, _QrWithoutQ))

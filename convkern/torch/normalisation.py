@@ -48,6 +48,10 @@ class _Softmax(Operator):
         function = ck.log_softmax if log else ck.softmax
         run((*options,), function, array_of(x), axis, out=array_of(out))
 
+    @classmethod
+    def batched(cls, x: Tensor, axis: int, *others: Any) -> Tensor:
+        return cls.op(x, axis + (axis >= 0), *others)
+
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
         ctx.save_for_backward(output)
@@ -79,6 +83,10 @@ class _Gradient(Operator):
         axis, log, *options = settings
         function = ck.log_softmax_grad if log else ck.softmax_grad
         run((*options,), function, array_of(y), array_of(dy), axis, out=array_of(out))
+
+    @classmethod
+    def batched(cls, y: Tensor, dy: Tensor, axis: int, *others: Any) -> Tensor:
+        return cls.op(y, dy, axis + (axis >= 0), *others)
 
     @staticmethod
     def backward(ctx: Any, ddx: Tensor) -> tuple[Tensor | None, ...]:

@@ -189,6 +189,11 @@ class _Multiply(Operator):
     def compute(out: Tensor, a: Tensor, b: Tensor, *options: Any) -> None:
         run(options, ck.matmul, array_of(a), array_of(b), out=array_of(out))
 
+    @classmethod
+    def batched(cls, a: Tensor, b: Tensor, *options: Any) -> Tensor:
+        rank = max(a.ndim, b.ndim)
+        return cls.op(*(t[:, *[None] * (rank - t.ndim)] for t in (a, b)), *options)
+
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
         a, b = ctx.saved_tensors

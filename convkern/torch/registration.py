@@ -1,6 +1,7 @@
 """What makes a function of the library an operator of PyTorch's, differentiable in both modes."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
@@ -34,6 +35,9 @@ class Operator(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def compute(out: torch.Tensor, *arguments: Any) -> None:
         raise NotImplementedError
+
+    batched: ClassVar[Callable[..., Any] | None] = None
+    """For `vmap`, which else loops: the operator on tensors that all have a new first axis."""
 
     @classmethod
     def forward(cls, *arguments: Any) -> torch.Tensor:
@@ -73,6 +77,17 @@ def _transforms() -> list[str]:
     return [each.key().name for each in torch._C._functorch.get_interpreter_stack() or ()]
 
 
+def _mapped(
+    batched: Callable[..., Any], info: Any, axes: tuple[int | None, ...], *arguments: Any
+) -> tuple[Any, int]:
+    def leading(each: Any, axis: int | None) -> Any:
+        if not isinstance(each, torch.Tensor):
+            return each
+        return each.expand(info.batch_size, *each.shape) if axis is None else each.movedim(axis, 0)
+
+    return batched(*map(leading, arguments, axes)), 0
+
+
 def register(operator: type[Operator]) -> Callable[..., torch.Tensor]:
     """Defines the operator, and returns what calls it."""
     name = _library.define(operator.schema)
@@ -80,6 +95,8 @@ def register(operator: type[Operator]) -> Callable[..., torch.Tensor]:
     _library.impl(name, operator._run, "CompositeExplicitAutograd")
     _library.impl(name, operator._with_autograd, "Autograd")
     torch.library.register_fake(op, operator.allocate, lib=_library)
+    if operator.batched:
+        torch.library.register_vmap(op, partial(_mapped, operator.batched), lib=_library)
     bare_apply = super(torch.autograd.Function, operator).apply  # It inspects no signature.
 
     def call(*arguments: Any) -> torch.Tensor:

@@ -48,7 +48,7 @@ def test_first_and_second_derivatives_in_both_modes(name):
 
 
 @each_function
-@pytest.mark.filterwarnings("ignore:There is a performance drop")
+@pytest.mark.filterwarnings("error:There is a performance drop")
 def test_function_transforms(name):
     def hessians(function):
         hessian = torch.func.hessian(lambda x: function(x, 0).sin().sum())

@@ -92,6 +92,14 @@ def test_a_complete_q_of_a_tall_matrix_has_no_derivative():
         q.sum().backward()
 
 
+@pytest.mark.filterwarnings("error:There is a performance drop")
+@pytest.mark.parametrize("count", [0, 2])
+def test_a_jacobian_takes_no_loop(count):
+    a = normal((count, 3, 3))
+    ours, theirs = (torch.func.jacfwd(each.eigvalsh)(a + a.mT) for each in (ckt, torch.linalg))
+    torch.testing.assert_close(ours, theirs)
+
+
 def test_empty_batches_and_meta_tensors():
     a = torch.empty(0, 4, 3, requires_grad=True)
     ckt.qr(a).Q.sum().backward()
