@@ -20,9 +20,9 @@ def eigh(problem: Eigh, a: Array, *results: Array) -> None:
 
 @np.errstate(all="ignore")
 def qr(problem: Qr, a: Array, *results: Array) -> None:
-    """LAPACK's reflections overflow before R does, so huge matrices are scaled down for it."""
+    """LAPACK works in float64, and its reflections overflow before R does: huge matrices shrink."""
     largest = np.abs(a).max(axis=(-2, -1), keepdims=True, initial=0)
-    scales = np.where(largest > np.finfo(a.dtype).max / HEADROOM, HEADROOM, 1).astype(a.dtype)
+    scales = np.where(largest > np.finfo(np.float64).max / HEADROOM, HEADROOM, 1).astype(a.dtype)
     _factorise(partial(np.linalg.qr, mode=problem.mode), a / scales, results)
     results[-1][...] *= scales
 

@@ -14,14 +14,18 @@ pytestmark = pytest.mark.lengthy
 TOOL = shutil.which("compute-sanitizer") or shutil.which("/usr/local/cuda/bin/compute-sanitizer")
 
 
-def check_under(tool, families, *names):
+def output_under(tool, module, *arguments):
     if not TOOL:
         pytest.skip("compute-sanitizer is neither on PATH nor under /usr/local/cuda/bin")
     # Libraries probe the driver with calls that may fail, which is no fault of a kernel.
     sanitizer = TOOL, "--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"
-    script = sys.executable, "-m", "tests.gpu.sanitized", ",".join(families), *names
-    output = output_of(*sanitizer, *script)
+    output = output_of(*sanitizer, sys.executable, "-m", module, *arguments)
     assert re.search(r"SUMMARY: 0 (errors|hazards)", output), output
+    return output
+
+
+def check_under(tool, families, *names):
+    output = output_under(tool, "tests.gpu.sanitized", ",".join(families), *names)
     assert set(re.findall(r"running (\w+) on", output)) == families, output
 
 
@@ -40,3 +44,8 @@ def test_no_access_is_out_of_bounds_or_misaligned():
 
 def test_shared_memory_has_no_races():
     check_under("racecheck", families_of_this_gpu() & {"Fma", "Mma"}, "non-finite in bfloat16")
+
+
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+def test_softmax_and_the_factorisations(tool):
+    assert "all are right" in output_under(tool, "tests.gpu.sanitized_companions")

@@ -7,6 +7,7 @@ import convkern as ck
 from convkern.ops.public import call_of
 from convkern.runtime import driver
 from convkern.runtime.executable import Executable
+from convkern.runtime.libraries import of_cupy
 from tests.candidates import candidates_for
 from tests.gpu.holding import held
 from tests.gpu.memory import cupy, guarded_allocations
@@ -14,6 +15,12 @@ from tests.guarded import Guarded
 from tests.linalg_cases import PLACEMENTS, check_eigh, check_qr, hard_batch, normal, with_junk
 
 F32, F64 = np.float32, np.float64
+
+
+@pytest.fixture(autouse=True)
+def _results_apart(monkeypatch):
+    """So that each has guard bands of its own."""
+    monkeypatch.setattr(of_cupy, "SMALL_BYTES", 0)
 
 
 def on_gpu(function, a, *settings):
@@ -78,6 +85,17 @@ def test_every_candidate(function, shape):
         executable.launch([each.data.ptr for each in (given, *results)], 0)
         first, second = (each.get() for each in results)
         check_qr(a, (first, second)) if function is ck.qr else check_eigh(a, first, second)
+
+
+def test_small_results_share_an_allocation_that_either_keeps(monkeypatch):
+    monkeypatch.setattr(of_cupy, "SMALL_BYTES", 1 << 20)
+    a = normal((43, 3, 3))
+    given = cupy.asarray(a)
+    q, r = ck.qr(given)
+    assert q.data.mem is r.data.mem and not cupy.may_share_memory(q, r)
+    q = q.get()
+    ck.qr(-given)
+    check_qr(a, (q, r.get()))
 
 
 @pytest.mark.parametrize("name", PLACEMENTS)

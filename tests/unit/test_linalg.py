@@ -46,6 +46,12 @@ def test_qr_of_hard_matrices(shape, mode, dtype):
 
 
 @each_dtype
+def test_qr_keeps_the_digits_of_a_small_column_beside_a_huge_one(dtype):
+    a = np.diag(np.array([1e34, 1.2345678e-37], dtype))
+    np.testing.assert_array_equal(ck.qr(a, "r"), a)
+
+
+@each_dtype
 def test_qr_of_entries_near_the_largest_number(dtype):
     small, top = np.array([[3, 1], [2, -3]], dtype) / 4, np.finfo(dtype).maxexp
     q, r = ck.qr(np.stack([np.ldexp(small, top), small]))
