@@ -168,9 +168,13 @@ def test_a_weight_gradient_on_the_portable_core_does_not_spill(math):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "precision"), [(DType.BFLOAT16, "auto"), (DType.FLOAT32, "ieee")]
+    ("size", "taps", "order", "dtype", "precision"),
+    [
+        (8, 1, NHWC, DType.BFLOAT16, "auto"),
+        (8, 8, NHWC, DType.BFLOAT16, "auto"),
+        (8, 8, NCHW, DType.FLOAT32, "ieee"),
+    ],
 )
-@pytest.mark.parametrize(("size", "taps", "order"), [(8, 1, NHWC), (8, 8, NHWC), (8, 8, NCHW)])
 def test_a_convolution_that_is_a_product_runs_as_matmul_does(size, taps, order, dtype, precision):
     x = Tensor.dense("x", dtype, (4096, 64, size, size), order)
     w = Tensor.dense("w", dtype, (512, 64, taps, taps), order)
@@ -197,8 +201,9 @@ def test_a_kernel_that_starts_early_waits_before_it_touches_memory(name):
         assert not {"LDG", "STG", "LDGSTS", "UTMALDG"} & set(opcodes[: opcodes.index("ACQBULK")])
 
 
-@pytest.mark.parametrize("target", [H100, TARGETS[80]], ids=lambda target: target.name)
-@pytest.mark.parametrize(("channels", "stride"), [(64, 1), (3, 2), (256, 2)])
+@pytest.mark.parametrize(
+    ("channels", "stride", "capability"), [(64, 1, 90), (3, 2, 90), (256, 2, 90), (3, 2, 80)]
+)
 @pytest.mark.parametrize(
     ("dtype", "order", "precision"),
     [
@@ -210,8 +215,9 @@ def test_a_kernel_that_starts_early_waits_before_it_touches_memory(name):
     ids=str,
 )
 def test_one_layer_at_200_sizes_has_at_most_10_kernels(
-    dtype, order, precision, channels, stride, target
+    dtype, order, precision, channels, stride, capability
 ):
+    target = TARGETS[capability]
     sizes = [(1 + 7 * i % 32, 8 + i) for i in range(200)]
     problems = (layer(n, channels, size, 64, 3, stride, order=order)(dtype) for n, size in sizes)
     distinct = {

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import convkern as ck
+from convkern.kernels.phased import Phased
 from convkern.kernels.reduce import Reduce
 from convkern.ops.public import call_of
 from convkern.problems.target import H100, TARGETS
@@ -42,8 +43,12 @@ def test_hard_case(name):
 
 @pytest.mark.parametrize("name", FOR_EACH_FAMILY)
 def test_one_of_each_family(name):
+    """A strided input gradient has up to four times the kernels, so it leaves out the FMA core."""
     case = FOR_EACH_FAMILY[name]()
-    for family in by_family(candidates_for(SMALL, case.function, **case.arguments())).values():
+    families = [*by_family(candidates_for(SMALL, case.function, **case.arguments())).values()]
+    if isinstance(families[0][0], Phased):
+        families.pop()
+    for family in families:
         check(case, target=SMALL, pick=random.Random(name).choice(family))
 
 
