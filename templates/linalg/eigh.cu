@@ -36,11 +36,11 @@ inline void sort(const Team& team) {
 #pragma unroll
     for (int i = 0; i < ROWS; ++i) ranks[i] += value < own[i] || (value == own[i] && other < team.row(i));
   }
-  __syncwarp();  // The rotations, whose place this takes, have been read.
+  __syncwarp(IN_TEAMS);  // The rotations, whose place this takes, have been read.
 #pragma unroll
   for (int i = 0; i < ROWS; ++i)
     if (team.row(i) < N) team.set(ORDER, ranks[i], team.row(i));
-  __syncwarp();  // The list and the vectors are complete.
+  __syncwarp(IN_TEAMS);  // The list and the vectors are complete.
 }
 
 // Stores this lane's part of a row of results.
@@ -56,6 +56,7 @@ inline void write_row(const Team& team, void* results, Index row, Vector values,
 }
 
 KERNEL(THREADS, 1) eigh(const __grid_constant__ Arguments args) {
+  if (threadIdx.x % WARP >= TEAMS * LANES) return;
   const Batch batch{args};
   const Team team(batch.count());
   follow_earlier_kernels();

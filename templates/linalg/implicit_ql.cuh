@@ -77,12 +77,12 @@ inline bool diagonalise(const Team& team, Real largest) {
   for (int sweeps = 0;; ++sweeps) {
     // Small eigenvalues get digits of their own, unless that takes too long.
     left &= significant(team, largest * EPSILON * (sweeps < PATIENT_SWEEPS ? EPSILON : 1));
-    if (sweeps == MOST_SWEEPS || !__any_sync(ALL_LANES, left != 0)) return !left;
+    if (sweeps == MOST_SWEEPS || !__any_sync(IN_TEAMS, left != 0)) return !left;
     // The first run of set bits is a block that is coupled to nothing else.
     const int first = __ffsll(left) - 1, last = __ffsll(left + (left & -left)) - 1;
-    __syncwarp();  // The tridiagonal and the last rotations have been read.
+    __syncwarp(IN_TEAMS);  // The tridiagonal and the last rotations have been read.
     if (left && team.leads()) sweep(team, first, last);
-    __syncwarp();  // The new ones are complete.
+    __syncwarp(IN_TEAMS);  // The new ones are complete.
     if (VECTORS && left) rotate_vectors(team, first, last);
   }
 }

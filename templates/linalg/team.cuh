@@ -4,6 +4,7 @@
 // column of all of a warp's matrices is one run of memory, so lanes keep to banks of their own.
 constexpr int N = ${ size }, ROWS = ${ rows }, LANES = ceil_div(N, ROWS), TEAMS = WARP / LANES;
 constexpr int PADDED = LANES * ROWS;  // with rows and columns of zeros
+constexpr u32 IN_TEAMS = ALL_LANES >> WARP % LANES;  // A warp's other lanes leave at once.
 
 // The columns after the matrix. Each stage has its own use for the last two.
 enum : int { DIAGONAL = PADDED, COUPLINGS, GAINS, FIRST_SPARE, SECOND_SPARE, COLUMNS };
@@ -36,7 +37,6 @@ inline Vector plus_multiple(Vector x, Real factor, Vector y) {
 struct Team {
   int member;
   Index matrix;
-  bool whole;    // The lanes that a warp has left over go through the motions, and store nothing.
   bool present;  // A team past the end of the batch stores only to shared memory.
   u32 memory;
 
@@ -44,20 +44,18 @@ struct Team {
     const u32 warp = threadIdx.x / WARP, lane = threadIdx.x % WARP, team = lane / LANES;
     member = lane % LANES;
     matrix = (Index(blockIdx.x) * (THREADS / WARP) + warp) * TEAMS + team;
-    whole = team < TEAMS, present = whole && matrix < matrices;
-    memory = opaque(shared_base() + warp * WARP_BYTES + team % TEAMS * PADDED * u32(sizeof(Real)));
+    present = matrix < matrices;
+    memory = opaque(shared_base() + warp * WARP_BYTES + team * PADDED * u32(sizeof(Real)));
   }
 
-  bool leads() const { return member == 0 && whole; }
+  bool leads() const { return member == 0; }
   int row(int i) const { return member * ROWS + i; }
   u32 address(int column, int row) const { return memory + column * COLUMN_BYTES + row * u32(sizeof(Real)); }
 
   template <class T = Real>
   T get(int column, int row) const { return load_shared<T>(address(column, row)); }
   template <class T>
-  void set(int column, int row, T value) const {
-    if (whole) store_shared(address(column, row), value);
-  }
+  void set(int column, int row, T value) const { store_shared(address(column, row), value); }
 
   Vector own(int column) const { return get<Vector>(column, row(0)); }
   void set_own(int column, Vector values) const { set(column, row(0), values); }
@@ -75,10 +73,10 @@ struct Team {
     constexpr bool BUTTERFLY = (LANES & (LANES - 1)) == 0;
 #pragma unroll
     for (int step = 1; step < LANES; step *= 2) {
-      const T other = BUTTERFLY ? __shfl_xor_sync(ALL_LANES, value, step) : __shfl_sync(ALL_LANES, value, threadIdx.x + step);
+      const T other = BUTTERFLY ? __shfl_xor_sync(IN_TEAMS, value, step) : __shfl_sync(IN_TEAMS, value, threadIdx.x + (member + step < LANES ? step : 0));
       if (BUTTERFLY || member + step < LANES) value = combine(value, other);
     }
-    return BUTTERFLY ? value : __shfl_sync(ALL_LANES, value, threadIdx.x - member);
+    return BUTTERFLY ? value : __shfl_sync(IN_TEAMS, value, threadIdx.x - member);
   }
 
   Real sum(Real value) const { return reduce(value, [](Real x, Real y) { return x + y; }); }

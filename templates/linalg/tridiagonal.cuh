@@ -32,7 +32,7 @@ inline void add_outer_products(const Team& team, int first, Vector x, const Vect
 inline void tridiagonalise(const Team& team) {
 #pragma unroll 1
   for (int k = 0; k < N; ++k) {
-    __syncwarp();  // Column k is complete, and V and W are free.
+    __syncwarp(IN_TEAMS);  // Column k is complete, and V and W are free.
     const Vector column = team.own(k);
     const Vector tail = vector_of([&](int i) { return team.row(i) > k + 1 ? column[i] : 0; });
     const Reflection reflection(k + 1 < N ? team.get(k, k + 1) : 0, team.sum(dot(tail, tail)));
@@ -45,7 +45,7 @@ inline void tridiagonalise(const Team& team) {
 
     const Vector v = vector_of([&](int i) { return team.row(i) == k + 1 ? reflection.lead : tail[i]; });
     team.set_own(V, v);
-    __syncwarp();  // V is complete, and column k has been read.
+    __syncwarp(IN_TEAMS);  // V is complete, and column k has been read.
     team.set_own(k, v);
 
     // From both sides at once: A += w v' + v w'.
@@ -54,10 +54,10 @@ inline void tridiagonalise(const Team& team) {
     const Real half = team.sum(dot(p, v)) / 2;
     const Vector w = vector_of([&](int i) { return fma(half, reflection.gain * v[i], -p[i]); });
     team.set_own(W, w);
-    __syncwarp();  // W is complete.
+    __syncwarp(IN_TEAMS);  // W is complete.
     add_outer_products(team, k + 1, w, &v);
   }
-  __syncwarp();  // T is complete.
+  __syncwarp(IN_TEAMS);  // T is complete.
 }
 
 inline void transpose(const Team& team) {
@@ -77,15 +77,15 @@ inline void multiply_reflections(const Team& team) {
   for (int k = N - 1; k >= 0; --k) {
     if (k < REFLECTIONS) {
       team.set_own(V, team.own(k));
-      __syncwarp();  // V is complete.
+      __syncwarp(IN_TEAMS);  // V is complete.
       const Real gain = team.get(GAINS, k);
       const Vector product = times_v(team, k + 1);
       add_outer_products(team, k + 1, vector_of([&](int i) { return team.row(i) > k ? -gain * product[i] : 0; }));
-      __syncwarp();  // V is free.
+      __syncwarp(IN_TEAMS);  // V is free.
     }
     team.set_own(k, vector_of([&](int i) { return Real(team.row(i) == k); }));
   }
-  __syncwarp();  // Lanes now reach into each other's rows,
+  __syncwarp(IN_TEAMS);  // Lanes now reach into each other's rows,
   transpose(team);
-  __syncwarp();  // and go back to their own.
+  __syncwarp(IN_TEAMS);  // and go back to their own.
 }

@@ -49,14 +49,16 @@ inline void __syncthreads() { machine::synchronise_block(); }
 
 template <class T>
 const T* from_each_lane(unsigned mask, const T& value) {
-  if (mask != ~0u) machine::fail("only whole warps are emulated, but the mask is %#x", mask);
-  return machine::warp_exchange(value);
+  if (mask & (mask + 1)) machine::fail("a mask must name a warp's first lanes, unlike %#x", mask);
+  if (!(mask >> threadIdx.x % machine::WARP & 1)) machine::fail("it is not in its own mask %#x", mask);
+  return machine::warp_exchange(value, __builtin_popcount(mask));
 }
 
 inline void __syncwarp(unsigned mask = ~0u) { from_each_lane(mask, '\0'); }
 
 template <class T>
 T __shfl_sync(unsigned mask, T value, unsigned lane) {
+  if (!(mask >> lane % machine::WARP & 1)) machine::fail("it reads a lane that is not in the mask %#x", mask);
   return from_each_lane(mask, value)[lane % machine::WARP];
 }
 
@@ -67,7 +69,7 @@ T __shfl_xor_sync(unsigned mask, T value, unsigned flipped) {
 
 inline bool __any_sync(unsigned mask, bool vote) {
   const bool* votes = from_each_lane(mask, vote);
-  for (unsigned lane = 0; lane < machine::WARP; ++lane) vote |= votes[lane];
+  for (int lane = 0; lane < __builtin_popcount(mask); ++lane) vote |= votes[lane];
   return vote;
 }
 

@@ -274,7 +274,7 @@ unsigned own_rank() { return block - blocks; }
 void synchronise_block() { block->barrier.arrive_and_wait("the rest of its block", block->running); }
 void synchronise_cluster() { cluster_barrier.arrive_and_wait("the rest of its cluster", running_in_cluster); }
 
-const void* exchange_bytes(const void* deposit, unsigned bytes, void (*act)(const void*)) {
+const void* exchange_bytes(const void* deposit, unsigned bytes, void (*act)(const void*), unsigned lanes) {
   Warp& warp = block->warps[threadIdx.x / WARP];
   if (bytes > MOST_DEPOSIT_BYTES) fail("a lane can deposit %u bytes, not %u", MOST_DEPOSIT_BYTES, bytes);
   if (warp.barrier.arrived && (bytes != warp.deposit_bytes || act != warp.act)) fail("the lanes of a warp have diverged");
@@ -282,7 +282,7 @@ const void* exchange_bytes(const void* deposit, unsigned bytes, void (*act)(cons
   char* deposits = warp.deposits[warp.barrier.phase % 2];
   memcpy(deposits + threadIdx.x % WARP * bytes, deposit, bytes);
   if (act && warp.barrier.arrived == WARP - 1) act(deposits);
-  warp.barrier.arrive_and_wait("the rest of its warp", WARP);
+  warp.barrier.arrive_and_wait("the rest of its warp", lanes);
   return deposits;
 }
 

@@ -25,13 +25,13 @@ void wait_until(const char* what, const Predicate& holds) {
 void synchronise_block();
 void synchronise_cluster();
 
-// Waits for all 32 lanes to deposit as many bytes, and returns the deposits in the order of the
+// Waits for the first `lanes` to deposit as many bytes, and returns the deposits in the order of the
 // lanes. They stay valid until this thread's next exchange. The last lane to come calls `act` on them.
-const void* exchange_bytes(const void* deposit, unsigned bytes, void (*act)(const void*) = nullptr);
+const void* exchange_bytes(const void* deposit, unsigned bytes, void (*act)(const void*) = nullptr, unsigned lanes = WARP);
 
 template <class T>
-const T* warp_exchange(const T& deposit) {
-  return static_cast<const T*>(exchange_bytes(&deposit, sizeof(T)));
+const T* warp_exchange(const T& deposit, unsigned lanes = WARP) {
+  return static_cast<const T*>(exchange_bytes(&deposit, sizeof(T), nullptr, lanes));
 }
 
 // As on a GPU, it is not 0, and has the block's rank in its cluster from bit 24 up.
