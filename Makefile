@@ -9,6 +9,9 @@ DRIVER_CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version 
 GPU_EXTRA := $(shell v=$(or $(DRIVER_CUDA),0); \
 	if [ $$v -ge 13 ]; then echo ,cuda13; elif [ $$v -eq 12 ]; then echo ,cuda12; fi)
 
+# pip compiles nothing, so what one process imports is compiled for all that follow.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test bench
 
 demo: $(VENV)/installed-demo$(GPU_EXTRA)
