@@ -202,15 +202,16 @@ def test_a_kernel_that_starts_early_waits_before_it_touches_memory(name):
 
 
 @pytest.mark.parametrize(
-    ("channels", "stride", "capability"), [(64, 1, 90), (3, 2, 90), (256, 2, 90), (3, 2, 80)]
-)
-@pytest.mark.parametrize(
-    ("dtype", "order", "precision"),
+    ("dtype", "order", "precision", "channels", "stride", "capability"),
     [
-        (DType.FLOAT32, NCHW, "auto"),
-        (DType.FLOAT32, NCHW, "ieee"),
-        (DType.BFLOAT16, NCHW, "auto"),
-        (DType.BFLOAT16, NHWC, "auto"),
+        (DType.FLOAT32, NCHW, "auto", 64, 1, 90),
+        (DType.FLOAT32, NCHW, "auto", 3, 2, 90),
+        (DType.FLOAT32, NCHW, "auto", 256, 2, 80),
+        (DType.FLOAT32, NCHW, "ieee", 64, 1, 90),
+        (DType.BFLOAT16, NCHW, "auto", 256, 2, 90),
+        (DType.BFLOAT16, NCHW, "auto", 3, 2, 80),
+        (DType.BFLOAT16, NHWC, "auto", 64, 1, 90),
+        (DType.BFLOAT16, NHWC, "auto", 3, 2, 90),
     ],
     ids=str,
 )

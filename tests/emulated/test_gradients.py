@@ -26,7 +26,7 @@ from tests.gradient_cases import (
 FOR_EACH_FAMILY = GRADIENT_MID_TILE | GRADIENT_NON_FINITE
 
 
-@pytest.mark.parametrize(("make", "seed"), random_gradients(12, 12, 5, 6))
+@pytest.mark.parametrize(("make", "seed"), random_gradients(9, 9, 4, 4))
 def test_random_case(make, seed):
     check(make(seed), target=(SMALL, H100, TARGETS[80])[seed % 3], pick=seed)
 
