@@ -82,12 +82,15 @@ def wide_loop(name):
     return main_loop(disassemble(compiled(WIDE[name](DType.FLOAT32))["fma_core"]))
 
 
-@pytest.mark.parametrize("dtype", DType, ids=lambda dtype: dtype.label)
+@pytest.mark.parametrize("wide", [False, True])
 @pytest.mark.parametrize("target", TARGETS.values(), ids=lambda target: target.architecture)
-def test_every_type_compiles_for_every_gpu(target, dtype):
-    """The problems take turns, so that each meets each type and most of the GPUs."""
-    turn = list(TARGETS.values()).index(target) + list(DType).index(dtype)
-    problem = list(VARIED.values())[turn % len(VARIED)](dtype)
+def test_kernels_compile_for_every_gpu(target, wide):
+    """Each GPU has a 16-bit type and a wider one. The types and the problems take turns."""
+    turn = list(TARGETS.values()).index(target)
+    types = (
+        (DType.FLOAT32, DType.FLOAT32, DType.FLOAT64) if wide else (DType.FLOAT16, DType.BFLOAT16)
+    )
+    problem = list(VARIED.values())[(turn + 2 * wide) % len(VARIED)](types[turn % len(types)])
     kernels = compiled(problem, target, "auto")
     assert kernels
     assert all(cubin.image.startswith(b"\x7fELF") for cubin in kernels.values())

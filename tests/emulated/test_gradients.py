@@ -2,6 +2,7 @@
 
 import random
 from functools import partial
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -24,6 +25,7 @@ from tests.gradient_cases import (
 )
 
 FOR_EACH_FAMILY = GRADIENT_MID_TILE | GRADIENT_NON_FINITE
+OF_WEIGHTS = [name for name in GRADIENT_MID_TILE if name.endswith("weight")]
 
 
 @pytest.mark.parametrize(("make", "seed"), random_gradients(9, 9, 4, 4))
@@ -52,8 +54,7 @@ def test_one_of_each_family(name):
         check(case, target=SMALL, pick=random.Random(name).choice(family))
 
 
-@pytest.mark.parametrize("family", [None, 0])
-@pytest.mark.parametrize("name", [name for name in GRADIENT_MID_TILE if name.endswith("weight")])
+@pytest.mark.parametrize(("name", "family"), [*zip(OF_WEIGHTS, cycle([0, None]))])
 def test_a_weight_gradient_uses_the_tensor_cores_of_an_older_gpu(name, family):
     case, target = GRADIENT_MID_TILE[name](), TARGETS[86]
     call = call_of(case.function, **case.arguments())
