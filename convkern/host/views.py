@@ -12,4 +12,4 @@ Array = NDArray[Any]
 
 def view(tensor: Tensor, array: Array) -> Array:
     """The memory of the array, with the tensor's shape and strides."""
-    return as_strided(array, tensor.shape, [stride * array.itemsize for stride in tensor.strides])
+    return as_strided(array, tensor.shape, tensor.byte_strides)

@@ -7,7 +7,7 @@ from numbers import Integral
 from convkern.ops.arguments import check_same_dtype, check_shape, result_tensor
 from convkern.ops.description import Description
 from convkern.problems.softmax import Softmax
-from convkern.problems.tensor import Tensor
+from convkern.problems.tensor import Tensor, axis_order
 
 
 def describe_softmax(x: Tensor, out: Tensor | None, axis: object, log: bool) -> Description:
@@ -22,7 +22,7 @@ def describe_softmax_grad(
     if dy:
         check_shape(dy, y.shape)
     leader = dy if dy and dy.stored_bytes == dy.nbytes else y
-    result = result_tensor(out, y.dtype, y.shape, _memory_order(leader))
+    result = result_tensor(out, y.dtype, y.shape, axis_order(y.shape, leader.strides))
     lined, first, *others = _as_lines([result, y, dy] if dy else [result, y], along)
     return Description(Softmax(lined, first, others[0] if others else None, log), result)
 
@@ -36,18 +36,11 @@ def parse_axis(axis: object, name: str, shape: Sequence[int]) -> int:
     return number % len(shape)
 
 
-def _memory_order(tensor: Tensor) -> list[int]:
-    """The axes, outermost first. One that is broadcast, or of length 1, keeps its place."""
-    telling = [i for i, n in enumerate(tensor.shape) if n > 1 and tensor.strides[i]]
-    ranked = iter(sorted(telling, key=lambda axis: -abs(tensor.strides[axis])))
-    return [next(ranked) if axis in telling else axis for axis in range(tensor.ndim)]
-
-
 def _as_lines(tensors: Sequence[Tensor], along: int) -> list[Tensor]:
     """With `along` last, and the rest in the first tensor's memory order, as few as can be."""
     shape = tensors[0].shape
     axes: list[tuple[int, list[int]]] = []  # Each has a size, and a stride in every tensor.
-    for axis in _memory_order(tensors[0]):
+    for axis in axis_order(shape, tensors[0].strides):
         size, strides = shape[axis], [tensor.strides[axis] for tensor in tensors]
         if axis == along or size == 1:
             continue

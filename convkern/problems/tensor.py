@@ -95,3 +95,10 @@ class Tensor:
                 for i, stride in enumerate(self.strides)
             ),
         )
+
+
+def axis_order(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...]:
+    """Outermost first in memory. An axis that is broadcast, or of length 1, keeps its place."""
+    telling = [axis for axis, size in enumerate(shape) if size > 1 and strides[axis]]
+    ranked = iter(sorted(telling, key=lambda axis: -abs(strides[axis])))
+    return tuple(next(ranked) if axis in telling else axis for axis in range(len(shape)))

@@ -6,6 +6,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from convkern.problems.sizes import ceil_div
+from convkern.problems.tensor import axis_order
 from convkern.runtime.libraries import Array
 
 HostArray = NDArray[Any]
@@ -55,11 +56,7 @@ def _round(length: int) -> int:
 
 
 def order_of(array: Array) -> Order:
-    """Axes whose strides tell nothing, as they are broadcast or of length 1, keep their places."""
-    strides = array.strides
-    telling = [axis for axis, size in enumerate(array.shape) if size > 1 and strides[axis]]
-    ranked = iter(sorted(telling, key=lambda axis: -abs(strides[axis])))
-    return tuple(next(ranked) if axis in telling else axis for axis in range(array.ndim))
+    return axis_order(array.shape, array.strides)
 
 
 def empty(module: Any, shape: tuple[int, ...], dtype: Any, order: Order) -> Array:

@@ -5,7 +5,6 @@ then crosses the bus whole: with so many threads after the GIL, a call to CUDA f
 cost more than the block.
 """
 
-import os
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -14,6 +13,7 @@ from contextlib import contextmanager, suppress
 import numpy as np
 
 from convkern.host.tiling import Tile, tiles
+from convkern.jit.cache import usable_cpus
 from convkern.problems.sizes import round_up
 from convkern.runtime.libraries import Array, library_of
 from convkern.streaming.devices import Device
@@ -30,8 +30,7 @@ MOST_THREADS = 16
 
 def thread_count(devices: int) -> int:
     """For each of so many devices."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(min((cores or 1) // devices, MOST_THREADS), 1)
+    return max(min(usable_cpus() // devices, MOST_THREADS), 1)
 
 
 class Stager:
