@@ -82,15 +82,12 @@ def wide_loop(name):
     return main_loop(disassemble(compiled(WIDE[name](DType.FLOAT32))["fma_core"]))
 
 
-@pytest.mark.parametrize("wide", [False, True])
+@pytest.mark.parametrize("dtype", DType, ids=lambda dtype: dtype.label)
 @pytest.mark.parametrize("target", TARGETS.values(), ids=lambda target: target.architecture)
-def test_kernels_compile_for_every_gpu(target, wide):
-    """Each GPU has a 16-bit type and a wider one. The types and the problems take turns."""
-    turn = list(TARGETS.values()).index(target)
-    types = (
-        (DType.FLOAT32, DType.FLOAT32, DType.FLOAT64) if wide else (DType.FLOAT16, DType.BFLOAT16)
-    )
-    problem = list(VARIED.values())[(turn + 2 * wide) % len(VARIED)](types[turn % len(types)])
+def test_every_type_compiles_for_every_gpu(target, dtype):
+    """The problems take turns, so that each meets each type and most of the GPUs."""
+    turn = list(TARGETS.values()).index(target) + list(DType).index(dtype)
+    problem = list(VARIED.values())[turn % len(VARIED)](dtype)
     kernels = compiled(problem, target, "auto")
     assert kernels
     assert all(cubin.image.startswith(b"\x7fELF") for cubin in kernels.values())
@@ -171,13 +168,9 @@ def test_a_weight_gradient_on_the_portable_core_does_not_spill(math):
 
 
 @pytest.mark.parametrize(
-    ("size", "taps", "order", "dtype", "precision"),
-    [
-        (8, 1, NHWC, DType.BFLOAT16, "auto"),
-        (8, 8, NHWC, DType.BFLOAT16, "auto"),
-        (8, 8, NCHW, DType.FLOAT32, "ieee"),
-    ],
+    ("dtype", "precision"), [(DType.BFLOAT16, "auto"), (DType.FLOAT32, "ieee")]
 )
+@pytest.mark.parametrize(("size", "taps", "order"), [(8, 1, NHWC), (8, 8, NHWC), (8, 8, NCHW)])
 def test_a_convolution_that_is_a_product_runs_as_matmul_does(size, taps, order, dtype, precision):
     x = Tensor.dense("x", dtype, (4096, 64, size, size), order)
     w = Tensor.dense("w", dtype, (512, 64, taps, taps), order)
@@ -204,24 +197,21 @@ def test_a_kernel_that_starts_early_waits_before_it_touches_memory(name):
         assert not {"LDG", "STG", "LDGSTS", "UTMALDG"} & set(opcodes[: opcodes.index("ACQBULK")])
 
 
+@pytest.mark.parametrize("target", [H100, TARGETS[80]], ids=lambda target: target.name)
+@pytest.mark.parametrize(("channels", "stride"), [(64, 1), (3, 2), (256, 2)])
 @pytest.mark.parametrize(
-    ("dtype", "order", "precision", "channels", "stride", "capability"),
+    ("dtype", "order", "precision"),
     [
-        (DType.FLOAT32, NCHW, "auto", 64, 1, 90),
-        (DType.FLOAT32, NCHW, "auto", 3, 2, 90),
-        (DType.FLOAT32, NCHW, "auto", 256, 2, 80),
-        (DType.FLOAT32, NCHW, "ieee", 64, 1, 90),
-        (DType.BFLOAT16, NCHW, "auto", 256, 2, 90),
-        (DType.BFLOAT16, NCHW, "auto", 3, 2, 80),
-        (DType.BFLOAT16, NHWC, "auto", 64, 1, 90),
-        (DType.BFLOAT16, NHWC, "auto", 3, 2, 90),
+        (DType.FLOAT32, NCHW, "auto"),
+        (DType.FLOAT32, NCHW, "ieee"),
+        (DType.BFLOAT16, NCHW, "auto"),
+        (DType.BFLOAT16, NHWC, "auto"),
     ],
     ids=str,
 )
 def test_one_layer_at_200_sizes_has_at_most_10_kernels(
-    dtype, order, precision, channels, stride, capability
+    dtype, order, precision, channels, stride, target
 ):
-    target = TARGETS[capability]
     sizes = [(1 + 7 * i % 32, 8 + i) for i in range(200)]
     problems = (layer(n, channels, size, 64, 3, stride, order=order)(dtype) for n, size in sizes)
     distinct = {

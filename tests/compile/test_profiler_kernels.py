@@ -12,9 +12,8 @@ from convkern.problems.target import TARGETS
 from convkern.profiler import peaks
 
 
-@pytest.mark.parametrize("capability", [75, 80, 90, 120])
-def test_a_peak_is_measured_by_a_loop_of_little_else(capability):
-    target = TARGETS[capability]
+@pytest.mark.parametrize("target", TARGETS.values(), ids=lambda target: target.architecture)
+def test_a_peak_is_measured_by_a_loop_of_little_else(target):
     launches = [peaks.multiplying(pipe, target) for pipe in peaks.pipes(target)]
     sources = [render(launch).text for launch in (*launches, peaks.copying(1 << 28))]
     *loops, _ = cubins(sources, target.architecture)

@@ -75,8 +75,8 @@ def test_huge_lines_fill_the_gpu_unless_there_is_no_workspace():
 @pytest.mark.parametrize(
     ("shapes", "most"),
     [
-        ([(n * n, 1000) for n in range(1, 300, 9)], 10),
-        ([(n, 21, 64, 64) for n in range(1, 40)], 10),
+        ([(n * n, 1000) for n in range(1, 300, 3)], 10),
+        ([(n, 21, 64, 64) for n in range(1, 100)], 10),
         ([(32, n) for n in range(1, 4000, 29)], 50),
     ],
     ids=["batch", "batch of images", "length"],

@@ -2,13 +2,11 @@
 
 import random
 from functools import partial
-from itertools import cycle
 
 import numpy as np
 import pytest
 
 import convkern as ck
-from convkern.kernels.phased import Phased
 from convkern.kernels.reduce import Reduce
 from convkern.ops.public import call_of
 from convkern.problems.target import H100, TARGETS
@@ -25,10 +23,9 @@ from tests.gradient_cases import (
 )
 
 FOR_EACH_FAMILY = GRADIENT_MID_TILE | GRADIENT_NON_FINITE
-OF_WEIGHTS = [name for name in GRADIENT_MID_TILE if name.endswith("weight")]
 
 
-@pytest.mark.parametrize(("make", "seed"), random_gradients(9, 9, 4, 4))
+@pytest.mark.parametrize(("make", "seed"), random_gradients(12, 12, 5, 6))
 def test_random_case(make, seed):
     check(make(seed), target=(SMALL, H100, TARGETS[80])[seed % 3], pick=seed)
 
@@ -45,16 +42,13 @@ def test_hard_case(name):
 
 @pytest.mark.parametrize("name", FOR_EACH_FAMILY)
 def test_one_of_each_family(name):
-    """A strided input gradient has up to four times the kernels, so it leaves out the FMA core."""
     case = FOR_EACH_FAMILY[name]()
-    families = [*by_family(candidates_for(SMALL, case.function, **case.arguments())).values()]
-    if isinstance(families[0][0], Phased):
-        families.pop()
-    for family in families:
+    for family in by_family(candidates_for(SMALL, case.function, **case.arguments())).values():
         check(case, target=SMALL, pick=random.Random(name).choice(family))
 
 
-@pytest.mark.parametrize(("name", "family"), [*zip(OF_WEIGHTS, cycle([0, None]))])
+@pytest.mark.parametrize("family", [None, 0])
+@pytest.mark.parametrize("name", [name for name in GRADIENT_MID_TILE if name.endswith("weight")])
 def test_a_weight_gradient_uses_the_tensor_cores_of_an_older_gpu(name, family):
     case, target = GRADIENT_MID_TILE[name](), TARGETS[86]
     call = call_of(case.function, **case.arguments())

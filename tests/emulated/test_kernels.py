@@ -21,12 +21,12 @@ T4 = TARGETS[75]
 """It has no asynchronous copies."""
 
 
-@pytest.mark.parametrize(("make", "seed"), random_cases(28, 6, 8))
+@pytest.mark.parametrize(("make", "seed"), random_cases(36, 8, 10))
 def test_random_case(make, seed):
     check(make(seed), target=(SMALL, H100, T4)[seed // 2 % 3], pick=seed)
 
 
-@pytest.mark.parametrize(("make", "seed"), random_cases(12, 4, 5))
+@pytest.mark.parametrize(("make", "seed"), random_cases(16, 6, 6))
 def test_random_case_with_sizes_as_arguments(make, seed):
     seed += 100
     family = 0 if seed % 3 else -1
