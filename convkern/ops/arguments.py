@@ -30,7 +30,7 @@ def integer(name: str, value: object, minimum: int, whole: object = None) -> int
 
 def integers(name: str, value: object, count: int, minimum: int) -> tuple[int, ...]:
     """`count` integers, given one by one or as one for all."""
-    if not isinstance(value, tuple | list):
+    if not isinstance(value, (tuple, list)):
         return (integer(name, value, minimum),) * count
     if len(value) != count:
         raise ValueError(f"{name} must be an integer or a sequence of {count}, not {value!r}")

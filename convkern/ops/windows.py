@@ -129,7 +129,7 @@ def parse_padding(
 
 
 def _explicit_padding(padding: object, dimensions: int) -> list[Pair]:
-    if not isinstance(padding, tuple | list):
+    if not isinstance(padding, (tuple, list)):
         return [_both_sides(padding)] * dimensions
     if len(padding) == dimensions:
         return [_both_sides(entry, padding) for entry in padding]
@@ -141,7 +141,7 @@ def _explicit_padding(padding: object, dimensions: int) -> list[Pair]:
 
 
 def _both_sides(value: object, whole: object = None) -> Pair:
-    sides = value if isinstance(value, tuple | list) else (value, value)
+    sides = value if isinstance(value, (tuple, list)) else (value, value)
     if len(sides) != 2:
         raise ValueError(f"each axis of padding {whole!r} must be an integer or a pair")
     before, after = (integer("padding", side, 0, whole) for side in sides)
