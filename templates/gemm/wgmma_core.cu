@@ -186,7 +186,7 @@ inline void multiply_half(const Arguments& args, Rings rings, int half) {
     }
     guard.finish(sums, piece.partial);
 //% else
-    Sums sums;
+    Sums sums{};
 #pragma unroll 1
     for (Index step = piece.first_step; step < piece.end_step; ++step) multiplier.start(sums, step > piece.first_step);
     multiplier.finish(sums);
