@@ -21,6 +21,8 @@ from convkern.profiler import profile
 from convkern.selection.options import options, set_options
 from convkern.streaming import map_chunks
 
+__version__ = "0.2.0"
+
 __all__ = [
     "Algorithm",
     "Plan",

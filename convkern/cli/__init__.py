@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import Protocol
 
+from convkern import __version__
 from convkern.cli import cache, demo, info, profile, sass, tune
 
 
@@ -55,6 +56,7 @@ def _parser() -> argparse.ArgumentParser:
         prog="convkern",
         description="JIT-compiled CUDA kernels for convolutions and matrix products.",
     )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     subparsers = parser.add_subparsers(title="commands", dest="command", required=True)
     for command in COMMANDS.values():
         command.add_parser(subparsers)

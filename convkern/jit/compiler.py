@@ -11,6 +11,18 @@ from typing import Any
 FLAGS = ("-std=c++17", "-default-device", "--ptxas-options=-v")
 """No fast math and no flushing to zero: float32 keeps its denormals."""
 
+_FIRST_NVRTC = {
+    88: (13, 0),
+    100: (12, 8),
+    101: (12, 8),
+    103: (12, 9),
+    107: (13, 4),
+    110: (13, 0),
+    120: (12, 8),
+    121: (12, 9),
+}
+"""The version that added each compute capability, for those that NVRTC 12.4 does not know."""
+
 
 class CompileError(RuntimeError):
     """NVRTC refused a source. The message ends with its log."""
@@ -55,6 +67,7 @@ def compile_cubin(source: str, architecture: str) -> Cubin:
 
     NVRTC runs without the interpreter's lock, so threads compile in parallel.
     """
+    _require_support(architecture)
     options = [*FLAGS, f"--gpu-architecture={architecture}"]
     try:
         # A hit in NVRTC's own cache would come without ptxas's report.
@@ -76,10 +89,9 @@ def compiler_version() -> str:
 
 
 def _wheel_version() -> str | None:
-    """The version of the NVRTC wheel that the bindings load: the one of their major version."""
-    majors = {version.partition(".")[0] for version in _installed("cuda_bindings")}
-    wheels = [v for v in _installed("nvidia_cuda_nvrtc*") if {v.partition(".")[0]} == majors]
-    return wheels[0] if len(wheels) == 1 else None
+    """The version of the only NVRTC wheel. Of several, the bindings may load any."""
+    wheels = _installed("nvidia_cuda_nvrtc*")
+    return wheels.pop() if len(wheels) == 1 else None
 
 
 def _installed(distribution: str) -> set[str]:
@@ -98,6 +110,24 @@ def _library_version() -> str:
     return ".".join(map(str, _checked(_nvrtc().nvrtcVersion())))
 
 
+def _require_support(architecture: str) -> None:
+    """NVRTC itself would only call the architecture an invalid option."""
+    nvrtc = _nvrtc()
+    capability = int(architecture.removeprefix("sm_").rstrip("af"))
+    (supported,) = _checked(nvrtc.nvrtcGetSupportedArchs())
+    first = _FIRST_NVRTC.get(capability)
+    if first and first > tuple(_checked(nvrtc.nvrtcVersion())):
+        needed = f"NVRTC {first[0]}.{first[1]} or later"
+    elif capability > max(supported):
+        needed = "a later NVRTC"
+    else:
+        return
+    raise ImportError(
+        f"{architecture} needs {needed}, but this is NVRTC {_library_version()}: upgrade the "
+        "package nvidia-cuda-nvrtc-cu12 for CUDA 12, or nvidia-cuda-nvrtc for CUDA 13"
+    )
+
+
 @functools.cache
 def _nvrtc() -> Any:
     """The bindings, with their library loaded."""
@@ -108,7 +138,8 @@ def _nvrtc() -> Any:
     except (ImportError, OSError, RuntimeError) as error:
         raise ImportError(
             "compiling kernels needs NVRTC and cuda-bindings: install convkern[cuda12] or "
-            "convkern[cuda13], whichever matches the driver's CUDA version"
+            "convkern[cuda13], whichever matches the driver's CUDA version, or with no GPU "
+            "convkern[nvrtc]"
         ) from error
     return nvrtc
 

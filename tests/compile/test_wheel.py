@@ -50,3 +50,12 @@ def test_importing_loads_no_gpu_library(python):
     modules = python("-c", "import convkern, sys; print(*sys.modules)").split()
     assert "convkern" in modules
     assert not {"cupy", "torch", "cuda"} & {name.partition(".")[0] for name in modules}
+
+
+def test_the_wheel_has_the_packages_version(python):
+    script = "from importlib.metadata import version; print('convkern', version('convkern'))"
+    assert python("-m", "convkern", "--version") == python("-c", script)
+
+
+def test_the_wheel_offers_its_types(installed):
+    assert (installed / "convkern" / "py.typed").exists()
