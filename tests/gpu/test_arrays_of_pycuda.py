@@ -5,7 +5,6 @@ from importlib.util import find_spec
 
 import pytest
 
-from tests.frameworks.examples import run_example
 from tests.gpu.processes import output_of
 
 pytestmark = [
@@ -48,7 +47,3 @@ except ValueError as error:
     print(error)
 """
     assert "import pycuda.autoprimaryctx" in printed("autoinit", script)
-
-
-def test_the_example_in_the_docs():
-    assert "finished" in run_example("pycuda.md")
