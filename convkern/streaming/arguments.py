@@ -1,11 +1,9 @@
 """The checks of `map_chunks`' arguments. Each error names the argument and its value."""
 
-import os
 import sys
 from collections.abc import Iterable
+from itertools import combinations, product
 from numbers import Integral
-from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 
@@ -14,12 +12,10 @@ from convkern.runtime import driver
 from convkern.runtime.libraries import library_of
 from convkern.runtime.libraries.of_numpy import NumPy
 from convkern.streaming.devices import Cpu, Device
+from convkern.streaming.overlap import overlaps, overlaps_itself, overlaps_other_slices
 from convkern.streaming.pieces import Cut, HostArray
 
 Named = dict[str, HostArray]
-
-OVERLAP_EFFORT = 10**5
-"""For NumPy's exact test of overlap, which can take exponential time."""
 
 
 def host_arrays(name: str, value: object) -> Named:
@@ -64,21 +60,36 @@ def parse_limit(limit: object, cut: Cut) -> int | None:
     return size
 
 
-def check_out(out: object, inputs: Named, cut: Cut | None) -> None:
-    """With no `cut`, it is written only after all of the input has been read."""
-    for name, array in host_arrays("out", out).items():
+def parse_out(out: object) -> Named:
+    outputs = {} if out is None else host_arrays("out", out)
+    for name, array in outputs.items():
         if not array.flags.writeable:
             raise ValueError(f"{name} is read-only")
-        if cut is None:
-            continue
+        if overlaps_itself(array):
+            raise ValueError(
+                f"{name} overlaps itself, with shape {array.shape} and strides {array.strides}"
+            )
+    for (name, array), (label, other) in combinations(outputs.items(), 2):
+        if overlaps(array, other):
+            raise ValueError(f"{name} overlaps {label}")
+    return outputs
+
+
+def check_joined(outputs: Named, inputs: Named, cut: Cut) -> None:
+    """Unlike a sum, joined results are written while `x` is still being read."""
+    for name, array in outputs.items():
         if _length(name, array, cut.axis) != cut.length:
             raise ValueError(
                 f"{name} must have the length of x along axis {cut.axis}, {cut.length}, "
                 f"but has shape {array.shape}"
             )
         for label, source in inputs.items():
-            if _clobbers(_beside(array, source), source, cut):
+            if overlaps_other_slices(array, source, cut):
                 raise ValueError(f"{name} overlaps other slices of {label} than its own")
+
+
+def is_in_place(outputs: Named, inputs: Named) -> bool:
+    return any(overlaps(out, x) for out, x in product(outputs.values(), inputs.values()))
 
 
 def parse_devices(devices: object) -> list[Device]:
@@ -123,37 +134,3 @@ def _length(name: str, array: HostArray, axis: int) -> int:
     if not -array.ndim <= axis < array.ndim:
         raise ValueError(f"axis={axis} is out of range for {name}, of shape {array.shape}")
     return int(array.shape[axis])
-
-
-def _beside(out: HostArray, x: HostArray) -> HostArray:
-    """Where `out` would lie in x's map, if both map one file. Never to be read."""
-    a, b = _whole(out), _whole(x)
-    files = [getattr(each, "filename", None) or "" for each in (a, b)]
-    if not (all(map(os.path.exists, files)) and os.path.samefile(*files)):
-        return out
-    address = out.ctypes.data - (a.ctypes.data - a.offset) + (b.ctypes.data - b.offset)
-    interface = out.__array_interface__ | {"data": (address, True)}
-    return np.asarray(SimpleNamespace(__array_interface__=interface))
-
-
-def _whole(view: Any) -> Any:
-    return _whole(view.base) if isinstance(view.base, np.ndarray) else view
-
-
-def _clobbers(out: HostArray, x: HostArray, cut: Cut) -> bool:
-    """Whether writing a slice of `out` could change another slice of `x`."""
-    if (out.ctypes.data, out.shape, out.strides) == (x.ctypes.data, x.shape, x.strides):
-        return False
-    if out.strides[cut.axis] != x.strides[cut.axis]:
-        return cut.length > 1 and _overlap(out, x)
-    # With one stride, only the distance between two slices matters.
-    first, others = range(1), range(1, cut.length)
-    pairs = ((out, x), (x, out))
-    return any(_overlap(cut.take(a, first), cut.take(b, others)) for a, b in pairs)
-
-
-def _overlap(a: HostArray, b: HostArray) -> bool:
-    try:
-        return np.shares_memory(a, b, max_work=OVERLAP_EFFORT)  # type: ignore[arg-type]
-    except np.exceptions.TooHardError:
-        return True

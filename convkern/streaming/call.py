@@ -32,8 +32,8 @@ def map_chunks(
 
     Args:
         fn: Takes a copy of a piece of each array of `x`, and returns an array or a tuple of them.
-            It runs in other threads, under the caller's options, and is called again on half of
-            a piece for which it raises `MemoryError`.
+            It must treat the slices independently. It runs in other threads, under the caller's
+            options, and is called again on half of a piece for which it raises `MemoryError`.
         x: A NumPy array, a memory map, or a tuple of them with one length along `axis`.
         axis: Where `x` is cut and the results are joined.
         devices: GPU numbers or "cpu". By default the current GPU, or the CPU if there is none.
@@ -42,6 +42,9 @@ def map_chunks(
         reduce: "sum" adds the pieces' results in their order, where None joins them.
         out: Where to put the result. It may be a memory map, or `x` itself.
         progress: Whether to show a bar. By default, long work shows one on a terminal.
+
+    An exception that ends the work gets the attribute `slices_done`: so many of the first slices
+    are complete. Where joined results overwrite `x`, all the other slices are untouched.
     """
     if not callable(fn):
         raise TypeError(f"fn must be a function, not {fn!r}")
@@ -50,14 +53,22 @@ def map_chunks(
     limit = arguments.parse_limit(memory_limit, cut)
     summed = reduce is not None and choice("reduce", reduce, ["sum"])
     shown = None if progress is None else flag("progress", progress)
-    if out is not None:
-        arguments.check_out(out, inputs, None if summed else cut)
+    outputs = arguments.parse_out(out)
+    if not summed:
+        arguments.check_joined(outputs, inputs, cut)
+    in_place = not summed and arguments.is_in_place(outputs, inputs)
     chosen = arguments.parse_devices(devices)
 
     results = (Summed if summed else Joined)(cut, out)
-    job = Job(fn, [*inputs.values()], cut, results, current_options())
-    _supervise(job, chosen, limit, shown)
-    return results.whole()
+    job = Job(fn, [*inputs.values()], cut, results, current_options(), in_place)
+    try:
+        _supervise(job, chosen, limit, shown)
+        return results.whole()
+    except BaseException as error:
+        job.halt()
+        vars(error)["slices_done"] = job.finished
+        error.add_note(f"map_chunks has {job.outcome()}")
+        raise
 
 
 def _supervise(job: Job, devices: list[Device], limit: int | None, shown: bool | None) -> None:
@@ -69,8 +80,9 @@ def _supervise(job: Job, devices: list[Device], limit: int | None, shown: bool |
             while wait([work], POLL_SECONDS).not_done:
                 report(job.finished)
         except BaseException as interrupt:
-            interrupt.add_note(f"map_chunks was stopped {job.position()}")
             job.stop()
+            if piece := job.earliest():
+                interrupt.add_note(f"map_chunks was stopped at {job.cut.name(piece)}")
             raise
         work.result()
         report(job.finished)

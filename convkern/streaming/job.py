@@ -1,7 +1,8 @@
 """What the threads of one call share."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from convkern.runtime.libraries import Array
 from convkern.selection.options import Options
@@ -21,15 +22,23 @@ class Job:
         cut: Cut,
         results: Results,
         options: Options,
+        in_place: bool,
     ) -> None:
         self.fn, self.inputs, self.cut = fn, inputs, cut
         self.results, self.options = results, options
+        self.in_place = in_place
+        """Whether the results overwrite the inputs."""
         self.finished = 0
-        """How many slices are done."""
+        """How many of the first slices are done."""
         self.failure: BaseException | None = None
         """The first."""
         self._under_way: dict[int, Piece] = {}
         """By their starts, which halving keeps."""
+        self._ahead: dict[int, int] = {}
+        """The start and the stop of each piece that has finished before an earlier one."""
+        self._admitted = 0
+        """How many of the first slices have been allowed to overwrite the inputs."""
+        self._writers = 0
         self._stopped = False
         self._changed = threading.Condition()
 
@@ -48,9 +57,24 @@ class Job:
                 self._changed.wait_for(lambda: self._stopped or self.finished == piece.start)
             self.go_on()
         self.results.commit(targets)
+        self._count(piece)
+
+    @contextmanager
+    def overwriting(self, piece: Piece) -> Iterator[None]:
+        """Pieces enter in their order, and none after a stop. Many may be inside at once."""
         with self._changed:
-            self.finished += len(self._under_way.pop(piece.start))
+            self._changed.wait_for(lambda: self._stopped or self._admitted == piece.start)
+            self.go_on()
+            self._admitted = piece.stop
+            self._writers += 1
             self._changed.notify_all()
+        try:
+            yield
+            self._count(piece)
+        finally:
+            with self._changed:
+                self._writers -= 1
+                self._changed.notify_all()
 
     def stop(self, failure: BaseException | None = None) -> None:
         with self._changed:
@@ -58,9 +82,29 @@ class Job:
                 self._stopped, self.failure = True, failure
             self._changed.notify_all()
 
-    def position(self) -> str:
+    def halt(self) -> None:
+        """Stops, and waits until nothing overwrites the inputs, however often Ctrl-C is pressed."""
+        while True:
+            with suppress(KeyboardInterrupt), self._changed:
+                self.stop()
+                self._changed.wait_for(lambda: not self._writers)
+                return
+
+    def earliest(self) -> Piece | None:
+        """Of the pieces under way."""
         with self._changed:
-            done = f"with {self.finished} of {self.cut.length} slices done"
-            if not self._under_way:
-                return done
-            return f"at {self.cut.name(self._under_way[min(self._under_way)])}, {done}"
+            return self._under_way[min(self._under_way)] if self._under_way else None
+
+    def outcome(self) -> str:
+        slices = f"the first {self.finished} of {self.cut.length} slices along axis {self.cut.axis}"
+        if not self.in_place:
+            return f"finished {slices}"
+        return f"overwritten {slices}; those from {self._admitted} on are untouched"
+
+    def _count(self, piece: Piece) -> None:
+        with self._changed:
+            del self._under_way[piece.start]
+            self._ahead[piece.start] = piece.stop
+            while self.finished in self._ahead:
+                self.finished = self._ahead.pop(self.finished)
+            self._changed.notify_all()

@@ -70,14 +70,20 @@ class Lane:
                 arena.trim()
                 self._length = ceil_div(len(piece), 2)
                 piece = piece[: self._length]
-            targets = job.results.targets(piece)
-            for part, target in zip(parts, targets, strict=True):
-                self._stager.download(part, target)
-            job.finish(piece, targets)
+            self._deliver(piece, parts)
         except BaseException as error:
             error.add_note(f"map_chunks failed at {job.cut.name(piece)}, on {self._device.name}")
             raise
         return len(piece)
+
+    def _deliver(self, piece: Piece, parts: list[Array]) -> None:
+        job, targets = self._job, self._job.results.targets(piece)
+        if job.in_place:
+            self._stager.download_all_or_none(parts, targets, job.overwriting(piece))
+            return
+        for part, target in zip(parts, targets, strict=True):
+            self._stager.download(part, target)
+        job.finish(piece, targets)
 
     def _attempt(self, piece: Piece) -> list[Array] | None:
         """The results on the device, or None if the piece is to be halved."""

@@ -40,9 +40,9 @@ class Cut:
     def name(self, piece: Piece) -> str:
         return f"the piece {piece.start}:{piece.stop} along axis {self.axis}"
 
-    def piece_length(self, share: int, devices: int, limited: bool) -> int:
-        """For lanes of `share` bytes. Only a limit that the user set makes pieces over ample."""
-        ample = max(AMPLE_BYTES, limited * self.length * self.slice_bytes // AMPLE_COUNT)
+    def piece_length(self, share: int, devices: int, large: bool) -> int:
+        """For lanes of `share` bytes. Only `large` allows pieces that are over ample."""
+        ample = max(AMPLE_BYTES, large * self.length * self.slice_bytes // AMPLE_COUNT)
         length = min(share // HEADROOM, ample) // max(self.slice_bytes, 1)
         if devices > 1:
             length = min(length, ceil_div(self.length, PIECES_A_DEVICE * devices))

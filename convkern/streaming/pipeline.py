@@ -35,20 +35,22 @@ def run(job: Job, devices: Sequence[Device], limit: int | None) -> None:
             rooms.append(device.prepare())
             stager = stack.enter_context(closing(Stager(device, thread_count(len(entries)))))
             stations.append([Station(device, stager, device.queue()) for _ in range(count)])
-        layout = _run_first(job, stations, min(rooms), limited=limit is not None)
+        # In place, a piece's results wait whole on the host, so pieces stay small.
+        large = limit is not None and not job.in_place
+        layout = _run_first(job, stations, min(rooms), large)
         _run_others(job, stations, layout)
     if job.failure is not None:
         raise job.failure
 
 
-def _run_first(job: Job, stations: list[list[Station]], room: int, limited: bool) -> Layout:
+def _run_first(job: Job, stations: list[list[Station]], room: int, large: bool) -> Layout:
     """The first piece runs alone, and finds what fits. Large slices get fewer and larger lanes."""
     lanes, entries = max(LANES, *map(len, stations)), sum(map(len, stations))
     while lanes > 1 and room // lanes < job.cut.slice_bytes:
         lanes //= 2
     while True:
         share = room // lanes
-        lane = Lane(job, stations[0][0], share, job.cut.piece_length(share, entries, limited))
+        lane = Lane(job, stations[0][0], share, job.cut.piece_length(share, entries, large))
         try:
             return Layout(lanes, share, lane.run_first())
         except SliceTooLargeError:

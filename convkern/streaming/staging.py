@@ -6,9 +6,9 @@ cost more than the block.
 """
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 import numpy as np
 
@@ -24,6 +24,7 @@ BUFFER_BYTES = 2**26
 BLOCK_BYTES = 2**23
 """Smaller ones would occupy more threads, but cost more to hand out than that gains."""
 HUGE_PAGE_BYTES = 2**21
+CACHE_LINE_BYTES = 64
 MOST_THREADS = 16
 """For one device."""
 
@@ -57,12 +58,31 @@ class Stager:
         """`source` is dense, and no work on it is pending."""
         self._move(target, source, upward=False)
 
+    def download_all_or_none(
+        self,
+        sources: Sequence[Array],
+        targets: Sequence[HostArray],
+        gate: AbstractContextManager[None],
+    ) -> None:
+        """All that can fail comes before the gate, and the targets are written inside it."""
+        sizes = [round_up(source.nbytes, CACHE_LINE_BYTES) for source in sources]
+        with self._buffer(sum(sizes)) as buffer:
+            copies, start = [], 0
+            for source, target, size in zip(sources, targets, sizes, strict=True):
+                if size:
+                    host = target.transpose(order_of(source))
+                    staged = np.ndarray(host.shape, native(host.dtype), buffer, start)
+                    self._device.copy(staged.ctypes.data, _address(source), staged.nbytes, False)
+                    copies.append((host, staged))
+                start += size
+            with gate:
+                for host, staged in copies:
+                    self._copy(host, staged)
+
     def _move(self, host: HostArray, dense: Array, upward: bool) -> None:
         if not host.nbytes:
             return
-        library = library_of(type(dense))
-        assert library
-        address, host = library.address(dense), np.atleast_1d(host.transpose(order_of(dense)))
+        address, host = _address(dense), np.atleast_1d(host.transpose(order_of(dense)))
         sections = [host[tile] for tile in _runs(host, BUFFER_BYTES)]
         with self._buffer(sections[0].nbytes) as buffer:
             for section in sections:
@@ -76,6 +96,14 @@ class Stager:
                 address += staged.nbytes
 
     def _copy(self, target: HostArray, source: HostArray) -> None:
+        """It must not end half done, so it does without the threads once one cannot be started."""
+        try:
+            self._copy_in_blocks(target, source)
+        except (RuntimeError, MemoryError):
+            self._threads.shutdown()  # It waits for the blocks that were handed out.
+            np.copyto(target, source)
+
+    def _copy_in_blocks(self, target: HostArray, source: HostArray) -> None:
         if target.nbytes <= BLOCK_BYTES:
             np.copyto(target, source)
             return
@@ -108,6 +136,12 @@ class Stager:
         self._copy(buffer, np.broadcast_to(np.uint8(0), buffer.shape))
         self._device.pin(buffer)
         return buffer
+
+
+def _address(array: Array) -> int:
+    library = library_of(type(array))
+    assert library
+    return library.address(array)
 
 
 def _runs(array: HostArray, size: int) -> Iterator[Tile]:

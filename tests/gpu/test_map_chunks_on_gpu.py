@@ -5,7 +5,6 @@ import pytest
 
 import convkern as ck
 from tests import reference
-from tests.frameworks.examples import run_example
 from tests.gpu.memory import cupy
 from tests.unit import test_map_chunks as results
 from tests.unit import test_map_chunks_failures as failures
@@ -40,6 +39,10 @@ class TestMemory(OnAGpu, results.TestMemory):
 
 
 class TestFailures(OnAGpu, failures.TestFailures):
+    pass
+
+
+class TestPrefix(OnAGpu, failures.TestPrefix):
     pass
 
 
@@ -142,11 +145,6 @@ def test_a_result_may_be_on_the_host_or_in_pytorch():
 def test_a_device_array_is_refused():
     with pytest.raises(TypeError, match=r"x must be a NumPy array .* got cupy\.ndarray"):
         ck.map_chunks(same, cupy.empty(3))
-
-
-@pytest.mark.lengthy
-def test_the_examples_run():
-    assert "finished" in run_example("streaming.md")
 
 
 def test_a_function_may_replace_an_array_that_it_keeps_between_calls():

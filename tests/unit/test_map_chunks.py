@@ -62,6 +62,15 @@ class TestJoined(OnTheCpu):
         x = VIEWS[view](sample(31, 26, 23))
         np.testing.assert_array_equal(self.map(lambda p: p + p, x, axis=axis), x + x)
 
+    @pytest.mark.parametrize("axis", [0, 1, -1])
+    @pytest.mark.parametrize("view", [view for view in VIEWS if view != "broadcast"])
+    def test_in_place_with_any_axis_and_any_strides(self, monkeypatch, view, axis):
+        monkeypatch.setattr(staging, "BLOCK_BYTES", 7000)
+        x = VIEWS[view](sample(31, 26, 23))
+        expected = x + x
+        self.map(lambda p: p + p, x, axis=axis, out=x)
+        np.testing.assert_array_equal(x, expected)
+
     @pytest.mark.parametrize("dtype", [bool, np.int8, np.float16, ml_dtypes.bfloat16, complex])
     def test_any_type(self, dtype):
         x = sample(700, 33, dtype=dtype)

@@ -1,18 +1,21 @@
-"""How `map_chunks` fails. tests/gpu runs the class again on a GPU."""
+"""How `map_chunks` fails. tests/gpu runs the classes again on a GPU."""
 
 import gc
+import itertools
 import signal
 import sys
 import threading
 import time
 import weakref
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import as_strided
 
 import convkern as ck
 from convkern.runtime import driver
-from convkern.streaming import pipeline, staging
+from convkern.streaming import call, pieces, pipeline, staging
 from convkern.streaming.devices import Cpu
 from tests.gpu.processes import output_of
 from tests.unit.test_map_chunks import OnTheCpu, numbered, same, start_of
@@ -72,7 +75,7 @@ class TestFailures(OnTheCpu):
         with pytest.raises(KeyError) as caught:
             self.map(fn, x, names=2, reduce=reduce)
         assert caught.value is failure
-        (note,) = failure.__notes__
+        note, _ = failure.__notes__
         assert f"the piece {start}:{start + 40} along axis 0" in note
         assert len(calls) < 500
         assert_freed(held)
@@ -85,16 +88,11 @@ class TestFailures(OnTheCpu):
         def fn(piece):
             calls.append(start_of(piece))
             if start_of(piece) == start:
-                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-                time.sleep(0.15)
+                press_ctrl_c()
             return piece
 
-        usual = signal.signal(signal.SIGINT, signal.default_int_handler)
-        try:
-            with pytest.raises(KeyboardInterrupt) as caught:
-                self.map(fn, x)
-        finally:
-            signal.signal(signal.SIGINT, usual)
+        with interrupted() as caught:
+            self.map(fn, x)
         assert f"stopped at the piece {start}:{start + 40}" in caught.value.__notes__[0]
         assert calls[-1] == start
         assert_freed(held)
@@ -162,12 +160,173 @@ class TestFailures(OnTheCpu):
         assert not np.any(out)
 
 
+@pytest.mark.parametrize("names", [1, 3])
+class TestPrefix(OnTheCpu):
+    """After a failure in place, exactly the first `slices_done` slices are written."""
+
+    kind = Cpu
+
+    @pytest.fixture
+    def x(self):
+        return numbered(2000)
+
+    def check(self, x, error):
+        done, expected = error.slices_done, numbered(2000)
+        expected[:done] += 0.5
+        np.testing.assert_array_equal(x, expected)
+        assert error.__notes__[-1] == (
+            f"map_chunks has overwritten the first {done} of 2000 slices along axis 0; "
+            f"those from {done} on are untouched"
+        )
+        return done
+
+    @pytest.mark.parametrize("start", [0, 40, 520, 1960])
+    def test_fn_fails_and_the_rest_is_done_later(self, x, names, start):
+        def fn(piece):
+            if start_of(piece) == start:
+                time.sleep(0.03)
+                raise KeyError
+            return raised(piece)
+
+        with pytest.raises(KeyError) as caught:
+            self.map(fn, x, names, out=x)
+        done = self.check(x, caught.value)
+        assert done <= start
+        self.map(raised, x[done:], names, out=x[done:])
+        np.testing.assert_array_equal(x, numbered(2000) + 0.5)
+
+    def test_a_halved_piece_fails_in_its_middle(self, x, names):
+        def fn(piece):
+            if start_of(piece) <= 333 < start_of(piece) + len(piece):
+                raise MemoryError
+            return raised(piece)
+
+        with pytest.raises(MemoryError) as caught:
+            self.map(fn, x, names, out=x)
+        assert self.check(x, caught.value) == 333
+
+    @pytest.mark.parametrize("turn", [0, 1, 30, 31])
+    @pytest.mark.parametrize("upward", [False, True])
+    def test_a_copy_fails_among_several_of_one_piece(self, x, names, upward, turn, monkeypatch):
+        copy, turns = self.kind.copy, itertools.count()
+
+        def faulty(device, target, source, size, up):
+            if up == upward and next(turns) == turn:
+                time.sleep(0.03)
+                raise OSError("the bus")
+            copy(device, target, source, size, up)
+
+        monkeypatch.setattr(self.kind, "copy", faulty)
+        monkeypatch.setattr(staging, "BUFFER_BYTES", 3000)
+        halves = x[:, :31], x[:, 31:]
+        with pytest.raises(OSError, match="the bus") as caught:
+            self.map(lambda p, q: (raised(p), raised(q)), halves, names, out=halves)
+        self.check(x, caught.value)
+
+    def test_the_progress_bar_fails(self, x, names, monkeypatch):
+        @contextmanager
+        def broken(total, shown):
+            yield lambda done: done < 200 or 1 / 0
+
+        monkeypatch.setattr(call, "progress_bar", broken)
+        monkeypatch.setattr(call, "POLL_SECONDS", 0.001)
+        with pytest.raises(ZeroDivisionError) as caught:
+            self.map(lambda piece: time.sleep(0.002) or raised(piece), x, names, out=x)
+        assert self.check(x, caught.value) >= 200
+
+    @pytest.mark.parametrize("presses", [1, 3])
+    def test_ctrl_c_while_a_piece_is_written(self, x, names, presses, monkeypatch):
+        copy, threads = staging.Stager._copy, set(threading.enumerate())
+
+        def slow(stager, target, source):
+            if np.shares_memory(target, x[200]):
+                for _ in range(presses):
+                    press_ctrl_c()
+            copy(stager, target, source)
+
+        monkeypatch.setattr(staging.Stager, "_copy", slow)
+        with interrupted() as caught:
+            self.map(raised, x, names, out=x)
+        assert self.check(x, caught.value) > 200
+        for thread in set(threading.enumerate()) - threads:
+            thread.join()
+        self.check(x, caught.value)
+
+    def test_through_a_second_map_and_along_an_inner_axis(self, x, names, tmp_path):
+        np.save(path := tmp_path / "x.npy", x.T.copy())
+        source, out = (np.load(path, mmap_mode=mode) for mode in ("r", "r+"))
+
+        def fn(piece):
+            if start_of(piece) == 520:
+                time.sleep(0.03)
+                raise KeyError
+            return raised(piece)
+
+        with pytest.raises(KeyError) as caught:
+            self.map(fn, source, names, axis=1, out=out)
+        x[: caught.value.slices_done] += 0.5
+        np.testing.assert_array_equal(source.T, x)
+
+    def test_a_copy_does_without_threads_that_cannot_start(self, x, names, monkeypatch):
+        start = threading.Thread.start
+
+        def scarce(thread):
+            if thread.name.startswith("convkern-copy") and not thread.name.endswith("_0"):
+                raise RuntimeError("can't start new thread")
+            start(thread)
+
+        monkeypatch.setattr(threading.Thread, "start", scarce)
+        monkeypatch.setattr(pipeline, "thread_count", lambda devices: 4)
+        monkeypatch.setattr(staging, "BLOCK_BYTES", 2000)
+        self.map(raised, x, names, out=x)
+        np.testing.assert_array_equal(x, numbered(2000) + 0.5)
+
+    def test_pieces_are_written_side_by_side(self, x, names, monkeypatch):
+        copy, both = staging.Stager._copy, threading.Barrier(2, timeout=5)
+
+        def together(stager, target, source):
+            if np.shares_memory(target, x[200:280]):
+                both.wait()
+            copy(stager, target, source)
+
+        monkeypatch.setattr(staging.Stager, "_copy", together)
+        self.map(raised, x, names, out=x)
+        assert not both.broken
+
+    def test_pieces_stay_small_as_the_host_holds_them_whole(self, x, names, monkeypatch):
+        lengths = set()
+        monkeypatch.setattr(pieces, "AMPLE_BYTES", x[:20].nbytes)
+        self.map(lambda piece: lengths.add(len(piece)) or piece, x, names, out=x)
+        assert lengths == {20}
+
+
+def raised(piece):
+    return piece + np.float32(0.5)
+
+
+def press_ctrl_c():
+    signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+    time.sleep(0.15)
+
+
+@contextmanager
+def interrupted():
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt) as caught:
+            yield caught
+    finally:
+        signal.signal(signal.SIGINT, usual)
+
+
 def assert_freed(held):
     assert len(held["pin"]) == len(held["unpin"])
     assert not any(each() is not None for references in held.values() for each in references)
 
 
 X = numbered(64)
+OUT = np.zeros_like(X)
+WINDOWS = as_strided(OUT, strides=(4, 4))
 
 
 @pytest.mark.parametrize(
@@ -193,6 +352,12 @@ X = numbered(64)
         (dict(progress="yes"), TypeError, "progress must be True or False"),
         (dict(out=X[1:]), ValueError, "out must have the length of x"),
         (dict(out=np.broadcast_to(0, X.shape)), ValueError, "out is read-only"),
+        (dict(out=(OUT, OUT)), ValueError, r"out\[0\] overlaps out\[1\]"),
+        (dict(out=(OUT[:9], OUT[8:]), reduce="sum"), ValueError, r"out\[0\] overlaps out\[1\]"),
+        (dict(out=as_strided(OUT, strides=(0, 4))), ValueError, "out overlaps itself"),
+        (dict(out=as_strided(OUT, strides=(256, 0))), ValueError, "out overlaps itself"),
+        (dict(out=WINDOWS, reduce="sum"), ValueError, "out overlaps itself"),
+        (dict(x=WINDOWS, out=WINDOWS), ValueError, "out overlaps itself"),
         (dict(out=X.T), ValueError, "out overlaps other slices of x"),
         (dict(x=X[1:], out=X[:-1]), ValueError, "out overlaps other slices of x"),
         (dict(x=X[:-1], out=X[1:]), ValueError, "out overlaps other slices of x"),
@@ -214,13 +379,3 @@ def test_a_gpu_with_no_cupy(monkeypatch):
 def test_neither_cupy_nor_dask_is_imported():
     modules = output_of(sys.executable, "-c", "import convkern, sys; print(*sys.modules)").split()
     assert not {"cupy", "dask", "rich", "convkern.streaming.gpu"} & set(modules)
-
-
-def test_two_maps_of_one_file_may_overlap_only_slice_for_slice(tmp_path):
-    np.save(path := tmp_path / "x.npy", values := np.arange(64.0 * 64).reshape(64, 64))
-    x, out = (np.load(path, mmap_mode=mode) for mode in ("r", "r+"))
-    for source, target in ((x, out.T), (x[:-1], out[1:])):
-        with pytest.raises(ValueError, match="out overlaps other slices of x"):
-            ck.map_chunks(np.negative, source, out=target, devices="cpu")
-    ck.map_chunks(np.negative, x, out=out, memory_limit=50_000, devices="cpu")
-    assert (x == -values).all()
