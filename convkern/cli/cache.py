@@ -2,12 +2,14 @@
 
 import argparse
 from collections.abc import Callable
-from typing import Any
+from contextlib import suppress
 
 from convkern.jit.cache import KERNELS, cache_info, clear_kernels
 from convkern.jit.storage import Store
+from convkern.jit.trust import weak_link
+from convkern.profiler.output.records import printable
 from convkern.selection import records
-from convkern.selection.records import RECORDS
+from convkern.selection.records import RECORDS, Subject
 
 
 def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
@@ -39,21 +41,42 @@ def _show() -> None:
     print(f"Kernels  {len(KERNELS.entries())}")
     print(f"Size     {_size(info.bytes)}")
     print(f"Records  {len(RECORDS.entries())}")
+    with suppress(OSError):  # There is no folder yet.
+        if weak := weak_link(KERNELS.folder if KERNELS.folder.exists() else info.directory):
+            print(f"Kernels are neither loaded nor stored, as another user can change {weak}")
 
 
 def _list_records() -> None:
     for subject, winners in records.stored():
-        where = subject["precision"], subject["gpu"]["name"], subject["compiler"]
-        print(_summary(subject["problem"]), *filter(None, where), sep=", ")
-        for winner in winners:
-            limit = f"workspace limit {_size(winner.workspace_limit)}"
-            print(f"  {winner.seconds * 1e3:.4f} ms  {winner.algorithm}  {limit}")
+        if title := _title(subject):
+            print(printable(title))
+            for winner in winners:
+                limit = f"workspace limit {_size(winner.workspace_limit)}"
+                print(f"  {winner.seconds * 1e3:.4f} ms  {printable(winner.algorithm)}  {limit}")
 
 
-def _summary(problem: dict[str, Any]) -> str:
-    tensors = [part for part in problem.values() if isinstance(part, dict) and "shape" in part]
-    shapes = (f"{each['name']} {'x'.join(map(str, each['shape']))}" for each in tensors)
-    return ", ".join((f"{tensors[0]['dtype']} {problem['kind']}", *shapes))
+def _title(subject: Subject) -> str | None:
+    """None for a subject that describes no call."""
+    match subject:
+        case {
+            "problem": {"kind": str(kind), **parts},
+            "precision": str() | None as precision,
+            "gpu": {"name": str(gpu)},
+            "compiler": str(compiler),
+        } if tensors := [*filter(None, map(_tensor, parts.values()))]:
+            dtypes, shapes = zip(*tensors, strict=True)
+            words = f"{dtypes[0]} {kind}", *shapes, precision, gpu, compiler
+            return ", ".join(filter(None, words))
+    return None
+
+
+def _tensor(part: object) -> tuple[str, str] | None:
+    """Its type, and its name with its shape."""
+    match part:
+        case {"name": str(name), "dtype": str(dtype), "shape": list(shape)}:
+            if all(isinstance(size, int) for size in shape):
+                return dtype, f"{name} {'x'.join(map(str, shape))}"
+    return None
 
 
 def _clear(store: Store, clear: Callable[[], int], noun: str) -> None:

@@ -8,6 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from convkern.jit.trust import is_trusted, weak_link
+
 ABANDONED_SECONDS = 600
 """The age at which a half-written file is taken to have lost its writer."""
 
@@ -50,15 +52,19 @@ class Store:
 
     subfolder: str
     suffix: str
+    holds_code: bool = True
+    """Code is neither read from nor written to a place where another user could change it."""
 
     @property
     def folder(self) -> Path:
         return cache_directory() / self.subfolder
 
     def read(self, key: str) -> bytes | None:
-        """The payload stored under the key, or None if it is absent or damaged."""
+        """The payload stored under the key, or None if it is absent, damaged or not trusted."""
         path = self._path(key)
         try:
+            if not (is_trusted(path) if self.holds_code else path.is_file()):
+                return None
             content = path.read_bytes()
         except OSError:
             return None
@@ -74,7 +80,10 @@ class Store:
         path = self._path(key)
         temporary = path.with_name(f"{path.name}.{os.urandom(8).hex()}.tmp")
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
+            _make_folder(path.parent, 0o755 if self.holds_code else 0o777)
+            if self.holds_code and weak_link(path.parent):
+                return False
+            temporary.touch(0o644, exist_ok=False)
             temporary.write_bytes(_checksum(key, payload) + payload)
             temporary.replace(path)
         except OSError:
@@ -126,6 +135,13 @@ class Store:
 
 def _checksum(key: str, payload: bytes) -> bytes:
     return hashlib.sha256(key.encode() + payload).digest()
+
+
+def _make_folder(folder: Path, mode: int) -> None:
+    """Whatever the umask, only their owner may write to the folders that it makes above."""
+    if not folder.parent.exists():
+        _make_folder(folder.parent, 0o755)
+    folder.mkdir(mode, exist_ok=True)
 
 
 def _remove(path: Path) -> bool:

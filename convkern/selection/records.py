@@ -1,6 +1,8 @@
 """Tuning records on disk. `docs/tuning.md` has the format, which later releases must still read."""
 
 import json
+import math
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import fields, is_dataclass
 from typing import Any, NamedTuple
@@ -15,7 +17,7 @@ from convkern.problems.target import Target
 
 VERSION = 1
 DISK_LIMIT_BYTES = 64 << 20
-RECORDS = Store("tuning", ".record")
+RECORDS = Store("tuning", ".record", holds_code=False)
 
 Subject = dict[str, Any]
 """What a record is about: a problem, at a precision, on a GPU, under a compiler."""
@@ -62,12 +64,13 @@ def read(key: str) -> Record | None:
     if (payload := RECORDS.read(key)) is None:
         return None
     try:
-        content = json.loads(payload)
-        if content["version"] != VERSION or key_of(content["subject"]) != key:
-            return None
-        return Record(content["subject"], tuple(map(_winner, content["winners"])))
-    except (ValueError, TypeError, KeyError, RecursionError):
-        return None
+        match json.loads(payload):
+            case {"version": version, "subject": dict(subject), "winners": list(winners)}:
+                if version == VERSION and key_of(subject) == key:
+                    return Record(subject, tuple(map(_winner, winners)))
+    except (ValueError, RecursionError):
+        pass
+    return None
 
 
 def write(subject: Subject, winners: Sequence[Winner]) -> bool:
@@ -83,13 +86,17 @@ def stored() -> Iterator[Record]:
     return filter(None, records)
 
 
-def _winner(entry: dict[str, Any]) -> Winner:
-    winner = Winner(*(entry[name] for name in Winner._fields))
-    if tuple(map(type, winner)) != tuple(Winner.__annotations__.values()):
-        raise TypeError(f"{winner} has a field of the wrong type")
-    if winner.workspace_limit < 0:
-        raise ValueError(f"{winner} has a negative limit")
-    return winner
+def _winner(entry: object) -> Winner:
+    match entry:
+        case {
+            "algorithm": str(algorithm),
+            "sources": str(sources),
+            "seconds": float(seconds),
+            "deterministic": bool(deterministic),
+            "workspace_limit": int(limit),
+        } if 0 <= seconds < math.inf and 0 <= limit <= sys.float_info.max:
+            return Winner(algorithm, sources, seconds, deterministic, limit)
+    raise ValueError("a field of a winner is missing, of the wrong type or out of range")
 
 
 def _plain(value: object) -> Any:

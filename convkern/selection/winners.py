@@ -79,7 +79,7 @@ def crown(
 
 
 def _on_disk(key: str) -> tuple[Winner, ...]:
-    return record.winners if (record := records.read(key)) else ()
+    return _distinct(record.winners) if (record := records.read(key)) else ()
 
 
 def _distinct(winners: Iterable[Winner]) -> tuple[Winner, ...]:
@@ -101,13 +101,15 @@ def _serving(
     def had_tighter_filters(winner: Winner) -> bool:
         return winner.workspace_limit < limit or winner.deterministic > options.deterministic
 
+    def favourite(filters: Options) -> Algorithm | None:
+        return next((each.algorithm for each in entrants.everyone(problem, target, filters)), None)
+
     def missed_the_favourite(winner: Winner) -> bool:
         """A search without the cost model's favourite does not show its winner to be faster."""
         then = options._replace(
             deterministic=winner.deterministic, workspace_limit=winner.workspace_limit
         )
-        now, before = (next(entrants.everyone(problem, target, each)) for each in (options, then))
-        return now.algorithm != before.algorithm
+        return favourite(options) != favourite(then)
 
     for winner in sorted(winners, key=had_tighter_filters):
         algorithm = candidates.get(winner.algorithm)

@@ -231,6 +231,15 @@ def test_a_damaged_file_is_a_miss_and_is_rewritten(damage, restart):
         assert cache_info().compiled == compiles
 
 
+def test_a_file_that_others_could_have_written_is_compiled_again(restart):
+    fetch(1)
+    file_of(1).chmod(0o666)
+    for compiles in (1, 0):
+        restart()
+        assert is_kernel(fetch(1)[0], 1)
+        assert cache_info().compiled == compiles
+
+
 def test_eight_processes_fill_one_cache():
     children = [start(1, 2, 3) for _ in range(8)]
     assert {finish(child)[0] for child in children} == {fingerprint(1, 2, 3)}

@@ -28,6 +28,14 @@ def test_a_second_process_parses_nothing(render_afresh, monkeypatch):
     assert render_afresh() == first
 
 
+def test_one_that_others_could_have_written_is_parsed_again(render_afresh, monkeypatch):
+    first = render_afresh()
+    for entry in TEMPLATES.entries():
+        entry.path.chmod(0o666)
+    monkeypatch.setattr(jinja2.bccache.Bucket, "bytecode_from_string", None)
+    assert render_afresh() == first
+
+
 def test_a_damaged_one_is_parsed_again(render_afresh):
     first = render_afresh()
     assert TEMPLATES.entries()
