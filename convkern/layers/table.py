@@ -1,8 +1,8 @@
 """From a CSV file, however it was saved, to a header and rows of cells."""
 
-import codecs
 import csv
 import io
+import json
 import re
 from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
@@ -44,19 +44,16 @@ def _text(path: Path) -> str:
         data = file.read(MOST_BYTES + 1)
     if len(data) > MOST_BYTES:
         raise ValueError(f"larger than {MOST_BYTES >> 20} MiB: split the file")
-    text = _decoded(data)
+    try:
+        text = data.decode(json.detect_encoding(data))  # UTF-8, 16 or 32, and never a code page.
+    except UnicodeDecodeError as error:
+        line = len(re.split(r"\r\n?|\n", error.object[: error.start].decode(error.encoding)))
+        raise ValueError(
+            f"line {line}: the text is not in {error.encoding.upper()}: save it as CSV, in UTF-8"
+        ) from None
     if "\0" in text:
         raise ValueError("not a text file: save it as CSV, in UTF-8")
     return text
-
-
-def _decoded(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:  # Excel's plain "CSV". A wrong guess can garble names only.
-        return data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
 
 
 def _find_header(text: str, columns: Collection[str]) -> tuple[int, str]:

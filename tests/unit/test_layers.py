@@ -26,7 +26,7 @@ AS_SAVED = {
     "UTF-8 mark": CLEAN.encode("utf-8-sig"),
     "UTF-16": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
     "UTF-16, big-endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
-    "Windows code page": CLEAN.encode("cp1252"),
+    "UTF-32": CLEAN.encode("utf-32"),
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
     "title": '"My layers; n, c and 5" filters\n\n' + CLEAN,
@@ -61,6 +61,18 @@ def test_files_as_people_save_them_read_like_a_clean_one(read, form):
     assert read(AS_SAVED[form]) == [FIRST, GROUPED]
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    ("name", "code_page"),
+    [("свёртка", "cp1251"), ("entrée", "cp1252"), ("entrée", "mac-roman"), ("畳み込み", "cp932")],
+)
+def test_a_name_is_read_right_or_refused(read, name, code_page, end):
+    text = CLEAN.replace("entrée", name).replace("\n", end)
+    assert [read(text.encode(each))[0].name for each in ("utf-8", "utf-16")] == [name, name]
+    with pytest.raises(ValueError, match="line 2: the text is not in UTF-8: save it as CSV, in"):
+        read(text.encode(code_page))
+
+
 def test_optional_columns_may_be_absent_or_empty(read):
     (layer,) = read("n,c,h,w,k,r,s,stride\n2,3,9,8,4,3,2,\n")
     assert layer == replace(FIRST, suite="", name="layer1", stride=1, pad=0)
@@ -88,6 +100,8 @@ def test_a_bad_cell_is_refused_with_its_place(read, cell):
         ("1,2,3\n", "no header"),
         ("m,n,k\n\n", "no layers under the header on line 1"),
         (b"PK\x03\x04\x00\x00", "not a text file"),
+        (CLEAN.encode("utf-16")[:-1], "line 3: the text is not in UTF-16"),
+        (b"\xef\xbb\xbf" + CLEAN.encode("cp1252"), "line 2: the text is not in UTF-8"),
         ("n,c,h,w,k\n1,1,1,1,1\n", "line 1: the header lacks r, s"),
         (CLEAN.replace("pad", "padding"), "line 1, column 11: unknown column 'padding'"),
         ("name,m,n,k\na,1,1,1\nTotal,1,1,1\n", "line 3, column 1: name must belong to a layer"),
