@@ -43,6 +43,7 @@ class Trial:
             limits = SHARE * np.maximum(norms, np.linalg.norm(self._scale, axis=axis))
             if not (errors <= limits).all():  # The plain sum is slow, and seldom matters.
                 limits = np.maximum(limits, 2 * np.linalg.norm(self._plain_error, axis=axis))
+                limits = limits + self._underflow * np.sqrt(error.shape[axis])
             (broken,) = np.nonzero(~(errors <= limits))
             assert not len(broken), (
                 f"{len(broken)} of {len(errors)} {line}s break the promise: {line} {broken[0]} "
@@ -71,6 +72,11 @@ class Trial:
             sums += np.outer(column, row)
         assert np.isfinite(sums).all(), "a sum that overflows would allow any error"
         return sums - self.expected
+
+    @property
+    def _underflow(self):
+        """What a result may be off by where its products have no normal float32."""
+        return len(self.right) * 2.0**-149
 
     def _error(self, result):
         assert result.dtype == np.float32
@@ -101,6 +107,15 @@ def weight_gradient(name, x=(4, 24, 13, 14)):
     right = np.moveaxis(dy, 1, -1).reshape(-1, dy.shape[1])
     settings = {"w_shape": (dy.shape[1], x.shape[1], 3, 3), "padding": 1}
     return Trial(name, ck.conv2d_grad_weight, {"x": x, "dy": dy}, settings, left, right, 0)
+
+
+def lost_terms(shape=(4, 24, 7, 7)):
+    """A weight gradient whose first channel is 0.1, from two terms far below an outlier."""
+    x, dy = np.random.default_rng(0).standard_normal((2, *shape), np.float32)
+    dy[0], x[:, 0] = 0, 0
+    x[0, 0], x[1, 0, 1, 1], x[1, 0, 4, 4] = 1e11, 1.1, 1
+    dy[1, :, :3, :3], dy[1, :, 3:6, 3:6] = 1, -1
+    return {"x": x, "w_shape": (shape[1], shape[1], 3, 3), "dy": dy, "padding": 1}
 
 
 def sgemm(name, n=40, k=136, *, trans_a=False, trans_b=False):
@@ -152,6 +167,7 @@ def _nearly_dead_channels(x, w):
 ORDINARY = "ordinary values"
 NEARLY_DEAD = "nearly dead channels"
 SHUFFLED = "shuffled channels against inverse weights"
+UNDERFLOW = "results under the smallest normal number"
 INVERSE_IMAGES = "images scaled against inverse gradients"
 
 INPUTS = {
@@ -165,6 +181,7 @@ INPUTS = {
     "filters scaled 1e-10 to 1e10": lambda x, w: _scaled_images(w, x)[::-1],
     SHUFFLED: _shuffled_channels,
     NEARLY_DEAD: _nearly_dead_channels,
+    UNDERFLOW: lambda x, w: (x * 1e-21, w * 1e-21),
     INVERSE_IMAGES: lambda x, w: (_scaled_images(x, w)[0], _scaled_images(w, x)[0][::-1]),
     "values near 1e-30": lambda x, w: (x * 1e-30, w),
     "values near 1e30": lambda x, w: (x * 1e30, w),

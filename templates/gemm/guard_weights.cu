@@ -4,10 +4,6 @@
 // on the values that it meets in the other channel: at most all of them, or one for each faint one.
 // A block takes a square of SIDE results. In each of its rows and columns, the L2 norm of these
 // bounds must be under 2^-20 of that of the results, which must be finite.
-//
-// A channel that is nearly always 0 leaves many sums with no term. So a result of exactly 0 has no
-// bound, as long as faint values are stray ones in both channels: none has been rounded to 0, and
-// there are no more of them than the channel's sum of magnitudes would make of its largest.
 struct Tile {
   Index batch, row, column;
 };
@@ -25,13 +21,12 @@ inline u32 margin_at(u32 row, u32 column) { return shared_base() + (column * PIT
 // In double, so that no square overflows.
 struct Line {
   double scale, sum, faint;
-  bool has_only_strays;
 
   Line() = default;
   Line(const void* norms, const void* tallies, Offset channel) {
     const Norms own = norms_at(norms, channel);
     const u32 tally = load_global<u32>(static_cast<const u32*>(tallies) + channel);
-    scale = scale_for(own.largest), sum = own.sum, faint = tally < MANY ? tally : 0x1p64f, has_only_strays = tally < 2 || faint * own.largest <= sum;
+    scale = scale_for(own.largest), sum = own.sum, faint = tally < MANY ? tally : 0x1p64f;
   }
 
   // It counts 2^20 times.
@@ -66,8 +61,7 @@ KERNEL(THREADS, 1) guard_weights(const __grid_constant__ Arguments args) {
     for (int i = 0; i < ROWS; ++i) {
       const double result = results[i][j], bound = rows[i].harm(column) + column.harm(rows[i]);
       const bool exists = 32 * i + lane < output.rows() && first_column + j < output.columns();
-      const bool is_empty = result == 0 && rows[i].has_only_strays && column.has_only_strays;
-      store_shared(margin_at(32 * i + lane, first_column + j), exists && !is_empty ? result * result - bound * bound : 0);
+      store_shared(margin_at(32 * i + lane, first_column + j), exists ? result * result - bound * bound : 0);
     }
   }
   __syncthreads();  // all margins are there

@@ -6,5 +6,5 @@ struct Norms {
 inline Norms norms_at(const void* array, Offset channel) { return load_global<Norms>(static_cast<const Norms*>(array) + channel); }
 
 // A channel also has a tally of its faint values. From MANY on it is no longer kept up, which would
-// take an atomic for each. It is LOST or more if a value may have been rounded to 0.
-constexpr u32 MANY = 1 << 12, LOST = 1 << 30;
+// take an atomic for each.
+constexpr u32 MANY = 1 << 12;

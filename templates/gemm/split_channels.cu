@@ -8,10 +8,8 @@
 
 constexpr int THREADS = ${ launch.threads }, LANES = ${ lanes };
 
-inline void tally(u32* of_channel, float faint) {
-  const u32 so_far = *of_channel;  // not through the read-only cache, which would never see it rise
-  if (so_far < LOST && fabs(faint) < 0x1p-24f) atomicMax(of_channel, LOST);
-  else if (so_far < MANY) atomicAdd(of_channel, 1u);
+inline void tally(u32* of_channel) {
+  if (*of_channel < MANY) atomicAdd(of_channel, 1u);
 }
 
 // Its speed goes with the loads in flight, so it keeps to the registers of a full multiprocessor.
@@ -38,5 +36,5 @@ KERNEL(THREADS, ${ resident }) split_channels(const __grid_constant__ Arguments 
   if (!any_faint) return;
 #pragma unroll
   for (int i = 0; i < Source::GROUP; ++i)
-    if (is_faint(i)) tally(static_cast<u32*>(args.tallies) + first + group * Source::GROUP + i, values[i]);
+    if (is_faint(i)) tally(static_cast<u32*>(args.tallies) + first + group * Source::GROUP + i);
 }

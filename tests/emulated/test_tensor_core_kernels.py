@@ -115,7 +115,7 @@ def test_the_promise_of_auto(name, make, kind):
 @pytest.mark.parametrize("name", promise.INPUTS)
 def test_the_promise_in_a_weight_gradient(name, kind):
     fallbacks = fallbacks_of(promise.weight_gradient(name), kind)
-    known = {promise.ORDINARY: 0, promise.NEARLY_DEAD: 0, promise.INVERSE_IMAGES: 1}
+    known = {promise.ORDINARY: 0, promise.INVERSE_IMAGES: 1}
     assert fallbacks == known.get(name, fallbacks)
 
 
@@ -126,6 +126,15 @@ def test_a_sum_whose_only_terms_were_lost_is_not_taken_for_an_empty_one(monkeypa
 
     monkeypatch.setitem(promise.INPUTS, "lost terms", inputs)
     assert fallbacks_of(promise.weight_gradient("lost terms"), Wgmma) == 1
+
+
+@pytest.mark.parametrize("kind", [Mma, Wgmma])
+def test_terms_that_round_alike_and_cancel_do_not_give_0(kind):
+    arguments = promise.lost_terms()
+    _, algorithms = offered(ck.conv2d_grad_weight, arguments, H100)
+    pick = next(each for each in algorithms if type(each) is kind and each.math == "split")
+    result = emulate(ck.conv2d_grad_weight, **arguments, pick=pick)
+    np.testing.assert_allclose(result[:, 0], 0.1, rtol=1e-6)
 
 
 @pytest.mark.parametrize(

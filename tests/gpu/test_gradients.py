@@ -98,3 +98,10 @@ def test_tuning_checks_every_part_of_a_strided_input_gradient(recwarn):
     assert not [warning for warning in recwarn if "convkern" in str(warning.message)]
     expected = reference.conv2d_grad_input(**arguments)
     np.testing.assert_allclose(result, expected, rtol=1e-3, atol=1e-3)
+
+
+def test_terms_that_round_alike_and_cancel_do_not_give_0():
+    arguments = uploaded(promise.lost_terms((8, 512, 7, 7)))
+    for algorithm in [*Candidates(ck.conv2d_grad_weight, arguments).one_of_each_family(), None]:
+        result = result_of(ck.conv2d_grad_weight, arguments, algorithm)
+        np.testing.assert_allclose(result[:, 0], 0.1, rtol=2e-6, err_msg=str(algorithm))
