@@ -74,13 +74,25 @@ inline void store_shared(u32 to, const T& value) {
   }
 }
 
-// For data that no other thread of this kernel writes. Such loads may move ahead of stores.
+// The compiler may move a read-only load (__ldg) anywhere: ahead of stores, but also ahead of
+// `follow_earlier_kernels`. So a kernel that starts early, while others still write, makes plain loads.
+template <class Word>
+inline Word load_word(const void* from) {
+#if __CUDA_ARCH__ >= 900 && ${ launch.early }
+  __builtin_assume(__isGlobal(from));
+  return *static_cast<const Word*>(from);
+#else
+  return __ldg(static_cast<const Word*>(from));
+#endif
+}
+
+// For data that no other thread of this kernel writes.
 template <class T>
 inline T load_global(const void* from) {
-  if constexpr (sizeof(T) == 16) return bit_cast<T>(__ldg(static_cast<const uint4*>(from)));
-  else if constexpr (sizeof(T) == 8) return bit_cast<T>(__ldg(static_cast<const uint2*>(from)));
-  else if constexpr (sizeof(T) == 4) return bit_cast<T>(__ldg(static_cast<const u32*>(from)));
-  else return bit_cast<T>(__ldg(static_cast<const u16*>(from)));
+  if constexpr (sizeof(T) == 16) return bit_cast<T>(load_word<uint4>(from));
+  else if constexpr (sizeof(T) == 8) return bit_cast<T>(load_word<uint2>(from));
+  else if constexpr (sizeof(T) == 4) return bit_cast<T>(load_word<u32>(from));
+  else return bit_cast<T>(load_word<u16>(from));
 }
 
 template <class T>

@@ -193,7 +193,9 @@ def test_a_kernel_that_starts_early_waits_before_it_touches_memory(name):
     texts = [render(launch).text for launch in program.launches if launch.early]
     assert len(texts) >= 3
     for cubin in cubins(texts, H100.architecture):
-        opcodes = [i.opcode for i in disassemble(cubin)]
+        instructions = disassemble(cubin)
+        assert not [i.text for i in instructions if i.opcode == "LDG" and "CONSTANT" in i.modifiers]
+        opcodes = [i.opcode for i in instructions]
         assert not {"LDG", "STG", "LDGSTS", "UTMALDG"} & set(opcodes[: opcodes.index("ACQBULK")])
 
 
