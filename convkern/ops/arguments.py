@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from numbers import Integral
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,6 +12,15 @@ from convkern.problems.tensor import Tensor
 
 INTEGER_LIMIT = 2**31
 """Kernels hold strides, paddings and the like in 32 bits."""
+
+
+def without_arrays(value: Any) -> Any:
+    """A setting with each NumPy array in it as a list, or as a number if that has no axes."""
+    if isinstance(value, np.ndarray):
+        return value.tolist()
+    if isinstance(value, list):
+        return [without_arrays(entry) for entry in value]
+    return tuple(map(without_arrays, value)) if isinstance(value, tuple) else value
 
 
 def integer(name: str, value: object, minimum: int, whole: object = None) -> int:
@@ -30,6 +39,7 @@ def integer(name: str, value: object, minimum: int, whole: object = None) -> int
 
 def integers(name: str, value: object, count: int, minimum: int) -> tuple[int, ...]:
     """`count` integers, given one by one or as one for all."""
+    value = without_arrays(value)
     if not isinstance(value, (tuple, list)):
         return (integer(name, value, minimum),) * count
     if len(value) != count:
@@ -38,7 +48,7 @@ def integers(name: str, value: object, count: int, minimum: int) -> tuple[int, .
 
 
 def shape_of(name: str, value: object) -> tuple[int, ...]:
-    if not isinstance(value, tuple | list):
+    if not isinstance(value := without_arrays(value), (tuple, list)):
         raise TypeError(f"{name} must be a sequence of integers, not {value!r}")
     return integers(name, value, len(value), minimum=0)
 

@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from convkern.ops.arguments import without_arrays
 from convkern.ops.description import Description
 from convkern.problems.tensor import Tensor
-from convkern.runtime.libraries import Array, Library, adopt, library_of
+from convkern.runtime.libraries import Array, Library, library_of
+from convkern.runtime.libraries.foreign import Loan, borrow
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +43,8 @@ class Call:
     algorithm: Any = None
     scalars: tuple[float, ...] = ()
     """None, or one for each of `SCALARS`."""
+    loans: tuple[Loan, ...] = ()
+    """Of the foreign arrays that the call has adopted."""
 
     @property
     def inputs(self) -> tuple[Array, ...]:
@@ -60,12 +64,22 @@ class Call:
         return replace(self, arrays=(*inputs, out) if self.operation.has_out else tuple(inputs))
 
     def adopted(self) -> "Call":
-        """The call with each array in a library that the runtime knows."""
+        """The call with each array in a library that the runtime knows, and plain settings."""
         names = self.operation.arrays
         for name, array in zip(names[: self.operation.required], self.arrays, strict=False):
             if array is None:
                 raise TypeError(f"{name} must be a CUDA array or a NumPy array, got None")
-        return replace(self, arrays=tuple(map(adopt, names, self.arrays)))
+        arrays = dict(zip(names, self.arrays, strict=True))
+        loans = {
+            name: borrow(name, array)
+            for name, array in arrays.items()
+            if array is not None and not library_of(type(array))
+        }
+        arrays |= {name: loan.view for name, loan in loans.items()}
+        settings = without_arrays(self.settings)
+        return replace(
+            self, arrays=(*arrays.values(),), settings=settings, loans=(*loans.values(),)
+        )
 
     def given(self) -> dict[str, tuple[Library, Array]]:
         """The arrays of an adopted call that are not None."""

@@ -67,12 +67,20 @@ def identify(call: Call, options: Options) -> tuple[Hashable, list[int]]:
 
 
 def execute(runner: Runner, call: Call, addresses: list[int], options: Options) -> Array:
-    if not (runner.is_given_out and runner.clobbers_an_input(addresses)):
+    try:
+        if runner.is_given_out and runner.clobbers_an_input(addresses):
+            return _run_through_a_temporary(call, options)
         return runner.run(call, addresses)
-    out = call.arrays[-1]
-    # An algorithm that fits `out` need not fit the temporary, whose strides may differ.
+    finally:
+        for loan in call.loans:
+            loan.end()
+
+
+def _run_through_a_temporary(call: Call, options: Options) -> Array:
+    *inputs, out = call.arrays
     temporary = call.given()["out"][0].temporary(out)
-    out[...] = run(replace(call, arrays=(*call.arrays[:-1], temporary), algorithm=None), options)
+    # An algorithm that fits `out` need not fit the temporary, whose strides may differ.
+    out[...] = run(replace(call, arrays=(*inputs, temporary), algorithm=None, loans=()), options)
     return out
 
 

@@ -26,7 +26,7 @@ class Plan:
         self._runner = dispatch.runner_for(call, self._options)
         self._key, _ = dispatch.identify(call, self._options)
         self._planned = _summaries(call)
-        self._call = replace(call, arrays=())  # A plan keeps no array alive.
+        self._call = replace(call, arrays=(), loans=())  # A plan keeps no array alive.
 
     @property
     def algorithm(self) -> Algorithm | None:

@@ -15,6 +15,7 @@ from convkern.problems.tensor import Tensor
 from convkern.runtime import driver
 from convkern.runtime.executable import Executable
 from convkern.runtime.libraries import Array, DeviceLibrary
+from convkern.runtime.libraries.base import name_the_limit
 
 
 class Runner(ABC):
@@ -126,7 +127,11 @@ class DeviceRunner(Runner):
             result = self._bundle(results)
         workspace = 0
         if size := self.executable.workspace_bytes:
-            _owner, workspace = self._library.workspace(size, self._device.ordinal, stream)
+            try:
+                _owner, workspace = self._library.workspace(size, self._device.ordinal, stream)
+            except self._library.out_of_memory as error:
+                name_the_limit(error, size)
+                raise
         values = [*addresses, *call.scalars] if call.scalars else addresses
         self.executable.launch(values, stream, workspace)
         return result

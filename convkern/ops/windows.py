@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from operator import add
 from typing import NamedTuple, TypeVar
 
-from convkern.ops.arguments import INTEGER_LIMIT, choice, integer, integers
+from convkern.ops.arguments import INTEGER_LIMIT, choice, integer, integers, without_arrays
 from convkern.ops.layouts import canonical
 from convkern.problems.convolution import Convolutional, Pair
 from convkern.problems.sizes import ceil_div
@@ -94,7 +94,8 @@ def transposed_windows(
         (size - 1) * step + span - sum(pair)
         for size, step, span, pair in zip(outputs, strides, spans, paddings, strict=True)
     )
-    sizes = [*map(add, enlarged if padding == "same" else cut, output_padding)]
+    is_same = isinstance(padding, str) and padding == "same"
+    sizes = [*map(add, enlarged if is_same else cut, output_padding)]
     if min(*sizes, *outputs) < 1:
         raise ValueError(
             f"x, of size {tuple(outputs)}, with padding={padding!r} leaves a result of size "
@@ -120,7 +121,7 @@ def parse_padding(
 ) -> list[Pair]:
     """The padding before and after each axis of the image."""
     if not isinstance(padding, str):
-        return _explicit_padding(padding, len(sizes))
+        return _explicit_padding(without_arrays(padding), len(sizes))
     name = choice("padding", padding, NAMED_PADDINGS)
     pairs = [_named_padding(name, *axis) for axis in zip(sizes, spans, strides, strict=True)]
     if any(max(pair) >= INTEGER_LIMIT for pair in pairs):

@@ -60,6 +60,8 @@ class Target:
     @property
     def mma_lanes(self) -> int:
         """The 16-bit multiply-adds of a multiprocessor's cycle that `mma.sync` can reach."""
+        if "GeForce" in self.name:  # Their tensor cores run float32 sums at half the rate.
+            return 256
         return {80: 1024, 90: 1300, 100: 2048}.get(self.capability, 512)
 
     @property
@@ -76,7 +78,7 @@ TARGETS = {
         Target("L40S", 89, 142, 2.52e9, 0.86e12, 100 * KIB, 99 * KIB),
         Target("H100", 90, 132, 1.98e9, 3.35e12, 228 * KIB, 227 * KIB),
         Target("B200", 100, 148, 1.97e9, 7.70e12, 228 * KIB, 227 * KIB),
-        Target("RTX 5090", 120, 170, 2.41e9, 1.79e12, 100 * KIB, 99 * KIB),
+        Target("GeForce RTX 5090", 120, 170, 2.41e9, 1.79e12, 100 * KIB, 99 * KIB),
     )
 }
 """A typical GPU of each architecture, to compile for where there is none to ask."""

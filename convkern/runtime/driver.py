@@ -10,6 +10,9 @@ from typing import Any
 from convkern.problems.target import Target
 
 OLDEST_CAPABILITY = 75
+USUAL_CLOCK_HZ, USUAL_BYTES_A_CYCLE = 1.5e9, 8
+"""Of a multiprocessor. They stand in where a GPU reports a clock of 0, as Jetson Thor does."""
+_RELAXED_CAPTURE_MODE = 2
 
 
 class DriverError(RuntimeError):
@@ -143,13 +146,16 @@ class Device:
         major, minor = (self.attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
         if 10 * major + minor < OLDEST_CAPABILITY:
             raise ValueError(f"{name} has compute capability {major}.{minor}; convkern needs 7.5")
+        multiprocessors = self.attribute("MULTIPROCESSOR_COUNT")
+        clock_hz = 1e3 * self.attribute("CLOCK_RATE") or USUAL_CLOCK_HZ
         bus_bytes = self.attribute("GLOBAL_MEMORY_BUS_WIDTH") // 8
+        bandwidth = 2e3 * self.attribute("MEMORY_CLOCK_RATE") * bus_bytes
         return Target(
             name,
             capability=10 * major + minor,
-            multiprocessors=self.attribute("MULTIPROCESSOR_COUNT"),
-            clock_hz=1e3 * self.attribute("CLOCK_RATE"),
-            bytes_per_second=2e3 * self.attribute("MEMORY_CLOCK_RATE") * bus_bytes,
+            multiprocessors=multiprocessors,
+            clock_hz=clock_hz,
+            bytes_per_second=bandwidth or USUAL_BYTES_A_CYCLE * multiprocessors * clock_hz,
             shared_bytes=self.attribute("MAX_SHARED_MEMORY_PER_MULTIPROCESSOR"),
             block_shared_bytes=self.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
         )
@@ -172,11 +178,39 @@ def owner_of(address: int) -> tuple[int, int]:
     return ordinal.value, context.value or 0
 
 
+def recorded_event(stream: int) -> Any:
+    """A new event that follows all that is on the stream now. The caller destroys it."""
+    flags = bindings().CUevent_flags
+    event = call("cuEventCreate", flags.CU_EVENT_DISABLE_TIMING | flags.CU_EVENT_BLOCKING_SYNC)
+    call("cuEventRecord", event, stream)
+    return event
+
+
 def order_streams(first: int, then: int) -> None:
     """Makes later work on the stream `then` wait for all that is on `first` now."""
-    event = call("cuEventCreate", bindings().CUevent_flags.CU_EVENT_DISABLE_TIMING)
+    event = recorded_event(first)
     try:
-        call("cuEventRecord", event, first)
         call("cuStreamWaitEvent", then, event, 0)
     finally:
         call("cuEventDestroy", event)
+
+
+def is_capturing(stream: int) -> bool:
+    """Whether work on the stream would join the capture of a CUDA graph, or break it."""
+    status, capture = bindings().cuStreamIsCapturing(stream)
+    if status.name == "CUDA_ERROR_STREAM_CAPTURE_IMPLICIT":
+        return True
+    check("cuStreamIsCapturing", status)
+    return bool(int(capture))
+
+
+@contextmanager
+def sparing_other_captures() -> Iterator[None]:
+    """By default, a thread that allocates or waits breaks a capture on any other stream."""
+    name = "cuThreadExchangeStreamCaptureMode"
+    exchange, mode = bare(name), ctypes.c_int(_RELAXED_CAPTURE_MODE)
+    check(name, exchange(ctypes.byref(mode)))
+    try:
+        yield
+    finally:
+        exchange(ctypes.byref(mode))

@@ -13,8 +13,6 @@ from convkern.runtime.libraries import DeviceLibrary
 Launcher = Callable[..., None]
 """Queues a program. It takes a value for each name, and the address of any `workspace`."""
 
-_RELAXED_CAPTURE_MODE = 2
-
 
 class Gpu:
     """A device, with the memory and the current stream of the caller's array library."""
@@ -28,18 +26,13 @@ class Gpu:
             self._stream = library.stream(ordinal)
 
     def is_capturing(self) -> bool:
-        """Whether work on the stream would join the capture of a CUDA graph, or break it."""
         with self._device.current():
-            status, capture = driver.bindings().cuStreamIsCapturing(self._stream)
-        if status.name == "CUDA_ERROR_STREAM_CAPTURE_IMPLICIT":
-            return True
-        driver.check("cuStreamIsCapturing", status)
-        return bool(int(capture))
+            return driver.is_capturing(self._stream)
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
         """Surrounds the use of all methods below, and gives back what `allocate` took."""
-        with self._device.current(), _sparing_other_captures():
+        with self._device.current(), driver.sparing_other_captures():
             try:
                 yield
             finally:
@@ -74,15 +67,3 @@ class Gpu:
             calls, self._device, self._stream, samples=samples, sample_seconds=sample_seconds
         )
         return [timing.seconds for timing in timings]
-
-
-@contextmanager
-def _sparing_other_captures() -> Iterator[None]:
-    """By default, a thread that allocates or waits breaks a capture on any other stream."""
-    name = "cuThreadExchangeStreamCaptureMode"
-    exchange, mode = driver.bare(name), ctypes.c_int(_RELAXED_CAPTURE_MODE)
-    driver.check(name, exchange(ctypes.byref(mode)))
-    try:
-        yield
-    finally:
-        exchange(ctypes.byref(mode))

@@ -99,13 +99,15 @@ class Tape:
         def run(*inputs: Tensor) -> Results:
             addresses = [0, *map(address, inputs)]
             if gcd(VECTOR_BYTES, *addresses) == VECTOR_BYTES and current_device() == ordinal:
-                made = [*starmap(allocate, outlines)]
-                addresses += map(address, made)
-                workspace = addresses.pop() if has_workspace else 0
                 try:
+                    made = [*starmap(allocate, outlines)]
+                    addresses += map(address, made)
+                    workspace = addresses.pop() if has_workspace else 0
                     chain.launch(addresses, stream(ordinal), workspace)
                     return pick((None, *inputs, *made))
                 except driver.NoContextError:  # A thread has none until its first use of CUDA.
+                    pass
+                except torch.cuda.OutOfMemoryError:  # The long way says what has no room.
                     pass
             return otherwise(*inputs)
 

@@ -12,6 +12,7 @@ from convkern.ops.describe_convolution import describe_conv2d
 from convkern.ops.describe_product import describe_matmul
 from convkern.problems.dtypes import DType
 from convkern.problems.tensor import Tensor
+from convkern.runtime.libraries.foreign import Writable
 
 
 def ones(*shape, dtype=np.float32):
@@ -176,3 +177,56 @@ def test_a_library_whose_import_is_blocked_is_not_asked(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     with pytest.raises(TypeError, match="must be a CUDA array or a NumPy array, got Unseen"):
         ck.matmul(type("Unseen", (), {})(), np.ones(2))
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"padding": [1, 2]},
+        {"padding": [[1, 0], [2, 3]]},
+        {"padding": 1},
+        {"stride": [2, 1]},
+        {"dilation": [1, 2]},
+        {"groups": 1},
+    ],
+    ids=str,
+)
+def test_a_setting_may_be_a_numpy_array(setting):
+    x, w = np.random.default_rng(0).standard_normal((2, 3, 3, 9, 9))
+    w, as_arrays = w[..., :3, :3], {name: np.array(value) for name, value in setting.items()}
+    y = ck.conv2d(x, w, **setting)
+    np.testing.assert_array_equal(ck.conv2d(x, w, **as_arrays), y)
+    np.testing.assert_array_equal(
+        ck.conv2d_grad_input(np.array(x.shape), w, y, **as_arrays),
+        ck.conv2d_grad_input(x.shape, w, y, **setting),
+    )
+    np.testing.assert_array_equal(
+        ck.conv_transpose2d(x, w, output_padding=np.zeros(2, int), **as_arrays),
+        ck.conv_transpose2d(x, w, **setting),
+    )
+
+
+def test_a_plan_keeps_the_values_that_a_setting_had():
+    padding, x, w = np.array([1, 1]), ones(1, 1, 4, 4), ones(1, 1, 3, 3)
+    plan = ck.plan(ck.conv2d, x, w, padding=padding)
+    padding[:] = 0
+    assert plan(x, w).shape == (1, 1, 4, 4)
+    assert ck.conv2d(x, w, padding=padding).shape == (1, 1, 2, 2)
+
+
+@pytest.mark.parametrize("padding", [[1.0, 1.0], [True, True]])
+def test_an_array_of_settings_must_hold_integers(padding):
+    with pytest.raises(TypeError, match=r"padding.*must be an integer"):
+        ck.conv2d(ones(1, 1, 4, 4), ones(1, 1, 3, 3), padding=np.array(padding))
+
+
+def test_dlpack_tells_whether_out_may_be_written():
+    out = ones(3)
+    np.from_dlpack(Writable(out))[:] = 2
+    assert out.tolist() == [2, 2, 2]
+    assert Writable(out).__dlpack__(), "a capsule from before DLPack 1.0 has no flags"
+    with pytest.raises(ValueError, match="only a copy"):
+        Writable(out).__dlpack__(max_version=(1, 0), copy=True)
+    out.flags.writeable = False
+    with pytest.raises(ValueError, match="out is a read-only ndarray"):
+        np.from_dlpack(Writable(out))

@@ -64,6 +64,14 @@ class DeviceLibrary(Library):
         """An owner and an address. Work queued on `stream` while the owner lives may use it."""
 
 
+def name_the_limit(error: Exception, workspace_bytes: int) -> None:
+    """Adds to the message of a workspace's failed allocation. Callers may rely on its type."""
+    error.args = (
+        f"{error}\nconvkern wanted {workspace_bytes:,} bytes of workspace. "
+        "The call runs with none under convkern.options(workspace_limit=0).",
+    )
+
+
 class StreamMemory:
     """Memory that a stream, or each run of a captured graph, allocates and frees in turn."""
 
