@@ -1,25 +1,40 @@
-"""A call of the library as an operation of XLA's, on XLA's own buffers and stream."""
+"""Calls of the library on XLA's own buffers and stream."""
 
-from collections.abc import Callable
-from functools import cache, lru_cache, partial
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
 from math import prod
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Protocol
 
-import jax
 import numpy as np
-from jax.experimental.buffer_callback import buffer_callback
 
 from convkern.layers import LayerCall, placeholder
 from convkern.ops import dispatch
 from convkern.problems.dtypes import DTYPES
-from convkern.runtime.libraries import Array, Shape
+from convkern.runtime.libraries import Array
 from convkern.selection.options import Options
 
-MakeCall = Callable[..., LayerCall]
-"""Takes the arrays. It must be hashable, so that equal operations are compiled once."""
-
 _DLPACK_CPU = 1
+
+Subscripts = Sequence[Sequence[str]]
+"""As in `einsum`, the names of the axes of each operand, and last of the result.
+
+Devices may share out a named axis. One that is written `_` must stay whole.
+"""
+
+
+class Operation(Protocol):
+    """It must be hashable, so that equal operations are compiled once."""
+
+    @property
+    def options(self) -> Options: ...
+
+    @property
+    def subscripts(self) -> Subscripts:
+        """Of the last axes. All arrays have equally many before them, which broadcast."""
+
+    def calls(self, out: Array, *operands: Array) -> Iterator[LayerCall]:
+        """What fills `out`. The arrays are contiguous, and may be one device's shards."""
 
 
 def stand_in(name: str, array: Array) -> Array:
@@ -31,29 +46,21 @@ def stand_in(name: str, array: Array) -> Array:
     return placeholder(array.shape, array.dtype.name)
 
 
-def compute(
-    make_call: MakeCall, options: Options, shape: Shape, vmap: str, *arrays: Array
-) -> Array:
-    if not (prod(shape) and all(array.size for array in arrays)):
-        return jax.numpy.zeros(shape, arrays[0].dtype)
-    result = jax.ShapeDtypeStruct(shape, arrays[0].dtype)
-    return buffer_callback(_callback(make_call, options), result, vmap_method=vmap)(*arrays)
-
-
-@lru_cache(maxsize=4096)
-def _callback(make_call: MakeCall, options: Options) -> Callable[..., None]:
-    def run(out: Array, *arrays: Array) -> None:
-        call = make_call(*arrays)
-        dispatch.run(call._replace(keywords={**call.keywords, "out": out}).prepared(), options)
-
-    def callback(context: Any, *buffers: Any) -> None:
-        kind, ordinal = buffers[0].__dlpack_device__()
-        if kind == _DLPACK_CPU:
-            return run(*map(np.asarray, buffers))
+def callback(operation: Operation, context: Any, *buffers: Any) -> tuple[()]:
+    """What XLA calls, with the buffers of the operands and then of the result."""
+    kind, ordinal = buffers[0].__dlpack_device__()
+    if kind == _DLPACK_CPU:
+        _run(operation, *map(np.asarray, buffers))
+    else:
         with _cupy().cuda.Device(ordinal), _stream(ordinal, context.stream):
-            return run(*map(partial(_view, ordinal), buffers))
+            _run(operation, *map(partial(_view, ordinal), buffers))
+    return ()
 
-    return callback
+
+def _run(operation: Operation, *arrays: Array) -> None:
+    *operands, out = arrays
+    for call in operation.calls(out, *operands):
+        dispatch.run(call.prepared(), operation.options)
 
 
 def _view(ordinal: int, buffer: Any) -> Array:

@@ -1,15 +1,20 @@
 """The convolution. It ties `x`, `w` and `y` together, and each derivative is one of the three."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.custom_batching import custom_vmap
+import numpy as np
+from jax.sharding import PartitionSpec
 
 import convkern as ck
-from convkern.jax.callback import compute, stand_in
+from convkern.jax.callback import Subscripts, stand_in
+from convkern.jax.explicit import with_auto_axes
+from convkern.jax.primitive import compute
+from convkern.jax.varying import differentiable
 from convkern.layers import LayerCall
 from convkern.ops.convolution import Padding, Sizes
 from convkern.ops.public import call_of
@@ -46,15 +51,21 @@ def conv2d(
         call_of(ck.conv2d, **stand_ins, **settings, activation=activation).describe().result.shape
     )
 
-    images = x if x.ndim == 4 else x[None]
-    shapes = images.shape, w.shape, (len(images), *shape[-3:])
     frozen = tuple((name, _hashable(value)) for name, value in settings.items())
-    y = _result(_Sum("y", shapes, frozen, captured_options(precision)), images, w).reshape(shape)
-    if bias is not None:
-        y += bias[:, None, None] if layout == "NCHW" else bias
-    if residual is not None:
-        y += residual
-    return _ACTIVATIONS[activation](y) if activation else y
+
+    def layer(x: Array, w: Array, bias: Array | None, residual: Array | None) -> Array:
+        images = x if x.ndim == 4 else x[None]
+        shapes = images.shape, w.shape, (len(images), *shape[-3:])
+        sum_ = _Sum("y", shapes, frozen, captured_options(precision))
+        y = _result(sum_, images, w).reshape(shape)
+        if bias is not None:
+            y += bias[:, None, None] if layout == "NCHW" else bias
+        if residual is not None:
+            y += residual
+        return _ACTIVATIONS[activation](y) if activation else y
+
+    by_image = PartitionSpec(*tuple(jax.typeof(x).sharding.spec)[:-3])
+    return with_auto_axes(layer, by_image, x, w, bias, residual)
 
 
 @dataclass(frozen=True)
@@ -74,36 +85,36 @@ class _Sum:
     def shape(self) -> Shape:
         return self.shapes["xwy".index(self.wanted)]
 
-    def __call__(self, first: Array, second: Array) -> LayerCall:
+    @property
+    def subscripts(self) -> Subscripts:
+        return ["____" if name == "w" else "n___" for name in self.given + self.wanted]
+
+    def calls(self, out: Array, *operands: Array) -> Iterator[LayerCall]:
+        """One for each set of filters. Under one set, the axes that `vmap` adds are more images."""
+        arrays = {**dict(zip(self.given, operands, strict=True)), self.wanted: out}
+        looped = arrays["w"].shape[:-4]
+        while looped[-1:] == (1,):
+            looped = looped[:-1]
+        for index in np.ndindex(out.shape[: len(looped)]):
+            yield self._call(*(_item(arrays[name], index) for name in "xwy"))
+
+    def _call(self, x: Array, w: Array, y: Array) -> LayerCall:
         settings = dict(self.settings)
         if self.wanted == "x":
-            return LayerCall(ck.conv2d_grad_input, (self.shape, first, second), settings)
+            return LayerCall(ck.conv2d_grad_input, (x.shape, w, y), {**settings, "out": x})
         if self.wanted == "w":
-            return LayerCall(ck.conv2d_grad_weight, (first, self.shape, second), settings)
-        return LayerCall(ck.conv2d, (first, second), settings)
+            return LayerCall(ck.conv2d_grad_weight, (x, w.shape, y), {**settings, "out": w})
+        return LayerCall(ck.conv2d, (x, w), {**settings, "out": y})
 
-    def with_batch(self, images: int) -> "_Sum":
-        x, w, y = self.shapes
-        return replace(self, shapes=((images, *x[1:]), w, (images, *y[1:])))
+
+def _item(stack: Array, index: tuple[int, ...]) -> Array:
+    """A view of four axes, at an index that broadcasts."""
+    index = tuple(at % size for at, size in zip(index, stack.shape, strict=False))
+    return stack[index].reshape(-1, *stack.shape[-3:])
 
 
 def _computed(sum_: _Sum, first: Array, second: Array) -> Array:
-    function = custom_vmap(partial(compute, sum_, sum_.options, sum_.shape, "sequential"))
-
-    def mapped(count: int, is_mapped: list[bool], *arrays: Array) -> tuple[Array, bool]:
-        if is_mapped != [name != "w" for name in sum_.given] or sum_.wanted == "w":
-            one_by_one = partial(compute, sum_, sum_.options, sum_.shape, "sequential")
-            return jax.vmap(one_by_one, [0 if each else None for each in is_mapped])(*arrays), True
-        # Under one set of filters, the mapped axis is more images.
-        joined = (
-            jax.lax.collapse(a, 0, 2) if each else a
-            for a, each in zip(arrays, is_mapped, strict=True)
-        )
-        result = _computed(sum_.with_batch(count * sum_.shape[0]), *joined)
-        return result.reshape(count, *sum_.shape), True
-
-    function.def_vmap(mapped)
-    return function(first, second)
+    return compute(sum_, sum_.shape, first, second)
 
 
 def _forward(sum_: _Sum, first: Array, second: Array) -> tuple[Array, tuple[Array, Array]]:
@@ -116,9 +127,10 @@ def _backward(sum_: _Sum, saved: tuple[Array, Array], gradient: Array) -> tuple[
     return tuple(_result(other, *(arrays[name] for name in other.given)) for other in others)
 
 
-_result = jax.custom_vjp(_computed, nondiff_argnums=(0,))
-_result.defvjp(_forward, _backward)
+_result = differentiable(_computed, _forward, _backward)
 
 
 def _hashable(value: object) -> object:
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
     return tuple(map(_hashable, value)) if isinstance(value, list | tuple) else value

@@ -1,19 +1,24 @@
 """Softmax and its logarithm."""
 
-from functools import cache
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 import convkern as ck
-from convkern.jax.callback import MakeCall, compute, stand_in
+from convkern.jax.callback import Subscripts, stand_in
+from convkern.jax.explicit import with_auto_axes
+from convkern.jax.primitive import compute
+from convkern.jax.varying import differentiable
 from convkern.layers import LayerCall
 from convkern.ops.describe_softmax import parse_axis
 from convkern.runtime.libraries import Array
 from convkern.selection.options import Options, current_options
 
-Settings = tuple[Options, int, bool]
-"""The options, the axis counted from the back (`vmap` adds to the front), and whether it is log."""
+_FUNCTIONS = {False: (ck.softmax, ck.softmax_grad), True: (ck.log_softmax, ck.log_softmax_grad)}
 
 
 def softmax(x: Array, axis: int = -1) -> Array:
@@ -29,49 +34,64 @@ def log_softmax(x: Array, axis: int = -1) -> Array:
 def _normalised(x: Array, axis: int, log: bool) -> Array:
     x = jnp.asarray(x)
     from_the_back = parse_axis(axis, "x", stand_in("x", x).shape) - x.ndim
-    return _softmax((current_options(), from_the_back, log), x)
+    softmax = partial(_softmax, _Softmax(from_the_back, log, current_options()))
+    return with_auto_axes(softmax, jax.typeof(x).sharding.spec, x)
 
 
-@cache
-def _call_maker(axis: int, log: bool) -> MakeCall:
-    """One array is the logits, and two are `y` and `dy`."""
-    functions = (ck.log_softmax, ck.log_softmax_grad) if log else (ck.softmax, ck.softmax_grad)
-    return lambda *arrays: LayerCall(functions[len(arrays) - 1], arrays, {"axis": axis})
+@dataclass(frozen=True)
+class _Softmax:
+    """Takes the logits, or for the gradient `y` and `dy`."""
+
+    axis: int
+    """Counted from the back, since `vmap` adds to the front."""
+    log: bool
+    options: Options
+    is_gradient: bool = False
+
+    @property
+    def subscripts(self) -> Subscripts:
+        names = ["_", *(f"inner{axis}" for axis in range(-self.axis - 1))]
+        return [names] * (3 if self.is_gradient else 2)
+
+    def calls(self, out: Array, *operands: Array) -> Iterator[LayerCall]:
+        if self.is_gradient:
+            operands = tuple(np.broadcast_to(each, out.shape) for each in operands)
+        function = _FUNCTIONS[self.log][self.is_gradient]
+        yield LayerCall(function, operands, {"axis": self.axis, "out": out})
 
 
-def _computed(settings: Settings, *arrays: Array) -> Array:
-    options, axis, log = settings
-    return compute(_call_maker(axis, log), options, arrays[0].shape, "broadcast_all", *arrays)
+def _computed(operation: _Softmax, *operands: Array) -> Array:
+    return compute(operation, operands[0].shape, *operands)
 
 
-def _forward(settings: Settings, x: Array) -> tuple[Array, Array]:
-    y = _softmax(settings, x)
+def _forward(operation: _Softmax, x: Array) -> tuple[Array, Array]:
+    y = _softmax(operation, x)
     return y, y
 
 
-def _backward(settings: Settings, y: Array, dy: Array) -> tuple[Array]:
-    return (_gradient(settings, y, dy),)
+def _backward(operation: _Softmax, y: Array, dy: Array) -> tuple[Array]:
+    return (_gradient(replace(operation, is_gradient=True), y, dy),)
 
 
-def _gradient_forward(settings: Settings, y: Array, dy: Array) -> tuple[Array, tuple[Array, Array]]:
-    return _gradient(settings, y, dy), (y, dy)
+def _gradient_forward(
+    operation: _Softmax, y: Array, dy: Array
+) -> tuple[Array, tuple[Array, Array]]:
+    return _gradient(operation, y, dy), (y, dy)
 
 
 def _gradient_backward(
-    settings: Settings, saved: tuple[Array, Array], ddx: Array
+    operation: _Softmax, saved: tuple[Array, Array], ddx: Array
 ) -> tuple[Array, Array]:
-    (_, axis, log), (y, dy) = settings, saved
+    y, dy = saved
 
     def total(terms: Array) -> Array:
-        return terms.sum(axis, keepdims=True)
+        return terms.sum(operation.axis, keepdims=True)
 
-    if log:
+    if operation.log:
         weighted = ddx * jnp.exp(y)
         return -weighted * total(dy), ddx - total(weighted)
-    return ddx * (dy - total(y * dy)) - dy * total(ddx * y), _gradient(settings, y, ddx)
+    return ddx * (dy - total(y * dy)) - dy * total(ddx * y), _gradient(operation, y, ddx)
 
 
-_softmax = jax.custom_vjp(_computed, nondiff_argnums=(0,))
-_softmax.defvjp(_forward, _backward)
-_gradient = jax.custom_vjp(_computed, nondiff_argnums=(0,))
-_gradient.defvjp(_gradient_forward, _gradient_backward)
+_softmax = differentiable(_computed, _forward, _backward)
+_gradient = differentiable(_computed, _gradient_forward, _gradient_backward)

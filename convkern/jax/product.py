@@ -1,13 +1,21 @@
 """The matrix product."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
 import jax
 import jax.numpy as jnp
+from jax.sharding import PartitionSpec
 
 import convkern as ck
-from convkern.jax.callback import compute, stand_in
+from convkern.jax.callback import Subscripts, stand_in
+from convkern.jax.explicit import with_auto_axes
+from convkern.jax.primitive import compute
+from convkern.jax.varying import differentiable
 from convkern.layers import LayerCall
 from convkern.ops.public import call_of
-from convkern.runtime.libraries import Array
+from convkern.runtime.libraries import Array, Shape
 from convkern.selection.options import Options, captured_options
 
 
@@ -17,50 +25,64 @@ def matmul(a: Array, b: Array, *, precision: str | None = None) -> Array:
     shape = call_of(ck.matmul, stand_in("a", a), stand_in("b", b)).describe().result.shape
     b = b[:, None] if b.ndim == 1 else b
     a, b = (jax.lax.broadcast_to_rank(each, max(a.ndim, b.ndim)) for each in (a, b))
-    return _product(captured_options(precision), (False, False), a, b).reshape(shape)
+    product = _Product((False, False), captured_options(precision))
+    return with_auto_axes(partial(_product, product), _spec(a, b), a, b).reshape(shape)
+
+
+def _spec(a: Array, b: Array) -> PartitionSpec:
+    """The product is sharded as the batch and rows of `a`, or else the batch and columns of `b`."""
+    (*of_a, _), (*of_b, _, columns) = (jax.typeof(each).sharding.spec for each in (a, b))
+    return PartitionSpec(*of_a) if any(of_a) else PartitionSpec(*of_b, None, columns)
 
 
 Turned = tuple[bool, bool]
 """Whether each of the two is to be transposed, which is cheaper here than for XLA."""
 
 
+@dataclass(frozen=True)
+class _Product:
+    """Of arrays with equally many axes."""
+
+    turned: Turned
+    options: Options
+
+    @property
+    def subscripts(self) -> Subscripts:
+        return "km" if self.turned[0] else "mk", "nk" if self.turned[1] else "kn", "mn"
+
+    def shape(self, a: Array, b: Array) -> Shape:
+        batch = jnp.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        return (*batch, a.shape[-2 + self.turned[0]], b.shape[-1 - self.turned[1]])
+
+    def calls(self, out: Array, *operands: Array) -> Iterator[LayerCall]:
+        yield LayerCall(ck.matmul, tuple(map(_turn, operands, self.turned)), {"out": out})
+
+
 def _turn(array: Array, wanted: bool) -> Array:
     return array.swapaxes(-1, -2) if wanted else array
 
 
-_CALLS = {
-    turned: lambda *arrays, turned=turned: LayerCall(ck.matmul, (*map(_turn, arrays, turned),), {})
-    for turned in ((False, False), (False, True), (True, False), (True, True))
-}
+def _computed(product: _Product, a: Array, b: Array) -> Array:
+    return compute(product, product.shape(a, b), a, b)
 
 
-def _computed(options: Options, turned: Turned, a: Array, b: Array) -> Array:
-    """Of arrays with equally many axes."""
-    batch = jnp.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    shape = (*batch, a.shape[-2 + turned[0]], b.shape[-1 - turned[1]])
-    return compute(_CALLS[turned], options, shape, "expand_dims", a, b)
+def _forward(product: _Product, a: Array, b: Array) -> tuple[Array, tuple[Array, Array]]:
+    return _product(product, a, b), (a, b)
 
 
-def _forward(
-    options: Options, turned: Turned, a: Array, b: Array
-) -> tuple[Array, tuple[Array, Array]]:
-    return _product(options, turned, a, b), (a, b)
-
-
-def _backward(
-    options: Options, turned: Turned, saved: tuple[Array, Array], dy: Array
-) -> tuple[Array, Array]:
-    a, b = saved
+def _backward(product: _Product, saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
+    (a, b), turned = saved, product.turned
 
     def gradient(like: Array, is_turned: bool, turns: Turned, left: Array, right: Array) -> Array:
         if is_turned:
             turns, left, right = (not turns[1], not turns[0]), right, left
+        other = replace(product, turned=turns)
         if turns == (True, False) and like.size == like.shape[-2] * like.shape[-1]:
             # The batch joins the depth, and needs no result of its own.
             left, right = (jax.lax.collapse(each, 0, each.ndim - 1) for each in (left, right))
-            return _product(options, turns, left, right).reshape(like.shape)
+            return _product(other, left, right).reshape(like.shape)
         repeated = tuple(axis for axis, size in enumerate(like.shape[:-2]) if size == 1)
-        return _product(options, turns, left, right).sum(repeated, keepdims=True)
+        return _product(other, left, right).sum(repeated, keepdims=True)
 
     return (
         gradient(a, turned[0], (False, not turned[1]), dy, b),
@@ -68,5 +90,4 @@ def _backward(
     )
 
 
-_product = jax.custom_vjp(_computed, nondiff_argnums=(0, 1))
-_product.defvjp(_forward, _backward)
+_product = differentiable(_computed, _forward, _backward)

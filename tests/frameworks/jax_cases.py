@@ -5,6 +5,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import PartitionSpec
 
 import convkern.jax as ckj
 
@@ -41,6 +42,29 @@ CASES = {
 }
 
 
+def layer(x, w, bias, residual):
+    return ckj.conv2d(x, w, bias, padding=1, residual=residual, activation="silu")
+
+
+def plain_layer(x, w, bias, residual):
+    y = convolve(x.reshape(-1, *x.shape[-3:]), w, (1, 1), "SAME").reshape(residual.shape)
+    return jax.nn.silu(y + bias[:, None, None] + residual)
+
+
+BATCHED = {
+    "conv2d": (layer, plain_layer, ((6, 2, 4, 4), (4, 2, 3, 3), (4,), (6, 4, 4, 4))),
+    "matmul": (ckj.matmul, multiply, ((6, 5, 4), (4, 2))),
+    "matrix by batch": (ckj.matmul, multiply, ((2, 4), (6, 4, 5))),
+    "softmax": (ckj.softmax, jax.nn.softmax, ((6, 2, 4),)),
+    "log_softmax": (*(partial(m.log_softmax, axis=-2) for m in (ckj, jax.nn)), ((6, 4, 2),)),
+}
+"""Cases to shard, with a batch of 6."""
+
+
+def by_batch(shapes):
+    return tuple(PartitionSpec("d") if shape[0] == 6 else PartitionSpec() for shape in shapes)
+
+
 def arrays(shapes, dtype=np.float32):
     random = np.random.default_rng(0)
     return [jnp.asarray(random.standard_normal(shape), dtype) for shape in shapes]
@@ -48,6 +72,13 @@ def arrays(shapes, dtype=np.float32):
 
 def gradients(function, count):
     return jax.grad(lambda *inputs: (function(*inputs) ** 2).sum(), range(count))
+
+
+def derivatives(function, *inputs):
+    """The result, and two orders of gradients."""
+    first = gradients(function, len(inputs))
+    second = jax.grad(lambda *a: sum((g**2).sum() for g in first(*a)), range(len(inputs)))
+    return function(*inputs), first(*inputs), second(*inputs)
 
 
 def assert_close(found, expected, tolerance=1e-5):

@@ -2,23 +2,19 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
 import convkern as ck
 import convkern.jax as ckj
 from convkern.ops import dispatch
-from tests.frameworks.jax_cases import CASES, arrays, assert_close, gradients
+from tests.frameworks.jax_cases import CASES, arrays, assert_close, derivatives, gradients
 
 each_case = pytest.mark.parametrize(("ours", "theirs", "shapes"), CASES.values(), ids=CASES)
 
 
 @each_case
 def test_results_and_two_orders_of_gradients(ours, theirs, shapes):
-    def derivatives(function, *inputs):
-        first = gradients(function, len(inputs))
-        second = gradients(lambda *a: jnp.concatenate([g.ravel() for g in first(*a)]), len(inputs))
-        return function(*inputs), first(*inputs), second(*inputs)
-
     inputs, derive = arrays(shapes), jax.jit(derivatives, static_argnums=0)
     assert_close(ours(*inputs), theirs(*inputs))
     assert_close(derive(ours, *inputs), derive(theirs, *inputs), 1e-4)
@@ -60,6 +56,11 @@ def test_options_of_the_forward_call_hold_in_the_backward_pass(calls):
         y, pull_back = jax.vjp(ours, *arrays(shapes))
     jax.block_until_ready(pull_back(y))
     assert [(o.precision, o.workspace_limit) for _, o in calls] == [("ieee", 5)] * 3
+
+
+def test_sizes_may_be_a_numpy_array():
+    x, w = arrays([(1, 2, 4, 4), (2, 2, 3, 3)])
+    assert_close(ckj.conv2d(x, w, padding=np.array([1, 1])), ckj.conv2d(x, w, padding=1))
 
 
 def test_bfloat16():

@@ -7,6 +7,13 @@ import pytest
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Other workers share the GPU.
 
 
+def on_the_cpu(function, inputs):
+    import jax
+
+    with jax.default_device(cpu := jax.devices("cpu")[0]):
+        return jax.jit(function)(*jax.device_put(inputs, cpu))
+
+
 @pytest.mark.lengthy
 def test_gradients_and_vmap_under_jit():
     import jax
@@ -20,10 +27,8 @@ def test_gradients_and_vmap_under_jit():
     ):
         *functions, (first, second) = CASES[name]
         inputs = arrays([(3, *first), second], dtype)
-        ours, theirs = (jax.jit(gradients(jax.vmap(f, (0, None)), 2)) for f in functions)
-        with jax.default_device(cpu := jax.devices("cpu")[0]):
-            expected = theirs(*jax.device_put(inputs, cpu))
-        assert_close(ours(*inputs), expected, tolerance)
+        ours, theirs = (gradients(jax.vmap(f, (0, None)), 2) for f in functions)
+        assert_close(jax.jit(ours)(*inputs), on_the_cpu(theirs, inputs), tolerance)
 
 
 @pytest.mark.lengthy
@@ -40,3 +45,39 @@ def test_a_warm_call_keeps_its_place_among_xlas_kernels():
 
     for start in (0.0, 5.0):
         assert (chain(start) == start + 301).all()
+
+
+@pytest.mark.lengthy
+@pytest.mark.parametrize("name", ["conv2d", "matmul", "log_softmax"])
+def test_shard_map_and_a_sharded_jit_on_a_mesh_of_one_device(name):
+    import jax
+    from jax.sharding import AxisType, Mesh, NamedSharding
+    from jax.sharding import PartitionSpec as P
+
+    from tests.frameworks.jax_cases import BATCHED, arrays, assert_close, by_batch, gradients
+
+    assert jax.default_backend() == "gpu", "install JAX with its CUDA plugin"
+    ours, theirs, shapes = BATCHED[name]
+    inputs, specs = arrays(shapes), by_batch(shapes)
+    expected = on_the_cpu(gradients(theirs, len(shapes)), inputs)
+    for kind in (AxisType.Auto, AxisType.Explicit):
+        mesh = Mesh(jax.devices()[:1], ("d",), axis_types=(kind,))
+        shards = jax.device_put(inputs, [NamedSharding(mesh, spec) for spec in specs])
+        for function in (ours, jax.shard_map(ours, mesh=mesh, in_specs=specs, out_specs=P("d"))):
+            assert_close(jax.jit(gradients(function, len(shapes)))(*shards), expected)
+
+
+@pytest.mark.lengthy
+def test_vmap_over_filters_and_over_the_cotangents_of_one_softmax():
+    import jax
+
+    import convkern.jax as ckj
+    from tests.frameworks.jax_cases import CASES, arrays, assert_close, gradients
+
+    *functions, (first, second) = CASES["conv2d"]
+    ours, theirs = (gradients(jax.vmap(f, (None, 0)), 2) for f in functions)
+    inputs = arrays([first, (3, *second)])
+    assert_close(jax.jit(ours)(*inputs), on_the_cpu(theirs, inputs))
+
+    inputs = arrays([(3, 5)])
+    assert_close(jax.jacrev(ckj.softmax)(*inputs), on_the_cpu(jax.jacrev(jax.nn.softmax), inputs))

@@ -1,0 +1,70 @@
+"""The one primitive that every operation is: its type, its rule for `vmap`, and its lowering."""
+
+from collections.abc import Sequence
+from functools import partial
+from math import prod
+from typing import Any
+
+import jax
+import jax.experimental.buffer_callback  # It registers the targets.
+import jax.numpy as jnp
+import numpy as np
+from jax._src.dispatch import prim_requires_devices_during_lowering
+from jax.extend.core import Primitive
+from jax.interpreters import batching, mlir, xla
+from jax.sharding import NamedSharding, PartitionSpec
+
+from convkern.jax.callback import Operation, callback
+from convkern.jax.partitioning import partitioned
+from convkern.runtime.libraries import Array, Shape
+
+_TARGETS = {"cpu": "xla_buffer_python_cpu_callback", "cuda": "xla_buffer_python_gpu_callback"}
+
+
+def compute(operation: Operation, shape: Shape, *operands: Array) -> Array:
+    """The operation's result, which has this shape. `differentiable` gives it derivatives."""
+    return _primitive.bind(*operands, operation=operation, shape=shape)
+
+
+def _type(first: Any, *others: Any, operation: Operation, shape: Shape) -> Any:
+    """The result varies over the same mesh axes as the operands, which vary alike."""
+    sharding = NamedSharding(first.sharding.mesh, PartitionSpec())
+    return first.update(shape=shape, weak_type=False, sharding=sharding)
+
+
+def _batched(
+    operands: Sequence[Array], axes: Sequence[int | None], *, operation: Operation, shape: Shape
+) -> tuple[Array, int]:
+    stacks = [
+        each[None] if axis is None else jnp.moveaxis(each, axis, 0)
+        for each, axis in zip(operands, axes, strict=True)
+    ]
+    count = jnp.broadcast_shapes(*(each.shape[:1] for each in stacks))
+    return compute(operation, (*count, *shape), *stacks), 0
+
+
+def _lowered(target: str, context: Any, *values: Any, operation: Operation, shape: Shape) -> Any:
+    """As `buffer_callback`, whose callback would be lost inside `custom_partitioning`.
+
+    A shard's code is lowered as a module apart, but XLA looks callbacks up in the main one.
+    """
+    index = np.uint64(len(context.module_context.host_callbacks))
+    context.module_context.add_host_callback(partial(callback, operation))
+
+    def on_shards(shape: Shape, *shards: Array) -> Array:
+        if not (prod(shape) and all(shard.size for shard in shards)):
+            return jnp.zeros(shape, shards[0].dtype)
+        result = jax.ShapeDtypeStruct(shape, shards[0].dtype)
+        return jax.ffi.ffi_call(target, result)(*shards, index=index)
+
+    on_arrays = partial(partitioned, on_shards, operation.subscripts, shape)
+    return mlir.lower_fun(on_arrays, multiple_results=False)(context, *values)
+
+
+_primitive = Primitive("convkern")
+_primitive.def_impl(partial(xla.apply_primitive, _primitive))
+_primitive.def_abstract_eval(_type)
+batching.primitive_batchers[_primitive] = _batched
+prim_requires_devices_during_lowering.add(_primitive)
+for _platform, _target in _TARGETS.items():
+    mlir.register_lowering(_primitive, partial(_lowered, _target), _platform)
