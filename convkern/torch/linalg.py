@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 import convkern as ck
 from convkern.ops import dispatch
@@ -11,7 +12,8 @@ from convkern.ops.arguments import choice
 from convkern.ops.linalg import MODES, EighResult, QRResult, check_matrices, parse_uplo
 from convkern.ops.public import call_of
 from convkern.selection.options import Options, captured_options
-from convkern.torch.linalg_derivatives import EighDerivatives, QrDerivatives
+from convkern.torch.eigh_derivatives import EighDerivatives
+from convkern.torch.qr_derivatives import QrDerivatives
 from convkern.torch.registration import OPTIONS, Operator, gradients, register
 from convkern.torch.tensors import TYPES, array_of, check
 
@@ -24,6 +26,8 @@ def eigh(a: Tensor, UPLO: str = "L") -> EighResult:
 
 def eigvalsh(a: Tensor, UPLO: str = "L") -> Tensor:
     """`convkern.eigvalsh`. As in PyTorch, derivatives take `a` to stay symmetric."""
+    if forward_ad._current_level >= 0:  # Tangents need the vectors, and ties are judged on both.
+        return eigh(a, UPLO).eigenvalues
     _check(a, square=True)
     return _eigvalsh(a, parse_uplo(UPLO), *captured_options("ieee"))
 
@@ -77,7 +81,8 @@ class _Eigh(_Factorise):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        _Factorise.setup_context(ctx, inputs, output)
+        """Only higher derivatives need `a`, and only as a place in the graph."""
+        _Factorise.setup_context(ctx, inputs, (inputs[0], *output))
         ctx.set_materialize_grads(False)  # So ties do no harm if nothing depends on the vectors.
 
     @staticmethod
@@ -143,9 +148,9 @@ class _QrWithoutQ(_Factorise):
 
 
 def _of_eigh(ctx: Any) -> EighDerivatives:
-    kept = ctx.saved_tensors
-    values, vectors = kept if len(kept) == 2 else _eigh(*kept, ctx.setting, *ctx.options)
-    return EighDerivatives(values, vectors, ctx.options)
+    a, *factors = ctx.saved_tensors
+    values, vectors = factors or _eigh(a, ctx.setting, *ctx.options)
+    return EighDerivatives(a, values, vectors, ctx.options)
 
 
 def _of_qr(ctx: Any) -> QrDerivatives:

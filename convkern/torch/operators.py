@@ -4,6 +4,7 @@ A result's memory order is an argument, as a compiler may change the strides of 
 """
 
 from collections.abc import Callable, Sequence
+from math import prod
 from typing import Any, NamedTuple
 
 import torch
@@ -200,7 +201,7 @@ class _Multiply(Operator):
 
         def summed(left: Tensor, right: Tensor, like: Tensor) -> Tensor:
             if like.ndim == 2:  # The batch joins the depth, and needs no result of its own.
-                left, right = left.mT.flatten(0, -2).mT, right.flatten(0, -2)
+                left, right = _rows(left.mT).mT, _rows(right)
             return multiply(left, right, *ctx.others).sum_to_size(like.shape)
 
         return gradients(ctx, lambda: summed(dy, b.mT, a), lambda: summed(a.mT, dy, b))
@@ -217,6 +218,11 @@ weight_gradient, multiply = register(_WeightGradient), register(_Multiply)
 def _product_rule(operator: Callable[..., Tensor], ctx: Any, *tangents: Tensor) -> Tensor:
     first, second = ctx.saved_tensors
     return operator(tangents[0], second, *ctx.others) + operator(first, tangents[1], *ctx.others)
+
+
+def _rows(x: Tensor) -> Tensor:
+    """Of all its matrices. `flatten` would raise under `is_grads_batched`."""
+    return x.reshape(prod(x.shape[:-1]), x.shape[-1])
 
 
 def _linear_settings(ctx: Any) -> list[Any]:

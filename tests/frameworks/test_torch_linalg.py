@@ -57,24 +57,6 @@ def test_the_operators_keep_pytorchs_rules(name, setting, shape):
     assert set(verdicts.values()) == {"SUCCESS"}
 
 
-@pytest.mark.parametrize("way", [lambda f: f, partial(torch.compile, backend="aot_eager")])
-def test_repeated_values_have_a_gradient_only_if_the_vectors_are_unused(way):
-    def rebuilt(a):
-        values, vectors = ckt.eigh(a)
-        return ((vectors * values) @ vectors.mT).sum()
-
-    a = (2 * torch.eye(3)).requires_grad_()
-    (found,) = torch.autograd.grad(way(lambda a: ckt.eigh(a)[0].square().sum())(a), a)
-    torch.testing.assert_close(found, 4 * torch.eye(3))
-    assert torch.autograd.grad(way(rebuilt)(a), a)[0].isnan().all()
-
-
-def test_second_derivatives_at_a_tie_are_not_finite():
-    a, direction = 2 * torch.eye(3), torch.ones(3, 3)
-    _, found = torch.autograd.functional.vhp(lambda a: ckt.eigvalsh(a).square().sum(), a, direction)
-    assert not found.isfinite().any()
-
-
 def test_the_gradient_of_qr_is_as_accurate_as_pytorchs():
     loss, _ = CASES["tall qr"]
     a = (

@@ -1,4 +1,4 @@
-"""The factorisations' derivatives in both modes, made of the library's own products."""
+"""The derivatives of `qr` in both modes, made of the library's own products."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -9,35 +9,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from convkern.torch.operators import multiply
-
-
-class EighDerivatives(NamedTuple):
-    """With P = V' dA V: dw is P's diagonal, and dV = V (P[i, j] / (w[j] - w[i]))."""
-
-    values: Tensor
-    vectors: Tensor
-    options: Sequence[Any]
-
-    def tangent_of_values(self, da: Tensor) -> Tensor:
-        return (self.vectors * _product(self.options, da, self.vectors)).sum(-2)
-
-    def tangents(self, da: Tensor) -> tuple[Tensor, Tensor]:
-        p = _product(self.options, self.vectors.mT, da, self.vectors)
-        turn = self._over_gaps(p.tril(-1) + p.triu(1))
-        return p.diagonal(0, -2, -1).contiguous(), _product(self.options, self.vectors, turn)
-
-    def gradient(self, dw: Tensor | None, dv: Tensor | None = None) -> Tensor:
-        v = self.vectors
-        left = torch.zeros_like(v) if dw is None else v * dw[..., None, :]
-        if dv is not None:
-            turn = _product(self.options, v.mT, dv)
-            left = left + _product(self.options, v, self._over_gaps((turn - turn.mT) / 2))
-        return _product(self.options, left, v.mT)
-
-    def _over_gaps(self, x: Tensor) -> Tensor:
-        """Of a matrix whose diagonal is 0. A tie gives NaN or infinity: its limit is unknown."""
-        gaps = self.values[..., None, :] - self.values[..., None]
-        return x / (gaps + torch.eye(gaps.shape[-1], dtype=gaps.dtype, device=gaps.device))
 
 
 class QrDerivatives(NamedTuple):

@@ -1,0 +1,134 @@
+"""The derivatives of `eigh` in both modes and to any order, made of the library's own products.
+
+An eigenpair (w, v) changes by dw = v' dA v and dv = R dA v, where the reduced resolvent R is the
+pseudo-inverse of w - A. All pairs go at once, a column each. The derivatives of R need only A and
+its own pair, so a tie among the other values spoils no order.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from convkern.torch.dispatcher import may_differentiate
+from convkern.torch.operators import multiply
+from convkern.torch.registration import gradients
+
+ROUNDING = 8
+"""The widest gap that is a tie, in units of sqrt(n) * eps * the largest magnitude of a value."""
+
+
+class EighDerivatives(NamedTuple):
+    a: Tensor
+    values: Tensor
+    vectors: Tensor
+    options: Sequence[Any]
+
+    def tangent_of_values(self, da: Tensor) -> Tensor:
+        return (self.vectors * multiply(da, self.vectors, *self.options)).sum(-2)
+
+    def tangents(self, da: Tensor) -> tuple[Tensor, Tensor]:
+        moved = multiply(da, self.vectors, *self.options)
+        return (self.vectors * moved).sum(-2), self._resolve(moved, self._tied())
+
+    def gradient(self, dw: Tensor | None, dv: Tensor | None = None) -> Tensor:
+        dw = (torch.zeros_like(self.values) if dw is None else dw)[..., None, :]
+        if dv is None and not may_differentiate():
+            return multiply(self.vectors * dw, self.vectors.mT, *self.options)
+        tied = self._tied()
+        idle = tied & (dw == 0)
+        v = _held(self.vectors, idle)
+        if dv is None:
+            return multiply(v * _Untouched.apply(dw, idle), v.mT, *self.options)
+        # Where f is 0 at an exact tie, as log is at I, V f(w) V' shows its touch only in `dw`.
+        left = v * _Untouched.apply(dw, idle | _has_neighbour(self.values, 0))
+        return _symmetric(multiply(left + self._resolve(dv, tied), v.mT, *self.options))
+
+    def _tied(self) -> Tensor:
+        """A row that marks the values which rounding cannot tell from another."""
+        w = self.values.detach()
+        largest = torch.maximum(-w[..., :1], w[..., -1:])[..., None]
+        return _has_neighbour(w, ROUNDING * w.shape[-1] ** 0.5 * torch.finfo(w.dtype).eps * largest)
+
+    def _resolve(self, b: Tensor, tied: Tensor) -> Tensor:
+        """A tied value has no resolvent: its column is 0 if that of `b` is, and else NaN."""
+        w, v = _held(self.values[..., None, :], tied), _held(self.vectors, tied)
+        x = _Resolve.apply(self.a, w, v, b.masked_fill(tied, 0), *self.options)
+        return torch.where(tied, _Untouched.apply(b, tied), x)
+
+
+class _Resolve(torch.autograd.Function):  # type: ignore[misc]
+    """Each column of `b` times the reduced resolvent at its value, in the row `w`."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(a: Tensor, w: Tensor, v: Tensor, b: Tensor, *options: Any) -> Tensor:
+        gaps = (w - w.mT).masked_fill(w == w.mT, torch.inf)
+        return multiply(v, multiply(v.mT, b, *options) / gaps, *options)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.save_for_backward(*inputs[:4], output)
+        ctx.save_for_forward(*inputs[:4], output)
+        ctx.options = inputs[4:]
+
+    @staticmethod
+    def backward(ctx: Any, y: Tensor) -> tuple[Tensor | None, ...]:
+        a, w, v, b, x = ctx.saved_tensors
+        z = _Resolve.apply(a, w, v, y, *ctx.options)
+        return gradients(
+            ctx,
+            lambda: _symmetric(multiply(z, x.mT, *ctx.options)),
+            lambda: -_dots(z, x),
+            lambda: -z * _dots(v, b) - x * _dots(v, y),
+            lambda: z,
+        )
+
+    @staticmethod
+    def jvp(ctx: Any, da: Tensor, dw: Tensor, dv: Tensor, db: Tensor, *_: None) -> Tensor:
+        a, w, v, b, x = ctx.saved_tensors
+        change = db + multiply(da, x, *ctx.options) - dw * x - dv * _dots(v, b)
+        return _Resolve.apply(a, w, v, change, *ctx.options) - v * _dots(dv, x)
+
+
+class _Untouched(torch.autograd.Function):  # type: ignore[misc]
+    """`x`, with NaN for each marked column that is not all 0. Its derivatives fare the same."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(x: Tensor, marked: Tensor) -> Tensor:
+        return torch.where(marked & (x != 0).any(-2, keepdim=True), torch.nan, x)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
+        ctx.save_for_backward(inputs[1])
+        ctx.save_for_forward(inputs[1])
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, None]:
+        return _Untouched.apply(dy, *ctx.saved_tensors), None
+
+    @staticmethod
+    def jvp(ctx: Any, dx: Tensor, _: object) -> Tensor:
+        return _Untouched.apply(dx, *ctx.saved_tensors)
+
+
+def _has_neighbour(values: Tensor, within: Tensor | float) -> Tensor:
+    gaps = values[..., None, :] - values[..., None]
+    return (gaps.abs() <= within).sum(-2, keepdim=True) > 1
+
+
+def _held(x: Tensor, marked: Tensor) -> Tensor:
+    """The marked columns become constants, as their NaN derivatives would outlast a factor of 0."""
+    return torch.where(marked, x.detach(), x)
+
+
+def _dots(left: Tensor, right: Tensor) -> Tensor:
+    return (left * right).sum(-2, keepdim=True)
+
+
+def _symmetric(x: Tensor) -> Tensor:
+    return torch.add(x / 2, x.mT, alpha=0.5)
