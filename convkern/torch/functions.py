@@ -82,20 +82,14 @@ def conv_transpose2d(
         )
     extra = integers("output_padding", output_padding, 2, minimum=0)
     windows = transposed_windows(x.shape[2:], w.shape[2:], stride, padding, dilation, extra)
-
-    def transpose(windows: Sequence[Window], bias: Tensor | None) -> Tensor:
-        shape = [x.shape[0], w.shape[1] * groups, windows[0].size, windows[1].size]
-        order = gives_channels_last(x, w)
-        return operators.transpose(x, w, bias, shape, order, *_settings(windows, groups, precision))
-
     if (windows[0].outputs, windows[1].outputs) == x.shape[2:]:
-        return _from_nchw(transpose(windows, bias), axes)
+        return _from_nchw(_transpose(x, w, bias, windows, groups, precision), axes)
     # An output padding of a stride or more is the gradient of no convolution.
     whole = transposed_windows(x.shape[2:], w.shape[2:], stride, 0, dilation, (0, 0))
     edges = []
     for wanted, made in zip(windows[::-1], whole[::-1], strict=True):
         edges += [-wanted.padding[0], wanted.size + wanted.padding[0] - made.size]
-    y = functional.pad(transpose(whole, None), edges)
+    y = functional.pad(_transpose(x, w, None, whole, groups, precision), edges)
     return _from_nchw(y if bias is None else y + bias.view(y.shape[1], 1, 1), axes)
 
 
@@ -139,6 +133,19 @@ def _convolve(
     order = gives_channels_last(x, w)
     y = operators.convolve(x, w, bias, residual, fused, order, *settings)
     return _from_nchw(getattr(functional, str(activation))(y) if apart else y, axes)
+
+
+def _transpose(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None,
+    windows: Sequence[Window],
+    groups: int,
+    precision: str | None,
+) -> Tensor:
+    shape = [x.shape[0], w.shape[1] * groups, windows[0].size, windows[1].size]
+    order = gives_channels_last(x, w)
+    return operators.transpose(x, w, bias, shape, order, *_settings(windows, groups, precision))
 
 
 def _parse(

@@ -56,9 +56,8 @@ def is_channels_last(tensor: torch.Tensor) -> bool:
     """Where the elements lie in both orders, the strides of the axes of length 1 tell."""
     if tensor.is_contiguous():
         _, channels, height, width = tensor.shape
-        return bool(
-            tensor.stride(1) == 1 and tensor.stride(3) == channels and channels * height * width > 1
-        )
+        if tensor.stride(1) != 1 or tensor.stride(3) != channels or channels * height * width <= 1:
+            return False
     if tensor.is_contiguous(memory_format=torch.channels_last):
         return True
     return memory_order(described("x", tensor), CHANNELS_FIRST) == CHANNELS_LAST
