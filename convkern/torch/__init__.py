@@ -5,6 +5,7 @@ try:
 except ImportError as error:
     raise ImportError("convkern.torch needs PyTorch: install convkern[torch]") from error
 
+from convkern.torch import flops  # noqa: F401
 from convkern.torch.conversion import convert
 from convkern.torch.functions import conv1d, conv2d, conv_transpose2d, matmul
 from convkern.torch.linalg import eigh, eigvalsh, qr

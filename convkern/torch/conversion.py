@@ -6,7 +6,7 @@ from typing import TypeVar
 from torch import nn
 from torch.nn.utils import parametrize
 
-from convkern.torch.modules import Conv2d, ConvTranspose2d
+from convkern.torch.modules import Conv2d, ConvTranspose2d, mark_as_leaf
 from convkern.torch.tensors import DEVICES, TYPES
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -17,7 +17,7 @@ _OURS = {nn.Conv2d: Conv2d, nn.ConvTranspose2d: ConvTranspose2d}
 def convert(model: Model) -> Model:
     """Turn the model's `Conv2d` and `ConvTranspose2d` modules into convkern's, in place.
 
-    Only their class changes: parameters, hooks and state-dict keys stay as they are. One warning
+    Their class changes, and parameters, hooks and state-dict keys stay as they are. One warning
     names each convolution that is left alone, and why.
     """
     if not isinstance(model, nn.Module):
@@ -28,13 +28,13 @@ def convert(model: Model) -> Model:
             continue
         if reason := _obstacle(module):
             left.setdefault(reason, []).append(name or "the model")
-        elif parametrize.is_parametrized(module):
-            kind = type(
-                module
-            )  # It is made for the module, on top of the usual one. Copies share it.
+            continue
+        if parametrize.is_parametrized(module):
+            kind = type(module)  # Made for the module, on top of the usual one. Copies share it.
             module.__class__ = type(kind.__name__, (_OURS[kind.__bases__[0]],), dict(vars(kind)))
         else:
             module.__class__ = _OURS[type(module)]
+        mark_as_leaf(module)
     if left:
         lines = (f"\n  {', '.join(names)}: {reason}" for reason, names in left.items())
         warnings.warn(f"convkern leaves these modules alone:{''.join(lines)}", stacklevel=2)

@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch.autograd import forward_ad, gradcheck, gradgradcheck
 from torch.nn import functional
+from torch.utils.flop_counter import FlopCounterMode
 
 import convkern as ck
 import convkern.torch as ckt
@@ -128,6 +129,26 @@ def test_a_whole_graph_compiles(ours, theirs, shapes, dynamic):
     compiled = torch.compile(ours, fullgraph=True, backend="aot_eager", dynamic=dynamic)
     inputs = tensors(*shapes)
     torch.testing.assert_close(results(compiled, inputs), results(theirs, inputs))
+
+
+def flops(function, *arguments):
+    with FlopCounterMode(display=False) as counter:
+        function(*arguments)
+    return counter.get_total_flops()
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if "vector" not in name])
+def test_flops_are_counted_as_pytorchs_are(name):
+    ours, theirs, shapes = CASES[name]
+    inputs = tensors(*shapes)
+    for _ in range(3):
+        assert flops(ours, *inputs) == flops(theirs, *inputs) > 0
+        assert flops(results, ours, inputs) == flops(results, theirs, inputs)
+        results(ours, inputs)  # Unwatched, which opens the shortcut.
+
+
+def test_a_product_with_a_vector_counts_as_one_with_a_matrix():
+    assert flops(ckt.matmul, *tensors((3, 4), (4,))) == 2 * 3 * 4
 
 
 GEOMETRY = [2, 1], [1, 0, 1, 1], [1, 1], 2

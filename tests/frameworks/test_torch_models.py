@@ -59,11 +59,6 @@ def test_converting_a_parametrized_copy_leaves_the_original():
     torch.testing.assert_close(twin(X), original(X))
 
 
-def test_a_converted_model_can_be_exported():
-    model = ckt.convert(varied().eval())
-    torch.testing.assert_close(torch.export.export(model, (X,)).module()(X), model(X))
-
-
 def test_a_converted_model_can_be_copied_and_pickled():
     model = ckt.convert(varied())
     for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):

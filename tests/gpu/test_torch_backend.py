@@ -152,3 +152,30 @@ def test_a_repeated_call_under_autocast_gives_the_same_bits(torch):
 
     check_autocast_gives_the_same_bits("cuda", torch.bfloat16, torch.channels_last)
     check_autocast_gives_the_same_bits("cuda", torch.float16)
+
+
+@pytest.mark.parametrize("name", ["jit.trace", "jit.script", "fx", "export"])
+def test_a_model_that_replays_its_launches_can_be_recorded(torch, name):
+    from tests.frameworks.test_torch_tracing import check_recording
+
+    check_recording(name, "cuda")
+
+
+@pytest.mark.parametrize("dynamo", [False, True])
+def test_a_model_that_replays_its_launches_exports_to_onnx(torch, dynamo, tmp_path):
+    from tests.frameworks.test_torch_tracing import check_onnx
+
+    check_onnx(dynamo, "cuda", tmp_path)
+
+
+def test_a_model_that_replays_its_launches_has_its_flops_counted():
+    from tests.frameworks.test_torch_tracing import check_flops
+
+    check_flops("cuda")
+
+
+@pytest.mark.parametrize(("dtype", "size"), [("float32", 3), ("float32", 64), ("float64", 8)])
+def test_the_ties_that_the_kernel_splits_are_noticed(torch, dtype, size):
+    from tests.frameworks.test_torch_ties import check_split_ties
+
+    check_split_ties("cuda", getattr(torch, dtype), size)

@@ -1,0 +1,37 @@
+"""What `FlopCounterMode` counts for the operators: PyTorch's own formulas, on their shapes."""
+
+from math import prod
+from typing import Any
+
+import torch
+from torch.utils.flop_counter import conv_flop_count, flop_registry, register_flop_formula
+
+from convkern.torch.operators import Settings
+
+Shape = tuple[int, ...]
+
+
+def _convolution(x: Shape, w: Shape, *_: Any, out_shape: Shape) -> Any:
+    return conv_flop_count(x, w, out_shape)
+
+
+def _transposed(x: Shape, w: Shape, *_: Any, out_shape: Shape) -> Any:
+    return conv_flop_count(x, w, out_shape, transposed=True)
+
+
+def _weight_gradient(x: Shape, dy: Shape, w: Shape, *others: Any, out_shape: Shape) -> Any:
+    """PyTorch's count for groups is not that of the forward pass, and `convert` must keep it."""
+    stride, padding, dilation, groups, _ = Settings.of(*others[1:])
+    geometry = stride, padding, dilation, False, (0, 0), groups
+    formula = flop_registry[torch.ops.aten.convolution_backward]
+    return formula(dy, x, w, None, *geometry, (False, True, False), out_val=(None, w, None))
+
+
+def _product(a: Shape, *_: Any, out_shape: Shape) -> int:
+    return 2 * a[-1] * prod(out_shape)
+
+
+register_flop_formula(torch.ops.convkern.conv2d)(_convolution)
+register_flop_formula(torch.ops.convkern.conv_transpose2d)(_transposed)
+register_flop_formula(torch.ops.convkern.conv2d_grad_weight)(_weight_gradient)
+register_flop_formula(torch.ops.convkern.matmul)(_product)
