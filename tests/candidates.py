@@ -5,7 +5,8 @@ import random
 from convkern import Algorithm
 from convkern.ops.dispatch import effective
 from convkern.ops.public import call_of
-from convkern.selection.heuristic import candidates
+from convkern.problems import is_empty
+from convkern.selection.heuristic import build, candidates
 from convkern.selection.options import current_options
 
 
@@ -39,3 +40,10 @@ def picked(algorithms, pick, problem, target):
         assert pick in algorithms, f"{pick} is no candidate"
         return pick
     return random.Random(pick).choice(algorithms)
+
+
+def program_of(algorithm, problem, target, family=None):
+    """`family` is the index of the family of sizes whose shared kernels are wanted, if any."""
+    if family is None or is_empty(problem):
+        return build(algorithm, problem, target)
+    return algorithm.build_shared(problem, [list(problem.families())[family].shared], target)

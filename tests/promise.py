@@ -43,7 +43,7 @@ class Trial:
             limits = SHARE * np.maximum(norms, np.linalg.norm(self._scale, axis=axis))
             if not (errors <= limits).all():  # The plain sum is slow, and seldom matters.
                 limits = np.maximum(limits, 2 * np.linalg.norm(self._plain_error, axis=axis))
-                limits = limits + self._underflow * np.sqrt(error.shape[axis])
+                limits = limits + np.linalg.norm(self._underflow, axis=axis)
             (broken,) = np.nonzero(~(errors <= limits))
             assert not len(broken), (
                 f"{len(broken)} of {len(errors)} {line}s break the promise: {line} {broken[0]} "
@@ -73,10 +73,10 @@ class Trial:
         assert np.isfinite(sums).all(), "a sum that overflows would allow any error"
         return sums - self.expected
 
-    @property
+    @cached_property
     def _underflow(self):
         """What a result may be off by where its products have no normal float32."""
-        return len(self.right) * 2.0**-149
+        return np.float64(self.left != 0) @ np.float64(self.right != 0) * 2.0**-149
 
     def _error(self, result):
         assert result.dtype == np.float32

@@ -69,6 +69,14 @@ class Walk:
     def table_varies(self) -> bool:
         return not all(known(*place) for place in self.table)
 
+    def at(self, index: int) -> Place:
+        """For a walk with no table."""
+        place = self.start
+        for leg in self.legs:
+            index, along = index // leg.size, index % leg.size
+            place = tuple(part + along * move for part, move in zip(place, leg.move, strict=True))
+        return place
+
     def tabulated(self) -> "Walk":
         """The same walk with a table for as many inner legs as fit, the outermost aside."""
         for count in reversed(range(1, len(self.legs))):

@@ -1,10 +1,10 @@
 """What every kernel family offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
 from functools import lru_cache
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, ClassVar, Concatenate, ParamSpec, TypeVar
 
 from convkern.kernels.program import Program
 from convkern.problems import Problem
@@ -18,6 +18,9 @@ R = TypeVar("R")
 class Algorithm(ABC):
     """One way to compute a problem: a core, its tile and its math mode. Its fields are private."""
 
+    takes_any_taps: ClassVar[bool] = False
+    """Whether its shared kernels can take the size of a filter at run time."""
+
     @abstractmethod
     def build(self, problem: Any, target: Target) -> Program:
         """The launches, for a problem that has this algorithm among its candidates."""
@@ -25,6 +28,22 @@ class Algorithm(ABC):
     @abstractmethod
     def estimate(self, problem: Any, target: Target) -> float:
         """The seconds that the cost model expects."""
+
+    def build_shared(self, problem: Any, versions: Iterable[Any], target: Target) -> Program:
+        """Launches that give the bits of `build`, and whose kernels serve other sizes if they can.
+
+        Each of the `versions` to try is the same problem, with some sizes left to run time.
+        """
+        own = self.build(problem, target)
+        for varying in versions:
+            shared = self._share(problem, varying, target)
+            if shared and shared.summation == own.summation and shared.fits(target):
+                return shared
+        return own
+
+    def _share(self, problem: Any, varying: Any, target: Target) -> Program | None:
+        """A try at the same summation. To compile less, it settles all else in few ways."""
+        return self.build(varying, target)
 
     def __repr__(self) -> str:
         settings = (

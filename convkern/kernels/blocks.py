@@ -10,7 +10,7 @@ from math import prod
 from convkern.kernels.gather import LINE_BYTES, WARP
 from convkern.problems.contraction import Contraction, Operand
 from convkern.problems.convolution import Pair
-from convkern.problems.sizes import ceil_div, known, round_up
+from convkern.problems.sizes import ceil_div, round_up
 from convkern.problems.target import Target
 from convkern.problems.tensor import VECTOR_BYTES
 
@@ -60,8 +60,7 @@ def span(c: Contraction, axis: int, outputs: int) -> int:
 
 
 def can_stage(c: Contraction, target: Target) -> bool:
-    fixed = known(*c.sizes.values()) and target.capability >= 80
-    return fixed and c.a.dtype.itemsize <= 4 and lies_in_vectors(c, "a")
+    return target.capability >= 80 and c.a.dtype.itemsize <= 4 and lies_in_vectors(c, "a")
 
 
 def lies_in_vectors(c: Contraction, role: str) -> bool:

@@ -14,11 +14,12 @@ from convkern.kernels.program import Launch, Program, Work
 from convkern.kernels.segments import LONGEST_SEGMENT, Segment
 from convkern.problems import Problem
 from convkern.problems.contraction import Contraction
-from convkern.problems.sizes import ceil_div, known
+from convkern.problems.sizes import ceil_div
 from convkern.problems.target import REGISTERS, Pipe, Target
 
 THREADS = 128
 PATCHES = tuple(product((1, 2, 4), (1, 4, 7, 8, 14)))
+SHARED_PATCHES = ((2, 4), (1, 1))
 LONGEST_SUM = 2048
 TALLEST_WINDOW = 128
 """A thread goes through all rows of its windows, those between the taps too."""
@@ -34,11 +35,10 @@ class Direct(Algorithm):
 
     def build(self, problem: Problem, target: Target) -> Program:
         thread = Thread(problem, self)
-        resident = min(REGISTERS // (THREADS * (thread.registers + 24)), 6)
-        constants = dict(order=thread.order, resident=resident)
-        blocks = ceil_div(thread.count, THREADS)
-        launch = thread.launch("conv/direct.cu", constants, blocks, THREADS, target)
-        return thread.prepass + Program((launch,))
+        return _program(thread, target, skips_padding=not thread.unrolled)
+
+    def _share(self, problem: Problem, varying: Problem, target: Target) -> Program | None:
+        return shared(varying, target, self.vector, not Thread(problem, self).unrolled)
 
     def estimate(self, problem: Problem, target: Target) -> float:
         """Few warps fit beside many registers, and then hide little of the loads' latency."""
@@ -53,14 +53,29 @@ def candidates(problem: Problem, target: Target, precision: str) -> Iterator[Dir
     c = problem.statement
     if not serves(c):
         return
-    fixed = known(*c.sizes.values())
-    patches = PATCHES if fixed else ((2, 4), (1, 1))
-    vectors = [*segments.lane_vectors(form(problem))][: 2 if fixed else 1]
-    every = (Direct(patch, vector) for patch, vector in product(patches, vectors))
+    vectors = [*segments.lane_vectors(form(problem))][:2]
+    every = (Direct(patch, vector) for patch, vector in product(PATCHES, vectors))
     fitting = [each for each in every if Thread(problem, each).fits]
-    if fixed:
-        fitting.sort(key=lambda each: each.estimate(problem, target))
-    yield from fitting[: MOST_CANDIDATES if fixed else 1]
+    yield from sorted(fitting, key=lambda each: each.estimate(problem, target))[:MOST_CANDIDATES]
+
+
+def shared(varying: Problem, target: Target, vector: int, skips_padding: bool) -> Program | None:
+    """The patch has no say in the order of a sum, and neither has a vector of groups."""
+    vectors = [*segments.lane_vectors(form(varying))]
+    if segments.lane_axis(form(varying)) != "g" and vector in vectors:
+        vectors = [vector]
+    for patch, length in product(SHARED_PATCHES, vectors):
+        if (thread := Thread(varying, Direct(patch, length))).fits:
+            return _program(thread, target, skips_padding)
+    return None
+
+
+def _program(thread: "Thread", target: Target, skips_padding: bool) -> Program:
+    resident = min(REGISTERS // (THREADS * (thread.registers + 24)), 6)
+    constants = dict(order=thread.order, resident=resident, skips_padding=skips_padding)
+    blocks = ceil_div(thread.count, THREADS)
+    launch = thread.launch("conv/direct.cu", constants, blocks, THREADS, target)
+    return thread.prepass + Program((launch,))
 
 
 def serves(c: Contraction) -> bool:
@@ -156,6 +171,8 @@ class Thread:
             threads=threads,
             wide=needs_64_bits(c),
             work=Work.of_blocks(Pipe.plain(c.a.dtype), blocks, each, target),
+            # Rows of padding add only zeros, unless a weight is not finite.
+            summation=("direct", self.segment.vector // self.groups, own["skips_padding"]),
         )
 
     def _unrolls(self, staged: bool) -> bool:

@@ -12,7 +12,7 @@ from convkern.kernels.program import Launch, Program, Work
 from convkern.kernels.segments import LONGEST_SEGMENT, Segment
 from convkern.problems import Problem
 from convkern.problems.contraction import Contraction, Linear
-from convkern.problems.sizes import ceil_div, divides, known, like
+from convkern.problems.sizes import ceil_div, divides, like
 from convkern.problems.target import REGISTERS, Pipe, Target
 
 THREADS = 128
@@ -34,6 +34,11 @@ class DirectWeights(Algorithm):
     def build(self, problem: Problem, target: Target) -> Program:
         return _Kernel(problem, target, self).program(target)
 
+    def _share(self, problem: Problem, varying: Problem, target: Target) -> Program | None:
+        kernel = _Kernel(varying, target, self)
+        is_aligned = self.vector in segments.lane_vectors(kernel.c)
+        return kernel.program(target) if is_aligned and kernel.fits else None
+
     def estimate(self, problem: Problem, target: Target) -> float:
         kernel = _Kernel(problem, target, self)
         seconds = cost.of_threads(problem, target, kernel.blocks * THREADS, kernel.instructions)
@@ -47,13 +52,10 @@ def candidates(problem: Problem, target: Target, precision: str) -> Iterator[Dir
         return
     if segments.window_positions(c, 1)[-1] >= LONGEST_SEGMENT:
         return
-    fixed = known(*c.sizes.values())
-    choices = dict.fromkeys((c.sizes["r"], 1)), RUNS if fixed else (4, 1), segments.lane_vectors(c)
+    choices = dict.fromkeys((c.sizes["r"], 1)), RUNS, segments.lane_vectors(c)
     every = (DirectWeights(*choice) for choice in product(*choices))
     fitting = [each for each in every if _Kernel(problem, target, each).fits]
-    if fixed:
-        fitting.sort(key=lambda each: each.estimate(problem, target))
-    yield from fitting[: MOST_CANDIDATES if fixed else 1]
+    yield from sorted(fitting, key=lambda each: each.estimate(problem, target))[:MOST_CANDIDATES]
 
 
 def sum_of_parts(c: Contraction, cuts: int) -> Program:
@@ -136,6 +138,7 @@ class _Kernel:
             shared_bytes=THREADS * dtype.itemsize,
             wide=needs_64_bits(c) or self.cuts * c.count(OUT_AXES) >= 2**31,
             work=Work.of_blocks(Pipe.plain(dtype), self.blocks, each, target),
+            summation=("direct_weights", self.run.length, self.lanes, self.cuts),
         )
         return Program((launch,)) + sum_of_parts(c, self.cuts)
 

@@ -14,17 +14,19 @@ from convkern.kernels.gather import WARP, Input
 from convkern.kernels.output import Output, with_columns_contiguous
 from convkern.kernels.pack import pack
 from convkern.kernels.program import Launch, Program
-from convkern.kernels.schedule import Schedule, promising_tiles
+from convkern.kernels.schedule import Schedule, promising_tiles, ranked_tiles, shared_tile
 from convkern.kernels.stepping import Stepping
 from convkern.problems import Problem
 from convkern.problems.contraction import Contraction
 from convkern.problems.dtypes import DType
 from convkern.problems.family import Family
-from convkern.problems.sizes import known
+from convkern.problems.gradients import InputGradient
+from convkern.problems.sizes import RunTime, known
 from convkern.problems.target import KIB, REGISTERS, Pipe, Target
 
 RUN = 1024
 """The most terms that are summed one after another, under "auto" and in a weight gradient."""
+DEEPEST_SHARED_STEP = 64
 
 # The cost model, fitted to timings on an H100. In instructions of one thread:
 COPY = 0.894
@@ -84,32 +86,47 @@ class Fma(Algorithm):
     """Whether long sums are done in runs, which keeps their error from growing."""
     joined: bool = False
 
+    takes_any_taps = True
+
     def build(self, problem: Problem, target: Target) -> Program:
-        core = _Core(problem, target, replace(self, cuts=1, joined=False))
-        schedule = replace(core.schedule, cuts=self.cuts, joined=self.joined)
-        return core.prepasses + Program((core.launch(schedule),)) + schedule.finish()
+        core, schedule = self._core(problem, target)
+        return core.program(schedule)
 
     def estimate(self, problem: Problem, target: Target) -> float:
-        core = _Core(problem, target, replace(self, cuts=1, joined=False))
-        schedule = replace(core.schedule, cuts=self.cuts, joined=self.joined)
+        core, schedule = self._core(problem, target)
         packs = [cost.extra_pass(2.4 * size, target) for size in core.prepasses.buffers.values()]
         seconds = sum(packs) + cost.main_pass(problem, schedule, target, core.wave_cycles)
         return cost.as_the_caller_sees(seconds, 1 + len(packs) + schedule.needs_finish)
 
+    def _share(self, problem: Problem, varying: Problem, target: Target) -> Program | None:
+        own, model = self._core(problem, target)
+        c = with_columns_contiguous(varying.contraction)
+        stepping = own.stepping.over(c)
+        if stepping and not any(known(c.sizes[axis]) for axis in c.depth):
+            stepping = stepping.with_any_box()
+        if not stepping or stepping.depth > DEEPEST_SHARED_STEP:
+            return None
+        tile = self.tile if model.has_tail else shared_tile(c, _shapes(problem), target, 3)
+        core = _Core(varying, target, Fma(tile, in_runs=self.in_runs), stepping, own.run)
+        return core.program(core.schedule.following(model))
+
+    def _core(self, problem: Problem, target: Target) -> "tuple[_Core, Schedule]":
+        core = _uncut(problem, target, replace(self, cuts=1, joined=False))
+        return core, replace(core.schedule, cuts=self.cuts, joined=self.joined)
+
 
 def candidates(problem: Problem, target: Target, precision: str) -> Iterator[Fma]:
     c = with_columns_contiguous(problem.contraction)
-    fixed = known(*c.sizes.values())
     accurate = problem.dtype is DType.FLOAT32 and precision == "auto"
     accurate |= problem.statement.sums_pixels and problem.dtype is not DType.FLOAT64
     in_runs = accurate and _is_long(c)
-    depths = (16, 32) if fixed and c.count(c.depth) >= 512 else (16,)
+    depths = (16, 32) if c.count(c.depth) >= 512 else (16,)
     if problem.dtype is DType.FLOAT64:
         depths = (8,)
     tiles = promising_tiles(c, _shapes(problem), target)
-    for tile, depth, packed in product(tiles, depths, _packings(c) if fixed else [""]):
+    for tile, depth, packed in product(tiles, depths, _packings(c)):
         algorithm = Fma(tile, depth, packed=packed, in_runs=in_runs)
-        core = _Core(problem, target, algorithm)
+        core = _uncut(problem, target, algorithm)
         if core.shared_bytes <= target.block_shared_bytes:
             yield from (replace(algorithm, cuts=cuts) for cuts in core.schedule.useful_cuts(target))
             joins = core.schedule.useful_joins(target)
@@ -120,8 +137,10 @@ def fallback(problem: Problem, target: Target, flag: str) -> Program:
     """Computes the problem again if the buffer `flag` is set. One kernel serves all sizes."""
     families: Iterator[Family[Problem]] = problem.families()
     shared = next(families).shared
+    if isinstance(shared, InputGradient):
+        shared = shared.with_any_taps()
     c = with_columns_contiguous(shared.contraction)
-    tile = promising_tiles(c, SHAPES, target)[0]
+    tile = ranked_tiles(c, SHAPES, target)[0]
     core = _Core(shared, target, Fma(tile, in_runs=_is_long(c)))
     schedule = core.schedule
     # Cuts cost a launch that mostly does nothing, so they are only for a few very long sums.
@@ -155,11 +174,18 @@ def _packings(c: Contraction) -> list[str]:
     return ["".join(names) for names in product(*options)]
 
 
-@remembered
 class _Core:
     """The main kernel for one problem, apart from how its last wave is cut."""
 
-    def __init__(self, problem: Problem, target: Target, algorithm: Fma) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        target: Target,
+        algorithm: Fma,
+        stepping: Stepping | None = None,
+        run: int = 0,
+    ) -> None:
+        """A kernel that is shared among sizes is told its steps, and how many make a run."""
         self.target, self.algorithm = target, algorithm
         self.shape = _shapes(problem)[algorithm.tile]
         self.threads = prod(algorithm.tile) // prod(self.shape.thread)
@@ -169,7 +195,8 @@ class _Core:
             prepass, c = pack(c, name, c.side(name)[1])
             self.prepasses += prepass
         self.contraction, self.stored_vector = c, Output(c).vector
-        self.stepping = Stepping.choose(c, algorithm.depth)
+        self.stepping = stepping or Stepping.choose(c, algorithm.depth)
+        self.run = run or RUN // self.stepping.depth
         staged = problem.dtype.accumulator
         self.a = Input(self.stepping, c.a, c.rows, algorithm.tile[0], self.threads, staged, target)
         self.b = Input(
@@ -189,14 +216,17 @@ class _Core:
         wave = self.target.multiprocessors * self.resident
         return Schedule(self.contraction, *self.algorithm.tile, self.stepping.steps, wave)
 
+    def program(self, schedule: Schedule) -> Program:
+        return self.prepasses + Program((self.launch(schedule),)) + schedule.finish()
+
     def launch(self, schedule: Schedule, flag: str | None = None) -> Launch:
         """With a `flag`, one wave of blocks that do nothing unless that buffer is set."""
         c, output, depth = self.contraction, Output(self.contraction), self.stepping.depth
-        short = (
-            known(schedule.pieces)
-            and not schedule.whole_tiles
-            and schedule.split_steps * depth <= RUN
-        )
+        longest = schedule.steps if schedule.whole_tiles else schedule.split_steps
+        run = self.run if self.algorithm.in_runs else max(longest, 1)
+        if not known(schedule.steps):  # One kernel then serves short sums and long ones.
+            run = RunTime(run)
+        needs_runs = not known(run) or (run < longest if known(longest) else self.algorithm.in_runs)
         inputs = {"a": c.a.name, "b": c.b.name} | ({"flag": flag} if flag else {})
         return Launch(
             "gemm/fma_core.cu",
@@ -209,7 +239,7 @@ class _Core:
                 depth=depth,
                 stages=self.stages,
                 resident=self.resident,
-                run=RUN // depth if self.algorithm.in_runs and not short else 0,
+                run=run if needs_runs else None,
                 guarded=bool(flag),
             ),
             inputs | output.arrays | schedule.arrays,
@@ -222,6 +252,7 @@ class _Core:
             # Many blocks that start early crowd onto the first free multiprocessors.
             early=bool(flag) or schedule.joined,
             work=schedule.work(Pipe.plain(c.a.dtype), depth, self.target),
+            summation=("fma", self.stepping.summation, schedule.summation, min(run, longest)),
         )
 
     def wave_cycles(self, blocks: int, steps: int) -> float:
@@ -238,3 +269,6 @@ class _Core:
         issue_rate = ISSUE_RATE * (1 - LONE_WARP / warps**2)
         busy = warps * (steps * step + ends) / issue_rate
         return max(busy, STEP_LATENCY * steps) + LATENCY / blocks
+
+
+_uncut = remembered(_Core)

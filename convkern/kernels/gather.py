@@ -11,7 +11,7 @@ from convkern.kernels.addressing import Walk, innermost, vector_length
 from convkern.kernels.stepping import SECTOR_BYTES, Stepping, distance, run_length
 from convkern.problems.contraction import Axes, Linear, Operand
 from convkern.problems.dtypes import DType
-from convkern.problems.sizes import ceil_div
+from convkern.problems.sizes import as_they_are, ceil_div
 from convkern.problems.target import Target
 from convkern.problems.tensor import VECTOR_BYTES
 
@@ -127,7 +127,9 @@ class Input:
 
     @property
     def lane(self) -> Walk:
-        return self._lane_walk(self.operand.forms)
+        if self.stepping.is_fixed:
+            return self._lane_walk(self.operand.forms)
+        return Walk.over(self.operand.forms, self.stepping.box, tuple(self.stepping.box))
 
     @property
     def lane_slot(self) -> Walk:
@@ -135,7 +137,11 @@ class Input:
 
     @property
     def pass_(self) -> Walk:
-        return self._pass_walk(self.operand.forms)
+        if self.stepping.is_fixed:
+            return self._pass_walk(self.operand.forms)
+        # The extents are powers of two, so the place of a slot is its lane's plus its pass's.
+        firsts = range(0, self.stepping.depth, self.lanes.slots)
+        return Walk(self.lane.start, (), tuple(map(self.lane.at, firsts)))
 
     @property
     def pass_slot(self) -> Walk:
@@ -144,7 +150,7 @@ class Input:
     def cost(self, lanes: Lanes) -> float:
         """About how many instructions' time a thread spends on copying one step."""
         operand, reach = self.operand, lanes.reach
-        swept = [axis for axis, extent in self.stepping.box.items() if extent > reach[axis]]
+        swept = [axis for axis, extent in self.stepping.slots.items() if extent > reach[axis]]
         tests = any(bound.coordinate[axis] for bound in operand.bounds for axis in swept)
         registers = lanes.row_passes * len(operand.forms)
         per_row = 2 + 2 * len(self.source.bounds)
@@ -164,9 +170,15 @@ class Input:
         return WARP / rows * max(rows * lanes.vector * row_bytes / LINE_BYTES, 1)
 
     @property
+    def _vector_sizes(self) -> Mapping[str, int]:
+        """16-bit values need vectors, at the price of a kernel for each alignment of a size."""
+        sizes = self.stepping.contraction.sizes
+        return as_they_are(sizes) if self.staged.itemsize == 2 else sizes
+
+    @property
     def _slot(self) -> Linear:
         steps, slots = {}, 1
-        for axis, extent in reversed(list(self.stepping.box.items())):
+        for axis, extent in reversed(list(self.stepping.slots.items())):
             steps[axis] = slots
             slots *= extent
         return Linear(steps)
@@ -174,18 +186,18 @@ class Input:
     @property
     def _box_axes(self) -> Axes:
         """In this operand's memory order."""
-        return tuple(sorted(self.stepping.box, key=lambda axis: -distance(self.source, axis)))
+        return tuple(sorted(self.stepping.slots, key=lambda axis: -distance(self.source, axis)))
 
     def _lane_walk(self, forms: tuple[Linear, ...]) -> Walk:
         return Walk.over(forms, self.lanes.box, self._box_axes, self.lanes.jumps)
 
     def _pass_walk(self, forms: tuple[Linear, ...]) -> Walk:
         reach = self.lanes.reach
-        passes = {axis: extent // reach[axis] for axis, extent in self.stepping.box.items()}
+        passes = {axis: extent // reach[axis] for axis, extent in self.stepping.slots.items()}
         return Walk.over(forms, passes, self._box_axes, reach)
 
     def _grids(self) -> Iterator[Lanes]:
-        box, sizes = self.stepping.box, self.stepping.contraction.sizes
+        box, sizes = self.stepping.slots, self._vector_sizes
         widest = VECTOR_BYTES // self.staged.itemsize
         row_vector = vector_length(self.operand, sizes, innermost(self.row_axes), widest)
         for counts, slots_first in product(_divisions(box.values()), (False, True)):
@@ -243,11 +255,9 @@ class DepthInput(Input):
         return self.tile_rows * self.row_pitch
 
     def _grids(self) -> Iterator[Lanes]:
-        box, c = self.stepping.box, self.stepping.contraction
+        box, c = self.stepping.slots, self.stepping.contraction
         extent = box[c.depth[-1]]
-        # An axis whose size varies has been packed, and so always holds whole vectors.
-        sizes = {axis: int(size) for axis, size in c.sizes.items()}
-        vector = vector_length(self.operand, sizes, c.depth[-1], extent & -extent)
+        vector = vector_length(self.operand, self._vector_sizes, c.depth[-1], extent & -extent)
         for counts in _divisions({**box, c.depth[-1]: extent // vector}.values()):
             rows = min(self.threads // prod(counts), self.tile_rows)
             yield Lanes(

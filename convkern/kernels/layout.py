@@ -77,7 +77,7 @@ class Layout:
 
         A little more padding is added if that keeps vectors of up to `vector` pixels whole.
         """
-        if not self.pixels or self.across or not known(*self.sizes.values()):
+        if not self.pixels or self.across:
             return None
         window, outputs = self.operand.bounds[-1], self.sizes[self.rows[-1]]
         reach, left = (self.sizes[tap] - 1) * window.coordinate[tap], -window.coordinate.start

@@ -9,13 +9,12 @@ from convkern.kernels import cost, tensor_cores
 from convkern.kernels.addressing import needs_64_bits
 from convkern.kernels.algorithm import Algorithm, remembered
 from convkern.kernels.gather import WARP
-from convkern.kernels.mma_staging import staging
+from convkern.kernels.mma_staging import Staging, operands_of, staging
 from convkern.kernels.program import Launch, Program
-from convkern.kernels.schedule import Schedule, promising_tiles
+from convkern.kernels.schedule import Schedule, Tile, promising_tiles, shared_tile
 from convkern.kernels.split import SALTS, Scales
 from convkern.kernels.tensor_cores import SLAB_LINE_BYTES, SLICE_BYTES
 from convkern.problems import Problem
-from convkern.problems.sizes import known
 from convkern.problems.target import KIB, REGISTERS, Target
 
 WARP_TILES = {
@@ -63,29 +62,45 @@ class Mma(Algorithm):
     cuts: int = 1
     joined: bool = False
 
+    takes_any_taps = True
+
     def build(self, problem: Problem, target: Target) -> Program:
-        core = _Core(problem, target, replace(self, cuts=1, joined=False))
-        schedule = replace(core.schedule, cuts=self.cuts, joined=self.joined)
+        core, schedule = self._core(problem, target)
         return core.operands.program(problem, target, core.launch(schedule), schedule)
 
     def estimate(self, problem: Problem, target: Target) -> float:
-        core = _Core(problem, target, replace(self, cuts=1, joined=False))
-        schedule = replace(core.schedule, cuts=self.cuts, joined=self.joined)
+        core, schedule = self._core(problem, target)
         main_pass = cost.main_pass(problem, schedule, target, core.wave_cycles)
         return core.operands.seconds(target, main_pass, schedule)
+
+    def _share(self, problem: Problem, varying: Problem, target: Target) -> Program | None:
+        own, model = self._core(problem, target)
+        operands = operands_of(varying, target, self.math)
+        if not (stepping := own.stepping.over(operands.contraction)):
+            return None
+        if operands.triple or operands.contraction.sums_pixels:
+            stepping = stepping.with_any_box()
+        tile = self.tile
+        if not (model.has_tail or operands.is_guarded_by_tile):
+            alike = [t for t, warp in _warp_tiles(self.math).items() if own.rounds_as(warp)]
+            tile = shared_tile(varying.contraction, alike, target)
+        core = _Core(Staging(operands, stepping), target, self.math, tile)
+        schedule = core.schedule.following(model)
+        return operands.program(problem, target, core.launch(schedule), schedule)
+
+    def _core(self, problem: Problem, target: Target) -> "tuple[_Core, Schedule]":
+        core = _uncut(problem, target, replace(self, cuts=1, joined=False))
+        return core, replace(core.schedule, cuts=self.cuts, joined=self.joined)
 
 
 def candidates(problem: Problem, target: Target, precision: str) -> Iterator[Mma]:
     c = problem.contraction
     if target.capability < 80 or c.count(c.depth) < 16 or c.count(c.columns) < 8:
         return
-    fixed = known(*c.sizes.values())
     for math in tensor_cores.math_modes(problem, precision):
         tiles = promising_tiles(c, _warp_tiles(math), target, 5)
-        for tile, width in product(
-            tiles, (128, 64) if fixed and math in ("half", "tf32") else (128,)
-        ):
-            core = _Core(problem, target, algorithm := Mma(math, tile, width))
+        for tile, width in product(tiles, (128, 64) if math in ("half", "tf32") else (128,)):
+            core = _uncut(problem, target, algorithm := Mma(math, tile, width))
             is_new = width == 128 or staging(problem, target, math, 128).stepping != core.stepping
             if is_new and core.shared_bytes <= target.block_shared_bytes:
                 cuts = core.schedule.useful_cuts(target)[:3]
@@ -99,14 +114,18 @@ def _warp_tiles(math: str) -> dict[tuple[int, int], tuple[int, int]]:
 
 
 @remembered
+def _uncut(problem: Problem, target: Target, algorithm: Mma) -> "_Core":
+    staged = staging(problem, target, algorithm.math, algorithm.width)
+    return _Core(staged, target, algorithm.math, algorithm.tile)
+
+
 class _Core:
     """The main kernel for one problem, apart from how its last wave is cut."""
 
-    def __init__(self, problem: Problem, target: Target, algorithm: Mma) -> None:
-        self.target, self.tile = target, algorithm.tile
-        staged = staging(problem, target, algorithm.math, algorithm.width)
+    def __init__(self, staged: Staging, target: Target, math: str, tile: Tile) -> None:
+        self.target, self.math, self.tile = target, math, tile
         self.operands, self.stepping = staged.operands, staged.stepping
-        self.warp = _warp_tiles(algorithm.math)[self.tile]
+        self.warp = _warp_tiles(math)[tile]
         self.threads = WARP * prod(self.tile) // prod(self.warp)
         c = self.operands.contraction
         self.a, self.b = (
@@ -127,6 +146,10 @@ class _Core:
         steps = self.stepping.steps
         self.schedule = tensor_cores.oriented_schedule(self.stored, self.tile, steps, wave)
         self.products = self.operands.products(self.stepping.depth * c.a.dtype.itemsize)
+
+    def rounds_as(self, warp: Tile) -> bool:
+        """Under "triple", the shape of a warp's sums decides which operand is dithered."""
+        return not self.operands.triple or (warp[0] > warp[1]) == (self.warp[0] > self.warp[1])
 
     def launch(self, schedule: Schedule) -> Launch:
         c = self.operands.contraction
@@ -157,6 +180,12 @@ class _Core:
             wide=needs_64_bits(c) or needs_64_bits(self.stored),
             early=schedule.joined,
             work=self.operands.work(schedule, len(self.products), self.target),
+            summation=(
+                ("mma", self.math, self.stepping.summation, schedule.summation),
+                tuple(extent for extent in self.stepping.box.values() if extent > 1),
+                self.operands.is_guarded_by_tile and (self.warp, schedule.numbering),
+                self.rounds_as((1, 1)),
+            ),
         )
 
     def wave_cycles(self, blocks: int, steps: int) -> float:

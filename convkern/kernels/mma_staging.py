@@ -14,7 +14,7 @@ from convkern.kernels.stepping import Stepping, distance
 from convkern.kernels.tensor_cores import SLICE_BYTES, Operands
 from convkern.problems import Problem
 from convkern.problems.contraction import Contraction
-from convkern.problems.sizes import divides, known, round_up
+from convkern.problems.sizes import as_they_are, round_up
 from convkern.problems.target import Target
 from convkern.problems.tensor import VECTOR_BYTES
 
@@ -38,7 +38,7 @@ class Staging:
 @remembered
 def staging(problem: Problem, target: Target, math: str, width: int) -> Staging:
     """For steps of up to `width` bytes of depth."""
-    operands = _operands(problem, target, math)
+    operands = operands_of(problem, target, math)
     c = operands.contraction
     itemsize = c.a.dtype.itemsize
     if math == "triple":
@@ -53,7 +53,7 @@ def staging(problem: Problem, target: Target, math: str, width: int) -> Staging:
 
 
 @remembered
-def _operands(problem: Problem, target: Target, math: str) -> Operands:
+def operands_of(problem: Problem, target: Target, math: str) -> Operands:
     stated, c = problem.statement, problem.contraction
     if math == "triple":
         return Operands(c, triple=True)
@@ -64,8 +64,7 @@ def _operands(problem: Problem, target: Target, math: str) -> Operands:
         return operands
     if stated.sums_pixels and (stated.slides or _has_vectors(stated)):
         return _of_a_weight_gradient(stated)
-    # Sizes that share a kernel cannot count on vectors along a filter row.
-    if known(*c.sizes.values()) and _has_vectors(c):
+    if _has_vectors(c):
         return Operands(c)
     c = tensor_cores.plain_form(problem)
     operands, along = Operands(c), [role for role in "ba" if not _goes_across(c, role)]
@@ -87,7 +86,7 @@ def _in_vectors(operands: Operands, role: str, original: Contraction) -> Operand
     """Channels that fill no whole vector are padded with zeros."""
     channel, itemsize = original.channel(role), original.a.dtype.itemsize
     size = original.sizes[channel]
-    few = known(size) and size * itemsize <= SHORTEST_COPY_BYTES
+    few = size * itemsize <= SHORTEST_COPY_BYTES
     line_bytes = SHORTEST_COPY_BYTES if few else VECTOR_BYTES
     if _copy_bytes(original, role) >= line_bytes:
         return operands
@@ -100,8 +99,8 @@ def _in_vectors(operands: Operands, role: str, original: Contraction) -> Operand
 def _goes_across(c: Contraction, role: str) -> bool:
     """Whether whole vectors lie along an operand's rows, and its depth needs no padding."""
     (operand, rows), vector = c.side(role), VECTOR_BYTES // c.a.dtype.itemsize
-    fixed = known(*c.sizes.values()) and divides(vector, c.sizes[c.depth[-1]])
-    return fixed and vector_length(operand, c.sizes, rows[-1], vector) == vector
+    whole = c.sizes[c.depth[-1]] % vector == 0
+    return whole and vector_length(operand, as_they_are(c.sizes), rows[-1], vector) == vector
 
 
 def _has_vectors(c: Contraction) -> bool:
@@ -110,4 +109,5 @@ def _has_vectors(c: Contraction) -> bool:
 
 def _copy_bytes(c: Contraction, role: str) -> int:
     operand, _ = c.side(role)
-    return vector_length(operand, c.sizes, c.channel(role), VECTOR_BYTES) * operand.dtype.itemsize
+    length = vector_length(operand, as_they_are(c.sizes), c.channel(role), VECTOR_BYTES)
+    return length * operand.dtype.itemsize

@@ -1,12 +1,13 @@
 """An algorithm for each part of a strided input gradient."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from convkern.kernels import cost
 from convkern.kernels.algorithm import Algorithm
 from convkern.kernels.program import Program
 from convkern.problems import Problem, parts_of
+from convkern.problems.gradients import InputGradient
 from convkern.problems.target import Target
 
 Family = Callable[[Problem, Target, str], Iterator[Algorithm]]
@@ -23,6 +24,17 @@ class Phased(Algorithm):
         program = Program()
         for algorithm, part in zip(self.parts, parts_of(problem), strict=True):
             program += algorithm.build(part, target)
+        return program.without_repeats()
+
+    def build_shared(
+        self, problem: Problem, versions: Iterable[Problem], target: Target
+    ) -> Program:
+        program, (varying,) = Program(), versions
+        parts = zip(self.parts, parts_of(problem), parts_of(varying), strict=True)
+        for algorithm, part, shared in parts:
+            assert isinstance(shared, InputGradient)
+            tries = [shared.with_any_taps(), shared] if algorithm.takes_any_taps else [shared]
+            program += algorithm.build_shared(part, tries, target)
         return program.without_repeats()
 
     def estimate(self, problem: Problem, target: Target) -> float:

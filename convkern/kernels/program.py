@@ -1,6 +1,6 @@
 """What a kernel family hands on: kernels to compile, and how to launch them."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 
 from convkern.problems.dtypes import DType
@@ -92,6 +92,9 @@ class Launch:
     """Whether the kernel calls `follow_earlier_kernels`, and so may start before they end."""
     work: Work | None = None
     """None for all but the kernels that do the problem's multiplying."""
+    summation: Hashable = None
+    """All that decides its roundings, beside the problem: the math mode and the order of its sums.
+    None if it only moves values, or if an earlier launch speaks for it."""
 
     @property
     def name(self) -> str:
@@ -123,6 +126,14 @@ class Program:
             if target:
                 holders[target] = launch
         return Program(tuple(launches), self.buffers)
+
+    @property
+    def summation(self) -> list[Hashable]:
+        """Two programs of one problem give the same bits if this is the same."""
+        return [launch.summation for launch in self.launches if launch.summation is not None]
+
+    def fits(self, target: Target) -> bool:
+        return all(each.shared_bytes <= target.block_shared_bytes for each in self.launches)
 
     @property
     def may_write_twice(self) -> bool:

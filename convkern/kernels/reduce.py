@@ -94,6 +94,8 @@ def _launch(
         shared_bytes=THREADS * DType.FLOAT64.itemsize,
         wide=source.wide or may_overflow([], {}, [sum(reaches), source.columns]),
         early=True,
+        # Workers that get no group add zeros, and a sum of parts has only one way to go.
+        summation=None if source.group == 1 else ("reduce", lanes, cuts),
     )
 
 

@@ -73,7 +73,7 @@ class Scales:
 def blocks_in_a_run(channels: int) -> int:
     """How many blocks a tensor core may sum before its rounding toward zero shows."""
     blocks = ceil_div(channels, BLOCK)
-    return int(blocks) if known(blocks) and blocks <= 3 else 2
+    return int(blocks) if blocks <= 3 else 2
 
 
 def split(c: Contraction) -> tuple[Program, Scales]:
@@ -101,7 +101,7 @@ def _prepass(source: Source, taps: int, salt: int) -> Program:
     name, source = source.operand.name, source.merged()
     items = taps * source.groups
     lanes = 8 if source.transposes and taps == 1 else 1
-    workers = _workers(items if known(items) else 256, lanes)
+    workers = _workers(items, lanes)
     threads = max(256, lanes * workers)
     passes = ceil_div(items, workers)
     held = passes if known(passes) and passes <= HELD_GROUPS else 0
@@ -115,6 +115,7 @@ def _prepass(source: Source, taps: int, salt: int) -> Program:
         shared_bytes=4 * threads * (lanes * workers > WARP),
         wide=source.wide,
         early=True,
+        summation=(taps, lanes, workers, taps > 1 and source.transposes),
     )
     buffers = {
         f"split {name}": source.lines * source.pitch * 4,

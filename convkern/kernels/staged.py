@@ -28,6 +28,9 @@ class Staged(Algorithm):
     def build(self, problem: Problem, target: Target) -> Program:
         return _kernels(problem, target, self)[0].program()
 
+    def _share(self, problem: Problem, varying: Problem, target: Target) -> Program | None:
+        return direct.shared(varying, target, self.vector, skips_padding=False)
+
     def estimate(self, problem: Problem, target: Target) -> float:
         seconds = _kernels(problem, target, self)[0].seconds
         return cost.as_the_caller_sees(seconds + 2 * cost.LAUNCH, 2)
@@ -91,6 +94,7 @@ class _Kernel:
             positions=thread.segment.positions,
             order=self.order,
             resident=self.resident,
+            skips_padding=False,
         )
         launch = thread.launch("conv/staged.cu", constants, self.blocks, self.threads, self.target)
         return thread.prepass + Program((replace(launch, shared_bytes=self.block.nbytes),))

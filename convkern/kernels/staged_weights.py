@@ -1,7 +1,7 @@
 """The channels-last weight gradient of few filters (see `templates/conv/staged_weights.cu`)."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from math import lcm, prod
 
@@ -16,7 +16,7 @@ from convkern.kernels.program import Launch, Program, Work
 from convkern.problems import Problem
 from convkern.problems.contraction import Contraction
 from convkern.problems.convolution import Pair
-from convkern.problems.sizes import ceil_div, round_up
+from convkern.problems.sizes import RunTime, ceil_div, divides, known, round_up
 from convkern.problems.target import Pipe, Target
 from convkern.problems.tensor import VECTOR_BYTES
 
@@ -33,6 +33,15 @@ class StagedWeights(Algorithm):
 
     def build(self, problem: Problem, target: Target) -> Program:
         return _kernels(problem, target, self)[0].program()
+
+    def _share(self, problem: Problem, varying: Problem, target: Target) -> Program | None:
+        """The patch decides the order of a sum, but the vector and the rows of taps do not."""
+        own, taps = _kernels(problem, target, self)[0], problem.statement.sizes["r"]
+        for algorithm in (*(replace(self, vector=n, tap_rows=taps) for n in (4, 2, 1)), self):
+            team = _Team(varying, algorithm)
+            if (team.fits or algorithm is self) and team.owners * own.workers <= MOST_THREADS:
+                return _Kernel(varying, target, team, own.tiling, own).program()
+        return None
 
     def estimate(self, problem: Problem, target: Target) -> float:
         kernel = _kernels(problem, target, self)[0]
@@ -90,7 +99,8 @@ class _Team:
         self.sums = algorithm.tap_rows * c.count(("s", "k")) * vector
         self.registers = self.sums + min(patch[0], algorithm.tap_rows) * patch[1] * used + 44
         # A patch that may run past the image tests each product, which doubles its code.
-        ragged = any(c.sizes[axis] % size for axis, size in zip("pq", patch, strict=True))
+        self.ragged = [not divides(n, c.sizes[axis]) for axis, n in zip("pq", patch, strict=True)]
+        ragged = any(self.ragged)
         self.fits = (
             self.slab > 0
             and vector * itemsize >= 4
@@ -114,12 +124,21 @@ class _Team:
 
 
 class _Kernel:
-    def __init__(self, problem: Problem, target: Target, team: _Team, tiling: Pair) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        target: Target,
+        team: _Team,
+        tiling: Pair,
+        model: "_Kernel | None" = None,
+    ) -> None:
+        """A kernel that is shared among sizes repeats the cuts of a `model`."""
+        self.tiling = tiling = (RunTime(tiling[0]), RunTime(tiling[1])) if model else tiling
         self.target, self.team, self.prepass, c = target, team, team.prepass, team.c
         (down, across), patches = team.algorithm.patch, prod(tiling)
         tile = down * tiling[0], across * tiling[1]
         turns = ceil_div(patches, MOST_THREADS // team.owners)
-        self.workers = ceil_div(patches, turns)
+        self.workers: int = RunTime(model.workers) if model else ceil_div(patches, turns)
         self.threads = team.owners * self.workers
         self.pixels = Block.under(c, team.slab, tile)
         strides, sizes = (c.b.offset["p"], c.b.offset["q"]), (c.sizes["p"], c.sizes["q"])
@@ -129,10 +148,11 @@ class _Kernel:
         self.resident = blocks.resident(self.threads, team.registers, self.shared_bytes, target)
 
         self.slabs = c.count(("g", "c")) // team.slab
-        tiles = c.sizes["n"] * prod(map(ceil_div, sizes, tile))
+        self.tiles = [*map(ceil_div, sizes, tile)]
+        tiles = c.sizes["n"] * prod(self.tiles)
         filling = max(target.multiprocessors * self.resident // self.slabs, 1)
         waves = ceil_div(ceil_div(tiles, filling) * turns * down * across, 2 * LONGEST_SUM)
-        self.cuts = min(filling * waves, tiles)
+        self.cuts: int = RunTime(model.cuts) if model else min(filling * waves, tiles)
         self.patches = ceil_div(tiles, self.cuts) * turns
         """Of one thread."""
         copying = sum(each.instructions(self.threads) for each in (self.pixels, self.gradients))
@@ -162,7 +182,12 @@ class _Kernel:
                 gradients=self.gradients,
                 cuts=self.cuts,
                 workers=self.workers,
-                resident=self.resident,
+                owners=self.team.owners,
+                tiles=self.tiles,
+                tiling=self.tiling,
+                ragged=self.team.ragged,
+                most_threads=self.threads if known(self.threads) else MOST_THREADS,
+                resident=self.resident if known(self.threads) else 1,
             ),
             {"a": c.a.name, "b": c.b.name, "parts": PARTS},
             blocks=count,
@@ -170,5 +195,6 @@ class _Kernel:
             shared_bytes=self.shared_bytes,
             wide=needs_64_bits(c) or self.cuts * c.count(OUT_AXES) >= 2**31,
             work=Work.of_blocks(Pipe.FLOAT32, count, each, self.target),
+            summation=("staged_weights", algorithm.patch, self.tiling, self.workers, self.cuts),
         )
         return self.prepass + Program((launch,)) + sum_of_parts(c, self.cuts)

@@ -1,13 +1,13 @@
 """How a main loop goes through the depth axes: in steps, each a small box of them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
 
 from convkern.kernels.addressing import Walk, innermost
 from convkern.problems.contraction import Axes, Bound, Contraction, Linear, Operand
-from convkern.problems.sizes import ceil_div, divides, known, round_up
+from convkern.problems.sizes import RunTime, ceil_div, divides, known, round_up
 
 SECTOR_BYTES = 32
 """The least that the L2 cache delivers."""
@@ -41,7 +41,7 @@ class Stepping:
             )
 
         *outer, inner = contraction.depth
-        sizes = [contraction.sizes[axis] if known(contraction.sizes[axis]) else 1 for axis in outer]
+        sizes = [contraction.sizes[axis] for axis in outer]
         choices = [[n for n in (1, 2, 3, 4, 6, 8, 12, 16) if n < 2 * size] for size in sizes]
         boxes = (
             dict(zip(outer, extents, strict=True)) | {inner: depth // prod(extents)}
@@ -58,13 +58,12 @@ class Stepping:
         """
         *whole, image, down, across = contraction.depth
         sizes, pixels = contraction.sizes, depth // contraction.count(tuple(whole))
-        usual = {image: 1, down: 8, across: 8}
-        usual |= {axis: sizes[axis] for axis in usual if known(sizes[axis])}
+        axes = image, down, across
         powers = [1 << i for i in range(pixels.bit_length())]
-        boxes = (dict(zip(usual, extents, strict=True)) for extents in product(powers, repeat=3))
+        boxes = (dict(zip(axes, extents, strict=True)) for extents in product(powers, repeat=3))
 
         def cost(box: dict[str, int]) -> tuple[int, ...]:
-            covered = prod(round_up(usual[axis], extent) for axis, extent in box.items())
+            covered = prod(round_up(sizes[axis], extent) for axis, extent in box.items())
             return covered, abs(box[down] * box[across] - 8), box[down]
 
         best = min((box for box in boxes if prod(box.values()) == pixels), key=cost)
@@ -85,9 +84,42 @@ class Stepping:
 
         return min((Stepping(contraction, box) for box in boxes), key=cost)
 
+    def over(self, other: Contraction) -> "Stepping | None":
+        """The same boxes over the same sums, as another contraction has them."""
+        stepping = Stepping(other, {axis: self.box.get(axis, 1) for axis in other.depth})
+        return stepping if stepping.summation == self.summation else None
+
+    def with_any_box(self) -> "Stepping":
+        """The box at run time, as a power of two along each axis whose size varies.
+
+        An extent that is no power of two is a whole axis, so what is added to it reads as zeros.
+        """
+        sizes = self.contraction.sizes
+        varying = [axis for axis in self.box if not known(sizes[axis])]
+        rounded = {axis: 1 << (extent - 1).bit_length() for axis, extent in self.box.items()}
+        return replace(self, box=rounded | {axis: RunTime(rounded[axis]) for axis in varying})
+
+    @property
+    def summation(self) -> Hashable:
+        """The order of the terms: within a step, and from one step to the next."""
+        sizes = self.contraction.sizes
+        box = tuple((a, sizes[a], min(n, sizes[a])) for a, n in self.box.items() if sizes[a] > 1)
+        return box, tuple(axis for axis in self.order if self.counts[axis] > 1)
+
     @property
     def depth(self) -> int:
-        return prod(self.box.values())
+        return int(prod(self.box.values()))
+
+    @property
+    def is_fixed(self) -> bool:
+        return known(*self.box.values())
+
+    @property
+    def slots(self) -> Mapping[str, int]:
+        """The box as threads share it out. To them, one that is not fixed is a line."""
+        if self.is_fixed:
+            return self.box
+        return dict.fromkeys(self.box, 1) | {self.contraction.depth[-1]: self.depth}
 
     @property
     def counts(self) -> dict[str, int]:
@@ -108,7 +140,7 @@ class Stepping:
     def bounded(self, operand: Operand) -> Operand:
         """The operand with a further bound for each axis that ends in the middle of a box."""
         sizes = self.contraction.sizes
-        ragged = (axis for axis, extent in self.box.items() if not divides(extent, sizes[axis]))
+        ragged = (a for a, n in self.box.items() if not (known(n) and divides(n, sizes[a])))
         ends = tuple(Bound(Linear({axis: 1}), sizes[axis]) for axis in ragged)
         return replace(operand, bounds=operand.bounds + ends)
 

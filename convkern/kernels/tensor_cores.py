@@ -14,7 +14,6 @@ from convkern.problems import Problem
 from convkern.problems.contraction import Contraction
 from convkern.problems.dtypes import DType
 from convkern.problems.product import Product
-from convkern.problems.sizes import known
 from convkern.problems.target import Pipe, Target
 from convkern.problems.tensor import VECTOR_BYTES
 
@@ -46,7 +45,7 @@ def math_modes(problem: Problem, precision: str) -> list[str]:
         one_pixel = isinstance(problem, Product) or stated.count(stated.columns[:-1]) == 1
         plain = plain_form(problem)
         splits = one_pixel and plain.sizes[plain.depth[-1]] >= FEWEST_SPLIT_CHANNELS
-    triples = stated.sums_pixels and precision == "auto" and known(*c.sizes.values())
+    triples = stated.sums_pixels and precision == "auto"
     return ["tf32"] * (precision == "tf32") + ["split"] * splits + ["triple"] * triples
 
 
@@ -71,6 +70,11 @@ class Operands:
     def in_runs(self) -> bool:
         """Whether a product is made of three, whose sums move to ordinary registers every step."""
         return self.triple or self.scales is not None
+
+    @property
+    def is_guarded_by_tile(self) -> bool:
+        """Whether each warp weighs its own results, so that the tile has a say in a fallback."""
+        return isinstance(self.scales, split.Scales)
 
     def packed(self, role: str, line_bytes: int = VECTOR_BYTES) -> "Operands":
         prepass, c = pack(self.contraction, role, (self.contraction.channel(role),), line_bytes)

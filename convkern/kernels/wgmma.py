@@ -8,11 +8,11 @@ from convkern.kernels import tensor_cores, wgmma_cost
 from convkern.kernels.algorithm import Algorithm, remembered
 from convkern.kernels.layout import CHUNK
 from convkern.kernels.program import Program
-from convkern.kernels.schedule import Tile, promising_tiles
+from convkern.kernels.schedule import Schedule, Tile, shared_tile
 from convkern.kernels.wgmma_core import Core, Setup
 from convkern.kernels.wgmma_operands import operands_of
 from convkern.problems import Problem
-from convkern.problems.sizes import ceil_div, known
+from convkern.problems.sizes import ceil_div
 from convkern.problems.target import Target
 
 MOST_SUMS = 192
@@ -39,16 +39,35 @@ class Wgmma(Algorithm):
     """The operand of the core, "a" or "b", whose copies a pair of blocks share."""
     cuts: int = 1
 
+    takes_any_taps = True
+
     def build(self, problem: Problem, target: Target) -> Program:
-        core = _core(problem, target, replace(self, cuts=1))
-        schedule = replace(core.schedule, cuts=self.cuts)
+        core, schedule = self._core(problem, target)
         return core.setup.operands.program(problem, target, core.launch(schedule), schedule)
 
     def estimate(self, problem: Problem, target: Target) -> float:
-        core = _core(problem, target, replace(self, cuts=1))
-        schedule = replace(core.schedule, cuts=self.cuts)
+        core, schedule = self._core(problem, target)
         main_pass = wgmma_cost.seconds(problem, core, schedule)
         return core.setup.operands.seconds(target, main_pass, schedule)
+
+    def _share(self, problem: Problem, varying: Problem, target: Target) -> Program | None:
+        _, model = self._core(problem, target)
+        setup = _setup(varying, target, self.math, self.swapped and model.has_tail, self.strips)
+        if not setup:
+            return None
+        tile = self.tile
+        if not (model.has_tail or setup.operands.is_guarded_by_tile):
+            tiles = [t for t in _possible_tiles(setup) if t[0] * t[1] <= 128 * 256]
+            tile = shared_tile(setup.contraction, tiles, target)
+        core = Core(setup, target, tile, self.shared if model.has_tail else "")
+        if not core.is_legal:
+            return None
+        schedule = core.schedule.following(model)
+        return setup.operands.program(problem, target, core.launch(schedule), schedule)
+
+    def _core(self, problem: Problem, target: Target) -> tuple[Core, Schedule]:
+        core = _uncut(problem, target, replace(self, cuts=1))
+        return core, replace(core.schedule, cuts=self.cuts)
 
 
 def candidates(problem: Problem, target: Target, precision: str) -> Iterator[Wgmma]:
@@ -63,30 +82,31 @@ def candidates(problem: Problem, target: Target, precision: str) -> Iterator[Wgm
 
 def variants(problem: Problem, target: Target, math: str) -> Iterator[Wgmma]:
     """A pixel's scale applies to a row of sums, so a split is neither swapped nor in strips."""
-    fixed = known(*problem.contraction.sizes.values())
-    either = (False, True) if fixed and math != "split" else (False,)
+    either = (False, True) if math != "split" else (False,)
     for swapped, strips in product(either, either):
         if not (setup := _setup(problem, target, math, swapped, strips)):
             continue
-        for tile, shared in product(_tiles(setup, target), ("", "a", "b") if fixed else ("",)):
-            core = _core(problem, target, algorithm := Wgmma(math, tile, swapped, strips, shared))
+        for tile, shared in product(_tiles(setup, target), ("", "a", "b")):
+            core = _uncut(problem, target, algorithm := Wgmma(math, tile, swapped, strips, shared))
             if core.is_legal and (not shared or _tile_counts(setup, tile)[shared == "a"] > 1):
                 cuts = core.schedule.useful_cuts(core.target)
                 yield from (replace(algorithm, cuts=n) for n in cuts[:3])
 
 
-def _tiles(setup: Setup, target: Target) -> list[Tile]:
-    """Those that waste the least, on padding, on the last wave and on copies."""
-    c, (a, b) = setup.contraction, setup.layouts
-    tiles = [
+def _possible_tiles(setup: Setup) -> list[Tile]:
+    a, b = setup.layouts
+    return [
         (rows, columns)
         for rows, columns in TILES
         if not (setup.operands.scales and 2 * rows * columns > 256 * MOST_SUMS)
         and not (a.in_chunks and rows > 4 * CHUNK)
         and not (b.in_chunks and columns % CHUNK)
     ]
-    if not known(*c.sizes.values()):
-        return promising_tiles(c, [t for t in tiles if t[0] * t[1] <= 128 * 256], target)
+
+
+def _tiles(setup: Setup, target: Target) -> list[Tile]:
+    """Those that waste the least, on padding, on the last wave and on copies."""
+    c = setup.contraction
 
     def time(tile: Tile) -> float:
         down, across = _tile_counts(setup, tile)
@@ -94,7 +114,7 @@ def _tiles(setup: Setup, target: Target) -> list[Tile]:
         if_cut = waves + 40 / setup.steps / setup.parts
         return min(-(-waves // 1), if_cut) * (tile[0] * tile[1] + 24 * sum(tile))
 
-    return sorted(tiles, key=time)[:TILES_AN_ARRANGEMENT]
+    return sorted(_possible_tiles(setup), key=time)[:TILES_AN_ARRANGEMENT]
 
 
 def _tile_counts(setup: Setup, tile: Tile) -> tuple[int, int]:
@@ -114,7 +134,7 @@ def _setup(
 
 
 @remembered
-def _core(problem: Problem, target: Target, algorithm: Wgmma) -> Core:
+def _uncut(problem: Problem, target: Target, algorithm: Wgmma) -> Core:
     setup = _setup(problem, target, algorithm.math, algorithm.swapped, algorithm.strips)
     assert setup
     return Core(setup, target, algorithm.tile, algorithm.shared)

@@ -1,5 +1,6 @@
 """The kernel of the Hopper family for one tile (see `templates/gemm/wgmma_core.cu`)."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
@@ -14,7 +15,7 @@ from convkern.kernels.program import Launch
 from convkern.kernels.schedule import Schedule, Tile
 from convkern.kernels.tensor_cores import SLAB_LINE_BYTES, Operands
 from convkern.problems.contraction import Axes, Contraction
-from convkern.problems.sizes import ceil_div, known, round_up
+from convkern.problems.sizes import as_they_are, ceil_div, known, round_up
 from convkern.problems.target import KIB, Target
 
 THREADS = 384
@@ -57,8 +58,12 @@ class Setup:
             return None
         if strips and a and a.pixels:
             down, across, channel = c.depth
-            vector = vector_length(c.out, c.sizes, c.rows[-1], 8)
-            a, order, parts = a.in_strips(across, vector), (down, channel, across), c.sizes[across]
+            vector = vector_length(c.out, as_they_are(c.sizes), c.rows[-1], 8)
+            a, order, parts = (
+                a.in_strips(across, vector),
+                (down, channel, across),
+                int(c.sizes[across]),
+            )
         if not (a and b) or (strips and not a.pixels):
             return None
         c = operands.unfolded or b.pad(a.pad(c))
@@ -77,8 +82,6 @@ class Setup:
             each.pixels and len(each.dimensions[0].coordinate.steps) > 1 for each in self.layouts
         )
         widths = [width for width in (128, 64, 32) if not (grouped and line % width)]
-        if not known(line):
-            return widths[0]
         return min(widths, key=lambda width: round_up(line, width) * (1 + 24 / width))
 
     @cached_property
@@ -88,6 +91,12 @@ class Setup:
             return ceil_div(c.count(c.depth), 64)  # A stage of pixels, or two of their halves.
         stages_a_tap = ceil_div(c.sizes[c.depth[-1]] * c.a.dtype.itemsize, self.width)
         return c.count(c.depth[:-1]) * stages_a_tap // self.parts
+
+    @property
+    def summation(self) -> Hashable:
+        c = self.contraction
+        axes = tuple((axis, c.sizes[axis]) for axis in self.order if c.sizes[axis] > 1)
+        return "wgmma", c.a.dtype, c.sums_pixels, axes, self.width, self.parts, self.run
 
     @cached_property
     def stored_vector(self) -> int:
@@ -195,6 +204,10 @@ class Core:
             cluster=self.cluster,
             early=True,
             work=setup.operands.work(schedule, setup.parts * len(self.products), self.target),
+            summation=(
+                (setup.summation, schedule.summation),
+                setup.operands.is_guarded_by_tile and (self.tile, schedule.numbering),
+            ),
         )
 
     @cached_property

@@ -6,7 +6,6 @@ from convkern.kernels import cost
 from convkern.kernels.schedule import Schedule
 from convkern.kernels.wgmma_core import Core
 from convkern.problems import Problem
-from convkern.problems.sizes import known
 
 PRODUCTS = 1.12
 """For each cycle of the tensor cores, as the clock drops under their load."""
@@ -35,7 +34,7 @@ def seconds(problem: Problem, core: Core, schedule: Schedule) -> float:
     setup, elements = core.setup, prod(core.tile)
     step = setup.parts * _stage(core)
     between_tiles = TILE + TILE_OF_A_SUM * elements / 256
-    if setup.width < 128 and known(setup.steps) and setup.steps * setup.parts == 1:
+    if setup.width < 128 and setup.steps * setup.parts == 1:
         between_tiles += SHALLOW_TILE
     if setup.operands.scales:
         step += RUN_OF_A_SUM * elements / 256

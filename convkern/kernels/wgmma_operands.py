@@ -11,7 +11,7 @@ from convkern.kernels.program import Program
 from convkern.kernels.tensor_cores import Operands
 from convkern.problems import Problem
 from convkern.problems.contraction import Contraction, merge_axes
-from convkern.problems.sizes import known, round_up
+from convkern.problems.sizes import round_up
 from convkern.problems.target import Target
 
 
@@ -23,14 +23,13 @@ def operands_of(problem: Problem, target: Target, math: str) -> Operands:
     c, stated = tensor_cores.plain_form(problem), problem.statement
     if _needs_im2col(c, stated) and (math == "half" or not stated.sums_pixels):
         c = stated
-    fixed = known(*c.sizes.values())
-    if fixed and can_fold(c) and _only_cuts_up(problem):
+    if can_fold(c) and _only_cuts_up(problem):
         c = replace(problem.contraction, sums_pixels=False)
     operands = Operands(c)
     if can_fold(c):
         prepasses, folded = fold(c)
         operands = Operands(folded, prepasses, None, unfolded(c, folded) if c.sums_pixels else None)
-    elif fixed and len(c.depth) > 1 and not c.a.bounds and not all(Layout.of(c, r) for r in "ab"):
+    elif len(c.depth) > 1 and not c.a.bounds and not all(Layout.of(c, r) for r in "ab"):
         operands = _with_one_depth_axis(c)
     for role in "ba":
         layout = Layout.of(operands.contraction, role)
@@ -72,5 +71,5 @@ def _with_one_depth_axis(c: Contraction) -> Operands:
 def _is_mostly_padding(layout: Layout, c: Contraction) -> bool:
     """Columns that lie side by side come in whole chunks. Once packed, they fit any tile."""
     columns = c.count(c.columns)
-    small = known(columns) and 16 * columns <= c.count(c.rows) and not c.sums_pixels
+    small = 16 * columns <= c.count(c.rows) and not c.sums_pixels
     return layout.across and small and round_up(columns, CHUNK) > 1.4 * columns

@@ -174,7 +174,9 @@ class Contraction:
 
     def _is_idle(self, bound: Bound) -> bool:
         low, high = bound.coordinate.extremes(self.sizes)
-        return low >= 0 and high < bound.limit and known(bound.coordinate.start)
+        # A kernel that takes its taps at run time serves all of them with one test.
+        varying = sum(not known(self.sizes.get(axis, 1)) for axis in bound.coordinate.steps)
+        return low >= 0 and high < bound.limit and varying < 2
 
 
 def merge_axes(axes: Axes, sizes: dict[str, int], forms: Sequence[Linear]) -> Axes:

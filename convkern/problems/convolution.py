@@ -69,8 +69,10 @@ class Convolutional(ABC):
         images = self.inputs[0]
         channels_last = images.strides[1] == 1 and images.strides[3] != 1
         fixed_strides = (1, 3) if channels_last else (3,)
-        x, y = (tensor.varying((0, 2, 3), fixed_strides) for tensor in (self.x, self.y))
-        addend = self.epilogue.addend and self.epilogue.addend.varying((0, 2, 3), fixed_strides)
+        # A layer over one axis stays one.
+        axes = 0, *(i for i in (2, 3) if max(t.shape[i] for t in (self.x, self.w, self.y)) > 1)
+        x, y = (tensor.varying(axes, fixed_strides) for tensor in (self.x, self.y))
+        addend = self.epilogue.addend and self.epilogue.addend.varying(axes, fixed_strides)
         # "same" pads a strided layer by an amount that depends on the image's size.
         top, left = (
             RunTime(pad) if stride > 1 and taps > 1 else pad

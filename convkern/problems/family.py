@@ -13,5 +13,5 @@ class Family(Generic[P_co]):
     """Equal for all members."""
     shared: P_co
     """This member, with the sizes that vary marked `RunTime`."""
-    kernels: int = 7
-    """Members get kernels of their own while these and the shared ones stay within this many."""
+    kernels: int = 6
+    """Members get kernels of their own while these stay within this many."""

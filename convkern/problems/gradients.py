@@ -11,7 +11,7 @@ from convkern.problems.dtypes import DType
 from convkern.problems.epilogue import Epilogue
 from convkern.problems.family import Family
 from convkern.problems.phases import Phase, meets_every_pixel, phases
-from convkern.problems.sizes import known
+from convkern.problems.sizes import RunTime
 from convkern.problems.tensor import Tensor
 
 FEW_CHANNELS = {2: 128, 4: 16, 8: 16}
@@ -45,9 +45,7 @@ class InputGradient(Convolutional):
         """To be computed in this order."""
         # Where one window covers the image, a stride of the whole filter skips all padding.
         strides = [
-            taps
-            if known(outputs) and outputs == 1 == dilation and size + before <= taps
-            else stride
+            taps if outputs == 1 == dilation and size + before <= taps else stride
             for size, taps, outputs, stride, dilation, before in zip(
                 *(tensor.shape[2:] for tensor in (self.x, self.w, self.y)),
                 self.stride,
@@ -93,6 +91,14 @@ class InputGradient(Convolutional):
                 )
             )
             yield replace(family, shared=replace(family.shared, part=part))
+
+    def with_any_taps(self) -> "InputGradient":
+        """A part with its taps left to run time too, so that it shares kernels with the others."""
+        part = self.part and tuple(
+            replace(phase, first=RunTime(phase.first), taps=RunTime(phase.taps))
+            for phase in self.part
+        )
+        return replace(self, part=part)
 
     def _blank(self) -> Contraction:
         n, c, h, w = self.x.shape

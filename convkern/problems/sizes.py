@@ -1,6 +1,6 @@
 """Integers that a kernel reads from its launch arguments instead of its source."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 
 def _spreading(name: str) -> Callable[..., "RunTime"]:
@@ -40,6 +40,11 @@ def known(*values: int) -> bool:
 def like(value: int, *sources: int) -> int:
     """`value`, to be read at run time if any of the sources is."""
     return value if known(*sources) else RunTime(value)
+
+
+def as_they_are(sizes: Mapping[str, int]) -> dict[str, int]:
+    """For a decision that must come out as it would if no size were left to run time."""
+    return {axis: int(size) for axis, size in sizes.items()}
 
 
 def divides(divisor: int, value: int) -> bool:

@@ -19,13 +19,11 @@ from convkern.kernels.phased import Family
 from convkern.kernels.program import Program
 from convkern.problems import AnyProblem, Problem, is_empty, outputs_of, parts_of
 from convkern.problems.companion import Companion
-from convkern.problems.convolution import Convolutional
 from convkern.problems.gradients import BiasGradient
-from convkern.problems.sizes import known
 from convkern.problems.target import Target
+from convkern.selection import sharing
 from convkern.selection.companions import KERNELS
 from convkern.selection.options import Options
-from convkern.selection.sharing import own_or_shared
 
 FAMILIES = (
     staged.candidates,
@@ -72,9 +70,15 @@ def build(algorithm: Algorithm, problem: AnyProblem, target: Target) -> Program:
 
 
 def choose(problem: AnyProblem, target: Target, options: Options) -> tuple[Algorithm, Program]:
-    """The candidate that the cost model likes best, of those within the workspace limit."""
-    context = target, options.precision, options.workspace_limit
-    return own_or_shared(problem, context, lambda version: _favourite(version, target, options))
+    """The candidate that the cost model likes best, of those within the workspace limit.
+
+    It follows from the arguments alone. Earlier calls decide only whether its kernels are shared.
+    """
+    algorithm, own = _favourite(problem, target, options)
+    if not (varying := sharing.varying_twin(problem, own, (target, options.precision))):
+        return algorithm, own
+    shared = algorithm.build_shared(problem, [varying], target)
+    return algorithm, shared if shared.workspace_bytes <= workspace_limit(problem, options) else own
 
 
 def _favourite(problem: AnyProblem, target: Target, options: Options) -> tuple[Algorithm, Program]:
@@ -96,19 +100,10 @@ def _favourite(problem: AnyProblem, target: Target, options: Options) -> tuple[A
     favourites: list[tuple[float, Algorithm, Program]] = []
     for family, offered in _offers(problem, target, options):
         favourites += islice(fitting(offered), 1)
-        unbeatable = favourites and favourites[-1][0] < _slower_floor(problem, target, family)
-        if unbeatable or (favourites and _keeps_to_one_family(problem)):
+        if favourites and favourites[-1][0] < _slower_floor(problem, target, family):
             break
     _, algorithm, program = min(favourites, key=lambda favourite: favourite[0])
     return algorithm, program
-
-
-def _keeps_to_one_family(problem: Problem) -> bool:
-    """A layer whose sizes share kernels does, to limit compiling. Thin products are left free."""
-    c = problem.contraction
-    columns = c.count(c.columns)
-    is_layer = isinstance(problem, Convolutional) or (known(columns) and columns >= 16)
-    return is_layer and not known(*c.sizes.values())
 
 
 def _slower_floor(problem: Problem, target: Target, family: Family) -> float:
@@ -123,16 +118,15 @@ def insist(algorithm: object, problem: AnyProblem, target: Target, options: Opti
     """The program of an algorithm that the caller names."""
     if not isinstance(algorithm, Algorithm):
         raise TypeError(f"algorithm must come from a plan or from find, got {algorithm!r}")
-    for version in (problem, *(family.shared for family in problem.families())):
-        if algorithm in candidates(version, target, options):
-            program = build(algorithm, version, target)
-            if program.workspace_bytes > (limit := workspace_limit(problem, options)):
-                raise ValueError(
-                    f"algorithm {algorithm} needs {program.workspace_bytes} bytes of workspace, "
-                    f"but workspace_limit is {limit}"
-                )
-            return program
-    raise ValueError(
-        f"algorithm {algorithm} does not fit these arrays on {target.name} "
-        f"at precision={options.precision!r}"
-    )
+    if algorithm not in candidates(problem, target, options):
+        raise ValueError(
+            f"algorithm {algorithm} does not fit these arrays on {target.name} "
+            f"at precision={options.precision!r}"
+        )
+    program = build(algorithm, problem, target)
+    if program.workspace_bytes > (limit := workspace_limit(problem, options)):
+        raise ValueError(
+            f"algorithm {algorithm} needs {program.workspace_bytes} bytes of workspace, "
+            f"but workspace_limit is {limit}"
+        )
+    return program

@@ -40,7 +40,8 @@ _thread = _Thread()
 
 def current_options() -> Options:
     overrides = _thread.overrides
-    return _process._replace(**overrides) if overrides else _process
+    # An older `torch.compile` cannot trace `_replace`.
+    return Options(*map(overrides.get, Options._fields, _process)) if overrides else _process
 
 
 def captured_options(precision: str | None) -> Options:

@@ -1,16 +1,13 @@
 """When a problem stops getting kernels of its own."""
 
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from convkern.jit.render import render
 from convkern.kernels.program import Program
 from convkern.problems import AnyProblem, outputs_of
 from convkern.problems.family import Family
-
-Choice = TypeVar("Choice")
 
 
 @dataclass
@@ -32,31 +29,24 @@ _records: dict[Hashable, _Record] = {}
 _lock = threading.Lock()
 
 
-def own_or_shared(
-    problem: AnyProblem, context: Hashable, choose: Callable[[AnyProblem], tuple[Choice, Program]]
-) -> tuple[Choice, Program]:
-    """The choice for the problem itself while its families have few kernels, and else the choice
-    with its sizes left to run time. For one problem and context, the answer never changes.
-    """
+def varying_twin(problem: AnyProblem, own: Program, context: Hashable) -> AnyProblem | None:
+    """The problem with its sizes left to run time, or None while its families have few kernels."""
+    if not own.launches:
+        return None
     sizes = tuple(tensor.shape for tensor in (*problem.inputs, *outputs_of(problem)))
     families: list[Family[AnyProblem]] = [*problem.families()]
     with _lock:
         records = [_records.setdefault((family.key, context), _Record()) for family in families]
         new = [(f, r) for f, r in zip(families, records, strict=True) if sizes not in r.programs]
         for family, record in new:
+            if record.programs and not record.closed:
+                record.closed = len(record.kernels_with(own)) > family.kernels
             if record.closed:
-                return choose(family.shared)
-        own = choose(problem)
-        for family, record in new:
-            if record.programs:
-                shared = choose(family.shared)
-                if len(record.kernels_with(own[1], shared[1])) > family.kernels:
-                    record.closed = True
-                    return shared
+                return family.shared
         for _, record in new:
-            record.kernels = record.kernels_with(own[1]) if record.programs else set()
-            record.programs[sizes] = own[1]
-        return own
+            record.kernels = record.kernels_with(own) if record.programs else set()
+            record.programs[sizes] = own
+        return None
 
 
 def _kernels(*programs: Program) -> set[int]:

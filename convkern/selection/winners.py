@@ -4,7 +4,6 @@ A record is read once, and only tuning changes what the process knows of it. So 
 algorithm whatever other processes store or remove.
 """
 
-import threading
 from collections.abc import Iterable
 
 from convkern.kernels.algorithm import Algorithm
@@ -21,45 +20,21 @@ MOST_WINNERS = 8
 Choice = tuple[Algorithm, Program]
 
 
-class _Memory:
-    """The winners of each key, as they were when it was first asked for.
-
-    There is no end to the shapes that have no record, so each of those only sets one of a fixed
-    number of bits. The rare key that finds its bit set by another goes without its record.
-    """
-
-    BITS = 1 << 23
-
-    def __init__(self) -> None:
-        self.winners: dict[str, tuple[Winner, ...]] = {}
-        self._absent = bytearray(self.BITS // 8)
-        self._lock = threading.Lock()
-
-    def get(self, key: str) -> tuple[Winner, ...]:
-        byte, bit = divmod(int(key, 16) % self.BITS, 8)
-        with self._lock:
-            if key not in self.winners and not self._absent[byte] >> bit & 1:
-                if stored := _on_disk(key):
-                    self.winners.setdefault(key, stored)
-                else:
-                    self._absent[byte] |= 1 << bit
-            return self.winners.get(key, ())
-
-
-_memory = _Memory()
+_known: dict[str, tuple[Winner, ...]] = {}
+"""The winners of each key, as they were when it was first asked for."""
 
 
 def recall(problem: AnyProblem, target: Target, options: Options) -> Choice | None:
     """The winner that serves a call, if there is one, with its program for the exact sizes."""
     key = records.key_of(records.subject_of(problem, target, options.precision))
-    return _serving(_memory.get(key), problem, target, options)
+    return _serving(_first_read(key), problem, target, options)
 
 
 def catch_up(problem: AnyProblem, target: Target, options: Options) -> bool:
     """Takes in what other processes have stored since, and says whether a winner now serves."""
     key = records.key_of(records.subject_of(problem, target, options.precision))
     if _serving(stored := _on_disk(key), problem, target, options):
-        _memory.winners[key] = _distinct((*stored, *_memory.get(key)))
+        _known[key] = _distinct((*stored, *_first_read(key)))
     return recall(problem, target, options) is not None
 
 
@@ -74,8 +49,12 @@ def crown(
     )
     subject = records.subject_of(problem, target, options.precision)
     key = records.key_of(subject)
-    _memory.winners[key] = _distinct((winner, *_memory.get(key)))
+    _known[key] = _distinct((winner, *_first_read(key)))
     return records.write(subject, _distinct((winner, *_on_disk(key))))
+
+
+def _first_read(key: str) -> tuple[Winner, ...]:
+    return _known[key] if key in _known else _known.setdefault(key, _on_disk(key))
 
 
 def _on_disk(key: str) -> tuple[Winner, ...]:

@@ -22,8 +22,8 @@ struct Arguments {
 //% for name, map in launch.maps.items()
   TensorMap ${ name };  // ${ map.array }
 //% endfor
-//% for name, array in launch.arrays.items()
-  void* ${ name };  // ${ array }
+//% for name in launch.arrays
+  void* ${ name };
 //% endfor
 //% for name in launch.scalars
   float ${ name };

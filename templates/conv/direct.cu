@@ -14,7 +14,7 @@ inline void sum_patch(const Arguments& args, Corner corner, RowOfSums (&sums)[DO
 #pragma unroll ${ "" if unrolled else 1 }
     for (int y = 0; y < IMAGE_ROWS; ++y) {
       const bool inside = Index(first[1] + y) < Index(${ down.limit });
-//% if not unrolled
+//% if skips_padding
       if (!inside) continue;
 //% endif
       const Segment segment(args, (first + Images{args}.channel(channel))[0] + y * Offset(${ down.stride }), first[2], inside ? ${ across.limit } : 0);

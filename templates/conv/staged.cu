@@ -33,7 +33,7 @@ KERNEL(THREADS, ${ resident }) staged(const __grid_constant__ Arguments args) {
 //% endfor
   const auto first = first_pixel(args, corner);
   follow_earlier_kernels();
-  Pixels{shared_base()}.start(args, first[0], first[1], first[2]), commit_copies();
+  Pixels{args, shared_base()}.start(first[0], first[1], first[2]), commit_copies();
 
   const int group = threadIdx.x % LANES * GROUPS, patch = threadIdx.x / LANES;
   const int p = patch / PATCHES_ACROSS * DOWN, q = patch % PATCHES_ACROSS * ACROSS;
@@ -43,6 +43,6 @@ KERNEL(THREADS, ${ resident }) staged(const __grid_constant__ Arguments args) {
   if (corner.down >= ${ c.sizes.p } || corner.across >= ${ c.sizes.q }) return;
 
   RowOfSums sums[DOWN] = {};
-  sum_patch(args, Pixels{shared_base()}.from(p * STRIDE_DOWN, q * STRIDE_ACROSS, group * GROUP_CHANNELS), corner.batch, sums);
+  sum_patch(args, Pixels{args, shared_base()}.from(p * STRIDE_DOWN, q * STRIDE_ACROSS, group * GROUP_CHANNELS), corner.batch, sums);
   store_patch(args, corner, sums);
 }

@@ -2,47 +2,51 @@
 //% import "conv/segment.j2" as segment with context
 // The weight gradient of a channels-last convolution whose groups have too few filters to fill a tile.
 //
-// A block of threads owns a slab of channels, and takes every CUTSth tile of pixels, through two
+// A block of threads owns a slab of channels, and takes one tile in every `cuts`, through two
 // stages of shared memory. A thread owns the sums of VECTOR channels, TAP_ROWS rows of taps and all
-// FILTERS filters. The WORKERS threads that own the same sums take turns at a tile's patches of DOWN
-// by ACROSS pixels. At the end they add their sums up, and leave them for reduce.cu.
+// FILTERS filters. The workers, the threads that own the same sums, take turns at a tile's patches of
+// DOWN by ACROSS pixels. At the end they add their sums up, and leave them for reduce.cu.
 using Element = ${ c.a.dtype.cuda };
 ${ block.declare("Pixels", pixels, "a") }
 ${ block.declare("Gradients", gradients, "b") }
 ${ segment.declare_walks("Images", images) }
 ${ segment.declare_walks("Outputs", outputs) }
 
-constexpr int THREADS = ${ launch.threads }, CUTS = ${ cuts }, WORKERS = ${ workers }, OWNERS = THREADS / WORKERS;
-constexpr int DOWN = ${ patch[0] }, ACROSS = ${ patch[1] }, PATCHES_DOWN = Gradients::ROWS / DOWN, PATCHES_ACROSS = Gradients::COLUMNS / ACROSS;
+constexpr int OWNERS = ${ owners }, DOWN = ${ patch[0] }, ACROSS = ${ patch[1] };
 constexpr int VECTOR = ${ vector }, LANES = Pixels::CHANNELS / VECTOR, LOADED_GRADIENTS = ${ loaded_gradients };
 constexpr int GROUPS = ${ c.sizes.g }, CHANNELS = ${ c.sizes.c }, FILTERS = ${ c.sizes.k }, SLABS = GROUPS * CHANNELS / Pixels::CHANNELS;
-constexpr int HEIGHT = ${ c.sizes.p }, WIDTH = ${ c.sizes.q }, TAPS_DOWN = ${ c.sizes.r }, TAPS_ACROSS = ${ c.sizes.s }, TAP_ROWS = ${ tap_rows };
+constexpr int TAPS_DOWN = ${ c.sizes.r }, TAPS_ACROSS = ${ c.sizes.s }, TAP_ROWS = ${ tap_rows };
 //% set down, across = c.a.bounds
 constexpr int STRIDE_DOWN = ${ down.coordinate["p"] }, STRIDE_ACROSS = ${ across.coordinate["q"] };
 constexpr int DILATION_DOWN = ${ down.coordinate["r"] }, DILATION_ACROSS = ${ across.coordinate["s"] };
 constexpr int SUMS = TAP_ROWS * TAPS_ACROSS * FILTERS * VECTOR;
-constexpr u32 STAGE_BYTES = Pixels::BYTES + Gradients::BYTES;
-static_assert(2 * STAGE_BYTES <= ${ launch.shared_bytes } && 4 * SUMS * THREADS <= ${ launch.shared_bytes });
+constexpr bool RAGGED_DOWN = ${ ragged[0] }, RAGGED_ACROSS = ${ ragged[1] };  // whether a patch may run past the image
 
 using Sums = float[TAP_ROWS * TAPS_ACROSS][FILTERS][VECTOR];
 
+// A tile's pixels, and then its gradients.
+struct Stage {
+  const Arguments& args;
+  u32 first;
+  Pixels pixels() const { return {args, first}; }
+  Gradients gradients() const { return {args, first + pixels().bytes()}; }
+};
+
 // The indices of a tile's first gradient.
 struct Tile {
-  static constexpr Index TILES_DOWN = ceil_div(HEIGHT, Gradients::ROWS), TILES_ACROSS = ceil_div(WIDTH, Gradients::COLUMNS);
-  static constexpr Index COUNT = ${ c.sizes.n } * TILES_DOWN * TILES_ACROSS;
   Index across, down, image;
 
-  explicit Tile(Index index) {
-    across = take(index, TILES_ACROSS) * Gradients::COLUMNS, down = take(index, TILES_DOWN) * Gradients::ROWS, image = index;
+  Tile(const Arguments& args, Index index) {
+    across = take(index, ${ tiles[1] }) * ${ gradients.columns }, down = take(index, ${ tiles[0] }) * ${ gradients.rows }, image = index;
   }
 
-  void start_copies(const Arguments& args, Index slab, u32 stage) const {
-    const Images images{args};
-    const Outputs outputs{args};
+  void start_copies(Index slab, Stage stage) const {
+    const Images images{stage.args};
+    const Outputs outputs{stage.args};
     const auto pixel = images.image(image) + images.down(down) + images.across(across);
     const auto gradient = outputs.image(image) + outputs.down(down) + outputs.across(across);
-    Pixels{stage}.start(args, pixel[0] + slab * Pixels::CHANNELS, pixel[1], pixel[2]);
-    Gradients{stage + Pixels::BYTES}.start(args, gradient[0] + (GROUPS > 1) * slab * Gradients::CHANNELS, down, across);
+    stage.pixels().start(pixel[0] + slab * Pixels::CHANNELS, pixel[1], pixel[2]);
+    stage.gradients().start(gradient[0] + (GROUPS > 1) * slab * Gradients::CHANNELS, down, across);
   }
 };
 
@@ -64,7 +68,7 @@ inline void add_patch(Sums& sums, Pixels pixels, Gradients gradients, int rows, 
         const int p = i / ACROSS, q = i % ACROSS, below = y - p * STRIDE_DOWN, right = x - q * STRIDE_ACROSS;
         const int r = below / DILATION_DOWN, s = right / DILATION_ACROSS;
         if (below < 0 || below % DILATION_DOWN || r >= TAP_ROWS || right < 0 || right % DILATION_ACROSS || s >= TAPS_ACROSS) continue;
-        if ((HEIGHT % DOWN && p >= rows) || (WIDTH % ACROSS && q >= columns)) continue;
+        if ((RAGGED_DOWN && p >= rows) || (RAGGED_ACROSS && q >= columns)) continue;
 #pragma unroll
         for (int j = 0; j < FILTERS * VECTOR; ++j) {
           const int k = j / VECTOR, v = j % VECTOR;
@@ -78,44 +82,46 @@ inline void add_patch(Sums& sums, Pixels pixels, Gradients gradients, int rows, 
 
 // Adds up the workers' sums in a fixed order, and stores them as [group][filter][channel][tap].
 inline void store_part(const Arguments& args, const Sums& sums, Index slab, Index cut) {
+  const u32 workers = ${ workers }, threads = OWNERS * workers;
   __syncthreads();  // all have done with the stages
 #pragma unroll
-  for (int i = 0; i < SUMS; ++i) store_shared(shared_base() + 4 * (i * THREADS + threadIdx.x), sums[i / (FILTERS * VECTOR)][i / VECTOR % FILTERS][i % VECTOR]);
+  for (int i = 0; i < SUMS; ++i) store_shared(shared_base() + 4 * (i * threads + threadIdx.x), sums[i / (FILTERS * VECTOR)][i / VECTOR % FILTERS][i % VECTOR]);
   __syncthreads();  // all sums are there
 #pragma unroll 1
-  for (u32 index = threadIdx.x; index < SUMS * OWNERS; index += THREADS) {
+  for (u32 index = threadIdx.x; index < SUMS * OWNERS; index += threads) {
     const u32 owner = index % OWNERS, i = index / OWNERS, tap = owner / LANES * TAP_ROWS * TAPS_ACROSS + i / (FILTERS * VECTOR);
     float sum = 0;
 #pragma unroll
-    for (int worker = 0; worker < WORKERS; ++worker) sum += load_shared<float>(shared_base() + 4 * (i * THREADS + worker * OWNERS + owner));
+    for (u32 worker = 0; worker < workers; ++worker) sum += load_shared<float>(shared_base() + 4 * (i * threads + worker * OWNERS + owner));
     const Index channel = slab * Pixels::CHANNELS + owner % LANES * VECTOR + i % VECTOR;
     const Index filter = (cut * GROUPS + channel / CHANNELS) * FILTERS + i / VECTOR % FILTERS;
     store_global(static_cast<float*>(args.parts) + ((filter * CHANNELS + channel % CHANNELS) * TAPS_DOWN * TAPS_ACROSS + tap), sum);
   }
 }
 
-KERNEL(THREADS, ${ resident }) staged_weights(const __grid_constant__ Arguments args) {
-  const Index slab = blockIdx.x % SLABS, cut = blockIdx.x / SLABS;
+KERNEL(${ most_threads }, ${ resident }) staged_weights(const __grid_constant__ Arguments args) {
+  const Index slab = blockIdx.x % SLABS, cut = blockIdx.x / SLABS, cuts = ${ cuts }, tiles = ${ c.sizes.n * tiles[0] * tiles[1] };
   const int channel = threadIdx.x % LANES * VECTOR, tap_row = threadIdx.x % OWNERS / LANES * TAP_ROWS;
+  const int patches_across = ${ tiling[1] }, patches = ${ tiling[0] * tiling[1] };
   follow_earlier_kernels();
 
   Sums sums = {};
-  u32 stage = shared_base(), other = stage + STAGE_BYTES;
-  Tile(cut).start_copies(args, slab, stage), commit_copies();
+  u32 stage = shared_base(), other = stage + ${ pixels.nbytes + gradients.nbytes };
+  Tile(args, cut).start_copies(slab, {args, stage}), commit_copies();
 #pragma unroll 1
-  for (Index index = cut; index < Tile::COUNT; index += CUTS) {
+  for (Index index = cut; index < tiles; index += cuts) {
     wait_for_copies<0>();
     __syncthreads();  // this tile is there, and all have read the last, whose stage is free
-    if (index + CUTS < Tile::COUNT) Tile(index + CUTS).start_copies(args, slab, other);
+    if (index + cuts < tiles) Tile(args, index + cuts).start_copies(slab, {args, other});
     commit_copies();
-    const Tile tile(index);
+    const Tile tile(args, index);
 #pragma unroll 1
-    for (int patch = threadIdx.x / OWNERS; patch < PATCHES_DOWN * PATCHES_ACROSS; patch += WORKERS) {
-      const int p = patch / PATCHES_ACROSS * DOWN, q = patch % PATCHES_ACROSS * ACROSS;
-      const int rows = HEIGHT - int(tile.down) - p, columns = WIDTH - int(tile.across) - q;
+    for (int patch = threadIdx.x / OWNERS; patch < patches; patch += ${ workers }) {
+      const int p = patch / patches_across * DOWN, q = patch % patches_across * ACROSS;
+      const int rows = ${ c.sizes.p } - int(tile.down) - p, columns = ${ c.sizes.q } - int(tile.across) - q;
       if (rows > 0 && columns > 0)
-        add_patch(sums, Pixels{stage}.from(p * STRIDE_DOWN + tap_row * DILATION_DOWN, q * STRIDE_ACROSS, channel),
-                  Gradients{stage + Pixels::BYTES}.from(p, q, (GROUPS > 1) * (channel / CHANNELS * FILTERS)), rows, columns);
+        add_patch(sums, Stage{args, stage}.pixels().from(p * STRIDE_DOWN + tap_row * DILATION_DOWN, q * STRIDE_ACROSS, channel),
+                  Stage{args, stage}.gradients().from(p, q, (GROUPS > 1) * (channel / CHANNELS * FILTERS)), rows, columns);
     }
     const u32 spent = stage;
     stage = other, other = spent;

@@ -15,9 +15,9 @@ ${ input.declare("A", a) }
 ${ input.declare("B", b) }
 
 constexpr int THREADS = ${ launch.threads }, DEPTH = ${ depth }, STAGES = ${ stages };
+constexpr int TILE_ROWS = A::ROWS, TILE_COLUMNS = B::ROWS;
 constexpr int THREAD_ROWS = ${ shape.thread[0] }, THREAD_COLUMNS = ${ shape.thread[1] };
 constexpr int LANES_DOWN = ${ shape.lanes_down }, LANES_ACROSS = 32 / LANES_DOWN;
-constexpr int RUN = ${ run };  // steps after which a sum starts afresh, or 0 for never
 
 using Sum = Output::Sum;
 constexpr int GROUP = 16 / sizeof(Sum);
@@ -107,22 +107,23 @@ inline void for_each_sum(Visit visit) {
 
 inline void sum_piece(const Arguments& args, const Piece& piece, Rows rows, Columns columns, Sums& sums) {
   for_each_sum([&](int i, int j) { sums[i][j] = 0; });
-  if constexpr (RUN == 0) {
-    multiply(args, piece.tile, piece.first_step, piece.end_step, rows, columns, sums);
-    // Adding zero frees the sums from the aligned registers that a vector store wants them in.
-    // There, most multiply-adds would read two operands from one register bank.
-    for_each_sum([&](int i, int j) { sums[i][j] += 0; });
-  } else {
-    // The rounding error grows with the length of a sum, so a long one is done in runs.
-    volatile Sums totals;  // in local memory
-    for_each_sum([&](int i, int j) { totals[i][j] = 0; });
-    for (Index first = piece.first_step; first < piece.end_step; first += RUN) {
-      multiply(args, piece.tile, first, least(first + RUN, piece.end_step), rows, columns, sums);
-      for_each_sum([&](int i, int j) { totals[i][j] = totals[i][j] + sums[i][j], sums[i][j] = 0; });
-      __syncthreads();  // all have done with the stages
-    }
-    for_each_sum([&](int i, int j) { sums[i][j] = totals[i][j]; });
+//% if run is none
+  multiply(args, piece.tile, piece.first_step, piece.end_step, rows, columns, sums);
+  // Adding zero frees the sums from the aligned registers that a vector store wants them in.
+  // There, most multiply-adds would read two operands from one register bank.
+  for_each_sum([&](int i, int j) { sums[i][j] += 0; });
+//% else
+  // The rounding error grows with the length of a sum, so a long one is done in runs of steps.
+  const Index run = ${ run };
+  volatile Sums totals;  // in local memory
+  for_each_sum([&](int i, int j) { totals[i][j] = 0; });
+  for (Index first = piece.first_step; first < piece.end_step; first += run) {
+    multiply(args, piece.tile, first, least(first + run, piece.end_step), rows, columns, sums);
+    for_each_sum([&](int i, int j) { totals[i][j] = totals[i][j] + sums[i][j], sums[i][j] = 0; });
+    __syncthreads();  // all have done with the stages
   }
+  for_each_sum([&](int i, int j) { sums[i][j] = totals[i][j]; });
+//% endif
 }
 
 inline void store(const Output& output, const Tile& tile, Rows rows, Columns columns, const Sums& sums) {

@@ -4,6 +4,7 @@
 
 inline void join_pieces(const Arguments& args, Tile tile) {
   using Sum = Output::Sum;
+  constexpr int TILE_ROWS = ${ schedule.tile_rows }, TILE_COLUMNS = ${ schedule.tile_columns };
   constexpr int THREADS = ${ launch.threads }, PIECES = ${ launch.cluster }, GROUP = 16 / sizeof(Sum), GROUPS_ACROSS = TILE_COLUMNS / GROUP;
   using Group = Pack<Sum, GROUP>;
   const Output output{args};
@@ -15,7 +16,7 @@ inline void join_pieces(const Arguments& args, Tile tile) {
     Group sums{};
 #pragma unroll
     for (int rank = 0; rank < PIECES; ++rank) {
-      const Group part = load_from_block<Group>(Schedule::joined<Sum>(row, column), rank);
+      const Group part = load_from_block<Group>(Schedule{args}.joined<Sum>(row, column), rank);
 #pragma unroll
       for (int i = 0; i < GROUP; ++i) sums[i] += part[i];
     }

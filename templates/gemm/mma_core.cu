@@ -155,19 +155,20 @@ KERNEL(THREADS, ${ resident }) mma_core(const __grid_constant__ Arguments args) 
   guard.finish(sums, piece.partial);
 //% elif triple
   // A tensor core rounds toward zero, so it sums only one step.
-  auto sum_in_runs = [&](auto add) {
+  auto sum_in_runs = [&](u64 wanted, auto add) {
     for_each_step(args, piece, first_row, first_column, [&](Index, auto for_each_slice) {
       Sums run{};
       for_each_slice([&](const Slice& slice) { add(slice, run); });
-      Sums::for_each([&](int i, int j) { sums(i, j) += run(i, j); });
+      Sums::for_each([&](int i, int j) {
+        if (wanted & Triple::bit(i, j)) sums(i, j) += run(i, j);
+      });
     });
   };
   Triple triple(piece);
-  sum_in_runs([&](const Slice& slice, Sums& run) { triple.add_products(slice, run); });
-  if (const bool spoilt = Triple::finish(sums); spoilt) {
+  sum_in_runs(~u64(0), [&](const Slice& slice, Sums& run) { triple.add_products(slice, run); });
+  if (const u64 spoilt = Triple::finish(sums); Triple::any_in_block(spoilt)) {
     count_fallback();
-    sums = {};
-    sum_in_runs([](const Slice& slice, Sums& run) { add_plain_products(slice, run); });
+    sum_in_runs(spoilt, [](const Slice& slice, Sums& run) { add_plain_products(slice, run); });
   }
 //% else
   for_each_step(args, piece, first_row, first_column, [&](Index, auto for_each_slice) {

@@ -35,13 +35,14 @@ ${ walk.function("column", output.column) }
     return inside(at) ? at : At{};
   }
 
-  // The finished value, from the sum that belongs at `at`.
+  // The finished value, from the sum that belongs at `at`. The compiler is left no choice of what to fuse.
   Sum finish(At at, Sum sum) const {
 //% if output.scaled
     sum *= args.alpha;
 //% endif
 //% for name in output.arrays if name != "out"
-    sum += ${ "args.beta * " if output.scaled else "" }widen(load_global<Element>(static_cast<const Element*>(args.${ name }) + at[${ loop.index }]));
+    const Sum ${ name } = widen(load_global<Element>(static_cast<const Element*>(args.${ name }) + at[${ loop.index }]));
+    sum = ${ "fma(args.beta, %s, sum)" % name if output.scaled else "sum + " ~ name };
 //% endfor
     return activate(sum);
   }

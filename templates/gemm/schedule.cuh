@@ -1,7 +1,6 @@
 // Which sums a piece of work covers. The first pieces are whole tiles. The tiles left over, too few
 // to fill the GPU, are each cut along the depth into SPLITS pieces, which `finish` adds up.
 // If they are JOINED, all tiles are cut, and the pieces of one are a cluster (see join.cuh).
-constexpr int TILE_ROWS = ${ schedule.tile_rows }, TILE_COLUMNS = ${ schedule.tile_columns };
 constexpr bool SPLIT = ${ schedule.may_split }, JOINED = ${ schedule.joined };
 
 struct Tile {
@@ -17,6 +16,8 @@ struct Piece {
 
 struct Schedule {
   const Arguments& args;
+  int tile_rows() const { return ${ schedule.tile_rows }; }
+  int tile_columns() const { return ${ schedule.tile_columns }; }
   Index pieces() const { return ${ schedule.pieces }; }
   Index whole_tiles() const { return ${ schedule.whole_tiles }; }
   Index splits() const { return ${ schedule.splits }; }
@@ -29,7 +30,7 @@ struct Schedule {
     const Index top = within / (BAND * across) * BAND;
     Index rest = within - top * across;
     const Index row = top + (top + BAND <= down ? take(rest, BAND) : take(rest, down % BAND + (down % BAND == 0)));
-    return {index, row * TILE_ROWS, rest * TILE_COLUMNS};
+    return {index, row * tile_rows(), rest * tile_columns()};
   }
 
   Piece piece(Index index) const {
@@ -49,12 +50,12 @@ struct Schedule {
   }
 
   template <class Sum>
-  static u32 joined(int row, int column) { return shared_base() + (row * TILE_COLUMNS + column) * sizeof(Sum) + 16 * row; }
+  u32 joined(int row, int column) const { return shared_base() + (row * tile_columns() + column) * sizeof(Sum) + 16 * row; }
 
   template <class Sum>
   Sum* partial(Index slot, int row, int column) const {
 //% if schedule.arrays
-    return static_cast<Sum*>(args.partials) + (u64(slot) * TILE_ROWS + row) * TILE_COLUMNS + column;
+    return static_cast<Sum*>(args.partials) + (u64(slot) * tile_rows() + row) * tile_columns() + column;
 //% else
     return nullptr;
 //% endif

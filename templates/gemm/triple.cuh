@@ -32,11 +32,21 @@ class Triple {
     ::add_products(low.a, high.b, sums), ::add_products(high.a, low.b, sums), ::add_products(high.a, high.b, sums);
   }
 
-  // Undoes the lift, and tells whether any sum of the block is not finite: the lift may have
-  // overflowed, or an infinity have become a NaN. All threads must call this.
-  static bool finish(Sums& sums) {
-    bool spoilt = false;
-    Sums::for_each([&](int i, int j) { spoilt |= !isfinite(sums(i, j) *= 1 / (LIFT * LIFT)); });
+  static constexpr u64 bit(int i, int j) { return u64(1) << (i * Sums::COLUMNS + j); }
+  static_assert(Sums::ROWS * Sums::COLUMNS <= 64);
+
+  // Undoes the lift. A sum that is not finite is spoilt: the lift may have overflowed, or an
+  // infinity have become a NaN. It is set to 0, and its bit in the result.
+  static u64 finish(Sums& sums) {
+    u64 spoilt = 0;
+    Sums::for_each([&](int i, int j) {
+      if (!isfinite(sums(i, j) *= 1 / (LIFT * LIFT))) sums(i, j) = 0, spoilt |= bit(i, j);
+    });
+    return spoilt;
+  }
+
+  // All threads must call this.
+  static bool any_in_block(bool spoilt) {
     spoilt = __any_sync(~0u, spoilt);
     __syncthreads();  // all have done with the stages, whose memory the votes take over
     if (lane() == 0) store_shared<u32>(shared_base() + threadIdx.x / 32 * 4, spoilt);

@@ -199,29 +199,6 @@ def test_a_kernel_that_starts_early_waits_before_it_touches_memory(name):
         assert not {"LDG", "STG", "LDGSTS", "UTMALDG"} & set(opcodes[: opcodes.index("ACQBULK")])
 
 
-@pytest.mark.parametrize("target", [H100, TARGETS[80]], ids=lambda target: target.name)
-@pytest.mark.parametrize(("channels", "stride"), [(64, 1), (3, 2), (256, 2)])
-@pytest.mark.parametrize(
-    ("dtype", "order", "precision"),
-    [
-        (DType.FLOAT32, NCHW, "auto"),
-        (DType.FLOAT32, NCHW, "ieee"),
-        (DType.BFLOAT16, NCHW, "auto"),
-        (DType.BFLOAT16, NHWC, "auto"),
-    ],
-    ids=str,
-)
-def test_one_layer_at_200_sizes_has_at_most_10_kernels(
-    dtype, order, precision, channels, stride, target
-):
-    sizes = [(1 + 7 * i % 32, 8 + i) for i in range(200)]
-    problems = (layer(n, channels, size, 64, 3, stride, order=order)(dtype) for n, size in sizes)
-    distinct = {
-        text for problem in problems for text in sources(problem, target, precision).values()
-    }
-    assert len(distinct) <= 10
-
-
 def test_the_benchmarks_edits_change_only_what_they_mean_to():
     cubin, before = compiled(WIDE["overfeat5"](DType.FLOAT32))["fma_core"], wide_loop("overfeat5")
     cured, idle = (

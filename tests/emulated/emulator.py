@@ -17,8 +17,7 @@ from convkern.ops.call import SCALARS
 from convkern.ops.public import call_of
 from convkern.problems.target import H100
 from convkern.runtime.arguments import ArgumentPacker
-from convkern.selection import heuristic
-from tests.candidates import candidates, options_of, picked
+from tests.candidates import candidates, options_of, picked, program_of
 from tests.emulated import build, tensor_maps
 from tests.guarded import garbage
 
@@ -62,15 +61,13 @@ def emulate(function, /, *args, target=H100, pick=None, family=None, **kwargs):
 
     Args:
         pick: An algorithm, a seed that picks a candidate, or None for the cost model's favourite.
-        family: The index of the family whose shared kernel is to run, or None for exact sizes.
+        family: The index of the family whose shared kernels are to run, or None for exact sizes.
     """
     call = call_of(function, *args, **kwargs)
     description = call.describe()
     problem = description.problem
-    if family is not None:
-        problem = list(problem.families())[family].shared
     algorithm = picked(candidates(problem, target, options_of(call)), pick, problem, target)
-    program = heuristic.build(algorithm, problem, target)
+    program = program_of(algorithm, problem, target, family)
     if any(launch.shared_bytes > target.block_shared_bytes for launch in program.launches):
         raise KernelError(f"{algorithm} needs more shared memory than {target.name} has")
 
@@ -87,10 +84,17 @@ def emulate(function, /, *args, target=H100, pick=None, family=None, **kwargs):
 
 
 def check(case, **how):
-    """Emulates a case, with the keywords of `emulate`, and asserts its result."""
+    """Emulates a case, with the keywords of `emulate`, and asserts its result.
+
+    Kernels that are shared among sizes must also give the bits of those that are not.
+    """
     memories = case.memories()
     emulate(case.function, **case.arguments(memories), **how)
     case.check(memories, note=how)
+    if how.get("family") is not None:
+        own = case.memories()
+        emulate(case.function, **case.arguments(own), **how | {"family": None})
+        assert np.array_equal(own[case.output], memories[case.output]), f"{case} {how}"
 
 
 def run(program, arrays, scalars=None, *, seed=0, writable=("out",)):

@@ -53,7 +53,6 @@ def test_a_weight_gradient_uses_the_tensor_cores_of_an_older_gpu(name, family):
     case, target = GRADIENT_MID_TILE[name](), TARGETS[86]
     call = call_of(case.function, **case.arguments())
     problem = call.describe().problem
-    problem = problem if family is None else list(problem.families())[family].shared
     offered = by_family(candidates(problem, target, options_of(call)))["Mma"]
     for algorithm in {each.math: each for each in offered}.values():
         check(case, target=target, pick=algorithm, family=family)

@@ -27,18 +27,16 @@ CASES = WIDE_MID_TILE | WIDE_NON_FINITE | WIDE_HARD_CASES
 del CASES["fallback with the residual in place"]  # The runner makes a copy for that.
 
 
-def offered(function, arguments, target, family=None):
+def offered(function, arguments, target):
     """The problem, and its candidates."""
     call = call_of(function, **arguments)
     problem = call.describe().problem
-    if family is not None:
-        problem = list(problem.families())[family].shared
     return problem, heuristic.candidates(problem, target, options_of(call))
 
 
 def check_one_of_each(name, target, family=None):
     case, rng = CASES[name](), random.Random(name)
-    _, algorithms = offered(case.function, case.arguments(), target, family)
+    _, algorithms = offered(case.function, case.arguments(), target)
     kinds = [[each for each in algorithms if type(each) is kind] for kind in (Mma, Wgmma)]
     assert kinds[0]
     for kind in filter(None, kinds):
@@ -233,5 +231,5 @@ def test_few_filters_cause_no_fallback(monkeypatch):
 )
 def test_the_portable_core_always_has_vectors_to_copy(make, family):
     case = make()
-    _, algorithms = offered(case.function, case.arguments(), A10, family)
+    _, algorithms = offered(case.function, case.arguments(), A10)
     check(case, target=A10, pick=next(a for a in algorithms if type(a) is Mma), family=family)

@@ -24,6 +24,8 @@ def obstacles(source):
                 yield f"a union of types in {function.name}: use a tuple"
             case ast.FunctionDef(returns=ast.expr()):
                 yield f"annotations evaluated in {function.name}: move {node.name} out"
+            case ast.Attribute(attr="_replace"):
+                yield f"_replace in {function.name}: call the class"
 
 
 def test_the_obstacles_are_noticed():

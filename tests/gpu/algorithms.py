@@ -24,12 +24,9 @@ def families_of_this_gpu():
 class Candidates:
     """Each method that returns a list of algorithms has compiled them, side by side."""
 
-    def __init__(self, function, arguments, shared=None):
-        """`shared` is the index of the family of sizes whose kernels are wanted, if any."""
+    def __init__(self, function, arguments):
         call = call_of(function, **arguments)
         self.problem = call.describe().problem
-        if shared is not None:
-            self.problem = list(self.problem.families())[shared].shared
         self.families = by_family(candidates(self.problem, target(), options_of(call)))
 
     def program(self, algorithm):

@@ -27,8 +27,8 @@ class OnDevice:
         return all((self.memories[name].get() == array.memory).all() for name, array in arrays)
 
 
-def candidates_of(case, shared=None):
-    return Candidates(case.function, OnDevice(case).arguments, shared)
+def candidates_of(case):
+    return Candidates(case.function, OnDevice(case).arguments)
 
 
 def check(case, algorithms=(None,)):

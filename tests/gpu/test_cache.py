@@ -69,7 +69,7 @@ def test_one_layer_at_200_sizes(dtype, layout, monkeypatch):
     for i in range(200):
         check_layer(1 + 7 * i % 16, 8 + i // 2, 8 + 13 * i % 100, dtype, layout)
         # Fail at once, as a kernel for each size would take minutes.
-        assert 0 < ck.cache_info().compiled - compiled <= 10, f"after {i + 1} sizes"
+        assert 0 < ck.cache_info().compiled - compiled <= 25, f"after {i + 1} sizes"
     gc.collect()
     assert pool.used_bytes() <= used
     assert len(dispatch._runners) <= 50

@@ -83,11 +83,6 @@ def test_a_call_needs_no_workspace(name):
     placed.check()
 
 
-@pytest.mark.parametrize("name", PLAIN | LONG_SUMS)
-def test_a_kernel_that_is_shared_among_sizes_needs_no_workspace(name):
-    assert candidates_of((PLAIN | LONG_SUMS)[name](), shared=-1).least_workspace() == 0
-
-
 def test_an_algorithm_runs_within_the_workspace_limit_and_not_over_it():
     case = PLAIN["layer under auto"]()
     candidates = candidates_of(case)

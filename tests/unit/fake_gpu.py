@@ -127,4 +127,4 @@ def pretend(monkeypatch, folder, *toys):
 def restart(monkeypatch):
     """Forgets what a new process would not know."""
     monkeypatch.setattr(dispatch, "_runners", {})
-    monkeypatch.setattr(winners, "_memory", winners._Memory())
+    monkeypatch.setattr(winners, "_known", {})

@@ -43,7 +43,7 @@ def test_computes_on_the_cpu_even_with_a_tool_missing(monkeypatch, capsys, step,
     monkeypatch.setattr(sass if step == "disassemble" else kernel, step, Mock(side_effect=error))
     assert main(["demo"]) == 0
     out = capsys.readouterr().out
-    for part in ("No GPU", "passed", "GFLOP/s", f"needs {tool}: install convkern[demo]"):
+    for part in ("No GPU", "passed", "GFLOP/s", f"needs {tool}: install convkern[nvrtc]"):
         assert part in out
 
 

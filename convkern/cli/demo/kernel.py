@@ -20,4 +20,4 @@ def report(layer: Layer) -> list[tuple[str, str]]:
         return [head, *summary(core, cubin, H100)]
     except (ImportError, FileNotFoundError) as error:
         tool = "NVRTC" if isinstance(error, ImportError) else "nvdisasm"
-        return [head, ("Not shown", f"its machine code needs {tool}: install convkern[demo].")]
+        return [head, ("Not shown", f"its machine code needs {tool}: install convkern[nvrtc].")]

@@ -88,4 +88,8 @@ class Grid(NamedTuple):
             wide=layout.wide,
             cluster=self.cluster,
             early=True,
+            summation=(
+                (self.is_held, layout.vector, layout.ragged, self.lanes, self.workers, self.cuts),
+                self.pieces > 1 and self.steps,
+            ),
         )

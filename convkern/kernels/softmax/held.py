@@ -1,7 +1,7 @@
 """Lines that fit in registers, and so are read once (see `templates/softmax/held.cu`)."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 from convkern.kernels.algorithm import Algorithm
@@ -10,7 +10,7 @@ from convkern.kernels.program import Program
 from convkern.kernels.softmax import cost
 from convkern.kernels.softmax.grid import MOST_THREADS, Grid
 from convkern.kernels.softmax.layout import SECTOR_BYTES, Layout
-from convkern.problems.sizes import ceil_div, known
+from convkern.problems.sizes import ceil_div, known, round_up
 from convkern.problems.softmax import Softmax
 from convkern.problems.target import Target
 
@@ -40,6 +40,13 @@ class Held(Algorithm):
     def build(self, problem: Softmax, target: Target) -> Program:
         return Program((self.grid(Layout(problem, self.vector)).launch(),))
 
+    def _share(self, problem: Softmax, varying: Softmax, target: Target) -> Program | None:
+        """Steps past the end of a line add nothing, so there need be only two in each octave."""
+        is_free = self.cluster == 1 and not known(varying.length)
+        grain = 1 << max(self.steps.bit_length() - 2, 0) if is_free else 1
+        grid = replace(self, steps=round_up(self.steps, grain)).grid(Layout(varying, self.vector))
+        return Program((grid.launch(),)) if grid.fits else None
+
     def estimate(self, problem: Softmax, target: Target) -> float:
         return cost.of_one_pass(self.grid(Layout(problem, self.vector)), target)
 
@@ -49,7 +56,7 @@ def candidates(problem: Softmax, target: Target) -> Iterator[Held]:
     for layout in Layout.choices(problem):
         sharers = _powers_of_two(min(2 * max(layout.vectors, 1) - 1, MOST_THREADS * MOST_BLOCKS))
         for lanes, count in product(layout.lane_counts(), sharers):
-            steps = _steps(layout.vectors, count)
+            steps = max(ceil_div(layout.vectors, count), 1)
             if lanes * count <= WARP:
                 ways = [Held(layout.vector, count, steps, lanes, turns=n) for n in (1, 2, 4)]
             else:
@@ -80,10 +87,3 @@ def _is_promising(grid: Grid) -> bool:
 
 def _powers_of_two(most: int) -> list[int]:
     return [1 << power for power in range(most.bit_length())]
-
-
-def _steps(vectors: int, sharers: int) -> int:
-    """Lengths that share kernels are rounded up to one of two in each octave."""
-    steps = max(int(ceil_div(vectors, sharers)), 1)
-    grain = 1 if known(vectors) else 1 << max(steps.bit_length() - 2, 0)
-    return ceil_div(steps, grain) * grain
