@@ -6,7 +6,7 @@ from convkern.ops import dispatch
 from convkern.ops.public import call_of
 from convkern.ops.runners import DeviceRunner
 from convkern.runtime import driver
-from tests.candidates import options_of
+from tests.candidates import options_of, program_of
 from tests.gpu.memory import guarded_allocations
 from tests.gpu.running import OnDevice, candidates_of, check
 from tests.hard_cases import EXACT, GEOMETRIES, NON_FINITE
@@ -19,11 +19,11 @@ FIRST_SEED = 200
 
 def check_with_sizes_as_arguments(case, shared, seed=None):
     """An `algorithm` argument would get the kernel for the exact sizes, so this goes beneath it."""
-    candidates = candidates_of(case, shared)
+    candidates = candidates_of(case)
     for algorithm in candidates.one_of_each_family(seed):
         placed = OnDevice(case)
         call = call_of(case.function, **placed.arguments)
-        program = candidates.program(algorithm)
+        program = program_of(algorithm, candidates.problem, driver.device(0).target, shared)
         runner = DeviceRunner(call, call.describe(), driver.device(0), algorithm, program)
         with guarded_allocations(algorithm):
             runner.run(call, dispatch.identify(call, options_of(call))[1])

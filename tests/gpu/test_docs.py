@@ -15,6 +15,8 @@ PRINT_MAPPED_FILES = "print(open('/proc/self/maps').read())"
 NVIDIA_LIBRARY = re.compile(r"/(lib(?:cu|nv|nccl)[\w.-]*?)\.so")
 OF_THE_SYSTEM = re.compile(r"libcuda|libcudadebugger|libnvcuvid|libnvidia-.*|libcurl.*")
 """The driver's libraries, and one that only sounds like NVIDIA's."""
+OPTIONAL = {"libcublasLt"}
+"""Importing CuPy loads it if it is there. A real use of cuBLAS would load libcublas too."""
 
 
 def check(folder, page, *sequels):
@@ -23,7 +25,7 @@ def check(folder, page, *sequels):
     distributions = distributions_for(page, cuda)
     code = "".join(map(example, (page, *sequels))) + PRINT_MAPPED_FILES
     loaded = set(NVIDIA_LIBRARY.findall(run_with_only(distributions, code, folder)))
-    installed = {name.partition(".so")[0] for name in file_names(distributions)}
+    installed = {name.partition(".so")[0] for name in file_names(distributions)} | OPTIONAL
     assert {name for name in loaded - installed if not OF_THE_SYSTEM.fullmatch(name)} == set()
     assert "libcuda" in loaded, "the example must have used the GPU"
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import convkern as ck
+from convkern.runtime import driver, timer
 from convkern.runtime.libraries.foreign import _VersionedTensor
 from tests.gpu.holding import held
 from tests.gpu.memory import cupy, download, poison, synchronize, upload
@@ -65,10 +66,13 @@ def test_a_temporary_of_jax_is_not_reused_while_we_read_it(eye, monkeypatch):
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     values = pytest.importorskip("jax.numpy").asarray(VALUES)
     ck.matmul(values * 2, eye), (values * 0).block_until_ready()
-    with cupy.cuda.Stream(non_blocking=True) as stream, held(stream.ptr):
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        # A host function would hold up XLA's own, so a kernel keeps the stream busy.
+        timer._delay(driver.device(0)).launch([1.0], stream.ptr)
         result = ck.matmul(values * 2, eye)
         for _ in range(4):
             (values * 0).block_until_ready()
+        stream.synchronize()
     np.testing.assert_array_equal(download(result), 2 * VALUES)
 
 

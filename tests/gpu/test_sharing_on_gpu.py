@@ -11,7 +11,7 @@ from convkern.ops import dispatch
 from convkern.runtime.executable import compile_ahead
 from convkern.selection import heuristic, sharing
 from tests.gpu.algorithms import target
-from tests.gpu.memory import uploaded
+from tests.gpu.memory import download, guarded_allocations, uploaded
 from tests.gpu.running import result_of
 from tests.sharing_cases import CALLS, layer, one_of_each_kind
 
@@ -27,7 +27,8 @@ def test_a_shared_kernel_gives_the_same_bits(name, multiprocessors, monkeypatch)
     def bits(algorithm, program):
         monkeypatch.setattr(dispatch, "_runners", {})
         monkeypatch.setattr(heuristic, "choose", lambda *task: (algorithm, program))
-        return result_of(function, arguments).tobytes()
+        with guarded_allocations(algorithm):
+            return download(function(**arguments)).tobytes()
 
     assert not [each for each, own, shared in kinds if bits(each, own) != bits(each, shared)]
 
