@@ -6,28 +6,9 @@ from statistics import geometric_mean
 
 from bench import linalg, profiler, softmax, streaming, training
 from bench.figures import Figure
+from bench.settings import Settings
 from bench.standalone import Standalone
 from convkern.layers import ConvLayer, Layer, named_layer, suite
-
-TOLERANCES = {"ieee": 2e-5, "auto": 5e-6, "tf32": 2e-3, "float16": 1e-3, "bfloat16": 4e-3}
-"""The relative L2 error beyond which a result is wrong, by float32's precision or by type."""
-
-
-@dataclass(frozen=True)
-class Settings:
-    dtype: str = "float32"
-    layout: str = "NCHW"
-    """The order in memory. The axes are always those of PyTorch."""
-    precision: str | None = None
-    peer_tf32: bool = False
-    tuned: bool = False
-    direction: str = "forward"
-    portable: bool = False
-    """Whether to keep to the `mma.sync` core."""
-
-    @property
-    def tolerance(self) -> float:
-        return TOLERANCES[self.precision or self.dtype]
 
 
 @dataclass(frozen=True)

@@ -2,14 +2,14 @@
 
 import torch
 
-from bench.experiments import Settings
+from bench.settings import Settings
 from bench.workload import Workload
 from convkern.layers import ConvLayer, Layer
 from convkern.runtime.libraries import Array
 
 
 def workload_for(layer: Layer, settings: Settings) -> Workload:
-    kinds = {"forward": Workload, "grad-input": InputGradient, "grad-weight": WeightGradient}
+    kinds = {"forward": Workload, "grad-input": Dgrad, "grad-weight": Wgrad}
     return kinds[settings.direction](layer, settings)
 
 
@@ -39,7 +39,7 @@ class _Gradient(Workload):
         return self._backward(*(each.double().contiguous() for each in arrays))
 
 
-class InputGradient(_Gradient):
+class Dgrad(_Gradient):
     wanted = 0
 
     def _sample_and_reference(self) -> tuple[list[int], Array]:
@@ -47,7 +47,7 @@ class InputGradient(_Gradient):
         return sample, self._reference(self._like_result[sample], w, dy[sample])
 
 
-class WeightGradient(_Gradient):
+class Wgrad(_Gradient):
     wanted = 1
 
     def _sample_and_reference(self) -> tuple[list[int], Array]:

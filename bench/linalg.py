@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import convkern as ck
 from bench.figures import Figure
-from bench.rows import Row
+from bench.rows import Row, WrongResultError
 from bench.standalone import Standalone
 from convkern.profiler.arrays import rotation
 from convkern.runtime import driver, timer
@@ -92,8 +92,6 @@ def _seconds(
 def _checked_error(function: str, a: Any, results: tuple[Any, Any]) -> float:
     """The worst residual or loss of orthogonality of any matrix, in the Frobenius norm."""
     import torch
-
-    from bench.workload import WrongResultError
 
     first, second = (each.double() for each in results)
     q, rest = (second, first[..., None] * second.mT) if function == "eigh" else (first, second)

@@ -5,9 +5,10 @@ from functools import partial
 
 import torch
 
-from bench.experiments import EDITS, Settings
+from bench.experiments import EDITS
 from bench.patches import without_conflicts, without_waits
 from bench.rows import Row
+from bench.settings import Settings
 from bench.workload import Workload
 from convkern.jit.cache import cubins
 from convkern.jit.compiler import Cubin
@@ -16,7 +17,7 @@ from convkern.layers import Layer
 from convkern.ops import dispatch
 from convkern.runtime import driver, timer
 from convkern.runtime.executable import Executable
-from convkern.selection.options import current_options
+from convkern.tuning.options import current_options
 
 _EDITS: dict[str, Callable[[Cubin], Cubin]] = dict(
     zip(
@@ -35,14 +36,16 @@ def measure(name: str, layer: Layer, settings: Settings, edit: str) -> Row:
     ).prepared()
     runner = dispatch.runner_for(call, current_options())
     program, (_, addresses) = runner.program, dispatch.identify(call, current_options())
-    compiled = cubins([render(each).text for each in program.launches], device.target.architecture)
+    compiled = cubins(
+        [render(each).source for each in program.launches], device.target.architecture
+    )
     pairs = zip(program.launches, compiled, strict=True)
     edited = [_EDITS[edit](cubin) if launch.work else cubin for launch, cubin in pairs]
 
     workspace = torch.empty(program.workspace_bytes, dtype=torch.uint8, device="cuda")
     stream = torch.cuda.current_stream().cuda_stream
     versions = (
-        Executable(program, device, call.operation.arrays, each) for each in (edited, compiled)
+        Executable(runner.plan, device, call.operation.arrays, each) for each in (edited, compiled)
     )
     runs = [partial(each.launch, addresses, stream, workspace.data_ptr()) for each in versions]
     ours, original = timer.measure(runs, device, stream, samples=5)

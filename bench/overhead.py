@@ -13,9 +13,9 @@ from pathlib import Path
 import torch
 
 import convkern as ck
-from bench.experiments import Settings
-from bench.rows import Row
-from bench.workload import DEVICE, Workload, WrongResultError, geometry
+from bench.rows import Row, WrongResultError
+from bench.settings import Settings
+from bench.workload import DEVICE, Workload, geometry
 from convkern.layers import ConvLayer, Layer
 
 BURSTS = 31

@@ -62,3 +62,7 @@ def _quotient(dividend: float | None, divisor: float | None) -> float | None:
 
 def _cell(value: float | None, width: int, style: str) -> str:
     return " " + ("-" if value is None else format(value, style)).rjust(width - 1)
+
+
+class WrongResultError(Exception):
+    """A result failed its check."""

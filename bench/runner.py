@@ -10,8 +10,9 @@ from tempfile import TemporaryDirectory
 import torch
 
 from bench import machine_code, overhead, speed
-from bench.experiments import MID_SIZED, Experiment, Settings
+from bench.experiments import MID_SIZED, Experiment
 from bench.rows import Row
+from bench.settings import Settings
 from bench.standalone import Standalone
 from bench.workload import set_up_peer
 from convkern.jit.compiler import compiler_version

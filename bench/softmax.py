@@ -10,7 +10,7 @@ import convkern as ck
 from bench.figures import Figure
 from bench.rows import Row
 from bench.standalone import Standalone
-from convkern.host.softmax.native import thread_count
+from convkern.ops.softmax.native import thread_count
 from convkern.profiler.arrays import relative_error, rotation
 from convkern.runtime import driver, timer
 from convkern.runtime.libraries import Array

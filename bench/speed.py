@@ -9,19 +9,19 @@ from itertools import cycle
 import torch
 
 import convkern as ck
-from bench.experiments import Settings
 from bench.gradients import workload_for
 from bench.rows import Row
+from bench.settings import Settings
 from bench.workload import Function, Workload
-from convkern.kernels.mma import Mma
+from convkern.arch.target import Target
+from convkern.ir.problem import Problem
+from convkern.kernels.gemm.sm80_mma import Sm80Mma
 from convkern.layers import Layer
 from convkern.ops.dispatch import effective
-from convkern.problems import AnyProblem
-from convkern.problems.target import Target
 from convkern.profiler.arrays import rotation
 from convkern.runtime import driver, executable, timer
-from convkern.selection import entrants, heuristic
-from convkern.selection.options import Options, current_options
+from convkern.tuning import heuristic, shortlist
+from convkern.tuning.options import Options, current_options
 
 LONG_KERNEL_FLOPS = 1e11
 """From here on, a few samples agree as well as many."""
@@ -33,7 +33,7 @@ def compile_ahead(layers: Sequence[Layer], settings: Settings) -> None:
     def compile_for(layer: Layer) -> None:
         _, target, _ = task = _task(workload_for(layer, settings))
         if settings.tuned:
-            programs = [entrant.program for entrant in entrants.shortlist(*task)]
+            programs = [candidate.program for candidate in shortlist.shortlist(*task)]
         else:
             programs = [heuristic.choose(*task)[1]]
         executable.compile_ahead(programs, target.architecture)
@@ -46,8 +46,8 @@ def compile_ahead(layers: Sequence[Layer], settings: Settings) -> None:
 def measure(layer: Layer, settings: Settings) -> Row:
     workload = workload_for(layer, settings).fill()
     if settings.portable:
-        offered = (entrant.algorithm for entrant in entrants.everyone(*_task(workload)))
-        workload.call.keywords["algorithm"] = next(a for a in offered if isinstance(a, Mma))
+        offered = (candidate.algorithm for candidate in shortlist.everyone(*_task(workload)))
+        workload.call.keywords["algorithm"] = next(a for a in offered if isinstance(a, Sm80Mma))
     untuned = workload.plan()
     if not settings.tuned:
         return _compare(workload, untuned)
@@ -63,7 +63,7 @@ def measure(layer: Layer, settings: Settings) -> Row:
     )
 
 
-def _task(workload: Workload) -> tuple[AnyProblem, Target, Options]:
+def _task(workload: Workload) -> tuple[Problem, Target, Options]:
     call = workload.call.prepared()
     return call.describe().problem, driver.device(0).target, effective(call, current_options())
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import convkern as ck
 from bench.figures import Figure
-from bench.rows import Row
+from bench.rows import Row, WrongResultError
 from bench.standalone import Standalone
 from convkern.runtime import driver
 
@@ -66,7 +66,6 @@ class Trainer:
 
 
 def measure(recipe: Recipe, name: str) -> Row:
-    from bench.workload import WrongResultError
 
     fallbacks = driver.device(0).fallbacks()
     with ck.options(precision=recipe.precision):

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 import torch
 
 import convkern as ck
-from bench.experiments import Settings
+from bench.rows import WrongResultError
+from bench.settings import Settings
 from convkern.layers import ConvLayer, Layer
 from convkern.runtime.libraries import Array, Shape
 
@@ -15,10 +16,6 @@ CHECKED_ROWS = 64
 
 Function = Callable[..., Array]
 """Takes a workload's two arrays."""
-
-
-class WrongResultError(Exception):
-    """A result failed its check."""
 
 
 class Workload:

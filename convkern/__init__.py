@@ -3,23 +3,24 @@
 The names below are the public interface. Of the subpackages, so are `torch`, `jax` and `dask`.
 """
 
+from convkern.ir.algorithm import Algorithm
 from convkern.jit.cache import cache_info
-from convkern.kernels.algorithm import Algorithm
-from convkern.ops.convolution import conv1d, conv2d
-from convkern.ops.find import find
-from convkern.ops.gradients import (
+from convkern.ops.conv.functions import (
+    conv1d,
+    conv2d,
     conv2d_grad_bias,
     conv2d_grad_input,
     conv2d_grad_weight,
     conv_transpose2d,
 )
-from convkern.ops.linalg import eigh, eigvalsh, qr
+from convkern.ops.find import find
+from convkern.ops.linalg.functions import eigh, eigvalsh, qr
+from convkern.ops.matmul.functions import matmul, sgemm
 from convkern.ops.plan import Plan, plan
-from convkern.ops.product import matmul, sgemm
-from convkern.ops.softmax import log_softmax, log_softmax_grad, softmax, softmax_grad
+from convkern.ops.softmax.functions import log_softmax, log_softmax_grad, softmax, softmax_grad
 from convkern.profiler import profile
-from convkern.selection.options import options, set_options
 from convkern.streaming import map_chunks
+from convkern.tuning.options import options, set_options
 
 __version__ = "0.2.0"
 

@@ -5,9 +5,8 @@ import random
 from convkern import Algorithm
 from convkern.ops.dispatch import effective
 from convkern.ops.public import call_of
-from convkern.problems import is_empty
-from convkern.selection.heuristic import build, candidates
-from convkern.selection.options import current_options
+from convkern.tuning.heuristic import build, candidates
+from convkern.tuning.options import current_options
 
 
 def options_of(call):
@@ -44,6 +43,6 @@ def picked(algorithms, pick, problem, target):
 
 def program_of(algorithm, problem, target, family=None):
     """`family` is the index of the family of sizes whose shared kernels are wanted, if any."""
-    if family is None or is_empty(problem):
+    if family is None or problem.is_empty:
         return build(algorithm, problem, target)
-    return algorithm.build_shared(problem, [list(problem.families())[family].shared], target)
+    return algorithm.build_shared(problem, [list(problem.size_classes())[family].dynamic], target)

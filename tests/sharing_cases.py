@@ -78,8 +78,11 @@ def one_of_each_kind(function, arguments, target):
     for algorithm in candidates(problem, target, options_of(call)):
         own = program_of(algorithm, problem, target)
         last = getattr(algorithm, "parts", [algorithm])[-1]
-        ways = (getattr(last, way, None) for way in ("math", "joined", "strips", "swapped", "fill"))
+        ways = (
+            getattr(last, way, None)
+            for way in ("math", "cluster_reduction", "strips", "swap_ab", "fill")
+        )
         schedules = filter(None, (launch.constants.get("schedule") for launch in own.launches))
-        cuts = next(((s.splits_any, s.has_tail, s.finish_workers > 1) for s in schedules), None)
+        cuts = next(((s.splits_any, s.has_tail, s.reduction_workers > 1) for s in schedules), None)
         kinds.setdefault((family_of(algorithm), *ways, cuts), (algorithm, own))
     return [(each, own, program_of(each, problem, target, -1)) for each, own in kinds.values()]

@@ -4,11 +4,11 @@ import ml_dtypes
 import numpy as np
 
 import convkern as ck
+from convkern.kernels.softmax.bundles import Bundles
 from convkern.kernels.softmax.held import Held
-from convkern.kernels.softmax.layout import Layout
 from convkern.kernels.softmax.streamed import Streamed
 from convkern.ops.public import call_of
-from convkern.selection.options import Options
+from convkern.tuning.options import Options
 from tests.candidates import candidates, picked
 from tests.cases import Case
 from tests.guarded import DENSE, Guarded, Placement
@@ -149,6 +149,6 @@ def route_case(name, function, dtype, target):
     case = case_of(function, hard_logits(shape, axis, dtype), axis)
     problem = call_of(function, **case.arguments()).describe().problem
     offered = candidates(problem, target, Options())
-    fitting = [each for each in offered if takes_it(each, Layout(problem, each.vector))]
+    fitting = [each for each in offered if takes_it(each, Bundles(problem, each.vector))]
     assert fitting or ("cluster" in name and target.capability != 90), f"{name} has no algorithm"
     return case, picked(fitting, None, problem, target) if fitting else None

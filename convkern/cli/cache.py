@@ -8,8 +8,8 @@ from convkern.jit.cache import KERNELS, cache_info, clear_kernels
 from convkern.jit.storage import Store
 from convkern.jit.trust import weak_link
 from convkern.profiler.output.records import printable
-from convkern.selection import records
-from convkern.selection.records import RECORDS, Subject
+from convkern.tuning import records
+from convkern.tuning.records import RECORDS, Subject
 
 
 def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:

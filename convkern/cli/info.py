@@ -2,9 +2,9 @@
 
 import argparse
 
+from convkern.arch.features import KIB
 from convkern.cli.arrays import need_gpu
 from convkern.jit.compiler import compiler_version
-from convkern.problems.target import KIB
 from convkern.profiler import peaks
 from convkern.profiler.output.terminal import table
 from convkern.runtime import driver
@@ -40,6 +40,6 @@ def _show(device: driver.Device) -> None:
     rows = []
     for pipe in (*peaks.pipes(target), None):
         name, unit = (pipe.value, "TFLOP/s") if pipe else ("memory", "TB/s")
-        rates = peaks.by_the_clock(target, pipe), peaks.measured(device, pipe)
+        rates = target.published_peak(pipe), peaks.measured(device, pipe)
         rows.append([name, *(f"{rate / 1e12:.2f}" if rate else "unknown" for rate in rates), unit])
     print(*table(HEADINGS, rows, HEADINGS[1:3]), sep="\n")

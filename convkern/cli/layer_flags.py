@@ -5,6 +5,7 @@ from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import NamedTuple
 
+from convkern.ir.dtype import DTYPES
 from convkern.layers import (
     DIRECTIONS,
     ArrayMaker,
@@ -18,9 +19,8 @@ from convkern.layers import (
     suite_names,
 )
 from convkern.layers.reader import cell_value
-from convkern.ops.layouts import LAYOUTS_2D
-from convkern.problems.dtypes import DTYPES
-from convkern.selection.options import PRECISIONS
+from convkern.ops.conv.layouts import layouts_of
+from convkern.tuning.options import PRECISIONS
 
 _SIZES = {
     field.name: field
@@ -64,7 +64,7 @@ def add_layers(parser: argparse.ArgumentParser) -> None:
 
 def add_settings(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dtype", choices=DTYPES, default="float32", help="float32 by default")
-    parser.add_argument("--layout", choices=LAYOUTS_2D, default="NCHW", help="NCHW by default")
+    parser.add_argument("--layout", choices=layouts_of(2), default="NCHW", help="NCHW by default")
     parser.add_argument("--precision", choices=PRECISIONS, help="by default, each function's own")
     parser.add_argument(
         "--direction", choices=(*DIRECTIONS, "all"), default="forward", help="of a convolution"

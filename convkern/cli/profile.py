@@ -8,12 +8,12 @@ from pathlib import Path
 from convkern.cli import destinations, layer_flags
 from convkern.cli.arrays import array_maker
 from convkern.cli.layer_flags import Task
-from convkern.problems.dtypes import DTYPES
+from convkern.ir.dtype import DTYPES
 from convkern.profiler.output import records, terminal
 from convkern.profiler.output.records import Record, printable
 from convkern.profiler.suites import profile_all
 from convkern.runtime import driver
-from convkern.selection.options import options
+from convkern.tuning.options import options
 
 FORMATS = ("json", "csv", "html")
 

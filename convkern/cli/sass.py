@@ -3,19 +3,19 @@
 import argparse
 from collections.abc import Iterator
 
+from convkern.arch.occupancy import occupancy
+from convkern.arch.target import TARGETS, Target
 from convkern.cli import layer_flags
+from convkern.ir.program import Launch
 from convkern.jit.cache import cubins
 from convkern.jit.compiler import Cubin
-from convkern.jit.occupancy import occupancy
 from convkern.jit.render import render
 from convkern.jit.sass import bank_conflicts, disassemble, instruction_mix, main_loop
-from convkern.kernels.program import Launch
 from convkern.layers import placeholder
 from convkern.ops.dispatch import effective
-from convkern.problems.target import TARGETS, Target
 from convkern.profiler.output.records import printable
-from convkern.selection import heuristic
-from convkern.selection.options import Options
+from convkern.tuning import heuristic
+from convkern.tuning.options import Options
 
 OPCODES_SHOWN = 8
 _ARCHITECTURES = {f"sm_{capability}": target for capability, target in TARGETS.items()}
@@ -40,7 +40,9 @@ def run(arguments: argparse.Namespace) -> int:
         call = task.call(placeholder).prepared()
         options = effective(call, Options())
         algorithm, program = heuristic.choose(call.describe().problem, target, options)
-        compiled = cubins([render(launch).text for launch in program.launches], target.architecture)
+        compiled = cubins(
+            [render(launch).source for launch in program.launches], target.architecture
+        )
         print(f"{printable(task.layer.name)}, {task.direction}, for {target.name}: {algorithm}")
         for launch, cubin in zip(program.launches, compiled, strict=True):
             role = ", as the fallback" * launch.is_fallback
@@ -55,7 +57,9 @@ def run(arguments: argparse.Namespace) -> int:
 
 def summary(launch: Launch, cubin: Cubin, target: Target) -> Iterator[tuple[str, str]]:
     """Labelled lines. Only a kernel that does the multiplying has a main loop worth showing."""
-    blocks, share, limit = occupancy(launch.threads, cubin.registers, launch.shared_bytes, target)
+    blocks, share, limit = occupancy(
+        target, int(launch.threads), cubin.registers, int(launch.shared_bytes)
+    )
     yield "Registers", f"{cubin.registers} a thread, {cubin.spill_bytes} bytes spilled"
     yield "Shared", f"{launch.shared_bytes} bytes a block"
     yield "Occupancy", f"{share:.0%}: blocks on a multiprocessor are held to {blocks} by {limit}"

@@ -10,8 +10,8 @@ from convkern.cli.layer_flags import Task
 from convkern.layers import ArrayMaker, read_layers
 from convkern.ops.find import tune_call
 from convkern.profiler.output.records import title_of
-from convkern.selection.options import options
-from convkern.selection.records import RECORDS
+from convkern.tuning.options import options
+from convkern.tuning.records import RECORDS
 
 WIDEST_NAME = 32
 _UNITS = {None: 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}

@@ -7,8 +7,8 @@ from dask.array.utils import meta_from_array
 
 import convkern as ck
 from convkern.dask.tiling import Tiling, as_dask, batched, described
-from convkern.ops.convolution import Padding, Sizes
-from convkern.ops.describe_convolution import describe_conv2d
+from convkern.ops.conv.describe import fprop
+from convkern.ops.conv.functions import Padding, Sizes
 from convkern.runtime.libraries import Array
 
 
@@ -32,7 +32,8 @@ def conv2d(
     addends = {name: as_dask(name, a) for name, a in optional.items() if a is not None}
     tensors = {name: described(name, a) for name, a in {"x": x, "w": w, **addends}.items()}
     settings = stride, padding, dilation, groups
-    describe_conv2d(
+    fprop(
+        2,
         *(tensors["x"], tensors["w"], tensors.get("bias"), tensors.get("residual"), None),
         *(*settings, layout, activation),
     )

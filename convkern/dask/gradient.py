@@ -8,8 +8,8 @@ from dask.array.utils import meta_from_array
 
 import convkern as ck
 from convkern.dask.tiling import Tiling, as_dask, batched, described
-from convkern.ops.convolution import Padding, Sizes
-from convkern.ops.describe_gradients import describe_grad_weight
+from convkern.ops.conv.describe import wgrad
+from convkern.ops.conv.functions import Padding, Sizes
 from convkern.runtime.libraries import Array, Shape
 
 FAN_IN = 16
@@ -32,7 +32,7 @@ def conv2d_grad_weight(
     x, dy = as_dask("x", x), as_dask("dy", dy)
     settings = stride, padding, dilation, groups
     tensors = described("x", x), described("dy", dy), None
-    w = describe_grad_weight(*tensors, w_shape, *settings, layout).result
+    w = wgrad(2, *tensors, w_shape, *settings, layout).result
 
     tiling = Tiling.of(x, w, layout, precision, *settings)
     images = tiling.with_halos(x)
@@ -50,7 +50,7 @@ def conv2d_grad_weight(
 
 def _term(tiling: Tiling, w_shape: Shape, x: Array, dy: Array, block_id: tuple[int, ...]) -> Array:
     options = tiling.options
-    if x.dtype.itemsize == 2:
+    if x.dtype.name in ("float16", "bfloat16"):
         # Rounded to 16 bits, terms could overflow or cancel. TF32 holds both types exactly.
         x, dy = x.astype("float32"), dy.astype("float32")
         options = options._replace(precision="tf32")

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from convkern.ops.windows import Window
-from convkern.problems.convolution import Pair
-from convkern.problems.sizes import ceil_div
+from convkern.ir.dim import ceil_div
+from convkern.kernels.load.halo import Pair
+from convkern.ops.conv.windows import Window
 
 
 class Strip(NamedTuple):

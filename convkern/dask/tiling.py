@@ -7,11 +7,11 @@ from typing import Any
 import dask.array as da
 
 from convkern.dask.halos import Strip, strips
-from convkern.ops.describe_convolution import parse_geometry
-from convkern.problems.tensor import Tensor
+from convkern.ir.tensor import Tensor
+from convkern.ops.conv.describe import Geometry
 from convkern.runtime.libraries import Array
 from convkern.runtime.libraries.base import dtype_of
-from convkern.selection.options import Options, captured_options
+from convkern.tuning.options import Options, captured_options
 
 Chunks = tuple[tuple[int, ...], ...]
 
@@ -50,7 +50,9 @@ class Tiling:
     @staticmethod
     def of(x: Array, w: Tensor, layout: str, precision: str | None, *settings: object) -> "Tiling":
         """Follows the chunks of `x`. The settings are stride, padding, dilation and groups."""
-        (rows, columns, groups), axes = parse_geometry(described("x", x), w, layout, *settings)
+        _, axes, (rows, columns), groups = Geometry.parse(
+            2, described("x", x), w, *settings, layout
+        )
         return Tiling(
             strips(rows, x.chunks[axes.index("H")]),
             strips(columns, x.chunks[axes.index("W")]),

@@ -8,11 +8,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from convkern.ir.dtype import DTYPES
 from convkern.layers import LayerCall, placeholder
 from convkern.ops import dispatch
-from convkern.problems.dtypes import DTYPES
 from convkern.runtime.libraries import Array
-from convkern.selection.options import Options
+from convkern.tuning.options import Options
 
 _DLPACK_CPU = 1
 

@@ -16,10 +16,10 @@ from convkern.jax.explicit import with_auto_axes
 from convkern.jax.primitive import compute
 from convkern.jax.varying import differentiable
 from convkern.layers import LayerCall
-from convkern.ops.convolution import Padding, Sizes
+from convkern.ops.conv.functions import Padding, Sizes
 from convkern.ops.public import call_of
 from convkern.runtime.libraries import Array, Shape
-from convkern.selection.options import Options, captured_options
+from convkern.tuning.options import Options, captured_options
 
 _ACTIVATIONS = {
     "relu": jax.nn.relu,

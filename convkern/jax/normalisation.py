@@ -14,9 +14,9 @@ from convkern.jax.explicit import with_auto_axes
 from convkern.jax.primitive import compute
 from convkern.jax.varying import differentiable
 from convkern.layers import LayerCall
-from convkern.ops.describe_softmax import parse_axis
+from convkern.ops.softmax.describe import parse_axis
 from convkern.runtime.libraries import Array
-from convkern.selection.options import Options, current_options
+from convkern.tuning.options import Options, current_options
 
 _FUNCTIONS = {False: (ck.softmax, ck.softmax_grad), True: (ck.log_softmax, ck.log_softmax_grad)}
 

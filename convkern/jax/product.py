@@ -16,7 +16,7 @@ from convkern.jax.varying import differentiable
 from convkern.layers import LayerCall
 from convkern.ops.public import call_of
 from convkern.runtime.libraries import Array, Shape
-from convkern.selection.options import Options, captured_options
+from convkern.tuning.options import Options, captured_options
 
 
 def matmul(a: Array, b: Array, *, precision: str | None = None) -> Array:

@@ -8,20 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from convkern.arch.features import FEATURES
+
 FLAGS = ("-std=c++17", "-default-device", "--ptxas-options=-v")
 """No fast math and no flushing to zero: float32 keeps its denormals."""
-
-_FIRST_NVRTC = {
-    88: (13, 0),
-    100: (12, 8),
-    101: (12, 8),
-    103: (12, 9),
-    107: (13, 4),
-    110: (13, 0),
-    120: (12, 8),
-    121: (12, 9),
-}
-"""The version that added each compute capability, for those that NVRTC 12.4 does not know."""
 
 
 class CompileError(RuntimeError):
@@ -115,7 +105,7 @@ def _require_support(architecture: str) -> None:
     nvrtc = _nvrtc()
     capability = int(architecture.removeprefix("sm_").rstrip("af"))
     (supported,) = _checked(nvrtc.nvrtcGetSupportedArchs())
-    first = _FIRST_NVRTC.get(capability)
+    first = FEATURES[capability].first_nvrtc if capability in FEATURES else None
     if first and first > tuple(_checked(nvrtc.nvrtcVersion())):
         needed = f"NVRTC {first[0]}.{first[1]} or later"
     elif capability > max(supported):

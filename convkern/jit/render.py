@@ -5,36 +5,53 @@ Templates use delimiters that CUDA does not: `${ value }`, `//% statement` on a 
 """
 
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import SupportsIndex
 
 import jinja2
 from jinja2.runtime import Context
 
+from convkern.ir.dim import Dynamic, round_up
+from convkern.ir.plan import WORKSPACE_ALIGNMENT, Kernel, LaunchPlan
+from convkern.ir.program import Launch, Program
 from convkern.jit.parsed import ParsedTemplates
-from convkern.kernels.program import Launch
-from convkern.problems.sizes import RunTime
 
 _ORIGIN = "\0"
 """Follows a line of a template, and is followed by where that line came from."""
 
 
-@dataclass(frozen=True)
-class Source:
-    text: str
-    sizes: tuple[int, ...]
-    """The `RunTime` values that the text leaves to the kernel's arguments."""
-
-
-def render(launch: Launch) -> Source:
+def render(launch: Launch) -> Kernel:
     sizes = _Sizes()
     variables = {**launch.constants, "launch": launch}
     body = _environment().get_template(launch.template).render(variables, _sizes=sizes)
     prelude = _environment().get_template("common/prelude.cuh")
     head = prelude.render(launch=launch, sizes=sizes.values, _sizes=sizes)
-    return Source("".join(_with_line_directives(head + body)), tuple(sizes.values))
+    return Kernel(
+        launch.name,
+        sys.intern("".join(_with_line_directives(head + body))),  # Many plans may hold one source.
+        int(launch.blocks),
+        int(launch.threads),
+        int(launch.shared_bytes),
+        launch.cluster,
+        launch.pdl,
+        tuple(launch.maps.values()),
+        tuple(launch.arrays.values()),
+        launch.scalars,
+        tuple(sizes.values),
+        launch.wide,
+    )
+
+
+def lower(program: Program) -> LaunchPlan:
+    """Renders each launch, and gives each buffer its place in the workspace."""
+    buffers, start = {}, 0
+    for name, size in program.buffers.items():
+        buffers[name] = range(start, start + int(size))
+        start += round_up(int(size), WORKSPACE_ALIGNMENT)
+    return LaunchPlan(tuple(map(render, program.launches)), buffers)
 
 
 def render_text(template: str, **variables: object) -> str:
@@ -48,7 +65,7 @@ class _Sizes:
     def __init__(self) -> None:
         self.values: list[int] = []
 
-    def add(self, values: Iterable[int]) -> str:
+    def add(self, values: Iterable[SupportsIndex]) -> str:
         first = len(self.values)
         self.values += map(int, values)
         return f"args.sizes[{first}]"
@@ -56,7 +73,7 @@ class _Sizes:
 
 @jinja2.pass_context
 def _to_cuda(context: Context, value: object) -> object:
-    if isinstance(value, RunTime):
+    if isinstance(value, Dynamic):
         return context["_sizes"].add([value])
     return str(value).lower() if isinstance(value, bool) else value
 

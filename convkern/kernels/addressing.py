@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
 
-from convkern.problems.contraction import Axes, Contraction, Linear, Operand
-from convkern.problems.sizes import divides, known
-from convkern.problems.tensor import VECTOR_BYTES
+from convkern.ir.contraction import Axes, Contraction, Linear, Operand
+from convkern.ir.dim import Dim, Dynamic, divides, is_static
+from convkern.ir.tensor import VECTOR_BYTES
 
-Place = tuple[int, ...]
+Place = tuple[Dim, ...]
 
 TABLE_ENTRIES = 1024
 """The most in a table in constant memory, of which a kernel has 64 KiB."""
@@ -17,12 +17,14 @@ ARGUMENT_TABLE_ENTRIES = 32
 """The most in a table among a kernel's arguments, of which it has 4 KiB."""
 OVERRUN = 1 << 27
 """Room for the threads and tiles that count on past the last element before they stop."""
+FAR = 1 << 20
+"""Stands for a stride that is not known, or for no stride, when layouts are weighed."""
 
 
 @dataclass(frozen=True)
 class Leg:
     axis: str
-    size: int
+    size: Dim
     move: Place
     """What one more along the axis adds to the place."""
 
@@ -42,16 +44,16 @@ class Walk:
     @staticmethod
     def over(
         forms: Sequence[Linear],
-        sizes: Mapping[str, int],
+        sizes: Mapping[str, Dim],
         axes: Axes,
-        jumps: Mapping[str, int] | None = None,
+        jumps: Mapping[str, Dim] | None = None,
     ) -> "Walk":
         """The walk along `axes`, on which one more is `jumps[axis]` elements further."""
         jumps = jumps or {}
         legs = (
             Leg(axis, sizes[axis], tuple(form[axis] * jumps.get(axis, 1) for form in forms))
             for axis in reversed(axes)
-            if not (known(sizes[axis]) and sizes[axis] <= 1)
+            if not (is_static(sizes[axis]) and sizes[axis] <= 1)
         )
         return Walk((0,) * len(forms), tuple(legs))
 
@@ -67,9 +69,9 @@ class Walk:
 
     @property
     def table_varies(self) -> bool:
-        return not all(known(*place) for place in self.table)
+        return not all(is_static(*place) for place in self.table)
 
-    def at(self, index: int) -> Place:
+    def at(self, index: Dim) -> Place:
         """For a walk with no table."""
         place = self.start
         for leg in self.legs:
@@ -81,9 +83,11 @@ class Walk:
         """The same walk with a table for as many inner legs as fit, the outermost aside."""
         for count in reversed(range(1, len(self.legs))):
             legs = self.legs[:count][::-1]
-            fixed = all(known(*leg.move) for leg in legs)
+            fixed = all(is_static(*leg.move) for leg in legs)
             entries = prod(leg.size for leg in legs)
-            if known(entries) and entries <= (TABLE_ENTRIES if fixed else ARGUMENT_TABLE_ENTRIES):
+            if is_static(entries) and entries <= (
+                TABLE_ENTRIES if fixed else ARGUMENT_TABLE_ENTRIES
+            ):
                 table = tuple(
                     tuple(
                         sum(
@@ -97,9 +101,9 @@ class Walk:
         return self
 
 
-def vector_length(operand: Operand, sizes: Mapping[str, int], axis: str | None, most: int) -> int:
+def vector_length(operand: Operand, sizes: Mapping[str, Dim], axis: str | None, most: int) -> int:
     """How many neighbours along `axis`, up to `most`, can always move in one aligned access."""
-    if axis is None or operand.offset[axis] != 1:
+    if axis is None or int(operand.offset[axis]) != 1:
         return 1
     bounds = [bound for bound in operand.bounds if bound.coordinate[axis]]
     if any(bound.coordinate[axis] != 1 for bound in bounds):
@@ -109,26 +113,39 @@ def vector_length(operand: Operand, sizes: Mapping[str, int], axis: str | None, 
     for form in (operand.offset, *(bound.coordinate for bound in bounds)):
         others += form.start, *(form[other] for other in sizes if other != axis)
     length = min(most, min(operand.alignment, VECTOR_BYTES) // operand.dtype.itemsize)
-    while length > 1 and not (
-        divides(length, sizes[axis]) and all(n % length == 0 for n in others)
-    ):
+    while length > 1 and (not divides(length, sizes[axis]) or any(n % length for n in others)):
         length //= 2
     return length
+
+
+def distance(operand: Operand, axis: str | None) -> int:
+    """The elements between neighbours along an axis, as far as that is sure."""
+    stride = operand.offset[axis] if axis else FAR
+    return FAR if isinstance(stride, Dynamic) else abs(stride)
+
+
+def run_length(operand: Operand, extents: Mapping[str, int]) -> int:
+    """How many elements of a box lie side by side in memory."""
+    run = 1
+    for axis in sorted(extents, key=lambda axis: distance(operand, axis)):
+        if distance(operand, axis) == run:
+            run *= extents[axis]
+    return run
 
 
 def innermost(axes: Axes) -> str | None:
     return axes[-1] if axes else None
 
 
-def may_overflow(forms: Iterable[Linear], sizes: Mapping[str, int], counts: Iterable[int]) -> bool:
+def may_overflow(forms: Iterable[Linear], sizes: Mapping[str, Dim], counts: Iterable[Dim]) -> bool:
     """Whether a form, or a flat index up to one of `counts`, may not fit in 32 bits with a sign."""
     reaches = [
-        abs(form.start) + sum(abs(form[axis]) * size for axis, size in sizes.items())
+        abs(int(form.start)) + sum(abs(int(form[axis] * size)) for axis, size in sizes.items())
         for form in forms
     ]
     return max(*reaches, *counts) >= 2**31 - OVERRUN
 
 
 def needs_64_bits(c: Contraction) -> bool:
-    counts = c.count(c.batch + c.rows + c.columns), c.count(c.depth)
+    counts = c.count(c.batch + c.m_axes + c.n_axes), c.k
     return may_overflow(c.forms, c.sizes, counts)

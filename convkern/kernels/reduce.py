@@ -1,18 +1,19 @@
-"""Sums along the lines of an operand (see `templates/gemm/reduce.cu`), and the bias gradient."""
+"""Sums along the lines of an operand (see `templates/reduce/reduce.cu`), and the bias gradient."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+from convkern.arch.target import Target
+from convkern.ir.algorithm import Algorithm, KernelFamily
+from convkern.ir.contraction import Axes, Linear, Operand
+from convkern.ir.dim import Dim, ceil_div, dynamic, dynamic_like, is_one, is_static
+from convkern.ir.dtype import DType
+from convkern.ir.problem import GemmProblem
+from convkern.ir.program import Launch, Program
 from convkern.kernels import cost
 from convkern.kernels.addressing import Walk, may_overflow
-from convkern.kernels.algorithm import Algorithm
-from convkern.kernels.program import Launch, Program
-from convkern.kernels.source import Source
-from convkern.problems import Problem
-from convkern.problems.contraction import Linear, Operand
-from convkern.problems.dtypes import DType
-from convkern.problems.sizes import RunTime, ceil_div, known, like
-from convkern.problems.target import Target
+from convkern.kernels.prepass.source import Source
 
 THREADS = 256
 BLOCKS_A_MULTIPROCESSOR = 8
@@ -23,79 +24,89 @@ FEWEST_GROUPS = 4
 
 @dataclass(frozen=True, repr=False)
 class Reduce(Algorithm):
-    cut: bool
+    split: bool
     """Whether several blocks may share a channel, which takes workspace and a second pass."""
 
-    def build(self, problem: Problem, target: Target) -> Program:
-        c = problem.statement
-        source = Source.of(c, "a", c.depth, GROUP, GROUP)
-        return reduce(source, c.out, target if self.cut else None)
+    name = "reduce"
 
-    def estimate(self, problem: Problem, target: Target) -> float:
+    def build(self, problem: GemmProblem, target: Target) -> Program:
+        c = problem.implicit_gemm
+        source = Source.of(c, "a", c.k_axes, GROUP, GROUP)
+        results = results_in(c.out, c.sizes, source.line_axes)._replace(
+            rounding=c.epilogue.rounding
+        )
+        return reduce(source, results, c.accumulator, target if self.split else None)
+
+    def estimate(self, problem: GemmProblem, target: Target) -> float:
         launches = self.build(problem, target).launches
-        busy = min(launches[0].blocks / target.multiprocessors / 4, 1) if launches else 1
+        busy = min(int(launches[0].blocks) / target.multiprocessors / 4, 1) if launches else 1
         seconds = cost.extra_pass(problem.inputs[0].nbytes / busy, target)
         return cost.as_the_caller_sees(seconds, len(launches))
 
 
-def candidates(problem: Problem, target: Target, precision: str) -> Iterator[Reduce]:
-    yield from (Reduce(cut=False), Reduce(cut=True))
+def candidates(problem: GemmProblem, target: Target, precision: str | None) -> Iterator[Reduce]:
+    yield from (Reduce(split=False), Reduce(split=True))
 
 
-def reduce(source: Source, out: Operand, fill: Target | None, tallies: str = "") -> Program:
-    """One result for each line, at its place in `out`. Lines are cut until they `fill` a GPU.
+class Results(NamedTuple):
+    """Where the result of each line goes."""
 
-    With `tallies`, the results are norms rather than sums, and that buffer gets a 0 for each.
-    """
-    places = replace(
-        Walk.over([out.offset], source.sizes, source.line_axes), start=(out.offset.start,)
-    )
-    whole = _launch(source, out.name, out.dtype, places, 1, tallies)
+    name: str
+    dtype: DType
+    places: Walk
+    rounding: DType | None = None
+    tallies: str = ""
+    """If named, the results are norms rather than sums, and this buffer gets a 0 for each."""
+
+
+def results_in(out: Operand, sizes: Mapping[str, Dim], lines: Axes) -> Results:
+    places = replace(Walk.over([out.offset], sizes, lines), start=(out.offset.start,))
+    return Results(out.name, out.dtype, places)
+
+
+def reduce(source: Source, results: Results, accumulator: DType, fill: Target | None) -> Program:
+    """One result for each line. Lines are split until they `fill` a GPU."""
+    whole = _launch(source, results, 1)
     if not (fill and whole.blocks):
         return Program((whole,) if whole.blocks else ())
     workers = THREADS // _lanes(_in_patches(source))
     wanted = fill.multiprocessors * BLOCKS_A_MULTIPROCESSOR // whole.blocks
-    cuts = like(max(min(wanted, source.groups // (workers * FEWEST_GROUPS)), 1), source.groups)
-    if known(cuts) and cuts == 1:
+    most = source.groups // (workers * FEWEST_GROUPS)
+    if is_one(splits := dynamic_like(max(min(wanted, most), 1), source.groups)):
         return Program((whole,))
 
-    name, dtype = f"parts of {out.name}", out.dtype.accumulator
     lines = Walk.over([Linear({"line": 1})], {"line": source.lines}, ("line",))
-    first = Program((_launch(source, name, dtype, lines, cuts, tallies),))
-    return first + of_parts(name, cuts, source.lines, out, places, tallies)
+    parts = Results(f"parts of {results.name}", accumulator, lines, tallies=results.tallies)
+    first = Program((_launch(source, parts, splits),))
+    return first + of_parts(parts.name, accumulator, splits, source.lines, results)
 
 
-def of_parts(
-    name: str, parts: int, lines: int, out: Operand, places: Walk, tallies: str = ""
-) -> Program:
+def of_parts(name: str, dtype: DType, parts: Dim, lines: Dim, results: Results) -> Program:
     """Combines the buffer `name`, which holds a sum for each line in each of its parts."""
-    dtype = out.dtype.accumulator
     stored = Operand(name, dtype, Linear({"line": 1, "part": lines}))
-    source = Source(stored, {"line": lines, "part": RunTime(parts)}, ("line",), ("part",), 1, 1)
-    launch = _launch(source, out.name, out.dtype, places, 1, tallies)
-    return Program((launch,), {name: parts * lines * dtype.itemsize})
+    source = Source(stored, {"line": lines, "part": dynamic(parts)}, ("line",), ("part",), 1, 1)
+    return Program((_launch(source, results, 1),), {name: parts * lines * dtype.itemsize})
 
 
-def _launch(
-    source: Source, name: str, dtype: DType, places: Walk, cuts: int, tallies: str
-) -> Launch:
+def _launch(source: Source, results: Results, splits: Dim) -> Launch:
+    name, dtype, places, rounding, tallies = results
     source = _in_patches(source)
     lanes = _lanes(source)
-    few = known(source.groups) and source.groups < THREADS // lanes
-    workers = 1 << max(source.groups - 1, 0).bit_length() if few else THREADS // lanes
-    reaches = [abs(leg.size * leg.move[0]) for leg in places.legs]
+    few = is_static(source.groups) and source.groups < THREADS // lanes
+    workers = 1 << max(int(source.groups) - 1, 0).bit_length() if few else THREADS // lanes
+    reach = sum(abs(int(leg.size * leg.move[0])) for leg in places.legs)
     return Launch(
-        "gemm/reduce.cu",
-        dict(source=source, target=places, result=dtype, norms=bool(tallies))
-        | dict(lanes=lanes, workers=workers, cuts=cuts),
+        "reduce/reduce.cu",
+        dict(source=source, target=places, result=dtype, rounding=rounding, norms=bool(tallies))
+        | dict(lanes=lanes, workers=workers, splits=splits),
         {"source": source.operand.name, "target": name} | ({"tallies": tallies} if tallies else {}),
-        blocks=ceil_div(source.lines // source.line_vector * workers, THREADS) * cuts,
+        blocks=ceil_div(source.lines // source.line_vector * workers, THREADS) * splits,
         threads=THREADS,
         shared_bytes=THREADS * DType.FLOAT64.itemsize,
-        wide=source.wide or may_overflow([], {}, [sum(reaches), source.columns]),
-        early=True,
+        wide=source.wide or may_overflow([], {}, [reach, source.columns]),
+        pdl=True,
         # Workers that get no group add zeros, and a sum of parts has only one way to go.
-        summation=None if source.group == 1 else ("reduce", lanes, cuts),
+        summation=None if source.group == 1 else ("reduce", lanes, splits),
     )
 
 
@@ -109,5 +120,8 @@ def _lanes(source: Source) -> int:
         return 1
     patches = source.lines // source.line_vector
     return min(
-        128 // (source.line_vector * source.operand.dtype.itemsize), 1 << patches.bit_length()
+        128 // (source.line_vector * source.operand.dtype.itemsize), 1 << int(patches).bit_length()
     )
+
+
+FAMILY = KernelFamily(candidates, cost.memory_bound)

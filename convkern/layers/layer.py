@@ -9,12 +9,11 @@ import numpy as np
 
 from convkern.ops.arguments import choice
 from convkern.ops.call import Call
-from convkern.ops.convolution import conv2d
-from convkern.ops.gradients import conv2d_grad_input, conv2d_grad_weight
-from convkern.ops.layouts import LAYOUTS_2D
-from convkern.ops.product import matmul, sgemm
+from convkern.ops.conv.functions import conv2d, conv2d_grad_input, conv2d_grad_weight
+from convkern.ops.conv.layouts import layouts_of
+from convkern.ops.conv.windows import Window
+from convkern.ops.matmul.functions import matmul, sgemm
 from convkern.ops.public import call_of
-from convkern.ops.windows import Window
 from convkern.runtime.libraries import Array, Shape
 
 ArrayMaker = Callable[[Shape, str], Array]
@@ -99,7 +98,7 @@ class ConvLayer:
         )
 
     def shapes_in(self, layout: str) -> list[Shape]:
-        axes = ["NCHW".index(axis) for axis in choice("layout", layout, LAYOUTS_2D)]
+        axes = ["NCHW".index(axis) for axis in choice("layout", layout, layouts_of(2))]
         return [tuple(shape[i] for i in axes) for shape in self.shapes]
 
     @property

@@ -7,8 +7,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from convkern.problems.dtypes import DType
-from convkern.problems.tensor import Tensor
+from convkern.ir.dtype import DType
+from convkern.ir.tensor import Tensor
 
 INTEGER_LIMIT = 2**31
 """Kernels hold strides, paddings and the like in 32 bits."""

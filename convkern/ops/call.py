@@ -1,14 +1,32 @@
 """A call of a public function, and the checks that all of them share."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Any
 
+from convkern.ir.problem import Problem
+from convkern.ir.tensor import Tensor
 from convkern.ops.arguments import without_arrays
-from convkern.ops.description import Description
-from convkern.problems.tensor import Tensor
 from convkern.runtime.libraries import Array, Library, library_of
 from convkern.runtime.libraries.foreign import Loan, borrow
+
+FIRST = itemgetter(0)
+
+
+@dataclass(frozen=True)
+class Description:
+    problem: Problem
+    result: Tensor
+    """The result as the caller sees it: `out` if that was given, or else the array to allocate."""
+    further: tuple[Tensor, ...] = ()
+    """The results after the first, of an operation that has no `out`."""
+    bundle: Callable[[Sequence[object]], object] = FIRST
+    """Takes the new results, and gives what the operation returns."""
+
+    @property
+    def results(self) -> tuple[Tensor, ...]:
+        return self.result, *self.further
 
 
 @dataclass(frozen=True, eq=False)

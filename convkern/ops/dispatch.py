@@ -4,26 +4,25 @@ import threading
 from collections.abc import Hashable
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
-from weakref import WeakKeyDictionary
 
-from convkern.ops.call import Call
-from convkern.ops.description import Description
+from convkern.ir.dtype import DType
+from convkern.ir.plan import LaunchPlan
+from convkern.ir.problem import Problem
+from convkern.jit.render import lower
+from convkern.ops.call import Call, Description
 from convkern.ops.runners import DeviceRunner, HostRunner, Runner
-from convkern.problems import AnyProblem, is_empty
 from convkern.runtime import driver
 from convkern.runtime.libraries import Array, DeviceLibrary, identifier_of
-from convkern.selection import heuristic, winners
-from convkern.selection.options import Options, check_precision
+from convkern.tuning import heuristic, winners
+from convkern.tuning.options import Options, check_precision
 
 if TYPE_CHECKING:  # The search is imported by its first use.
-    from convkern.selection.gpu import Gpu
+    from convkern.tuning.gpu import Gpu
 
 MOST_RUNNERS = 2048
 _SEQUENCES = frozenset((tuple, list))
 
 _runners: dict[Hashable, Runner] = {}
-_problems: WeakKeyDictionary[Runner, AnyProblem] = WeakKeyDictionary()
-"""What each runner computes."""
 retirements = 0
 """How often tuning has dropped runners."""
 _lock = threading.Lock()
@@ -100,23 +99,35 @@ def runner_for(call: Call, options: Options) -> Runner:
     runner = _prepare(call, description, options)
     with _lock:
         if before == retirements:  # Or another thread may have tuned this problem since.
-            _runners[key], _problems[runner] = runner, description.problem
+            _runners[key] = runner
         if len(_runners) > MOST_RUNNERS:
             del _runners[next(iter(_runners))]
     return runner
 
 
-def kept_runner(call: Call, options: Options) -> Runner | None:
-    """What runs the like of a call that has been made, until `retirements` changes."""
-    return _runners.get(identify(call, options)[0])
+def kept_plan(call: Call, options: Options, output: DType) -> LaunchPlan | None:
+    """The launches of a call that has been made on a GPU, until `retirements` changes.
+
+    They store its values as `output`, or there are none if that would take a further cast.
+    """
+    runner = _runners.get(identify(call, options)[0])
+    if not (runner and runner.algorithm and runner.target):
+        return None
+    if output is runner.problem.outputs[0].dtype:
+        return runner.plan
+    wide = runner.problem.with_wide_output()
+    if not (wide and output is wide.outputs[0].dtype):
+        return None
+    task = wide, runner.target, effective(call, options)
+    return lower(heuristic.own_or_shared(runner.algorithm, *task))
 
 
-def retire_runners(problem: AnyProblem) -> None:
+def retire_runners(problem: Problem) -> None:
     """Makes the next call of a problem that has been tuned choose again, whatever its options."""
     global retirements
     with _lock:
         retirements += 1
-        for key in [key for key, runner in _runners.items() if _problems[runner] == problem]:
+        for key in [key for key, runner in _runners.items() if runner.problem == problem]:
             del _runners[key]
 
 
@@ -124,7 +135,7 @@ def gpu_of(call: Call) -> "Gpu | None":
     """Where to search for an adopted call, or None if it runs on the host."""
     if (ordinal := call.device()) is None:
         return None
-    from convkern.selection.gpu import Gpu
+    from convkern.tuning.gpu import Gpu
 
     library, _ = call.given()[call.operation.arrays[0]]
     return Gpu(ordinal, cast(DeviceLibrary, library))
@@ -146,14 +157,14 @@ def _run_cold(call: Call, options: Options) -> Array:
     return result if call.out is None else call.out
 
 
-def _tune(call: Call, problem: AnyProblem, options: Options) -> bool:
+def _tune(call: Call, problem: Problem, options: Options) -> bool:
     """Finds a winner for a call that lacks one. False if that must wait for a capture to end."""
-    gpu = gpu_of(call) if call.algorithm is None and not is_empty(problem) else None
+    gpu = gpu_of(call) if call.algorithm is None and not problem.is_empty else None
     if gpu is None or winners.recall(problem, gpu.target, options):
         return True
     if gpu.is_capturing():
         return False
-    from convkern.selection.tuning import tune_in_passing
+    from convkern.tuning.tuner import tune_in_passing
 
     tune_in_passing(problem, gpu, options)
     retire_runners(problem)

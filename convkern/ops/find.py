@@ -7,11 +7,11 @@ from convkern.ops import dispatch
 from convkern.ops.call import Call
 from convkern.ops.public import call_of
 from convkern.runtime.libraries import Array
-from convkern.selection.options import current_options
-from convkern.selection.progress import progress_bar
+from convkern.tuning.options import current_options
+from convkern.tuning.progress import progress_bar
 
 if TYPE_CHECKING:  # The search is imported by its first use.
-    from convkern.selection.tuning import Measurement, Outcome
+    from convkern.tuning.tuner import Measurement, Outcome
 
 
 def find(function: Callable[..., Array], /, *args: Any, **kwargs: Any) -> "list[Measurement]":
@@ -30,7 +30,7 @@ def find(function: Callable[..., Array], /, *args: Any, **kwargs: Any) -> "list[
 
 def tune_call(call: Call, title: str, *, thorough: bool) -> "Outcome":
     """Tunes a call whether or not it has a winner, and shows the progress under a title."""
-    from convkern.selection.tuning import tune
+    from convkern.tuning.tuner import tune
 
     call = call.adopted()
     problem, options = call.describe().problem, dispatch.effective(call, current_options())

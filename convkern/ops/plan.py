@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from convkern.kernels.algorithm import Algorithm
+from convkern.ir.algorithm import Algorithm
 from convkern.ops import dispatch
 from convkern.ops.call import Call
 from convkern.ops.public import call_of
 from convkern.runtime.libraries import Array
-from convkern.selection.options import current_options
+from convkern.tuning.options import current_options
 
 
 class Plan:
@@ -36,12 +36,12 @@ class Plan:
     @property
     def source(self) -> str:
         """The CUDA source of each kernel that runs."""
-        return self._runner.source
+        return "\n".join(kernel.source for kernel in self._runner.plan.kernels)
 
     @property
     def workspace_bytes(self) -> int:
         """The device memory that a call takes for a moment, beside its result."""
-        return self._runner.program.workspace_bytes
+        return self._runner.plan.workspace_bytes
 
     def __call__(self, *arrays: Array, **named: Array) -> Array:
         given = replace(self._call, arrays=self._bind(arrays, named))

@@ -8,7 +8,7 @@ from typing import Any, ParamSpec
 from convkern.ops.call import Call
 from convkern.ops.dispatch import run
 from convkern.runtime.libraries import Array
-from convkern.selection.options import current_options
+from convkern.tuning.options import current_options
 
 P = ParamSpec("P")
 

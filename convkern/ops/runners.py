@@ -4,14 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
 
-from convkern import host
-from convkern.jit.render import render
-from convkern.kernels.algorithm import Algorithm
-from convkern.kernels.program import Program
-from convkern.ops.call import Call
-from convkern.ops.description import Description
-from convkern.problems.companion import Companion
-from convkern.problems.tensor import Tensor
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from convkern.arch.target import Target
+from convkern.ir.algorithm import Algorithm
+from convkern.ir.plan import LaunchPlan
+from convkern.ir.program import Program
+from convkern.ir.tensor import Tensor
+from convkern.jit.render import lower
+from convkern.ops.call import Call, Description
 from convkern.runtime import driver
 from convkern.runtime.executable import Executable
 from convkern.runtime.libraries import Array, DeviceLibrary
@@ -20,7 +22,8 @@ from convkern.runtime.libraries.base import name_the_limit
 
 class Runner(ABC):
     algorithm: Algorithm | None = None
-    program = Program()
+    target: Target | None = None
+    program, plan = Program(), LaunchPlan()
 
     def __init__(self, call: Call, description: Description) -> None:
         self._names = call.operation.arrays
@@ -30,11 +33,7 @@ class Runner(ABC):
         self.is_given_out = call.out is not None
         self._bundle = description.bundle
         self._tensors = call.tensors()
-        self._problem = description.problem
-
-    @property
-    def source(self) -> str:
-        return "\n".join(render(launch).text for launch in self.program.launches)
+        self.problem = description.problem
 
     @abstractmethod
     def run(self, call: Call, addresses: list[int]) -> Array:
@@ -65,13 +64,11 @@ class Runner(ABC):
         ]
 
     def _updates_in_place(self, tensor: Tensor) -> bool:
-        """Each element of an addend is read once, just before its place in `out` is written."""
-        out, addend = self._tensors["out"], self._problem.epilogue.addend
+        """A fallback would read the operand again, after `out` has overwritten it."""
+        out = self._tensors["out"]
         same_view = (tensor.shape, tensor.strides) == (out.shape, out.strides)
-        if isinstance(self._problem, Companion):
-            return same_view and self._problem.in_place
-        is_addend = addend is not None and tensor.name == addend.name
-        return is_addend and same_view and not self.program.may_write_twice
+        allowed = self.problem.updates_in_place(tensor.name)
+        return same_view and allowed and not self.program.may_write_twice
 
 
 class HostRunner(Runner):
@@ -79,7 +76,11 @@ class HostRunner(Runner):
         arrays = dict(zip(self._names, call.arrays, strict=True))
         if not self.is_given_out:
             arrays.update(zip(self._results, self._allocate(), strict=True))
-        host.compute(self._problem, arrays, *call.scalars)
+        if not self.problem.is_empty:
+            tensors = self.problem.tensors
+            views = [as_strided(arrays[t.name], t.shape, t.byte_strides) for t in tensors]
+            with np.errstate(all="ignore"):  # NaN and infinity are results like any other.
+                self.problem.compute_on_cpu(views, call.scalars)
         return self._bundle([arrays[name] for name in self._results])
 
 
@@ -95,9 +96,9 @@ class DeviceRunner(Runner):
         program: Program,
     ) -> None:
         super().__init__(call, description)
-        self.algorithm, self.program = algorithm, program
-        self.executable = Executable(program, device, call.value_names)
-        self._device, self._inputs = device, len(call.inputs)
+        self.algorithm, self.program, self.plan = algorithm, program, lower(program)
+        self._executable = Executable(self.plan, device, call.value_names)
+        self._device, self.target, self._inputs = device, device.target, len(call.inputs)
         libraries = {library for library, _ in call.given().values()} - {self._library}
         self._other_libraries = [each for each in libraries if isinstance(each, DeviceLibrary)]
 
@@ -126,12 +127,12 @@ class DeviceRunner(Runner):
             addresses[self._inputs :] = map(self._library.address, results)
             result = self._bundle(results)
         workspace = 0
-        if size := self.executable.workspace_bytes:
+        if size := self._executable.workspace_bytes:
             try:
                 _owner, workspace = self._library.workspace(size, self._device.ordinal, stream)
             except self._library.out_of_memory as error:
                 name_the_limit(error, size)
                 raise
         values = [*addresses, *call.scalars] if call.scalars else addresses
-        self.executable.launch(values, stream, workspace)
+        self._executable.launch(values, stream, workspace)
         return result

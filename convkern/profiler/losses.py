@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from convkern.kernels.program import Program, Work
+from convkern.ir.program import Program, Work
 from convkern.profiler.report import Losses
 
 

@@ -1,19 +1,13 @@
 """From a call to its report."""
 
-from math import prod
-
 from convkern.ops import dispatch
 from convkern.ops.call import Call
-from convkern.problems import AnyProblem, outputs_of
-from convkern.problems.convolution import Convolution
-from convkern.problems.gradients import WeightGradient
-from convkern.problems.target import Pipe
 from convkern.profiler.losses import losses, main_work, works
 from convkern.profiler.peaks import peak
 from convkern.profiler.report import Report
 from convkern.profiler.trial import Trial
 from convkern.runtime import driver
-from convkern.selection.options import current_options
+from convkern.tuning.options import current_options
 
 
 def measure(call: Call, *, with_peer: bool = True) -> Report:
@@ -32,17 +26,6 @@ def measure(call: Call, *, with_peer: bool = True) -> Report:
         return _report(Trial(call, current_options(), ordinal), with_peer)
 
 
-def bytes_of(problem: AnyProblem) -> int:
-    """Of the arrays, but for the pixels of an input that a stride steps over."""
-    tensors = (*problem.inputs, *problem.epilogue.tensors, *outputs_of(problem))
-    total = sum(tensor.stored_bytes for tensor in tensors)
-    if not isinstance(problem, Convolution | WeightGradient):
-        return total
-    axes = zip(*(tensor.shape[2:] for tensor in (problem.x, problem.w, problem.y)), strict=True)
-    read = prod(min(taps * outputs / size, 1) for size, taps, outputs in axes)
-    return total - round((1 - read) * problem.x.stored_bytes)
-
-
 def _report(trial: Trial, with_peer: bool) -> Report:
     problem, program, fell_back = trial.problem, trial.runner.program, trial.falls_back()
     timing, peer = trial.timings(with_peer)
@@ -51,14 +34,14 @@ def _report(trial: Trial, with_peer: bool) -> Report:
     for launch, time in zip(program.launches, seconds, strict=True):
         kernels[launch.name] += time
     work = main_work(done := works(program, fell_back))
-    pipe = work.pipe if work else Pipe.plain(problem.dtype)
+    pipe = work.pipe if work else problem.dtype.fma_pipe
     assert trial.runner.algorithm
     return Report(
         algorithm=trial.runner.algorithm,
         seconds=timing.seconds,
         spread=timing.spread,
         flops=problem.flops,
-        bytes=bytes_of(problem),
+        bytes=problem.moved_bytes,
         pipe=pipe,
         products=work.products if work else 1,
         peak=peak(trial.device, pipe),

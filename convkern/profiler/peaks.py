@@ -1,15 +1,16 @@
 """What a GPU can do at best: by its clock, and as measured (see `templates/peaks/`)."""
 
-import re
 from functools import cache, partial
 from typing import NamedTuple
 
-from convkern.kernels.gather import WARP
-from convkern.kernels.program import Launch, Program, Work
-from convkern.kernels.tensor_cores import SLICE_BYTES
-from convkern.problems.dtypes import DType
-from convkern.problems.target import KIB, Pipe, Target
-from convkern.problems.tensor import VECTOR_BYTES
+from convkern.arch.features import KIB, WARP
+from convkern.arch.target import Pipe, Target
+from convkern.ir.dtype import DType
+from convkern.ir.plan import LaunchPlan
+from convkern.ir.program import Launch, Work
+from convkern.ir.tensor import VECTOR_BYTES
+from convkern.jit.render import render
+from convkern.kernels.gemm.tensor_op import SLICE_BYTES
 from convkern.runtime import driver, timer
 from convkern.runtime.executable import Executable
 
@@ -19,13 +20,6 @@ COPIED_VECTORS = 4
 COPIED_CACHES = 8
 """The length of the copy, as a multiple of the L2 cache."""
 
-_LANES = {
-    (75, "T4"): (64, 2, 0, 0),
-    (80, "A100|A800"): (64, 32, 512, 1024),
-    (90, "H100|H200|GH200"): (128, 64, 1024, 2048),
-}
-"""A multiprocessor's multiply-adds a cycle in each `Pipe`. They differ among an architecture's
-products, so the name must match too."""
 _ELEMENTS = dict(
     zip(Pipe, (DType.FLOAT32, DType.FLOAT64, DType.FLOAT32, DType.FLOAT16), strict=True)
 )
@@ -42,38 +36,31 @@ class Peak(NamedTuple):
 
 def pipes(target: Target) -> list[Pipe]:
     """Those that the kernels use on a GPU."""
-    return [*Pipe] if target.capability >= 80 else [Pipe.FLOAT32, Pipe.FLOAT64]
+    return [*Pipe] if target.features.mma_lanes else [Pipe.FLOAT32, Pipe.FLOAT64]
 
 
 def peak(device: driver.Device, pipe: Pipe | None) -> Peak:
     """A pipe's operations, or with None the memory's bytes. By the clock, if the GPU is known."""
-    rate = by_the_clock(device.target, pipe)
+    rate = device.target.published_peak(pipe)
     return Peak(rate or measured(device, pipe), not rate)
-
-
-def by_the_clock(target: Target, pipe: Pipe | None) -> float | None:
-    for (capability, names), lanes in _LANES.items():
-        if capability == target.capability and re.search(rf"\b({names})\b", target.name):
-            if pipe is None:
-                return target.bytes_per_second
-            return 2 * lanes[[*Pipe].index(pipe)] * target.multiprocessors * target.clock_hz
-    return None
 
 
 @cache
 def measured(device: driver.Device, pipe: Pipe | None) -> float:
     if pipe is None:
         launch = copying(COPIED_CACHES * device.attribute("L2_CACHE_SIZE"))
-        moved = 2 * launch.blocks * THREADS * COPIED_VECTORS * VECTOR_BYTES
+        moved = 2 * int(launch.blocks) * THREADS * COPIED_VECTORS * VECTOR_BYTES
         return moved / _seconds(launch, moved, device)
     launch = multiplying(pipe, device.target)
     assert launch.work
-    return 2 * launch.work.multiply_adds / _seconds(launch, 8 * launch.blocks * THREADS, device)
+    return (
+        2 * launch.work.multiply_adds / _seconds(launch, 8 * int(launch.blocks) * THREADS, device)
+    )
 
 
 def multiplying(pipe: Pipe, target: Target) -> Launch:
     element, tensor = _ELEMENTS[pipe], pipe in (Pipe.TF32, Pipe.HALF)
-    hopper = tensor and target.capability == 90
+    hopper = tensor and bool(target.features.wgmma_lanes)
     sums, blocks = 128 if hopper else WARP, 4 * target.multiprocessors
     depth = SLICE_BYTES // element.itemsize if tensor else 1
     return Launch(
@@ -94,7 +81,7 @@ def copying(size: int) -> Launch:
 
 
 def _seconds(launch: Launch, size: int, device: driver.Device) -> float:
-    executable = Executable(Program((launch,)), device, ["out", "value"])
+    executable = Executable(LaunchPlan((render(launch),)), device, ["out", "value"])
     with device.current():
         memory = driver.call("cuMemAlloc", size)
         try:

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from convkern.kernels.algorithm import Algorithm
-from convkern.problems.target import Pipe
+from convkern.arch.target import Pipe
+from convkern.ir.algorithm import Algorithm
 from convkern.profiler.peaks import Peak
 
 

@@ -4,16 +4,16 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+from convkern.arch.target import Target
 from convkern.layers import ArrayMaker, LayerCall, placeholder
 from convkern.ops.dispatch import effective
-from convkern.problems.target import Target
 from convkern.profiler.measure import measure
 from convkern.profiler.output.records import Result, printable
 from convkern.profiler.report import Report
 from convkern.runtime import driver, executable
-from convkern.selection import heuristic, winners
-from convkern.selection.options import Options, current_options
-from convkern.selection.progress import progress_bar
+from convkern.tuning import heuristic, winners
+from convkern.tuning.options import Options, current_options
+from convkern.tuning.progress import progress_bar
 
 MakeCall = Callable[..., LayerCall]
 """Takes an `ArrayMaker`, and any `dtype` to use in place of its own."""

@@ -7,21 +7,19 @@ from functools import partial
 from itertools import cycle
 from typing import cast
 
+from convkern.ir.dtype import DType
 from convkern.ops import dispatch
 from convkern.ops.call import Call
-from convkern.ops.product import matmul
+from convkern.ops.matmul.functions import matmul
+from convkern.ops.matmul.problem import Matmul
 from convkern.ops.public import call_of
-from convkern.problems.companion import Companion
-from convkern.problems.dtypes import DType
-from convkern.problems.product import Product
 from convkern.profiler import peers
 from convkern.profiler.arrays import relative_error, rotation, widened
-from convkern.profiler.companions import YARDSTICKS
 from convkern.profiler.report import PeerResult
 from convkern.runtime import driver, timer
 from convkern.runtime.executable import Executable
 from convkern.runtime.libraries import Array, DeviceLibrary
-from convkern.selection.options import Options
+from convkern.tuning.options import Options
 
 
 class Trial:
@@ -47,9 +45,11 @@ class Trial:
         """Against float64, or None if there is no room or nothing better to compare with."""
         problem, call = self.problem, self._calls[0]
         try:
-            if isinstance(problem, Companion) and (own := YARDSTICKS[type(problem)].error):
-                inputs, results = call.inputs, self._results(call)
-                return own(problem, [*map(widened, inputs)], [*map(widened, results)])
+            if not problem.is_unique:
+                inputs, results = (
+                    [*map(widened, each)] for each in (call.inputs, self._results(call))
+                )
+                return relative_error(*problem.residual(inputs, results))
             if problem.dtype is DType.FLOAT64:
                 return None
             return relative_error(self._run(call), self._in_float64())
@@ -58,7 +58,7 @@ class Trial:
 
     def timings(self, with_peer: bool) -> tuple[timer.Timing, PeerResult]:
         precision = dispatch.effective(self._calls[0], self._options).precision
-        peer = PeerResult(peers.name_of(self.problem), peers.math_of(self.problem, precision))
+        peer = PeerResult(self.problem.peer_name, peers.math_of(self.problem, precision))
         ours = [partial(self._run, call) for call in self._calls]
         if not with_peer:
             return self._time([ours])[0], peer._replace(failure="left out")
@@ -74,19 +74,15 @@ class Trial:
 
     def kernel_seconds(self) -> list[float]:
         """Of each launch on its own and with no early start, in a workspace filled by the whole."""
-        program, first = self.runner.program, self._calls[0]
-        names = first.value_names
-        results, ordinal = self._results(first), self.device.ordinal
-        _owner, workspace = self._library.workspace(program.workspace_bytes, ordinal, self._stream)
+        plan, first = self.runner.plan, self._calls[0]
+        names, results = first.value_names, self._results(first)
+        size, ordinal = plan.workspace_bytes, self.device.ordinal
+        _owner, workspace = self._library.workspace(size, ordinal, self._stream)
         calls = (replace(call, arrays=(*call.inputs, *results)) for call in self._calls)
         values = [[*dispatch.identify(call, self._options)[1], *call.scalars] for call in calls]
-        Executable(program, self.device, names).launch(values[0], self._stream, workspace)
-        alone = [
-            Executable(
-                replace(program, launches=(replace(launch, early=False),)), self.device, names
-            )
-            for launch in program.launches
-        ]
+        Executable(plan, self.device, names).launch(values[0], self._stream, workspace)
+        plans = (replace(plan, kernels=(replace(kernel, pdl=False),)) for kernel in plan.kernels)
+        alone = [Executable(each, self.device, names) for each in plans]
         runs = [
             [partial(each.launch, v, self._stream, workspace) for v in values] for each in alone
         ]
@@ -106,7 +102,7 @@ class Trial:
     def _in_float64(self) -> Array:
         call = self._calls[0]
         wide = replace(call.with_arrays(map(widened, call.inputs)), algorithm=None)
-        if not (isinstance(self.problem, Product) and "c" in call.operation.arrays):
+        if not (isinstance(self.problem, Matmul) and "c" in call.operation.arrays):
             return dispatch.run(wide, Options())
         # `sgemm` takes only float32.
         (a, b, c, _), (trans_a, trans_b, *_) = wide.arrays, call.settings

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any
 
-from convkern.kernels.program import Launch, TensorMap
+from convkern.ir.plan import Kernel, TensorMap
 
 Encoder = Callable[[TensorMap], Callable[[int], bytes]]
 
@@ -13,20 +13,18 @@ Encoder = Callable[[TensorMap], Callable[[int], bytes]]
 class ArgumentPacker:
     """Keeps no state between calls, so that threads can share it."""
 
-    def __init__(
-        self, launch: Launch, sizes: Sequence[int], names: Sequence[str], encoder: Encoder
-    ) -> None:
+    def __init__(self, kernel: Kernel, names: Sequence[str], encoder: Encoder) -> None:
         """`names` are those of the arrays, scalars and buffers whose values `pack` gets."""
-        self._maps = [(encoder(each), names.index(each.array)) for each in launch.maps.values()]
-        wanted = [names.index(name) for name in (*launch.arrays.values(), *launch.scalars)]
+        self._maps = [(encoder(each), names.index(each.array)) for each in kernel.maps]
+        wanted = [names.index(name) for name in (*kernel.arrays, *kernel.scalars)]
         self._pick: Callable[[Sequence[Any]], Sequence[Any]] = (
             itemgetter(*wanted) if len(wanted) > 1 else lambda values: [values[i] for i in wanted]
         )
-        offset = "q" if launch.wide else "i"
-        head = f"{len(launch.arrays)}P{len(launch.scalars)}f0{offset}"
+        offset = "q" if kernel.wide else "i"
+        head = f"{len(kernel.arrays)}P{len(kernel.scalars)}f0{offset}"
         self._pack = struct.Struct(head).pack
         # The padding covers what the structure's alignment adds to its end.
-        self._sizes = struct.pack(f"{len(sizes)}{offset}64x", *sizes)
+        self._sizes = struct.pack(f"{len(kernel.sizes)}{offset}64x", *kernel.sizes)
 
     def pack(self, values: Sequence[Any]) -> bytes:
         packed = self._pack(*self._pick(values)) + self._sizes

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from convkern.problems.target import Target
+from convkern.arch.features import FEATURES
+from convkern.arch.target import Target
 
-OLDEST_CAPABILITY = 75
 USUAL_CLOCK_HZ, USUAL_BYTES_A_CYCLE = 1.5e9, 8
 """Of a multiprocessor. They stand in where a GPU reports a clock of 0, as Jetson Thor does."""
 _RELAXED_CAPTURE_MODE = 2
@@ -144,7 +144,7 @@ class Device:
     def _describe(self) -> Target:
         name = call("cuDeviceGetName", 256, self._handle).partition(b"\0")[0].decode()
         major, minor = (self.attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
-        if 10 * major + minor < OLDEST_CAPABILITY:
+        if 10 * major + minor < min(FEATURES):
             raise ValueError(f"{name} has compute capability {major}.{minor}; convkern needs 7.5")
         multiprocessors = self.attribute("MULTIPROCESSOR_COUNT")
         clock_hz = 1e3 * self.attribute("CLOCK_RATE") or USUAL_CLOCK_HZ

@@ -1,10 +1,10 @@
-"""Tensor maps as the driver encodes them for the copy engine."""
+"""Tensor maps as the driver encodes them for TMA."""
 
 import ctypes
 from collections.abc import Callable
 from functools import lru_cache
 
-from convkern.kernels.program import TENSOR_MAP_BYTES, TensorMap
+from convkern.ir.plan import TENSOR_MAP_BYTES, TensorMap
 from convkern.runtime import driver
 
 _SMALL_BYTES = 128 << 10
@@ -43,7 +43,7 @@ def _arguments(m: TensorMap) -> tuple[str, tuple[object, ...], int]:
         members = getattr(driver.bindings(), f"CUtensorMap{kind}")
         return next(int(member) for member in members if member.name.endswith(f"_{name}"))
 
-    element = constant("DataType", "TFLOAT32" if m.dtype.itemsize == 4 else "UINT16")
+    element = constant("DataType", "UINT16" if m.dtype.is_half else "TFLOAT32")
     tensor = array(ctypes.c_uint64, m.shape), array(ctypes.c_uint64, m.strides)
     modes = (
         constant("Interleave", "NONE"),
@@ -51,9 +51,9 @@ def _arguments(m: TensorMap) -> tuple[str, tuple[object, ...], int]:
         constant("L2promotion", "128B"),
         constant("FloatOOBfill", "NONE"),
     )
-    if m.sweep is None:
+    if m.im2col is None:
         box = array(ctypes.c_int32, m.box), array(ctypes.c_int32, (1,) * len(m.shape))
         return "cuTensorMapEncodeTiled", (*tensor, *box, *modes), element
-    corners = array(ctypes.c_int32, m.sweep.lower), array(ctypes.c_int32, m.sweep.upper)
-    steps = array(ctypes.c_int32, (1, *m.sweep.strides, 1))
+    corners = array(ctypes.c_int32, m.im2col.lower), array(ctypes.c_int32, m.im2col.upper)
+    steps = array(ctypes.c_int32, (1, *m.im2col.strides, 1))
     return "cuTensorMapEncodeIm2col", (*tensor, *corners, *map(int, m.box), steps, *modes), element

@@ -7,7 +7,9 @@ from functools import cache
 
 import numpy as np
 
-from convkern.kernels.program import Launch, Program
+from convkern.ir.plan import LaunchPlan
+from convkern.ir.program import Launch
+from convkern.jit.render import render
 from convkern.runtime import driver
 from convkern.runtime.executable import Executable
 
@@ -76,4 +78,4 @@ class _Sampler:
 @cache
 def _delay(device: driver.Device) -> Executable:
     launch = Launch("common/delay.cu", {}, {}, blocks=1, threads=1, scalars=("seconds",))
-    return Executable(Program((launch,)), device, launch.scalars)
+    return Executable(LaunchPlan((render(launch),)), device, launch.scalars)

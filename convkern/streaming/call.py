@@ -6,13 +6,13 @@ from contextvars import copy_context
 
 from convkern.ops.arguments import choice, flag
 from convkern.runtime.libraries import Array
-from convkern.selection.options import current_options
 from convkern.streaming import arguments, pipeline
 from convkern.streaming.devices import Device
 from convkern.streaming.job import Job
 from convkern.streaming.pieces import HostArray
 from convkern.streaming.progress import progress_bar
 from convkern.streaming.results import Joined, Summed
+from convkern.tuning.options import current_options
 
 POLL_SECONDS = 0.1
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from convkern.runtime.libraries import Array
-from convkern.selection.options import Options
 from convkern.streaming.pieces import Cut, HostArray, Piece
 from convkern.streaming.results import Results
+from convkern.tuning.options import Options
 
 
 class StoppedError(Exception):

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convkern.problems.sizes import ceil_div
+from convkern.ir.dim import ceil_div
 from convkern.runtime.libraries import Array
-from convkern.selection.options import options
 from convkern.streaming.devices import Arena, Device, Queue
 from convkern.streaming.job import Job
 from convkern.streaming.pieces import Piece, empty
 from convkern.streaming.staging import Stager
+from convkern.tuning.options import options
 
 
 class SliceTooLargeError(MemoryError):

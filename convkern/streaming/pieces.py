@@ -5,8 +5,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from convkern.problems.sizes import ceil_div
-from convkern.problems.tensor import axis_order
+from convkern.ir.dim import ceil_div
+from convkern.ir.tensor import axis_order
 from convkern.runtime.libraries import Array
 
 HostArray = NDArray[Any]

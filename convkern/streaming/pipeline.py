@@ -16,7 +16,7 @@ LANES = 4
 """For each device: one for each stage, and one so that a stage need not wait for its next piece."""
 
 
-class Layout(NamedTuple):
+class Division(NamedTuple):
     lanes: int
     """On each device."""
     share: int
@@ -37,13 +37,13 @@ def run(job: Job, devices: Sequence[Device], limit: int | None) -> None:
             stations.append([Station(device, stager, device.queue()) for _ in range(count)])
         # In place, a piece's results wait whole on the host, so pieces stay small.
         large = limit is not None and not job.in_place
-        layout = _run_first(job, stations, min(rooms), large)
-        _run_others(job, stations, layout)
+        division = _run_first(job, stations, min(rooms), large)
+        _run_others(job, stations, division)
     if job.failure is not None:
         raise job.failure
 
 
-def _run_first(job: Job, stations: list[list[Station]], room: int, large: bool) -> Layout:
+def _run_first(job: Job, stations: list[list[Station]], room: int, large: bool) -> Division:
     """The first piece runs alone, and finds what fits. Large slices get fewer and larger lanes."""
     lanes, entries = max(LANES, *map(len, stations)), sum(map(len, stations))
     while lanes > 1 and room // lanes < job.cut.slice_bytes:
@@ -52,15 +52,15 @@ def _run_first(job: Job, stations: list[list[Station]], room: int, large: bool) 
         share = room // lanes
         lane = Lane(job, stations[0][0], share, job.cut.piece_length(share, entries, large))
         try:
-            return Layout(lanes, share, lane.run_first())
+            return Division(lanes, share, lane.run_first())
         except SliceTooLargeError:
             if lanes == 1:
                 raise
         lanes //= 2
 
 
-def _run_others(job: Job, stations: list[list[Station]], layout: Layout) -> None:
-    lanes, share, length = layout
+def _run_others(job: Job, stations: list[list[Station]], division: Division) -> None:
+    lanes, share, length = division
     if length == job.cut.length:
         return
     seats = [each[lane % len(each)] for lane in range(lanes) for each in stations]

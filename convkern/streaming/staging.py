@@ -12,9 +12,9 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 
 import numpy as np
 
-from convkern.host.tiling import Tile, tiles
+from convkern.cpu.tiling import Tile, tiles
+from convkern.ir.dim import round_up
 from convkern.jit.cache import usable_cpus
-from convkern.problems.sizes import round_up
 from convkern.runtime.libraries import Array, library_of
 from convkern.streaming.devices import Device
 from convkern.streaming.pieces import HostArray, empty, native, order_of

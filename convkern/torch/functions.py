@@ -7,16 +7,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from convkern.ir.epilogue import ACTIVATIONS
 from convkern.ops.arguments import choice, integer, integers
-from convkern.ops.convolution import Padding, Sizes
-from convkern.ops.describe_convolution import parse_groups
-from convkern.ops.layouts import LAYOUTS_1D, LAYOUTS_2D
-from convkern.ops.windows import Window, parse_windows, transposed_windows
-from convkern.problems.epilogue import ACTIVATIONS
-from convkern.selection.options import captured_options
+from convkern.ops.conv.describe import parse_groups
+from convkern.ops.conv.functions import Padding, Sizes
+from convkern.ops.conv.layouts import layouts_of
+from convkern.ops.conv.windows import Window, parse_windows, transposed_windows
 from convkern.torch import operators, shortcut
 from convkern.torch.dispatcher import may_differentiate
 from convkern.torch.tensors import check, gives_channels_last
+from convkern.tuning.options import captured_options
 
 
 def conv2d(
@@ -34,7 +34,7 @@ def conv2d(
     precision: str | None = None,
 ) -> Tensor:
     """`convkern.conv2d`. The activation is fused only where no derivative can be asked for."""
-    layout, geometry = choice("layout", layout, LAYOUTS_2D), (stride, padding, dilation, groups)
+    layout, geometry = choice("layout", layout, layouts_of(2)), (stride, padding, dilation, groups)
     if layout == "NCHW" and activation is None and residual is None:
         return bare_conv2d(x, w, bias, geometry, precision)
     return _convolve(x, w, bias, residual, geometry, layout, activation, precision)
@@ -55,7 +55,7 @@ def conv1d(
     precision: str | None = None,
 ) -> Tensor:
     """`convkern.conv1d`."""
-    layout, geometry = choice("layout", layout, LAYOUTS_1D), (stride, padding, dilation, groups)
+    layout, geometry = choice("layout", layout, layouts_of(1)), (stride, padding, dilation, groups)
     return _convolve(x, w, bias, residual, geometry, layout, activation, precision)
 
 
@@ -74,7 +74,7 @@ def conv_transpose2d(
 ) -> Tensor:
     """`convkern.conv_transpose2d`."""
     x, w, bias = _prepared(x=x, w=w, bias=bias)
-    axes = _axes(x, w, choice("layout", layout, LAYOUTS_2D))
+    axes = _axes(x, w, choice("layout", layout, layouts_of(2)))
     x, w, groups = _as_nchw(x, axes), _as_nchw(w, layout), integer("groups", groups, minimum=1)
     if x.shape[1] != w.shape[0] or x.shape[1] % groups:
         raise ValueError(

@@ -9,13 +9,13 @@ from torch.autograd import forward_ad
 import convkern as ck
 from convkern.ops import dispatch
 from convkern.ops.arguments import choice
-from convkern.ops.linalg import MODES, EighResult, QRResult, check_matrices, parse_uplo
+from convkern.ops.linalg.functions import MODES, EighResult, QRResult, check_matrices, parse_uplo
 from convkern.ops.public import call_of
-from convkern.selection.options import Options, captured_options
 from convkern.torch.eigh_derivatives import EighDerivatives
 from convkern.torch.qr_derivatives import QrDerivatives
 from convkern.torch.registration import OPTIONS, Operator, gradients, register
 from convkern.torch.tensors import TYPES, array_of, check
+from convkern.tuning.options import Options, captured_options
 
 
 def eigh(a: Tensor, UPLO: str = "L") -> EighResult:

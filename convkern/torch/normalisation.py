@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 import convkern as ck
-from convkern.ops.describe_softmax import parse_axis
-from convkern.selection.options import captured_options
+from convkern.ops.softmax.describe import parse_axis
 from convkern.torch.registration import OPTIONS, Operator, gradients, register, run
 from convkern.torch.tensors import array_of, check
+from convkern.tuning.options import captured_options
 
 SETTINGS = f"int axis, bool log, {OPTIONS}"
 

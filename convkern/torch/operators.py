@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 import convkern as ck
-from convkern.ops.windows import Window
+from convkern.ops.conv.windows import Window
 from convkern.torch.dispatcher import is_idle, may_differentiate
 from convkern.torch.registration import OPTIONS, Operator, gradients, register, run
 from convkern.torch.tensors import array_of, empty, gives_channels_last, is_channels_last

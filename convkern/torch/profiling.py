@@ -14,9 +14,9 @@ from convkern.layers import LayerCall
 from convkern.profiler.output.records import Result
 from convkern.profiler.output.terminal import results_table
 from convkern.profiler.suites import outcome
-from convkern.selection.progress import progress_bar
 from convkern.torch.modules import padded, pair, transposed_settings
 from convkern.torch.tensors import array_of
+from convkern.tuning.progress import progress_bar
 
 
 class Table(list[Result]):

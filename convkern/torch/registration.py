@@ -8,8 +8,8 @@ import torch
 
 from convkern.ops import dispatch
 from convkern.ops.public import call_of
-from convkern.selection.options import Options
 from convkern.torch.dispatcher import is_idle, may_differentiate
+from convkern.tuning.options import Options
 
 OPTIONS = "bool tune, str? precision, bool deterministic, int? workspace_limit"
 """The last arguments of each operator. They take the caller's options to the backward pass."""

@@ -12,11 +12,11 @@ from torch import Tensor
 import convkern as ck
 from convkern.ops import dispatch
 from convkern.ops.public import call_of
-from convkern.selection.options import Options, current_options
 from convkern.torch import operators
 from convkern.torch.dispatcher import KINDS, ByTensors, are_plain, is_watched
 from convkern.torch.replay import Replayed, Results, Tape
 from convkern.torch.tensors import TYPES, empty, is_channels_last
+from convkern.tuning.options import Options, current_options
 
 MOST_LAYERS, MOST_LAYOUTS = 1024, 16
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import torch
 
-from convkern.ops.layouts import CHANNELS_FIRST, CHANNELS_LAST, memory_order
-from convkern.problems.dtypes import DTYPES
-from convkern.problems.tensor import Tensor
+from convkern.ir.dtype import DTYPES
+from convkern.ir.tensor import Tensor
+from convkern.ops.conv import layouts
 from convkern.runtime.libraries import Array
 
 TYPES = {getattr(torch, label): dtype for label, dtype in DTYPES.items()}
@@ -60,7 +60,7 @@ def is_channels_last(tensor: torch.Tensor) -> bool:
             return False
     if tensor.is_contiguous(memory_format=torch.channels_last):
         return True
-    return memory_order(described("x", tensor), CHANNELS_FIRST) == CHANNELS_LAST
+    return layouts.is_channels_last(described("x", tensor), default=False)
 
 
 def gives_channels_last(x: torch.Tensor, w: torch.Tensor) -> bool:

@@ -37,7 +37,7 @@ struct Arguments {
   extern "C" __global__ void __launch_bounds__(threads, blocks_per_multiprocessor)
 
 #ifdef __CUDACC__  // A build for the CPU brings its own versions of these functions.
-//% include "common/ptx.cuh"
+//% include "ptx/memory.cuh"
 #endif
 //% include "common/numbers.cuh"
 //% include "common/place.cuh"

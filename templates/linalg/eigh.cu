@@ -59,7 +59,7 @@ KERNEL(THREADS, 1) eigh(const __grid_constant__ Arguments args) {
   if (threadIdx.x % WARP >= TEAMS * LANES) return;
   const Batch batch{args};
   const Team team(batch.count());
-  follow_earlier_kernels();
+  pdl_sync();
 
   const Bits largest = read_matrix(team, batch);
   const Scale scale(largest);

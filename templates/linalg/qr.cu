@@ -71,7 +71,7 @@ KERNEL(THREADS, ${ block.resident }) qr(const __grid_constant__ Arguments args) 
   const u32 in_block = threadIdx.x / WARP * TEAMS_A_WARP + threadIdx.x % TEAMS_A_WARP, slot = in_block / TEAMS;
   const Reflections reflections(args, least<u32>(slot, MATRICES - 1));
   const Index count = Batch{args}.count();
-  follow_earlier_kernels();
+  pdl_sync();
 
 #pragma unroll 1
   for (Index first = Index(blockIdx.x) * MATRICES; first < count; first += Index(gridDim.x) * MATRICES) {

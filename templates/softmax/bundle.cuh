@@ -60,7 +60,7 @@ ${ walk.function("origin", layout.walk) }
   auto strand() const {
 //% for tensor in problem.tensors
     if constexpr (TENSOR == ${ loop.index0 })
-      return Strand<${ layout.is_aligned(tensor) }>{static_cast<Element*>(args.${ tensor.name }) + place()[TENSOR], ${ tensor.strides[-1] }, ${ tensor.strides[layout.finest] }};
+      return Strand<${ layout.is_aligned(tensor) }>{static_cast<Element*>(args.${ tensor.name }) + place()[TENSOR], ${ tensor.dim_strides[-1] }, ${ tensor.dim_strides[layout.finest] }};
 //% endfor
   }
 

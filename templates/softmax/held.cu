@@ -9,7 +9,7 @@ static_assert((TURNS == 1 || WARPS == 1) && (BLOCKS == 1 || TEAM == THREADS));
 KERNEL(THREADS, ${ resident }) held(const __grid_constant__ Arguments args) {
   const Index piece = blockIdx.x % BLOCKS;
   const auto bundle = [&](int turn) { return Bundle{args, bundle_in(Index(blockIdx.x / BLOCKS) * TURNS + turn)}; };
-  follow_earlier_kernels();
+  pdl_sync();
 
   Piece loaded[TURNS];
 #pragma unroll

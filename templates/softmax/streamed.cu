@@ -9,27 +9,27 @@ constexpr bool SUMS = ${ sums }, WRITES = ${ writes };
 
 KERNEL(THREADS, ${ resident }) streamed(const __grid_constant__ Arguments args) {
   Index turn = SUMS ? blockIdx.x : gridDim.x - 1 - blockIdx.x;
-  const Index cuts = ${ grid.cuts }, cut = take(turn, cuts), pieces = ${ grid.pieces };
-  const Index own_pieces = ceil_div(pieces - cut, cuts);  // they are `cuts` apart
+  const Index splits = ${ grid.splits }, split = take(turn, splits), pieces = ${ grid.pieces };
+  const Index own_pieces = ceil_div(pieces - split, splits);  // they are `splits` apart
   const Bundle bundle{args, bundle_in(turn)};
 //% if not (sums and writes)
-  const auto part = [&](Index cut, int line) {
-    return static_cast<char*>(args.parts) + (((u64(turn) * LINES + line) * cuts + cut) * LANES + lane()) * SLOT_BYTES;
+  const auto part = [&](Index split, int line) {
+    return static_cast<char*>(args.parts) + (((u64(turn) * LINES + line) * splits + split) * LANES + lane()) * SLOT_BYTES;
   };
   static_assert(TEAM == THREADS);
 //% endif
-  follow_earlier_kernels();
+  pdl_sync();
 
   Total totals[LINES];
 //% if sums
 #pragma unroll 1
   for (Index i = 0; i < own_pieces; ++i) {
-    Piece loaded = bundle.load(cut + i * cuts);
+    Piece loaded = bundle.load(split + i * splits);
 #pragma unroll
     for (int line = 0; line < LINES; ++line) totals[line] = totals[line] + Total::of<false>(loaded.terms[line]);
   }
 //% else
-  for (Index other = worker(); other < cuts; other += WORKERS)
+  for (Index other = worker(); other < splits; other += WORKERS)
 #pragma unroll
     for (int line = 0; line < LINES; ++line) totals[line] = totals[line] + load_global<Total>(part(other, line));
 //% endif
@@ -43,16 +43,16 @@ KERNEL(THREADS, ${ resident }) streamed(const __grid_constant__ Arguments args) 
   for (int line = 0; line < LINES; ++line) finishers[line] = Finisher(totals[line]);
 #pragma unroll 1
   for (Index i = own_pieces; i--;) {
-    Piece loaded = bundle.load(cut + i * cuts);
+    Piece loaded = bundle.load(split + i * splits);
 #pragma unroll
     for (int line = 0; line < LINES; ++line)
 #pragma unroll
       for (Term& term : loaded.terms[line]) term = finishers[line].ready(term);
-    bundle.store(cut + i * cuts, loaded, finishers);
+    bundle.store(split + i * splits, loaded, finishers);
   }
 //% else
 #pragma unroll
   for (int line = 0; line < LINES; ++line)
-    if (worker() == 0) store_global(part(cut, line), totals[line]);
+    if (worker() == 0) store_global(part(split, line), totals[line]);
 //% endif
 }

@@ -58,7 +58,7 @@ inline void add_up_once(u32 to, Part part) {
 }
 
 //% if launch.cluster > 1
-//% include "common/cluster.cuh"
+//% include "ptx/cluster.cuh"
 //% endif
 
 // From the totals of each warp to those of its team, or of all BLOCKS teams of its cluster.
@@ -76,9 +76,9 @@ inline void join(Total (&totals)[LINES]) {
       add_up_once<WARPS>(0, of_warp);
 //% if launch.cluster > 1
       struct alignas(SLOT_BYTES) Slot { Total total; };
-      synchronise_cluster();  // each block's totals are there
-      add_up_once<BLOCKS>(1, [](u32 rank, int line) { return load_from_block<Slot>(slot(0, line), rank).total; });
-      synchronise_cluster();  // so are the cluster's, and no block leaves while another reads its memory
+      cluster_sync();  // each block's totals are there
+      add_up_once<BLOCKS>(1, [](u32 rank, int line) { return load_cluster_shared<Slot>(slot(0, line), rank).total; });
+      cluster_sync();  // so are the cluster's, and no block leaves while another reads its memory
 //% else
       __syncthreads();  // the team's totals are there
 //% endif

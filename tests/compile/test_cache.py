@@ -13,10 +13,10 @@ from pathlib import Path
 
 import pytest
 
+from convkern.arch.target import TARGETS
 from convkern.jit import cache, compiler, storage
 from convkern.jit.cache import KERNELS, cache_info, clear_kernels, cubins
 from convkern.jit.compiler import CompileError, compile_cubin
-from convkern.problems.target import TARGETS
 
 ROOT = Path(__file__).parents[2]
 ARCHITECTURE = "sm_90a"

@@ -6,18 +6,18 @@ from functools import cache
 import pytest
 
 from bench.patches import WAITING, without_conflicts, without_waits
+from convkern.arch.target import H100, TARGETS
+from convkern.ir.dtype import DType
+from convkern.ir.tensor import Tensor
 from convkern.jit.cache import cubins
 from convkern.jit.render import render
 from convkern.jit.sass import bank_conflicts, disassemble, instruction_mix, main_loop
-from convkern.kernels.cast import cast
-from convkern.ops.describe_convolution import describe_conv2d
-from convkern.ops.describe_product import describe_matmul
-from convkern.problems.dtypes import DType
-from convkern.problems.gradients import WeightGradient
-from convkern.problems.target import H100, TARGETS
-from convkern.problems.tensor import Tensor
-from convkern.selection import heuristic, sharing
-from convkern.selection.options import Options
+from convkern.kernels.prepass.cast import cast
+from convkern.ops.conv.describe import fprop
+from convkern.ops.conv.problem import Wgrad
+from convkern.ops.matmul.describe import describe_matmul
+from convkern.tuning import heuristic, sharing
+from convkern.tuning.options import Options
 
 NCHW, NHWC = (0, 1, 2, 3), (0, 2, 3, 1)
 
@@ -30,7 +30,7 @@ def layer(n, c, size, k, taps, stride=1, groups=1, order=NCHW, activation=None):
         w = Tensor.dense("w", dtype, (k, c // groups, taps, taps), order)
         bias = activation and Tensor.dense("bias", dtype, (k,))
         settings = stride, taps // 2, 1, groups, "NCHW", activation
-        return describe_conv2d(x, w, bias, None, None, *settings).problem
+        return fprop(2, x, w, bias, None, None, *settings).problem
 
     return describe
 
@@ -69,7 +69,7 @@ def _no_sizes_seen(monkeypatch):
 def sources(problem, target=H100, precision="ieee"):
     _, program = heuristic.choose(problem, target, Options(precision=precision))
     assert all(launch.shared_bytes <= target.block_shared_bytes for launch in program.launches)
-    return {launch.name: render(launch).text for launch in program.launches}
+    return {launch.name: render(launch).source for launch in program.launches}
 
 
 def compiled(problem, target=H100, precision="ieee"):
@@ -79,7 +79,7 @@ def compiled(problem, target=H100, precision="ieee"):
 
 @cache
 def wide_loop(name):
-    return main_loop(disassemble(compiled(WIDE[name](DType.FLOAT32))["fma_core"]))
+    return main_loop(disassemble(compiled(WIDE[name](DType.FLOAT32))["simt_gemm"]))
 
 
 @pytest.mark.parametrize("dtype", DType, ids=lambda dtype: dtype.label)
@@ -120,7 +120,7 @@ def test_matrices_that_lie_along_the_tile_are_copied_128_bits_at_a_time():
 
 
 def test_a_convolution_reads_its_offsets_from_constant_memory():
-    assert "__constant__" in sources(WIDE["alexnet4"](DType.FLOAT32))["fma_core"]
+    assert "__constant__" in sources(WIDE["alexnet4"](DType.FLOAT32))["simt_gemm"]
     assert any("c[0x3]" in i.text for i in wide_loop("alexnet4")), "bank 3 holds the tables"
 
 
@@ -139,7 +139,7 @@ TENSOR_CORE_LAYERS = {
 @pytest.mark.parametrize("name", TENSOR_CORE_LAYERS)
 def test_the_hopper_core_neither_spills_nor_waits_for_each_product(name):
     describe, dtype, precision = TENSOR_CORE_LAYERS[name]
-    cubin = compiled(describe(dtype), H100, precision)["wgmma_core"]
+    cubin = compiled(describe(dtype), H100, precision)["sm90_wgmma_gemm"]
     assert cubin.spill_bytes == 0
     assert "serialized" not in cubin.log
     assert "ignored" not in cubin.log, "the warps must be able to trade registers"
@@ -152,17 +152,17 @@ def test_the_hopper_core_neither_spills_nor_waits_for_each_product(name):
 def test_the_portable_core_does_not_spill(name):
     describe, dtype, precision = TENSOR_CORE_LAYERS[name]
     kernels = compiled(describe(dtype), TARGETS[80], precision)
-    assert kernels["mma_core"].spill_bytes == 0
-    assert instruction_mix(disassemble(kernels["mma_core"]))["HMMA"] >= 16
+    assert kernels["sm80_mma_gemm"].spill_bytes == 0
+    assert instruction_mix(disassemble(kernels["sm80_mma_gemm"]))["HMMA"] >= 16
 
 
-@pytest.mark.parametrize("math", ["half", "tf32", "split"])
+@pytest.mark.parametrize("math", ["16bit", "tf32", "fp16x3"])
 def test_a_weight_gradient_on_the_portable_core_does_not_spill(math):
-    dtype = DType.BFLOAT16 if math == "half" else DType.FLOAT32
+    dtype = DType.BFLOAT16 if math == "16bit" else DType.FLOAT32
     forward = layer(128, 128, 28, 128, 3, order=NHWC)(dtype)
-    problem = WeightGradient(**{f.name: getattr(forward, f.name) for f in fields(WeightGradient)})
+    problem = Wgrad(**{f.name: getattr(forward, f.name) for f in fields(Wgrad)})
     precision = "tf32" if math == "tf32" else "auto"
-    core = compiled(problem, TARGETS[80], precision)["mma_core"]
+    core = compiled(problem, TARGETS[80], precision)["sm80_mma_gemm"]
     assert core.spill_bytes == 0
     assert instruction_mix(disassemble(core))["HMMA"] >= 16
 
@@ -174,7 +174,7 @@ def test_a_weight_gradient_on_the_portable_core_does_not_spill(math):
 def test_a_convolution_that_is_a_product_runs_as_matmul_does(size, taps, order, dtype, precision):
     x = Tensor.dense("x", dtype, (4096, 64, size, size), order)
     w = Tensor.dense("w", dtype, (512, 64, taps, taps), order)
-    convolution = describe_conv2d(x, w, None, None, None, 1, 0, 1, 1, "NCHW", None).problem
+    convolution = fprop(2, x, w, None, None, None, 1, 0, 1, 1, "NCHW", None).problem
     matmul = product(4096 * (size // taps) ** 2, 512, 64 * taps**2, order_b=(1, 0))(dtype)
     first, second = (compiled(each, H100, precision) for each in (convolution, matmul))
     assert list(first) == list(second)
@@ -190,7 +190,7 @@ def test_a_kernel_that_starts_early_waits_before_it_touches_memory(name):
     describe, dtype, precision = TENSOR_CORE_LAYERS[name]
     _, program = heuristic.choose(describe(dtype), H100, Options(precision=precision))
     program += cast(DType.FLOAT32, DType.BFLOAT16, 1)
-    texts = [render(launch).text for launch in program.launches if launch.early]
+    texts = [render(launch).source for launch in program.launches if launch.pdl]
     assert len(texts) >= 3
     for cubin in cubins(texts, H100.architecture):
         instructions = disassemble(cubin)
@@ -200,7 +200,7 @@ def test_a_kernel_that_starts_early_waits_before_it_touches_memory(name):
 
 
 def test_the_benchmarks_edits_change_only_what_they_mean_to():
-    cubin, before = compiled(WIDE["overfeat5"](DType.FLOAT32))["fma_core"], wide_loop("overfeat5")
+    cubin, before = compiled(WIDE["overfeat5"](DType.FLOAT32))["simt_gemm"], wide_loop("overfeat5")
     cured, idle = (
         main_loop(disassemble(edit(cubin))) for edit in (without_conflicts, without_waits)
     )
@@ -216,4 +216,4 @@ def test_only_short_kernels_are_joined_by_clusters():
     chosen = (
         heuristic.choose(each(DType.FLOAT32), H100, Options(precision="ieee")) for each in problems
     )
-    assert [algorithm.joined for algorithm, _ in chosen] == [True, False]
+    assert [algorithm.cluster_reduction for algorithm, _ in chosen] == [True, False]

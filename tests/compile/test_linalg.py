@@ -2,15 +2,15 @@
 
 import pytest
 
+from convkern.arch.target import H100, TARGETS
+from convkern.ir.dtype import DType
+from convkern.ir.tensor import Tensor
 from convkern.jit.cache import cubins
 from convkern.jit.render import render
-from convkern.problems.dtypes import DType
-from convkern.problems.linalg import Eigh, Qr
-from convkern.problems.target import H100, TARGETS
-from convkern.problems.tensor import Tensor
-from convkern.selection import heuristic
-from convkern.selection.check import Check
-from convkern.selection.options import Options
+from convkern.ops.linalg.problem import Eigh, Qr
+from convkern.tuning import heuristic
+from convkern.tuning.check import Judge
+from convkern.tuning.options import Options
 
 
 def eigh(count, n, dtype=DType.FLOAT32):
@@ -22,7 +22,7 @@ def qr(*shape, dtype=DType.FLOAT32):
 
 
 def compiled(program, target):
-    (cubin,) = cubins([render(launch).text for launch in program.launches], target.architecture)
+    (cubin,) = cubins([render(launch).source for launch in program.launches], target.architecture)
     return cubin
 
 
@@ -45,4 +45,4 @@ def test_columns_stay_in_registers(problem):
 
 @pytest.mark.parametrize("problem", [eigh(10, 3), qr(10**9, 3, 3)])
 def test_the_searchs_check_compiles(problem):
-    assert compiled(Check(problem, H100, None).program, H100).registers
+    assert compiled(Judge(problem, H100, None).program, H100).registers

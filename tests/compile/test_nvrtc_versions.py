@@ -8,16 +8,16 @@ from pathlib import Path
 
 import pytest
 
+from convkern.arch.target import H100
+from convkern.ir.dtype import DType
+from convkern.ir.tensor import Tensor
 from convkern.jit.compiler import compile_cubin
 from convkern.jit.render import render
-from convkern.ops.describe_gradients import describe_grad_bias
-from convkern.ops.describe_softmax import describe_softmax_grad
-from convkern.problems.dtypes import DType
-from convkern.problems.gradients import WeightGradient
-from convkern.problems.target import H100
-from convkern.problems.tensor import Tensor
-from convkern.selection import heuristic
-from convkern.selection.options import Options
+from convkern.ops.conv.describe import bias_grad
+from convkern.ops.conv.problem import Wgrad
+from convkern.ops.softmax.describe import describe_softmax_grad
+from convkern.tuning import heuristic
+from convkern.tuning.options import Options
 from tests.compile.test_kernels import NHWC, layer, product
 from tests.compile.test_linalg import eigh, qr
 
@@ -31,11 +31,11 @@ print(compile_cubin(sys.stdin.read(), sys.argv[1]).log)
 
 
 def weight_gradient(forward):
-    return WeightGradient(**{f.name: getattr(forward, f.name) for f in fields(WeightGradient)})
+    return Wgrad(**{f.name: getattr(forward, f.name) for f in fields(Wgrad)})
 
 
 def bias_gradient(*shape):
-    return describe_grad_bias(Tensor.dense("dy", FLOAT32, shape), None, "NCHW").problem
+    return bias_grad(2, Tensor.dense("dy", FLOAT32, shape), None, "NCHW").problem
 
 
 def softmax(*shape):
@@ -47,11 +47,11 @@ depthwise = layer(128, 96, 56, 96, 3, groups=96)
 depthwise_nhwc = layer(128, 96, 56, 96, 3, groups=96, order=NHWC)
 
 KERNELS = {
-    "wgmma": ("wgmma_core", dense(BFLOAT16)),
-    "wgmma, split float32": ("wgmma_core", product(4096, 4096, 4096)(FLOAT32)),
-    "wgmma, weight gradient": ("wgmma_core", weight_gradient(dense(BFLOAT16))),
-    "mma": ("mma_core", dense(BFLOAT16)),
-    "fma": ("fma_core", dense(DType.FLOAT64)),
+    "wgmma": ("sm90_wgmma_gemm", dense(BFLOAT16)),
+    "wgmma, split float32": ("sm90_wgmma_gemm", product(4096, 4096, 4096)(FLOAT32)),
+    "wgmma, weight gradient": ("sm90_wgmma_gemm", weight_gradient(dense(BFLOAT16))),
+    "mma": ("sm80_mma_gemm", dense(BFLOAT16)),
+    "fma": ("simt_gemm", dense(DType.FLOAT64)),
     "direct": ("direct", depthwise(FLOAT32)),
     "direct_weights": ("direct_weights", weight_gradient(depthwise(FLOAT32))),
     "staged": ("staged", depthwise_nhwc(BFLOAT16)),
@@ -83,7 +83,7 @@ def best_launch(name, problem):
 @pytest.mark.parametrize("version", ["oldest", "newest"])
 @pytest.mark.parametrize("family", KERNELS)
 def test_each_family_compiles_with_no_serialised_wgmma(family, version):
-    source = render(best_launch(*KERNELS[family])).text
+    source = render(best_launch(*KERNELS[family])).source
     result = run(version, COMPILE, H100.architecture, source=source)
     assert result.returncode == 0, result.stderr
     assert "registers" in result.stdout

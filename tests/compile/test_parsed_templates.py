@@ -3,9 +3,9 @@
 import jinja2
 import pytest
 
+from convkern.ir.program import Launch
 from convkern.jit import render
 from convkern.jit.parsed import TEMPLATES
-from convkern.kernels.program import Launch
 
 DELAY = Launch("common/delay.cu", {}, {}, blocks=1, threads=1, scalars=("seconds",))
 
@@ -17,7 +17,7 @@ def render_afresh(tmp_path, monkeypatch):
 
     def text():
         render._environment.cache_clear()
-        return render.render(DELAY).text
+        return render.render(DELAY).source
 
     return text
 

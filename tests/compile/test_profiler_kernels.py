@@ -4,18 +4,18 @@ import re
 
 import pytest
 
+from convkern.arch.target import TARGETS
 from convkern.cli import main
 from convkern.jit.cache import cubins
 from convkern.jit.render import render
 from convkern.jit.sass import disassemble, instruction_mix, main_loop
-from convkern.problems.target import TARGETS
 from convkern.profiler import peaks
 
 
 @pytest.mark.parametrize("target", TARGETS.values(), ids=lambda target: target.architecture)
 def test_a_peak_is_measured_by_a_loop_of_little_else(target):
     launches = [peaks.multiplying(pipe, target) for pipe in peaks.pipes(target)]
-    sources = [render(launch).text for launch in (*launches, peaks.copying(1 << 28))]
+    sources = [render(launch).source for launch in (*launches, peaks.copying(1 << 28))]
     *loops, _ = cubins(sources, target.architecture)
     for launch, cubin in zip(launches, loops, strict=True):
         assert cubin.spill_bytes == 0

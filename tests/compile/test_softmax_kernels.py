@@ -2,15 +2,15 @@
 
 import pytest
 
+from convkern.arch.target import H100, TARGETS
+from convkern.ir.dtype import DType
+from convkern.ir.tensor import Tensor
 from convkern.jit.cache import cubins
 from convkern.jit.render import render
 from convkern.jit.sass import disassemble
-from convkern.ops.describe_softmax import describe_softmax_grad
-from convkern.problems.dtypes import DType
-from convkern.problems.target import H100, TARGETS
-from convkern.problems.tensor import Tensor
-from convkern.selection import heuristic, sharing
-from convkern.selection.options import Options
+from convkern.ops.softmax.describe import describe_softmax_grad
+from convkern.tuning import heuristic, sharing
+from convkern.tuning.options import Options
 
 
 @pytest.fixture(autouse=True)
@@ -39,14 +39,14 @@ def launches(shape, axis, dtype=DType.FLOAT32, function="softmax", target=H100, 
 )
 def test_no_spills(shape, axis, dtype, function, capability):
     target = TARGETS[capability]
-    sources = [render(each).text for each in launches(shape, axis, dtype, function, target)]
+    sources = [render(each).source for each in launches(shape, axis, dtype, function, target)]
     assert {cubin.stack_bytes for cubin in cubins(sources, target.architecture)} == {0}
 
 
 def test_rows_of_odd_length_move_in_whole_vectors():
     """Only the ragged ends take a narrow load and store."""
     (launch,) = launches((50_000, 1001), 1, DType.FLOAT16)
-    (cubin,) = cubins([render(launch).text], H100.architecture)
+    (cubin,) = cubins([render(launch).source], H100.architecture)
     accesses = [each.text for each in disassemble(cubin) if each.opcode in ("LDG", "STG")]
     assert len([text for text in accesses if ".128" not in text]) == 2 < len(accesses)
 
@@ -82,4 +82,4 @@ def test_huge_lines_fill_the_gpu_unless_there_is_no_workspace():
     ids=["batch", "batch of images", "length"],
 )
 def test_varying_sizes_share_kernels(shapes, most):
-    assert len({render(each).text for shape in shapes for each in launches(shape, 1)}) <= most
+    assert len({render(each).source for shape in shapes for each in launches(shape, 1)}) <= most

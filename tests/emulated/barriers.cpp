@@ -35,16 +35,16 @@ PhasedBarrier& barrier_at(unsigned address, unsigned rank) {
 
 }  // namespace
 
-void init_barrier(unsigned barrier, unsigned arrivals) {
+void mbarrier_init(unsigned barrier, unsigned arrivals) {
   if (!arrivals || arrivals > MOST_COUNT) fail("a barrier cannot count %u arrivals", arrivals);
   memcpy(shared(barrier, 8), &BARRIER_MARK, 8);
   barrier_at(barrier, own_rank()) = {arrivals, arrivals};
 }
 
-void arrive_in_block(unsigned barrier, unsigned rank) { barrier_at(barrier, rank).arrive(0); }
-void arrive_expecting(unsigned barrier, unsigned bytes) { barrier_at(barrier, own_rank()).arrive(bytes); }
+void arrive_cluster(unsigned barrier, unsigned rank) { barrier_at(barrier, rank).arrive(0); }
+void arrive_expect_tx(unsigned barrier, unsigned bytes) { barrier_at(barrier, own_rank()).arrive(bytes); }
 
-void wait_for_phase(unsigned barrier, unsigned parity) {
+void mbarrier_wait(unsigned barrier, unsigned parity) {
   if (parity > 1) fail("a parity of %u", parity);
   PhasedBarrier& state = barrier_at(barrier, own_rank());
   if (state.parity == parity) state.awaited = true;

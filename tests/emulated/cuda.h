@@ -75,7 +75,7 @@ inline bool __any_sync(unsigned mask, bool vote) {
 
 inline bool __all_sync(unsigned mask, bool vote) { return !__any_sync(mask, !vote); }
 
-// The functions of ptx.cuh, in its order.
+// The functions of memory.cuh, in its order.
 
 using machine::shared_base;
 
@@ -95,7 +95,7 @@ To bit_cast(const From& from) {
 template <class Address>
 Address opaque(Address address) { return address; }
 
-inline void follow_earlier_kernels() {}
+inline void pdl_sync() {}
 
 inline unsigned long long nanoseconds() {
   static unsigned long long now;
@@ -119,15 +119,15 @@ void store_global(void* to, const T& value) {
 }
 
 template <int BYTES>
-void copy_async(unsigned to, const void* from, bool valid, bool wanted) {
+void cp_async(unsigned to, const void* from, bool valid, bool wanted) {
   static_assert(BYTES == 4 || BYTES == 8 || BYTES == 16);
   if (wanted) machine::start_copy(to, valid ? machine::readable(from, BYTES) : nullptr, BYTES);
 }
 
-using machine::commit_copies;
+using machine::cp_async_commit;
 
 template <int PENDING>
-void wait_for_copies() { machine::wait_for_copies(PENDING); }
+void cp_async_wait() { machine::cp_async_wait(PENDING); }
 
 using machine::float_to_bfloat;
 using machine::float_to_half;

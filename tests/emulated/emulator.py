@@ -11,11 +11,11 @@ from dataclasses import replace
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from convkern.jit.render import render
-from convkern.kernels.program import WORKSPACE_ALIGNMENT
+from convkern.arch.target import H100
+from convkern.ir.plan import WORKSPACE_ALIGNMENT
+from convkern.jit.render import lower
 from convkern.ops.call import SCALARS
 from convkern.ops.public import call_of
-from convkern.problems.target import H100
 from convkern.runtime.arguments import ArgumentPacker
 from tests.candidates import candidates, options_of, picked, program_of
 from tests.emulated import build, tensor_maps
@@ -99,26 +99,30 @@ def check(case, **how):
 
 def run(program, arrays, scalars=None, *, seed=0, writable=("out",)):
     """Runs a program on NumPy arrays, of which it may write only the `writable`."""
-    for name, size in program.buffers.items():
-        arrays = arrays | {name: garbage(size, WORKSPACE_ALIGNMENT)}
+    run_plan(lower(program), arrays, scalars, seed=seed, writable=writable)
+
+
+def run_plan(plan, arrays, scalars=None, *, seed=0, writable=("out",)):
+    """Each buffer is an allocation of its own, so that a kernel that overruns one is caught."""
+    for name, place in plan.buffers.items():
+        arrays = arrays | {name: garbage(len(place), WORKSPACE_ALIGNMENT)}
     values = {name: array.ctypes.data for name, array in arrays.items()} | (scalars or {})
-    for launch in program.launches:
-        source = render(launch)
+    for kernel in plan.kernels:
         regions = [
-            _region(name, arrays[name], writable=name in writable or name in program.buffers)
-            for name in (*launch.arrays.values(), *(each.array for each in launch.maps.values()))
+            _region(name, arrays[name], writable=name in writable or name in plan.buffers)
+            for name in (*kernel.arrays, *(each.array for each in kernel.maps))
         ]
-        packer = ArgumentPacker(launch, source.sizes, list(values), tensor_maps.encoder)
-        _run_launch(launch, source.text, packer.pack(list(values.values())), regions, seed)
+        packer = ArgumentPacker(kernel, list(values), tensor_maps.encoder)
+        _run_launch(kernel, packer.pack(list(values.values())), regions, seed)
 
 
-def variable(launch, name, kind=ctypes.c_uint64):
-    """A `__device__` variable of a launch's kernel. Its `value` lasts from one run to the next."""
-    return kind.in_dll(build.kernel(render(launch).text, launch.name), name)
+def variable(kernel, name, kind=ctypes.c_uint64):
+    """A `__device__` variable of a kernel. Its `value` lasts from one run to the next."""
+    return kind.in_dll(build.kernel(kernel.source, kernel.name), name)
 
 
-def _run_launch(launch, source, arguments, regions, seed):
-    kernel = build.kernel(source, launch.name)
+def _run_launch(launch, arguments, regions, seed):
+    kernel = build.kernel(launch.source, launch.name)
     needed = ctypes.c_uint.in_dll(kernel, "argument_bytes").value
     if needed > min(len(arguments), MOST_ARGUMENT_BYTES):
         raise KernelError(f"{launch.name} takes {needed} bytes and is given {len(arguments)}")

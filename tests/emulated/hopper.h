@@ -1,4 +1,4 @@
-// A version of each function of templates/common/hopper.cuh and cluster.cuh.
+// A version of each function of templates/ptx/sm90.cuh and cluster.cuh.
 #pragma once
 #include "tensor_core.h"
 
@@ -7,15 +7,15 @@ struct TensorMap;
 #pragma GCC visibility push(default)
 namespace machine {
 
-void init_barrier(unsigned barrier, unsigned arrivals);
-void arrive_in_block(unsigned barrier, unsigned rank);
-void arrive_expecting(unsigned barrier, unsigned bytes);
-void wait_for_phase(unsigned barrier, unsigned parity);
+void mbarrier_init(unsigned barrier, unsigned arrivals);
+void arrive_cluster(unsigned barrier, unsigned rank);
+void arrive_expect_tx(unsigned barrier, unsigned bytes);
+void mbarrier_wait(unsigned barrier, unsigned parity);
 
 // A box spoils its destination at once. It lands when a thread waits at its barrier, and no thread
 // of that block can go on.
-void copy_box(unsigned to, const TensorMap& map, unsigned barrier, const int* at, unsigned rank, bool to_both);
-void copy_pixels(unsigned to, const TensorMap& map, unsigned barrier, const int* at, bool to_both);
+void tma_load(unsigned to, const TensorMap& map, unsigned barrier, const int* at, unsigned rank, bool to_both);
+void tma_load_im2col(unsigned to, const TensorMap& map, unsigned barrier, const int* at, bool to_both);
 
 struct Product {
   Format format;
@@ -27,59 +27,59 @@ struct Product {
 // A product is carried out when it is waited for, and nothing else can happen in the block. Any
 // part of an operand that has changed since its start counts as NaN.
 void start_product(const Product& product, float* sums);
-void begin_products();
-void commit_products();
-void wait_for_products(unsigned pending_groups);
+void wgmma_fence();
+void wgmma_commit();
+void wgmma_wait(unsigned pending_groups);
 
 }  // namespace machine
 #pragma GCC visibility pop
 
-using machine::arrive_expecting;
-using machine::arrive_in_block;
-using machine::init_barrier;
-using machine::synchronise_cluster;
-using machine::wait_for_phase;
+using machine::arrive_expect_tx;
+using machine::arrive_cluster;
+using machine::mbarrier_init;
+using machine::cluster_sync;
+using machine::mbarrier_wait;
 
 template <class T>
-T load_from_block(unsigned from, unsigned rank) {
+T load_cluster_shared(unsigned from, unsigned rank) {
   static_assert(sizeof(T) == 16);
   T value;
   __builtin_memcpy(&value, machine::shared_of_block(from, 16, rank), 16);
   return value;
 }
 
-inline void publish_barriers() {}
-inline void arrive(unsigned barrier) { arrive_expecting(barrier, 0); }
+inline void fence_mbarrier_init() {}
+inline void arrive(unsigned barrier) { arrive_expect_tx(barrier, 0); }
 
 template <int LEFT>
-void give_registers() { static_assert(24 <= LEFT && LEFT <= 256 && LEFT % 8 == 0); }
+void reg_dealloc() { static_assert(24 <= LEFT && LEFT <= 256 && LEFT % 8 == 0); }
 template <int TOTAL>
-void take_registers() { give_registers<TOTAL>(); }
+void reg_alloc() { reg_dealloc<TOTAL>(); }
 
-inline void prefetch_map(const TensorMap&) {}
+inline void prefetch_tensormap(const TensorMap&) {}
 
-template <bool TO_BOTH, int RANK>
-void copy_box(unsigned to, const TensorMap& map, unsigned barrier, const int (&at)[RANK]) {
+template <bool MULTICAST, int RANK>
+void tma_load(unsigned to, const TensorMap& map, unsigned barrier, const int (&at)[RANK]) {
   static_assert(2 <= RANK && RANK <= 5);
-  machine::copy_box(to, map, barrier, at, RANK, TO_BOTH);
+  machine::tma_load(to, map, barrier, at, RANK, MULTICAST);
 }
 
-template <bool TO_BOTH>
-void copy_pixels(unsigned to, const TensorMap& map, unsigned barrier, const int (&at)[6]) {
-  machine::copy_pixels(to, map, barrier, at, TO_BOTH);
+template <bool MULTICAST>
+void tma_load_im2col(unsigned to, const TensorMap& map, unsigned barrier, const int (&at)[6]) {
+  machine::tma_load_im2col(to, map, barrier, at, MULTICAST);
 }
 
-template <bool A_ACROSS, bool B_ACROSS, class Element, int COUNT>
+template <bool A_MN_MAJOR, bool B_MN_MAJOR, class Element, int COUNT>
 void wgmma(Element element, float (&sums)[COUNT], unsigned long long a, unsigned long long b, bool add) {
   static_assert(COUNT % 4 == 0 && COUNT <= 128);
-  static_assert(sizeof element == 2 || !(A_ACROSS || B_ACROSS), "TF32 operands are K-major");
-  machine::start_product({machine::format_of(&element), 2 * COUNT, a, b, A_ACROSS, B_ACROSS, add}, sums);
+  static_assert(sizeof element == 2 || !(A_MN_MAJOR || B_MN_MAJOR), "TF32 operands are K-major");
+  machine::start_product({machine::format_of(&element), 2 * COUNT, a, b, A_MN_MAJOR, B_MN_MAJOR, add}, sums);
 }
 
-using machine::begin_products;
-using machine::commit_products;
+using machine::wgmma_fence;
+using machine::wgmma_commit;
 
 template <int PENDING>
-void wait_for_products() { machine::wait_for_products(PENDING); }
+void wgmma_wait() { machine::wgmma_wait(PENDING); }
 
-inline void settle(float&) {}
+inline void fence_operand(float&) {}

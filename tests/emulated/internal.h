@@ -35,7 +35,7 @@ void check_barrier(unsigned barrier, unsigned rank);
 bool is_awaited(unsigned barrier);
 void count_bytes(unsigned barrier, unsigned bytes);
 
-// copy_engine.cpp, for the block whose turn it is
+// tma.cpp, for the block whose turn it is
 
 bool land_an_awaited_box();
 void check_no_boxes_in_flight();

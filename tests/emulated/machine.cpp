@@ -272,7 +272,7 @@ void wait_for_lull() {
 unsigned own_rank() { return block - blocks; }
 
 void synchronise_block() { block->barrier.arrive_and_wait("the rest of its block", block->running); }
-void synchronise_cluster() { cluster_barrier.arrive_and_wait("the rest of its cluster", running_in_cluster); }
+void cluster_sync() { cluster_barrier.arrive_and_wait("the rest of its cluster", running_in_cluster); }
 
 const void* exchange_bytes(const void* deposit, unsigned bytes, void (*act)(const void*), unsigned lanes) {
   Warp& warp = block->warps[threadIdx.x / WARP];
@@ -312,9 +312,9 @@ void start_copy(unsigned to, const void* from, unsigned bytes) {
   self().copies.push_back({memset(shared(to, bytes), GARBAGE, bytes), from, bytes, self().groups});
 }
 
-void commit_copies() { ++self().groups; }
+void cp_async_commit() { ++self().groups; }
 
-void wait_for_copies(unsigned pending_groups) {
+void cp_async_wait(unsigned pending_groups) {
   std::vector<Copy>& copies = self().copies;
   auto copy = copies.begin();
   for (; copy != copies.end() && self().groups - copy->group > pending_groups; ++copy)

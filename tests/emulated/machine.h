@@ -23,7 +23,7 @@ void wait_until(const char* what, const Predicate& holds) {
 
 // Waits for all threads of the block that have not exited.
 void synchronise_block();
-void synchronise_cluster();
+void cluster_sync();
 
 // Waits for the first `lanes` to deposit as many bytes, and returns the deposits in the order of the
 // lanes. They stay valid until this thread's next exchange. The last lane to come calls `act` on them.
@@ -45,8 +45,8 @@ void* writable(void* address, unsigned bytes);
 
 // A copy spoils its destination at once, and lands only when waited for. From null, it is of zeros.
 void start_copy(unsigned to, const void* from, unsigned bytes);
-void commit_copies();
-void wait_for_copies(unsigned pending_groups);
+void cp_async_commit();
+void cp_async_wait(unsigned pending_groups);
 
 float half_to_float(unsigned short bits);
 unsigned short float_to_half(float value);

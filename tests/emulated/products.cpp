@@ -143,12 +143,12 @@ void carry_out(Started& started) {
 
 }  // namespace
 
-void load_matrices(unsigned line, unsigned* words, bool transposed) {
+void ldmatrix(unsigned line, unsigned* words, bool transposed) {
   const Matrices mine = {static_cast<char*>(shared(line, 16)), words};
   exchange_bytes(&mine, sizeof mine, transposed ? move_for_warp<false, true> : move_for_warp<false, false>);
 }
 
-void store_matrices(unsigned line, unsigned* words, bool transposed) {
+void stmatrix(unsigned line, unsigned* words, bool transposed) {
   const Matrices mine = {static_cast<char*>(shared(line, 16)), words};
   exchange_bytes(&mine, sizeof mine, transposed ? move_for_warp<true, true> : move_for_warp<true, false>);
 }
@@ -159,7 +159,7 @@ void mma(Format format, float* sums, const unsigned* a, unsigned b0, unsigned b1
 }
 
 void start_product(const Product& product, float* sums) {
-  if (!issuer().begun) fail("a product comes before any begin_products");
+  if (!issuer().begun) fail("a product comes before any wgmma_fence");
   Warpgroup& group = own_warpgroup();
   const unsigned index = issuer().started++ - group.done;
   if (index == group.in_flight.size()) {
@@ -174,10 +174,10 @@ void start_product(const Product& product, float* sums) {
   ++started.threads;
 }
 
-void begin_products() { issuer().begun = true; }
-void commit_products() { issuer().group_ends.push_back(issuer().started); }
+void wgmma_fence() { issuer().begun = true; }
+void wgmma_commit() { issuer().group_ends.push_back(issuer().started); }
 
-void wait_for_products(unsigned pending_groups) {
+void wgmma_wait(unsigned pending_groups) {
   const std::vector<unsigned>& ends = issuer().group_ends;
   if (ends.size() <= pending_groups) return;
   const unsigned end = ends[ends.size() - 1 - pending_groups];

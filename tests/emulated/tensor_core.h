@@ -1,4 +1,4 @@
-// A version of each function of templates/common/tensor_core.cuh. The prelude's types are not yet
+// A version of each function of templates/ptx/sm80.cuh. The prelude's types are not yet
 // complete here, so whatever takes one by value is a template.
 #pragma once
 #include "machine.h"
@@ -18,8 +18,8 @@ constexpr Format format_of(const BFloat*) { return Format::BFLOAT; }
 constexpr Format format_of(const float*) { return Format::TF32; }
 
 // Each of these happens for the whole warp at once, when its last lane comes.
-void load_matrices(unsigned line, unsigned* words, bool transposed);
-void store_matrices(unsigned line, unsigned* words, bool transposed);
+void ldmatrix(unsigned line, unsigned* words, bool transposed);
+void stmatrix(unsigned line, unsigned* words, bool transposed);
 void mma(Format format, float* sums, const unsigned* a, unsigned b0, unsigned b1);
 
 unsigned round_to_tf32(unsigned bits);
@@ -28,16 +28,16 @@ unsigned round_to_tf32(unsigned bits);
 #pragma GCC visibility pop
 
 template <bool TRANSPOSED, class Words = Pack<unsigned, 4>>
-Words load_matrices(unsigned line) {
+Words ldmatrix(unsigned line) {
   Words v;
-  machine::load_matrices(line, v.items, TRANSPOSED);
+  machine::ldmatrix(line, v.items, TRANSPOSED);
   return v;
 }
 
 template <bool TRANSPOSED, class Words = Pack<unsigned, 4>>
-void store_matrices(unsigned line, Words v) {
+void stmatrix(unsigned line, Words v) {
   static_assert(sizeof v == 16);
-  machine::store_matrices(line, v.items, TRANSPOSED);
+  machine::stmatrix(line, v.items, TRANSPOSED);
 }
 
 template <class Element, class Words = Pack<unsigned, 4>>

@@ -2,11 +2,11 @@
 
 import struct
 
-from convkern.kernels.program import TENSOR_MAP_BYTES, Sweep
+from convkern.ir.plan import TENSOR_MAP_BYTES, Im2col
 
 _LAYOUT = struct.Struct("Q5q5q4s5H9b")
-"""It mirrors `Map` in copy_engine.cpp."""
-_NO_SWEEP = Sweep((0, 0), (0, 0), (1, 1))
+"""It mirrors `Map` in tma.cpp."""
+_NO_SWEEP = Im2col((0, 0), (0, 0), (1, 1))
 
 
 class MapError(Exception):
@@ -19,13 +19,13 @@ def encoder(tensor_map):
     for holds, rule in _rules(m):
         if not holds:
             raise MapError(f"{rule}: {m}")
-    sweep = m.sweep or _NO_SWEEP
+    sweep = m.im2col or _NO_SWEEP
     fields = (
         *_padded(m.shape),
         *_padded((itemsize, *m.strides)),
         b"tmap",
         *_padded(m.box),
-        *(len(m.shape), itemsize, m.sweep is not None),
+        *(len(m.shape), itemsize, m.im2col is not None),
         *(*sweep.lower, *sweep.upper, *sweep.strides),
     )
 
@@ -44,12 +44,12 @@ def _rules(m):
     yield _within(m.shape, 1, 2**32), "sizes must be 1 to 2^32"
     yield _within(m.strides, 0, 2**40 - 1), "strides must be 0 or more, and under 2^40"
     yield all(stride % 16 == 0 for stride in m.strides), "strides must be multiples of 16"
-    yield len(m.box) == (2 if m.sweep else rank), "the box has the wrong rank"
+    yield len(m.box) == (2 if m.im2col else rank), "the box has the wrong rank"
     yield m.box[0] * m.dtype.itemsize in (32, 64, 128), "lines must have 32, 64 or 128 bytes"
-    if m.sweep is None:
+    if m.im2col is None:
         yield _within(m.box, 1, 256), "the box's extents must be 1 to 256"
         return
-    lower, upper, strides = m.sweep.lower, m.sweep.upper, m.sweep.strides
+    lower, upper, strides = m.im2col.lower, m.im2col.upper, m.im2col.strides
     yield rank == 4 and len(lower) == len(upper) == len(strides) == 2, "a sweep is over images"
     yield 1 <= m.box[1] <= 1024, "a box must have 1 to 1024 pixels"
     yield _within((*lower, *upper), -128, 127), "corners must be -128 to 127"

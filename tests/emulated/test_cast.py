@@ -5,12 +5,12 @@ import pytest
 from ml_dtypes import bfloat16
 
 import convkern as ck
-from convkern.kernels.cast import cast, fused
+from convkern.arch.target import H100
+from convkern.ir.dtype import DTYPES
+from convkern.kernels.prepass.cast import cast
 from convkern.ops.public import call_of
-from convkern.problems.dtypes import DTYPES, DType
-from convkern.problems.target import H100
-from convkern.selection import heuristic
-from convkern.selection.options import Options
+from convkern.tuning import heuristic
+from convkern.tuning.options import Options
 from tests.emulated.emulator import run
 
 
@@ -21,30 +21,37 @@ def test_it_rounds_as_numpy_does(source, target):
     np.testing.assert_array_equal(out, x.astype(target))
 
 
-def programs_of(*arguments, **settings):
-    call = call_of(ck.conv2d_grad_weight, *arguments, **settings, layout="NHWC")
-    problem = call.describe().problem
-    algorithms = heuristic.candidates(problem, H100, Options(precision="auto"))
-    return [each.build(problem, H100) for each in algorithms]
-
-
 @pytest.mark.parametrize(
-    ("w_shape", "groups", "last"), [((20, 1, 1, 24), 1, "finish"), ((24, 1, 1, 1), 24, "reduce")]
+    ("w_shape", "groups", "last"),
+    [((20, 1, 1, 24), 1, "split_k_reduce"), ((24, 1, 1, 1), 24, "reduce")],
 )
-def test_a_fused_cast_stores_the_rounded_values(w_shape, groups, last):
+def test_a_wide_output_holds_the_rounded_values(w_shape, groups, last):
     normal = np.random.default_rng(0).standard_normal
     x, dy = (normal((17, 23, 21, channels)).astype(bfloat16) for channels in (24, w_shape[0]))
-    programs = programs_of(x, w_shape, dy, groups=groups)
-    program = next(each for each in programs if each.launches[-1].name == last)
+    call = call_of(ck.conv2d_grad_weight, x, w_shape, dy, groups=groups, layout="NHWC")
+    problem = call.describe().problem
+    algorithms = heuristic.candidates(problem, H100, Options(precision="auto"))
+    chosen = next(a for a in algorithms if a.build(problem, H100).launches[-1].name == last)
     narrow, wide = np.empty(w_shape, bfloat16), np.empty(w_shape, np.float32)
-    run(program, {"x": x, "dy": dy, "out": narrow})
-    run(fused(program, DType.BFLOAT16, DType.FLOAT32), {"x": x, "dy": dy, "out": wide})
+    run(chosen.build(problem, H100), {"x": x, "dy": dy, "out": narrow})
+    run(chosen.build(problem.with_wide_output(), H100), {"x": x, "dy": dy, "out": wide})
     np.testing.assert_array_equal(wide, np.float32(narrow))
-    assert fused(program, DType.FLOAT64, DType.FLOAT32) is None
 
 
-def test_a_cast_is_not_fused_where_the_core_stores_some_sums_itself():
-    x = np.empty((8, 8, 8, 4224), bfloat16)
-    programs = programs_of(x, (4224, 1, 1, 4224), x)
-    assert any(each.launches[-1].name == "finish" for each in programs)
-    assert not any(fused(each, DType.BFLOAT16, DType.FLOAT32) for each in programs)
+@pytest.mark.parametrize(("channels", "groups", "taps"), [(72, 1, 1), (16, 1, 3), (16, 16, 3)])
+def test_every_kind_of_kernel_stores_a_wide_output(channels, groups, taps):
+    normal = np.random.default_rng(0).standard_normal
+    x, dy = (normal((3, 10, 9, channels)).astype(bfloat16) for _ in range(2))
+    shape = channels, taps, taps, channels // groups
+    call = call_of(ck.conv2d_grad_weight, x, shape, dy, 1, taps // 2, 1, groups, layout="NHWC")
+    problem = call.describe().problem
+    kinds = {
+        (each.name, *(launch.name for launch in each.build(problem, H100).launches)): each
+        for each in heuristic.candidates(problem, H100, Options(precision="auto"))
+    }
+    assert len(kinds) > 2
+    for each in kinds.values():
+        narrow, wide = np.empty(shape, bfloat16), np.empty(shape, np.float32)
+        run(each.build(problem, H100), {"x": x, "dy": dy, "out": narrow})
+        run(each.build(problem.with_wide_output(), H100), {"x": x, "dy": dy, "out": wide})
+        np.testing.assert_array_equal(wide, np.float32(narrow), str(each))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import convkern as ck
-from convkern.problems.target import H100
+from convkern.arch.target import H100
 from tests import reference
 from tests.candidates import by_family, candidates_for, family_of
 from tests.cases import normal
@@ -39,13 +39,13 @@ def test_a_long_depthwise_weight_gradient_is_accurate():
 def test_taps_that_are_far_apart_are_left_to_the_other_families():
     arguments = normal(0, x=(2, 8, 15, 9), w=(8, 1, 3, 3))
     far = {"padding": (2**30, 1), "dilation": (2**30, 1), "groups": 8}
-    assert set(map(family_of, candidates_for(H100, ck.conv2d, **arguments, **far))) == {"Fma"}
+    assert set(map(family_of, candidates_for(H100, ck.conv2d, **arguments, **far))) == {"Simt"}
 
 
 @pytest.mark.parametrize("name", STAGED)
 def test_each_end_of_the_staged_candidates(name):
     case = STAGED[name]()
     families = by_family(candidates_for(SMALL, case.function, **case.arguments()))
-    offered = families["StagedWeights" if name.endswith("weight") else "Staged"]
+    offered = families["StagedWgrad" if name.endswith("weight") else "Staged"]
     for algorithm in (offered[0], offered[-1]):
         check(case, target=SMALL, pick=algorithm)

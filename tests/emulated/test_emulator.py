@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from convkern.jit.render import Source, render
-from convkern.kernels.program import Launch, Program
+from convkern.ir.plan import LaunchPlan
+from convkern.ir.program import Launch
+from convkern.jit.render import render
 from tests.emulated import emulator
 from tests.guarded import garbage
 
@@ -20,17 +21,17 @@ KERNELS = {
         store_shared(mine, load_global<float>(x + t));
         result = load_shared<float>(opposite);""",
     "copy": """
-        copy_async<4>(mine, x + t, t % 2, true), commit_copies(), commit_copies();
-        wait_for_copies<1>();
+        cp_async<4>(mine, x + t, t % 2, true), cp_async_commit(), cp_async_commit();
+        cp_async_wait<1>();
         result = load_shared<float>(mine);""",
     "copy that is still pending": """
         store_shared(mine, 1.f);
-        copy_async<4>(mine, x + t, true, true), commit_copies();
-        wait_for_copies<1>();
+        cp_async<4>(mine, x + t, true, true), cp_async_commit();
+        cp_async_wait<1>();
         result = load_shared<float>(mine);""",
     "copy that is not committed": """
-        copy_async<4>(mine, x + t, true, true);
-        wait_for_copies<0>();
+        cp_async<4>(mine, x + t, true, true);
+        cp_async_wait<0>();
         result = load_shared<float>(mine);""",
     "fresh shared memory": "result = load_shared<float>(mine);",
     "fresh workspace": "result = load_global<float>(static_cast<float*>(args.scratch) + t);",
@@ -41,7 +42,7 @@ KERNELS = {
     "warp vote": "result = __any_sync(~0u, t == 40);",
     "to half and back": "result = widen(narrow<Half>(load_global<float>(x + t)));",
     "load past the end": "load_global<float>(x + t + 1);",
-    "copy from before the start": "copy_async<4>(mine, x + t - 1, true, true);",
+    "copy from before the start": "cp_async<4>(mine, x + t - 1, true, true);",
     "misaligned load": "load_global<Pack<float, 2>>(x + 1);",
     "store to an input": "store_global(x, 0.f);",
     "past shared memory": "store_shared(mine + 4, 0.f);",
@@ -64,20 +65,19 @@ RAMP = np.arange(THREADS, dtype=np.float32)
 
 
 @pytest.fixture
-def run(monkeypatch):
+def run():
     """Runs one of the kernels. They follow the delay kernel's source, for its prelude."""
     arrays = {name: name for name in ("x", "out", "scratch")}
     launch = Launch("trial.cu", {}, arrays, 1, THREADS, 4 * THREADS, scalars=("which", "seconds"))
     delay = render(replace(launch, template="common/delay.cu"))
-    source = Source(delay.text + SOURCE, ())
-    monkeypatch.setattr(emulator, "render", lambda _: source)
+    kernel = replace(delay, name="trial", source=delay.source + SOURCE)
 
     def run(name, values=RAMP):
         x, out = (garbage(4 * THREADS).view(np.float32) for _ in range(2))
         x[:] = values
-        program = Program((launch,), {"scratch": 4 * THREADS})
+        plan = LaunchPlan((kernel,), {"scratch": range(4 * THREADS)})
         scalars = {"which": list(KERNELS).index(name), "seconds": 0}
-        emulator.run(program, {"x": x, "out": out}, scalars)
+        emulator.run_plan(plan, {"x": x, "out": out}, scalars)
         return out
 
     return run

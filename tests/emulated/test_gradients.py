@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import convkern as ck
+from convkern.arch.target import H100, TARGETS
 from convkern.kernels.reduce import Reduce
 from convkern.ops.public import call_of
-from convkern.problems.target import H100, TARGETS
-from convkern.selection.heuristic import candidates
+from convkern.tuning.heuristic import candidates
 from tests.candidates import by_family, candidates_for, options_of
 from tests.emulated.emulator import SMALL, check, emulate
 from tests.gradient_cases import (
@@ -53,7 +53,7 @@ def test_a_weight_gradient_uses_the_tensor_cores_of_an_older_gpu(name, family):
     case, target = GRADIENT_MID_TILE[name](), TARGETS[86]
     call = call_of(case.function, **case.arguments())
     problem = call.describe().problem
-    offered = by_family(candidates(problem, target, options_of(call)))["Mma"]
+    offered = by_family(candidates(problem, target, options_of(call)))["Sm80Mma"]
     for algorithm in {each.math: each for each in offered}.values():
         check(case, target=target, pick=algorithm, family=family)
 
@@ -66,7 +66,7 @@ def test_threads_share_the_many_pieces_of_a_small_weight_gradient():
     def workers(algorithm):
         return algorithm.build(problem, H100).launches[-1].constants.get("workers", 0)
 
-    most = max(by_family(candidates(problem, H100, options_of(call)))["Mma"], key=workers)
+    most = max(by_family(candidates(problem, H100, options_of(call)))["Sm80Mma"], key=workers)
     assert workers(most) > 4, "they must span warps"
     check(case, pick=most)
 
@@ -78,5 +78,5 @@ def test_adjoints(seed):
 
 def test_a_long_bias_gradient_is_accurate_with_no_workspace():
     dy = np.broadcast_to(np.float32(0.1), (64, 2, 256, 256))
-    result = emulate(ck.conv2d_grad_bias, dy, pick=Reduce(cut=False))
+    result = emulate(ck.conv2d_grad_bias, dy, pick=Reduce(split=False))
     np.testing.assert_allclose(result, 0.1 * dy[:, 0].size, rtol=3e-7)

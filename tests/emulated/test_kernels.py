@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import convkern as ck
+from convkern.arch.target import H100, TARGETS
 from convkern.ops.public import call_of
-from convkern.problems.target import H100, TARGETS
-from convkern.selection import heuristic
+from convkern.tuning import heuristic
 from tests import hard_cases
 from tests.candidates import by_family, candidates_for
 from tests.cases import make_case, normal
@@ -108,7 +108,7 @@ def test_offsets_past_32_bits(far_apart, name, axes, family):
 def test_a_cluster_joins_the_pieces_of_a_tile(name):
     case = ONE_IMAGE[name]()
     offered = candidates_for(H100, case.function, **case.arguments())
-    families = by_family(each for each in offered if getattr(each, "joined", False))
-    assert set(families) == ({"Fma"} if "float64" in name else {"Fma", "Mma"})
+    families = by_family(each for each in offered if getattr(each, "cluster_reduction", False))
+    assert set(families) == ({"Simt"} if "float64" in name else {"Simt", "Sm80Mma"})
     for family in families.values():
         check(case, target=H100, pick=random.Random(name).choice(family))

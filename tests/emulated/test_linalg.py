@@ -7,11 +7,11 @@ import pytest
 
 import convkern as ck
 from convkern.ops.public import call_of
-from convkern.selection import entrants, heuristic
-from convkern.selection.check import Check
-from convkern.selection.options import Options
-from convkern.selection.progress import silent
-from convkern.selection.search import QUICK, search
+from convkern.tuning import heuristic, shortlist
+from convkern.tuning.check import Judge
+from convkern.tuning.options import Options
+from convkern.tuning.progress import silent
+from convkern.tuning.search import QUICK, search
 from tests.candidates import candidates_for
 from tests.emulated.emulator import SMALL, emulate, run
 from tests.emulated.test_search import EmulatedGpu
@@ -102,7 +102,7 @@ def test_empty_arrays(shape):
 def test_the_searchs_check_finds_a_spoilt_result(function, setting):
     a = np.tanh(normal((3, 3, 3)))
     problem, results = call_of(function, a, setting).describe().problem, function(a, setting)
-    names, check = [each.name for each in problem.outputs], Check(problem, SMALL, None)
+    names, check = [each.name for each in problem.outputs], Judge(problem, SMALL, None)
     arrays = dict(zip(names, results if len(names) > 1 else [results], strict=True))
 
     def fault(**changes):
@@ -120,8 +120,8 @@ def test_the_searchs_check_finds_a_spoilt_result(function, setting):
 
 def test_a_search_passes_a_right_kernel_and_drops_an_idle_one():
     problem = call_of(ck.qr, normal((3, 3, 3))).describe().problem
-    right = entrants.shortlist(problem, SMALL, Options())[0]
+    right = shortlist.shortlist(problem, SMALL, Options())[0]
     idle = right._replace(program=replace(right.program, launches=()))
     with pytest.warns(RuntimeWarning, match="54 of 54 elements are unwritten"):
         passed = search(problem, None, [right, idle], QUICK, EmulatedGpu(["q", "r"]), silent)
-    assert [each.entrant for each in passed] == [right]
+    assert [each.candidate for each in passed] == [right]

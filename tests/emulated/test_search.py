@@ -9,16 +9,17 @@ from ml_dtypes import bfloat16
 from numpy.lib.stride_tricks import as_strided
 
 import convkern as ck
+from convkern.ir.dtype import DTYPES
 from convkern.jit.cache import cubins
 from convkern.jit.render import render
+from convkern.kernels.check import gemm
 from convkern.ops.call import SCALARS
 from convkern.ops.public import call_of
-from convkern.problems.dtypes import DTYPES
-from convkern.selection import check, entrants, heuristic
-from convkern.selection.check import Check, fill
-from convkern.selection.progress import silent
-from convkern.selection.scratch import Scratch
-from convkern.selection.search import QUICK, search
+from convkern.tuning import heuristic, shortlist
+from convkern.tuning.check import Judge, fill
+from convkern.tuning.progress import silent
+from convkern.tuning.scratch import Scratch
+from convkern.tuning.search import QUICK, search
 from tests import hard_cases
 from tests.candidates import options_of
 from tests.cases import make_case, normal
@@ -74,7 +75,7 @@ class Checked:
 
     def __init__(self, case):
         call = call_of(case.function, **case.arguments())
-        self._check = Check(call.describe().problem, SMALL, options_of(call).precision)
+        self._check = Judge(call.describe().problem, SMALL, options_of(call).precision)
         self._arrays = {name: array for name, (_, array) in call.given().items()}
         self._scalars = dict(zip(SCALARS, call.scalars, strict=False))
         self.result = self._arrays["out"]
@@ -112,7 +113,7 @@ def test_the_check_passes_the_right_answer_alone(make, seed):
 
 
 def test_a_sample_holds_the_corners_and_all_must_be_written(monkeypatch):
-    monkeypatch.setattr(check, "MOST_TERMS", 0)
+    monkeypatch.setattr(gemm, "MOST_TERMS", 0)
     case = hard_cases.matmul((3, 70, 5), (3, 5, 90))
     checked = Checked(case)
     assert checked.fault() is None
@@ -168,20 +169,20 @@ def problem_and_options(name):
 @pytest.mark.parametrize("name", SEARCHES)
 def test_a_search_passes_a_right_kernel(name):
     problem, options = problem_and_options(name)
-    field = entrants.shortlist(problem, SMALL, options)[:1]
+    field = shortlist.shortlist(problem, SMALL, options)[:1]
     (finisher,) = search(problem, options.precision, field, QUICK, EmulatedGpu(), silent)
-    assert finisher.entrant == field[0]
+    assert finisher.candidate == field[0]
 
 
 def test_a_search_drops_wrong_kernels_that_follow_a_right_one():
     problem, options = problem_and_options("scaled")
-    right = entrants.shortlist(problem, SMALL, options)[0]
+    right = shortlist.shortlist(problem, SMALL, options)[0]
     unscaled = replace(problem, epilogue=replace(problem.epilogue, scaled=False))
     wrong = right._replace(program=heuristic.choose(unscaled, SMALL, options)[1])
     idle = right._replace(program=replace(right.program, launches=()))
     with pytest.warns(RuntimeWarning) as warnings:
         passed = search(problem, "ieee", [right, idle, wrong], QUICK, EmulatedGpu(), silent)
-    assert [each.entrant for each in passed] == [right]
+    assert [each.candidate for each in passed] == [right]
     first, second = (str(warning.message) for warning in warnings)
     assert "180 of 180 elements are unwritten" in first
     assert "elements are wrong" in second
@@ -189,7 +190,7 @@ def test_a_search_drops_wrong_kernels_that_follow_a_right_one():
 
 def test_scratch_arrays_keep_their_alignment_and_take_turns():
     problem, _ = problem_and_options("strided")
-    scratch = Scratch(problem, EmulatedGpu(), Check(problem, SMALL, None), 0)
+    scratch = Scratch(problem, EmulatedGpu(), Judge(problem, SMALL, None), 0)
     calls = []
     for _ in range(3):
         scratch.run(lambda values, workspace: calls.append(values))
@@ -203,8 +204,8 @@ def test_scratch_arrays_keep_their_alignment_and_take_turns():
 def test_the_kernels_compile_for_a_gpu(name):
     pytest.importorskip("cuda.bindings.nvrtc")
     problem, options = problem_and_options(name)
-    program = Check(problem, SMALL, options.precision).program + fill(problem.dtype, 9, 0, SMALL)
-    assert all(cubins([render(launch).text for launch in program.launches], SMALL.architecture))
+    program = Judge(problem, SMALL, options.precision).program + fill(problem.dtype, 9, 0, SMALL)
+    assert all(cubins([render(launch).source for launch in program.launches], SMALL.architecture))
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,8 @@
 
 import pytest
 
+from convkern.arch.target import H100
 from convkern.jit.render import render
-from convkern.problems.target import H100
 from tests.emulated.emulator import SMALL, emulate
 from tests.sharing_cases import CALLS, one_of_each_kind
 

@@ -7,12 +7,12 @@ import pytest
 from ml_dtypes import bfloat16
 
 import convkern as ck
+from convkern.arch.target import H100
 from convkern.ops.public import call_of
-from convkern.problems.target import H100
-from convkern.selection import entrants, heuristic
-from convkern.selection.options import Options
-from convkern.selection.progress import silent
-from convkern.selection.search import QUICK, search
+from convkern.tuning import heuristic, shortlist
+from convkern.tuning.options import Options
+from convkern.tuning.progress import silent
+from convkern.tuning.search import QUICK, search
 from tests.cases import DTYPES
 from tests.emulated.emulator import check, emulate
 from tests.emulated.test_search import EmulatedGpu
@@ -55,13 +55,13 @@ def test_an_empty_array_launches_nothing(shape):
 def test_a_search_drops_wrong_kernels(function, dtype):
     arguments = case_of(function, normal((5, 150), dtype)).arguments()
     problem = call_of(function, **arguments).describe().problem
-    right = next(entrants.everyone(problem, H100, Options()))
+    right = next(shortlist.everyone(problem, H100, Options()))
     other = heuristic.build(right.algorithm, replace(problem, log=True), H100)
     wrong = right._replace(program=other)
     idle = right._replace(program=replace(other, launches=()))
     with pytest.warns(RuntimeWarning) as warnings:
         passed = search(problem, None, [right, idle, wrong], QUICK, EmulatedGpu(), silent)
-    assert [each.entrant for each in passed] == [right]
+    assert [each.candidate for each in passed] == [right]
     first, second = (str(warning.message) for warning in warnings)
     assert "750 of 750 elements are unwritten" in first
     assert "elements are wrong" in second

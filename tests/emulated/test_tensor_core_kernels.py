@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 
 import convkern as ck
-from convkern.kernels import wgmma
-from convkern.kernels.mma import Mma
-from convkern.kernels.wgmma import Wgmma
+from convkern.arch.target import H100, TARGETS
+from convkern.jit.render import lower
+from convkern.kernels.gemm import sm90_wgmma
+from convkern.kernels.gemm.sm80_mma import Sm80Mma
+from convkern.kernels.gemm.sm90_wgmma import Sm90Wgmma
 from convkern.ops.public import call_of
-from convkern.problems.target import H100, TARGETS
-from convkern.selection import heuristic
+from convkern.tuning import heuristic
 from tests import promise, reference
 from tests.candidates import options_of
 from tests.emulated.emulator import SMALL, check, emulate, variable
@@ -37,7 +38,7 @@ def offered(function, arguments, target):
 def check_one_of_each(name, target, family=None):
     case, rng = CASES[name](), random.Random(name)
     _, algorithms = offered(case.function, case.arguments(), target)
-    kinds = [[each for each in algorithms if type(each) is kind] for kind in (Mma, Wgmma)]
+    kinds = [[each for each in algorithms if type(each) is kind] for kind in (Sm80Mma, Sm90Wgmma)]
     assert kinds[0]
     for kind in filter(None, kinds):
         check(case, target=target, pick=rng.choice(kind), family=family)
@@ -58,11 +59,11 @@ def test_case_on_an_older_gpu(name):
     check_one_of_each(name, A10)
 
 
-@pytest.mark.parametrize("shared", ["", "a", "b"])
-@pytest.mark.parametrize("swapped", [False, True])
+@pytest.mark.parametrize("multicast", ["", "a", "b"])
+@pytest.mark.parametrize("swap_ab", [False, True])
 @pytest.mark.parametrize("strips", [False, True])
-def test_each_arrangement_of_the_hopper_core(monkeypatch, strips, swapped, shared):
-    monkeypatch.setattr(wgmma, "MOST_CANDIDATES", None)
+def test_each_arrangement_of_the_hopper_core(monkeypatch, strips, swap_ab, multicast):
+    monkeypatch.setattr(sm90_wgmma, "MOST_CANDIDATES", None)
     padding = (1, 0), (1, 2)
     case = conv2d((5, 72, 11, 14), (264, 72, 2, 3), np.float16, padding=padding, dilation=(1, 2))
     target = replace(H100, multiprocessors=4)
@@ -70,16 +71,16 @@ def test_each_arrangement_of_the_hopper_core(monkeypatch, strips, swapped, share
     arranged = [
         each
         for each in algorithms
-        if type(each) is Wgmma
-        and (each.strips, each.swapped, each.shared) == (strips, swapped, shared)
+        if type(each) is Sm90Wgmma
+        and (each.strips, each.swap_ab, each.multicast) == (strips, swap_ab, multicast)
     ]
-    if strips and shared == "ab"[swapped]:
+    if strips and multicast == "ab"[swap_ab]:
         assert not arranged, "a strip cannot be copied in halves"
     else:
-        check(case, target=target, pick=max(arranged, key=lambda each: each.cuts))
+        check(case, target=target, pick=max(arranged, key=lambda each: each.split_k))
 
 
-@pytest.mark.parametrize("kind", [Mma, Wgmma])
+@pytest.mark.parametrize("kind", [Sm80Mma, Sm90Wgmma])
 def test_a_single_image_with_tiles_past_its_end(kind):
     case = conv2d((1, 67, 12, 9), (45, 67, 3, 3), np.float16, stride=(3, 1), padding=1)
     _, algorithms = offered(case.function, case.arguments(), SMALL)
@@ -89,11 +90,13 @@ def test_a_single_image_with_tiles_past_its_end(kind):
 def fallbacks_of(trial, kind, cut=False):
     """Checks the promise, and counts the fallbacks."""
     problem, algorithms = offered(trial.function, trial.arguments(), H100)
-    splits = (each for each in algorithms if type(each) is kind and each.math == "split")
-    pick = next(each for each in splits if (each.cuts > 1) == cut)
+    splits = (each for each in algorithms if type(each) is kind and each.math == "fp16x3")
+    pick = next(each for each in splits if (each.split_k > 1) == cut)
     program = heuristic.build(pick, problem, H100)
     assert program.may_write_twice
-    counter = variable(next(x for x in program.launches if x.name == "fma_core"), "fallbacks")
+    counter = variable(
+        next(x for x in lower(program).kernels if x.name == "simt_gemm"), "fallbacks"
+    )
     counter.value = 0
     result = emulate(trial.function, **trial.arguments(), pick=pick)
     trial.check(result, str(pick))
@@ -102,14 +105,14 @@ def fallbacks_of(trial, kind, cut=False):
     return counter.value
 
 
-@pytest.mark.parametrize("kind", [Mma, Wgmma])
+@pytest.mark.parametrize("kind", [Sm80Mma, Sm90Wgmma])
 @pytest.mark.parametrize("make", [promise.convolution, promise.sgemm])
 @pytest.mark.parametrize("name", promise.INPUTS)
 def test_the_promise_of_auto(name, make, kind):
     assert fallbacks_of(make(name), kind) <= 1
 
 
-@pytest.mark.parametrize("kind", [Mma, Wgmma])
+@pytest.mark.parametrize("kind", [Sm80Mma, Sm90Wgmma])
 @pytest.mark.parametrize("name", promise.INPUTS)
 def test_the_promise_in_a_weight_gradient(name, kind):
     fallbacks = fallbacks_of(promise.weight_gradient(name), kind)
@@ -123,14 +126,14 @@ def test_a_sum_whose_only_terms_were_lost_is_not_taken_for_an_empty_one(monkeypa
         return x, dy
 
     monkeypatch.setitem(promise.INPUTS, "lost terms", inputs)
-    assert fallbacks_of(promise.weight_gradient("lost terms"), Wgmma) == 1
+    assert fallbacks_of(promise.weight_gradient("lost terms"), Sm90Wgmma) == 1
 
 
-@pytest.mark.parametrize("kind", [Mma, Wgmma])
+@pytest.mark.parametrize("kind", [Sm80Mma, Sm90Wgmma])
 def test_terms_that_round_alike_and_cancel_do_not_give_0(kind):
     arguments = promise.lost_terms()
     _, algorithms = offered(ck.conv2d_grad_weight, arguments, H100)
-    pick = next(each for each in algorithms if type(each) is kind and each.math == "split")
+    pick = next(each for each in algorithms if type(each) is kind and each.math == "fp16x3")
     result = emulate(ck.conv2d_grad_weight, **arguments, pick=pick)
     np.testing.assert_allclose(result[:, 0], 0.1, rtol=1e-6)
 
@@ -148,18 +151,18 @@ def test_faint_values_that_cancel(outlier, values, monkeypatch):
         return x, dy
 
     monkeypatch.setitem(promise.INPUTS, "cancelling", inputs)
-    assert fallbacks_of(promise.weight_gradient("cancelling", (4, 12, 32, 36)), Wgmma) == 1
+    assert fallbacks_of(promise.weight_gradient("cancelling", (4, 12, 32, 36)), Sm90Wgmma) == 1
 
 
 def test_the_fallback_of_a_long_sum_is_cut_too():
     trial = promise.weight_gradient(promise.INVERSE_IMAGES, (4, 12, 64, 64))
-    assert fallbacks_of(trial, Wgmma, cut=True) == 1
+    assert fallbacks_of(trial, Sm90Wgmma, cut=True) == 1
 
 
 @pytest.mark.parametrize("cut", [False, True])
 @pytest.mark.parametrize(("name", "count"), [(promise.ORDINARY, 0), (promise.SHUFFLED, 1)])
 def test_only_faint_values_that_count_cause_a_fallback(name, count, cut):
-    assert fallbacks_of(promise.convolution(name), Mma, cut) == count
+    assert fallbacks_of(promise.convolution(name), Sm80Mma, cut) == count
 
 
 def test_dead_channels_and_blank_images_cause_no_fallback():
@@ -171,8 +174,8 @@ def test_dead_channels_and_blank_images_cause_no_fallback():
     w[::5] *= 1e-9
     w[3] = 0
     problem, algorithms = offered(ck.conv2d, trial.arguments(), H100)
-    pick = next(each for each in algorithms if type(each) is Wgmma)
-    counter = variable(heuristic.build(pick, problem, H100).launches[-1], "fallbacks")
+    pick = next(each for each in algorithms if type(each) is Sm90Wgmma)
+    counter = variable(lower(heuristic.build(pick, problem, H100)).kernels[-1], "fallbacks")
     counter.value = 0
     result = emulate(ck.conv2d, **trial.arguments(), pick=pick)
     expected = ck.conv2d(np.float64(x), np.float64(w), padding=1)
@@ -200,14 +203,14 @@ def test_equal_rounding_errors_do_not_pile_up(monkeypatch, name):
     monkeypatch.setitem(promise.INPUTS, name, make)
     channels = 4608 // taps**2
     trial = promise.convolution(name, (1, channels, 8, 8), (16, channels, taps, taps), padding=0)
-    assert fallbacks_of(trial, Wgmma) == 0
+    assert fallbacks_of(trial, Sm90Wgmma) == 0
 
 
 def test_few_filters_cause_no_fallback(monkeypatch):
     """A GELU leaves many faint values, and one result of a row may be small by chance."""
     name, gelu = "after a GELU", reference.ACTIVATIONS["gelu"]
     monkeypatch.setitem(promise.INPUTS, name, lambda x, w: (gelu(3 * x), w))
-    assert fallbacks_of(promise.convolution(name, (1, 128, 40, 40), (3, 128, 3, 3)), Wgmma) == 0
+    assert fallbacks_of(promise.convolution(name, (1, 128, 40, 40), (3, 128, 3, 3)), Sm90Wgmma) == 0
 
 
 @pytest.mark.parametrize(
@@ -232,4 +235,4 @@ def test_few_filters_cause_no_fallback(monkeypatch):
 def test_the_portable_core_always_has_vectors_to_copy(make, family):
     case = make()
     _, algorithms = offered(case.function, case.arguments(), A10)
-    check(case, target=A10, pick=next(a for a in algorithms if type(a) is Mma), family=family)
+    check(case, target=A10, pick=next(a for a in algorithms if type(a) is Sm80Mma), family=family)

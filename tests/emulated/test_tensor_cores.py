@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from convkern.jit.render import Source, render
-from convkern.kernels.program import Launch, Program, Sweep, TensorMap
-from convkern.problems.dtypes import DType
+from convkern.ir.dtype import DType
+from convkern.ir.plan import Im2col, LaunchPlan, TensorMap
+from convkern.ir.program import Launch
+from convkern.jit.render import render
 from tests.emulated import emulator, tensor_maps
 from tests.guarded import garbage
 
@@ -23,14 +24,14 @@ KERNEL(128, 1) trial(const Arguments args) {
     for (u32 i = t; i < words; i += blockDim.x)
       store_global(out + blockIdx.x * words + i, load_shared<u32>(tile + 4 * i));
   };
-  if (t == 0) init_barrier(full, 1), init_barrier(empty, 1), publish_barriers();
+  if (t == 0) mbarrier_init(full, 1), mbarrier_init(empty, 1), fence_mbarrier_init();
   __syncthreads();
 """
 MMA = """
   for (u32 i = t; i < 256; i += 32)
     store_shared(tile + 4 * i, load_global<u32>(static_cast<u32*>(args.x) + i));
-  const auto a = load_matrices<false>(tile + lane % 16 * 32 + lane / 16 * 16);
-  const auto b = load_matrices<false>(tile + 512 + lane % 8 * 32 + lane / 8 * 16);
+  const auto a = ldmatrix<false>(tile + lane % 16 * 32 + lane / 16 * 16);
+  const auto b = ldmatrix<false>(tile + 512 + lane % 8 * 32 + lane / 8 * 16);
   float sums[4] = {1, 1, 1, 1};
   if (which == 0) mma(Half{}, sums, a, b[0], b[1]);
   if (which == 1) mma(BFloat{}, sums, a, b[0], b[1]);
@@ -40,14 +41,14 @@ MMA = """
 """
 WGMMA = """
   const auto load = [&](int row) {
-    arrive_expecting(full, BYTES);
-    copy_box<false>(tile, args.a, full, {0, row});
+    arrive_expect_tx(full, BYTES);
+    tma_load<false>(tile, args.a, full, {0, row});
     for (int i = 0; i < (ACROSS ? 2 : 1); ++i)
-      copy_box<false>(tile + 16384 + 8192 * i, args.b, full, {64 * i, 0});
+      tma_load<false>(tile + 16384 + 8192 * i, args.b, full, {64 * i, 0});
   };
   if (t == 128) {
-    load(0), wait_for_phase(empty, 0);
-    load(1), wait_for_phase(full, 1);
+    load(0), mbarrier_wait(empty, 0);
+    load(1), mbarrier_wait(full, 1);
   }
   if (t >= 128) return;
   const auto operand = [](u32 at) {
@@ -55,69 +56,68 @@ WGMMA = """
     return (at & 0x3ffff) >> 4 | 512 << 16 | u64(WIDTH / 2) << 32 | mode << 62;
   };
   float sums[36] = {};
-  if (which != 1) wait_for_phase(full, 0);
-  begin_products();
+  if (which != 1) mbarrier_wait(full, 0);
+  wgmma_fence();
   for (u32 k = 0; k < (ACROSS ? 4 : WIDTH / 32); ++k) {
     const u32 at = tile + k * (ACROSS ? 2048 : 32);
     wgmma<ACROSS, ACROSS>(ELEMENT{}, sums, operand(at + SKIP * WIDTH), operand(at + 16384), k > 0);
   }
-  commit_products();
-  if (which == 1) wait_for_phase(full, 0);
+  wgmma_commit();
+  if (which == 1) mbarrier_wait(full, 0);
   if (which == 2 && t == 0) arrive(empty);
-  if (which == 3) wait_for_products<1>(); else wait_for_products<0>();
+  if (which == 3) wgmma_wait<1>(); else wgmma_wait<0>();
   for (int i = 0; i < 36; ++i) {
     const u32 row = t / 32 * 16 + lane / 4 + i / 2 % 2 * 8;
-    settle(sums[i]), store_global(out + row * 72 + i / 4 * 8 + lane % 4 * 2 + i % 2, sums[i]);
+    fence_operand(sums[i]),
+    store_global(out + row * 72 + i / 4 * 8 + lane % 4 * 2 + i % 2, sums[i]);
   }
-  wait_for_products<0>();
+  wgmma_wait<0>();
   if (which != 2 && t == 0) arrive(empty);
 """
-ALONE = "synchronise_cluster(); if (t == 0) "
+ALONE = "cluster_sync(); if (t == 0) "
 CLUSTER = {
     "multicast": """
-        synchronise_cluster();
-        if (t == 0) copy_box<true>(tile + 1024 * rank, args.a, full, {0, 8 * int(rank)});
-        if (t == 0) arrive_expecting(full, 2048);
-        wait_for_phase(full, 0), dump(512);
-        if (t == 0) arrive_in_block(empty, 1 - rank);
-        wait_for_phase(empty, 0);""",
+        cluster_sync();
+        if (t == 0) tma_load<true>(tile + 1024 * rank, args.a, full, {0, 8 * int(rank)});
+        if (t == 0) arrive_expect_tx(full, 2048);
+        mbarrier_wait(full, 0), dump(512);
+        if (t == 0) arrive_cluster(empty, 1 - rank);
+        mbarrier_wait(empty, 0);""",
     "counting": """
         if (t >= 32) return;
         atomicAdd(&counter, __all_sync(~0u, isfinite(1.f / lane)) + __all_sync(~0u, t < 32));
         if (t == 0) atomicMax(&counter, 1);""",
     "not initialised": """
-        if (t == 0) init_barrier(full + 16, 1), arrive_in_block(full + 16, 1 - rank);
-        synchronise_cluster();""",
-    "has exited": ALONE + "arrive_in_block(empty, 1 - rank);",
-    "off a multiple of 128": ALONE + "copy_box<false>(tile + 64, args.a, full, {0, 0});",
-    "off a multiple of 16 bytes": ALONE + "copy_box<false>(tile, args.a, full, {4, 0});",
-    "out of bounds, at byte 2048 .* of x": ALONE + "copy_box<false>(tile, args.a, full, {0, 9});",
-    "box in flight": ALONE + "copy_box<false>(tile, args.a, full, {0, 0});",
-    "more than its 1 arrivals": ALONE + "arrive_expecting(full, 16), arrive(full);",
-    "deadlock.* phase": ALONE + "arrive_expecting(full, 16), wait_for_phase(full, 0);",
+        if (t == 0) mbarrier_init(full + 16, 1), arrive_cluster(full + 16, 1 - rank);
+        cluster_sync();""",
+    "has exited": ALONE + "arrive_cluster(empty, 1 - rank);",
+    "off a multiple of 128": ALONE + "tma_load<false>(tile + 64, args.a, full, {0, 0});",
+    "off a multiple of 16 bytes": ALONE + "tma_load<false>(tile, args.a, full, {4, 0});",
+    "out of bounds, at byte 2048 .* of x": ALONE + "tma_load<false>(tile, args.a, full, {0, 9});",
+    "box in flight": ALONE + "tma_load<false>(tile, args.a, full, {0, 0});",
+    "more than its 1 arrivals": ALONE + "arrive_expect_tx(full, 16), arrive(full);",
+    "deadlock.* phase": ALONE + "arrive_expect_tx(full, 16), mbarrier_wait(full, 0);",
     "store to the input": ALONE + "atomicAdd(static_cast<u32*>(args.x), 1);",
 }
 MATRIX = TensorMap("x", HALF, 0, (64, 17), (128,), (64, 8))
 IMAGES = TensorMap(
-    "x", HALF, 0, (24, 7, 5, 2), (48, 336, 1680), (32, 32), Sweep((-1, -2), (-1, 0), (2, 3))
+    "x", HALF, 0, (24, 7, 5, 2), (48, 336, 1680), (32, 32), Im2col((-1, -2), (-1, 0), (2, 3))
 )
 
 
 @pytest.fixture
-def run(monkeypatch):
+def run():
     """Runs a kernel's body. It follows the delay kernel's source, for its prelude."""
 
     def run(body, x, words, which=0, maps=None, threads=32, blocks=1):
         arrays, scalars = {"x": "x", "out": "out"}, {"which": which, "seconds": 0}
         launch = Launch("trial.cu", {}, arrays, blocks, threads, 40 << 10, tuple(scalars))
-        run.launch = launch = replace(launch, maps=maps or {}, cluster=blocks)
+        launch = replace(launch, maps=maps or {}, cluster=blocks)
         delay = render(replace(launch, template="common/delay.cu"))
-        monkeypatch.setattr(
-            emulator, "render", lambda _: Source(delay.text + HEAD + body + "}", ())
-        )
+        run.kernel = kernel = replace(delay, name="trial", source=delay.source + HEAD + body + "}")
         given, out = garbage(x.nbytes), garbage(4 * words)
         given[:] = x.ravel().view(np.uint8)
-        emulator.run(Program((launch,)), {"x": given, "out": out}, scalars)
+        emulator.run_plan(LaunchPlan((kernel,)), {"x": given, "out": out}, scalars)
         return out
 
     return run
@@ -160,7 +160,7 @@ def test_matrices_are_stored(run, transposed):
     body = """
       Pack<u32, 4> v;
       for (int m = 0; m < 4; ++m) v[m] = narrow_pair(Half{}, 64 * m + 2 * t, 64 * m + 2 * t + 1);
-      which ? store_matrices<true>(tile + 16 * t, v) : store_matrices<false>(tile + 16 * t, v);
+      which ? stmatrix<true>(tile + 16 * t, v) : stmatrix<false>(tile + 16 * t, v);
       dump(128);"""
     ramp = np.arange(256).reshape(4, 8, 8)
     out = run(body, ramp, 128, transposed).view(np.float16).reshape(ramp.shape)
@@ -169,8 +169,8 @@ def test_matrices_are_stored(run, transposed):
 
 def test_tf32_ties_go_away_from_zero_in_registers_and_to_even_in_a_copy(run):
     body = """
-      if (t == 0) arrive_expecting(full, 32), copy_box<false>(tile, args.a, full, {0, 0});
-      wait_for_phase(full, 0), dump(8);
+      if (t == 0) arrive_expect_tx(full, 32), tma_load<false>(tile, args.a, full, {0, 0});
+      mbarrier_wait(full, 0), dump(8);
       if (t < 8) out[8 + t] = round_to_tf32(static_cast<u32*>(args.x)[t]);"""
     x = np.float32([1024.5, 1025.5, -1024.5, 1024.4, 1024.6, 0, np.inf, np.nan])
     out = run(body, x, 16, maps={"a": TensorMap("x", FLOAT, 0, (8, 1), (32,), (8, 1))})
@@ -181,8 +181,8 @@ def test_tf32_ties_go_away_from_zero_in_registers_and_to_even_in_a_copy(run):
 def copied(run, tensor_map, copy, x):
     size = 2 * int(np.prod(tensor_map.box))
     body = f"""
-      if (t == 0) arrive_expecting(full, {size}), {copy};
-      wait_for_phase(full, 0), dump({size // 4});"""
+      if (t == 0) arrive_expect_tx(full, {size}), {copy};
+      mbarrier_wait(full, 0), dump({size // 4});"""
     out = run(body, x, size // 4, maps={"a": tensor_map})
     return unswizzled(out, 2 * tensor_map.box[0]).view(np.uint16)
 
@@ -191,14 +191,14 @@ def test_a_box_has_zeros_outside_its_array(run):
     x = np.arange(1, 1 + 3 * 2 * 4 * 3 * 16, dtype=np.uint16).reshape(3, 2, 4, 3, 16)
     view = x.transpose(2, 0, 3, 1, 4)[..., :13]
     tensor_map = TensorMap("x", HALF, 0, view.shape[::-1], view.strides[-2::-1], (16, 2, 2, 4, 2))
-    out = copied(run, tensor_map, "copy_box<false>(tile, args.a, full, {-8, 0, 2, -1, 1})", x)
+    out = copied(run, tensor_map, "tma_load<false>(tile, args.a, full, {-8, 0, 2, -1, 1})", x)
     expected = np.pad(view, 8)[9:11, 7:11, 10:12, 8:10, :16]
     np.testing.assert_array_equal(out, expected.ravel())
 
 
 def test_pixels_run_on_across_rows_and_images(run):
     x = np.arange(1, 1 + 2 * 5 * 7 * 24, dtype=np.uint16).reshape(2, 5, 7, 24)
-    out = copied(run, IMAGES, "copy_pixels<false>(tile, args.a, full, {0, 3, 1, 0, 2, 1})", x)
+    out = copied(run, IMAGES, "tma_load_im2col<false>(tile, args.a, full, {0, 3, 1, 0, 2, 1})", x)
     under_tap = np.pad(x, ((0, 2), (2, 2), (1, 1), (0, 8)))[:, 1:8:3, 2:9:2]
     np.testing.assert_array_equal(out, under_tap.reshape(-1, 32)[6:38].ravel())
 
@@ -228,7 +228,7 @@ def product(run, dtype, width, across, which=0):
     ("dtype", "width", "across"),
     [(HALF, 128, False), (FLOAT, 64, False), (BFLOAT, 32, False), (BFLOAT, 128, True)],
 )
-def test_wgmma_multiplies_what_the_copy_engine_brings(run, dtype, width, across):
+def test_wgmma_multiplies_what_the_tma_brings(run, dtype, width, across):
     np.testing.assert_array_equal(*product(run, dtype, width, across))
 
 
@@ -251,7 +251,7 @@ def test_a_box_goes_to_both_blocks(run):
 
 def test_a_kernel_counts_in_a_variable(run):
     in_cluster(run, "counting")
-    assert emulator.variable(run.launch, "counter").value == 64
+    assert emulator.variable(run.kernel, "counter").value == 64
 
 
 @pytest.mark.parametrize("message", list(CLUSTER)[2:])
@@ -272,9 +272,9 @@ def test_a_violation_raises_and_the_machine_lives_on(run, message):
         (replace(MATRIX, box=(64, 257)), "extents"),
         (replace(MATRIX, box=(128, 8)), "lines"),
         (replace(IMAGES, box=(32, 1025)), "pixels"),
-        (replace(IMAGES, sweep=Sweep((-129, 0), (0, 0), (1, 1))), "corners"),
-        (replace(IMAGES, sweep=Sweep((0, 0), (0, 0), (1, 9))), "1 to 8"),
-        (replace(IMAGES, sweep=Sweep((0, 0), (-7, 0), (1, 1))), "empty"),
+        (replace(IMAGES, im2col=Im2col((-129, 0), (0, 0), (1, 1))), "corners"),
+        (replace(IMAGES, im2col=Im2col((0, 0), (0, 0), (1, 9))), "1 to 8"),
+        (replace(IMAGES, im2col=Im2col((0, 0), (-7, 0), (1, 1))), "empty"),
     ],
 )
 def test_the_encoder_refuses_what_the_driver_does(tensor_map, message):

@@ -12,8 +12,8 @@ import pytest
 import convkern as ck
 import convkern.dask as ckd
 from convkern.dask.halos import strips
-from convkern.ops.windows import Window
-from convkern.selection.options import current_options
+from convkern.ops.conv.windows import Window
+from convkern.tuning.options import current_options
 from tests.dask_cases import check, random_chunks
 
 X, W = da.ones((2, 3, 12, 12), chunks=(1, 3, 5, 6)), np.ones((4, 3, 3, 3))

@@ -37,7 +37,7 @@ def client(tmp_path_factory):
 
 def test_the_options_reach_the_workers(client):
     def watch():
-        from convkern.selection.options import current_options
+        from convkern.tuning.options import current_options
 
         conv2d, ck.seen = ck.conv2d, set()
         ck.conv2d = lambda *a, **k: ck.seen.add(current_options()) or conv2d(*a, **k)

@@ -14,7 +14,7 @@ import convkern.torch as ckt
 from convkern.ops import dispatch
 from convkern.ops.public import call_of
 from convkern.profiler import peers
-from convkern.selection.options import Options
+from convkern.tuning.options import Options
 from tests.frameworks.jax_cases import arrays, assert_close, gradients
 from tests.softmax_cases import FUNCTIONS, view_case
 

@@ -12,7 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import convkern as ck
 import convkern.torch as ckt
 from convkern.ops import dispatch
-from convkern.selection.options import Options
+from convkern.tuning.options import Options
 
 X, W, B = (2, 4, 5, 4), (6, 2, 3, 2), (6,)
 

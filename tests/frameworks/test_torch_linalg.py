@@ -7,7 +7,7 @@ import torch
 from torch.autograd import gradcheck, gradgradcheck
 
 import convkern.torch as ckt
-from convkern.selection.options import Options
+from convkern.tuning.options import Options
 from tests.frameworks.linalg_cases import CASES, gradient, normal
 
 each_case = pytest.mark.parametrize(("loss", "shape"), CASES.values(), ids=CASES)

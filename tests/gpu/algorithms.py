@@ -5,7 +5,7 @@ import random
 from convkern.ops.public import call_of
 from convkern.runtime import driver
 from convkern.runtime.executable import compile_ahead
-from convkern.selection import heuristic
+from convkern.tuning import heuristic
 from tests.candidates import by_family, candidates, options_of, picked
 
 FEW = 2
@@ -17,7 +17,7 @@ def target():
 
 def families_of_this_gpu():
     capability = target().capability
-    present = {"Fma": True, "Mma": capability >= 80, "Wgmma": capability == 90}
+    present = {"Simt": True, "Sm80Mma": capability >= 80, "Sm90Wgmma": capability == 90}
     return {family for family, is_present in present.items() if is_present}
 
 
@@ -38,8 +38,8 @@ class Candidates:
 
     def every(self, *, few_fma=False):
         families = dict(self.families)
-        if few_fma and len(families.get("Fma", ())) > FEW:
-            families["Fma"] = random.Random(str(self.problem)).sample(families["Fma"], FEW)
+        if few_fma and len(families.get("Simt", ())) > FEW:
+            families["Simt"] = random.Random(str(self.problem)).sample(families["Simt"], FEW)
         return self._compiled(each for family in families.values() for each in family)
 
     def one_of_each_family(self, seed=None, *, among=None):

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from convkern.runtime import driver
-from convkern.selection import sharing
+from convkern.tuning import sharing
 
 # Workers and subprocesses inherit this. A pool of spinning threads in each starves the compiler.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -68,7 +68,7 @@ class Convolution:
         return self._x.at(*map(x.get, self._layout)) * self._w.at(out["C"], *taps)
 
 
-class InputGradient:
+class Dgrad:
     """In NCHW, at stride 1, padded to keep the size of the image."""
 
     function = staticmethod(ck.conv2d_grad_input)
@@ -84,7 +84,7 @@ class InputGradient:
         return self._dy.at(n, k, h + padding - r, w + padding - s) * self._w.at(k, c, r, s)
 
 
-class WeightGradient:
+class Wgrad:
     """Of one such image. `dy` is zero but for a few pixels, so that the host can do the sums."""
 
     function = staticmethod(ck.conv2d_grad_weight)

@@ -60,7 +60,7 @@ def test_a_call_that_falls_back_counts_once_and_leaves_no_trace(form):
     algorithms = favourites(ordinary)
     assert set(map(family_of, algorithms)) == families_of_this_gpu()
     for algorithm in algorithms:
-        guarded = int(family_of(algorithm) != "Fma")
+        guarded = int(family_of(algorithm) != "Simt")
         for trial, rise in ((ordinary, 0), (shuffled, guarded), (shuffled, guarded), (ordinary, 0)):
             before = fallbacks()
             trial.check(run(trial, algorithm), algorithm)
@@ -75,7 +75,7 @@ def test_resnet_is_accurate_with_no_fallback(layer):
     )
     # The library's own choice at so small a batch may be one that has no guard.
     candidates = Candidates(trial.function, uploaded(trial.arguments()))
-    guarded = set(candidates.families) - {"Fma"}
+    guarded = set(candidates.families) - {"Simt"}
     for algorithm in [*candidates.one_of_each_family(among=guarded or None), None]:
         before = fallbacks()
         result = run(trial, algorithm)

@@ -43,9 +43,9 @@ def test_no_access_is_out_of_bounds_or_misaligned():
 
 
 def test_shared_memory_has_no_races():
-    check_under("racecheck", families_of_this_gpu() & {"Fma", "Mma"}, "non-finite in bfloat16")
+    check_under("racecheck", families_of_this_gpu() & {"Simt", "Sm80Mma"}, "non-finite in bfloat16")
 
 
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
 def test_softmax_and_the_factorisations(tool):
-    assert "all are right" in output_under(tool, "tests.gpu.sanitized_companions")
+    assert "all are right" in output_under(tool, "tests.gpu.sanitized_others")

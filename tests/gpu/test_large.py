@@ -12,7 +12,7 @@ import convkern as ck
 from tests.gpu.algorithms import Candidates
 from tests.gpu.memory import cupy, guarded_allocations, upload
 from tests.gpu.running import ANY_WORKSPACE, candidates_of, check, inputs_of, result_of
-from tests.gpu.sampled import Convolution, InputGradient, Product, Samples, WeightGradient, repeated
+from tests.gpu.sampled import Convolution, Dgrad, Product, Samples, Wgrad, repeated
 from tests.gradient_cases import grad_input, grad_weight
 from tests.hard_cases import conv2d, matmul
 
@@ -22,9 +22,9 @@ PAST_2_TO_THE_31 = {
     "input under auto": partial(Convolution, (33, 1024, 256, 256), (16, 1024, 1, 1), np.float32),
     "output, NCHW": partial(Convolution, (1, 16, 2048, 2048), (520, 16, 3, 3), np.float16),
     "output, NHWC": partial(Convolution, (130, 128, 128, 32), (1024, 1, 1, 32), bfloat16, "NHWC"),
-    "input gradient": partial(InputGradient, (1, 514, 2048, 2048), (1, 514, 3, 3), np.float16),
-    "dy": partial(InputGradient, (1, 16, 2048, 2048), (520, 16, 3, 3), np.float16),
-    "weight gradient": partial(WeightGradient, (1, 514, 2048, 2048), (1, 514, 3, 3), np.float16),
+    "input gradient": partial(Dgrad, (1, 514, 2048, 2048), (1, 514, 3, 3), np.float16),
+    "dy": partial(Dgrad, (1, 16, 2048, 2048), (520, 16, 3, 3), np.float16),
+    "weight gradient": partial(Wgrad, (1, 514, 2048, 2048), (1, 514, 3, 3), np.float16),
     "left matrix": partial(Product, 2**21 + 4104, 16, 1024, bfloat16),
     "product": partial(Product, 46_600, 46_600, 32, np.float16),
 }

@@ -106,7 +106,7 @@ def test_an_algorithm_that_does_not_fit_the_call_is_refused():
     double = OnDevice(conv2d(*shapes, np.float64, padding=1))
     ieee = OnDevice(conv2d(*shapes, padding=1, precision="ieee"))
     for algorithm in candidates_of(case).one_of_each_family():
-        for placed in [double] if family_of(algorithm) == "Fma" else [double, ieee]:
+        for placed in [double] if family_of(algorithm) == "Simt" else [double, ieee]:
             with pytest.raises(ValueError, match="algorithm"):
                 placed.call(algorithm=algorithm)
             assert placed.is_untouched()
@@ -115,7 +115,7 @@ def test_an_algorithm_that_does_not_fit_the_call_is_refused():
 def test_ieee_is_the_default_for_products_and_keeps_off_the_tensor_cores():
     layer = conv2d((4, 64, 14, 14), (64, 64, 3, 3), padding=1, precision="ieee")
     for case in (layer, matmul((384, 384), (384, 384))):
-        assert set(candidates_of(case).families) == {"Fma"}
+        assert set(candidates_of(case).families) == {"Simt"}
 
 
 def test_options_hold_in_their_own_thread_and_block():

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import convkern as ck
+from convkern.arch.target import Pipe
 from convkern.cli import main
-from convkern.problems.target import Pipe
 from convkern.profiler import peaks
 from convkern.runtime import driver
 from tests import promise
@@ -33,7 +33,9 @@ def test_a_report_is_of_the_call_and_writes_to_no_array(monkeypatch):
 @pytest.mark.parametrize("name", [promise.ORDINARY, promise.SHUFFLED])
 def test_a_report_names_the_pipe_that_did_the_work(name):
     arguments = uploaded(promise.convolution(name).arguments())
-    for algorithm in Candidates(ck.conv2d, arguments).one_of_each_family(among=["Mma", "Wgmma"]):
+    for algorithm in Candidates(ck.conv2d, arguments).one_of_each_family(
+        among=["Sm80Mma", "Sm90Wgmma"]
+    ):
         with cupy.cuda.Stream():
             report = ck.profile(ck.conv2d, **arguments, algorithm=algorithm)
         fell_back = name == promise.SHUFFLED
@@ -41,7 +43,7 @@ def test_a_report_names_the_pipe_that_did_the_work(name):
             fell_back,
             Pipe.FLOAT32 if fell_back else Pipe.HALF,
         )
-        assert {"split", "fma_core"} < set(report.kernels)
+        assert {"fp16x3", "simt_gemm"} < set(report.kernels)
 
 
 @pytest.mark.lengthy

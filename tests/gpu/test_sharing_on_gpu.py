@@ -9,7 +9,7 @@ from ml_dtypes import bfloat16
 import convkern as ck
 from convkern.ops import dispatch
 from convkern.runtime.executable import compile_ahead
-from convkern.selection import heuristic, sharing
+from convkern.tuning import heuristic, sharing
 from tests.gpu.algorithms import target
 from tests.gpu.memory import download, guarded_allocations, uploaded
 from tests.gpu.running import result_of

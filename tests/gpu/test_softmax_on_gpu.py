@@ -11,7 +11,7 @@ import convkern as ck
 from convkern.ops.public import call_of
 from convkern.runtime import driver
 from convkern.runtime.executable import Executable
-from convkern.selection import heuristic
+from convkern.tuning import heuristic
 from tests.cases import DTYPES
 from tests.gpu.algorithms import target
 from tests.gpu.memory import cupy, download, guarded_allocations, poison, upload

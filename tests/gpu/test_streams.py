@@ -94,7 +94,7 @@ def test_each_replay_decides_for_itself_whether_to_fall_back(stream):
             before = driver.device(0).fallbacks()
             graph.launch(stream)
             trial.check(download(out), algorithm)
-            rise = int(trial is shuffled and family_of(algorithm) != "Fma")
+            rise = int(trial is shuffled and family_of(algorithm) != "Simt")
             assert driver.device(0).fallbacks() - before == rise, f"{trial.name}: {algorithm}"
 
 

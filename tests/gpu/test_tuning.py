@@ -12,9 +12,9 @@ import pytest
 import convkern as ck
 from convkern.cli import main
 from convkern.jit.cache import KERNELS
-from convkern.selection import heuristic
-from convkern.selection.gpu import Gpu
-from convkern.selection.records import RECORDS
+from convkern.tuning import heuristic
+from convkern.tuning.gpu import Gpu
+from convkern.tuning.records import RECORDS
 from tests.cases import make_case, normal
 from tests.guarded import Placement
 from tests.unit.fake_gpu import restart

@@ -5,15 +5,16 @@ from dataclasses import dataclass, field
 from types import SimpleNamespace
 
 from convkern import Algorithm
+from convkern.arch.target import H100
+from convkern.ir.dim import is_static
+from convkern.ir.program import Launch, Program
 from convkern.jit.compiler import CompileError
-from convkern.kernels.program import Launch, Program
+from convkern.jit.render import lower
 from convkern.ops import dispatch
 from convkern.ops.call import Call
 from convkern.ops.runners import HostRunner
-from convkern.problems.sizes import known
-from convkern.problems.target import H100
 from convkern.runtime import driver
-from convkern.selection import gpu, heuristic, winners
+from convkern.tuning import gpu, heuristic, winners
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,7 +32,10 @@ class Toy(Algorithm):
     """It changes the source, and not the name."""
 
     def build(self, problem, target):
-        scalars = f"{self.name}_{self.revision}", "exact" if known(*problem.out.shape) else "shared"
+        scalars = (
+            f"{self.name}_{self.revision}",
+            "exact" if is_static(*problem.outputs[0].shape) else "shared",
+        )
         launch = Launch("common/delay.cu", {"toy": self}, {}, 1, 1, scalars=scalars)
         return Program((launch,) * self.launches, {"spare": self.workspace})
 
@@ -103,12 +107,12 @@ def pretend(monkeypatch, folder, *toys):
         limit = heuristic.workspace_limit(problem, options)
         fitting = (toy for toy in candidates(problem, target, options) if toy.workspace <= limit)
         favourite = min(fitting, key=lambda toy: toy.guess)
-        return favourite, favourite.build(next(problem.families()).shared, target)
+        return favourite, favourite.build(next(problem.size_classes()).dynamic, target)
 
     class Runner(HostRunner):
         def __init__(self, call, description, device, algorithm, program):
             super().__init__(call, description)
-            self.algorithm, self.program = algorithm, program
+            self.algorithm, self.program, self.plan = algorithm, program, lower(program)
 
         def run(self, call, addresses):
             fake.ran.append(self.algorithm.name)

@@ -8,10 +8,10 @@ import pytest
 from numpy.lib.stride_tricks import as_strided
 
 import convkern as ck
-from convkern.ops.describe_convolution import describe_conv2d
-from convkern.ops.describe_product import describe_matmul
-from convkern.problems.dtypes import DType
-from convkern.problems.tensor import Tensor
+from convkern.ir.dtype import DType
+from convkern.ir.tensor import Tensor
+from convkern.ops.conv.describe import fprop
+from convkern.ops.matmul.describe import describe_matmul
 from convkern.runtime.libraries.foreign import Writable
 
 
@@ -154,7 +154,7 @@ def tensor(name, *shape):
 
 
 def convolution(x, w, layout):
-    return describe_conv2d(x, w, None, None, None, 1, 0, 1, 1, layout, None).problem
+    return fprop(2, x, w, None, None, None, 1, 0, 1, 1, layout, None).problem
 
 
 def test_one_convolution_is_one_problem_however_it_is_passed():

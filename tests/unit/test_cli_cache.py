@@ -12,7 +12,7 @@ import convkern as ck
 from convkern.cli import cache, main
 from convkern.jit.cache import KERNELS
 from convkern.jit.storage import digest
-from convkern.selection.records import RECORDS
+from convkern.tuning.records import RECORDS
 from tests.unit.fake_gpu import Toy, pretend
 
 

@@ -12,9 +12,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from convkern.arch.target import H100
 from convkern.cli import main, profile
 from convkern.layers import placeholder
-from convkern.problems.target import H100
 from convkern.profiler import suites
 from convkern.runtime import driver
 from tests.unit.reports import REPORT
@@ -30,7 +30,7 @@ def measured(monkeypatch):
     problems = []
 
     def measure(call, with_peer):
-        if (problem := call.describe().problem).out.nbytes > 2**36:
+        if (problem := call.describe().problem).outputs[0].nbytes > 2**36:
             raise MemoryError("no room")
         problems.append(problem)
         return REPORT if with_peer else replace(REPORT, peer=REPORT.peer._replace(seconds=None))
@@ -65,7 +65,7 @@ def test_flags_describe_the_same_layer_as_a_file(measured, run):
     for source in ("layers.csv", FLAGS):
         run(f"{source} --direction all --layout NHWC --dtype bfloat16")
     assert measured[:3] == measured[3:]
-    assert [problem.out.shape for problem in measured[:3]] == [
+    assert [problem.outputs[0].shape for problem in measured[:3]] == [
         (2, 16, 9, 9),
         (2, 8, 9, 9),
         (16, 8, 3, 3),

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 import convkern as ck
-from convkern.host import tiling
+from convkern.cpu import tiling
 from convkern.ops.public import call_of
-from convkern.problems import parts_of
 from tests.gradient_cases import (
     GRADIENT_HARD_CASES,
     GRADIENT_NON_FINITE,
@@ -69,7 +68,7 @@ def test_a_strided_input_gradient_sums_no_inserted_zeros(taps, stride):
     dy = np.broadcast_to(np.float32(0), (1, 8, outputs, outputs))
     call = call_of(ck.conv2d_grad_input, (1, 4, size, size), ones(8, 4, taps, taps), dy, stride)
     problem = call.describe().problem
-    assert problem.flops <= sum(part.flops for part in parts_of(problem)) < 1.02 * problem.flops
+    assert problem.flops <= sum(part.flops for part in problem.parts) < 1.02 * problem.flops
 
 
 def test_the_input_gradient_of_a_filter_as_large_as_the_image_is_a_plain_product():
@@ -80,7 +79,7 @@ def test_the_input_gradient_of_a_filter_as_large_as_the_image_is_a_plain_product
         .describe()
         .problem.contraction
     )
-    assert [[c.sizes[axis] for axis in axes] for axes in (c.rows, c.columns, c.depth)] == [
+    assert [[c.sizes[axis] for axis in axes] for axes in (c.m_axes, c.n_axes, c.k_axes)] == [
         [5],
         [512],
         [7],

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import convkern as ck
-from convkern.host import tiling
+from convkern.cpu import tiling
 from tests import reference
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 import convkern as ck
+from convkern.arch.target import H100, TARGETS
+from convkern.ir.dtype import DType
+from convkern.ir.tensor import Tensor
 from convkern.jit.render import render
+from convkern.ops.linalg.problem import Eigh, Qr
 from convkern.ops.public import call_of
-from convkern.problems.dtypes import DType
-from convkern.problems.linalg import Eigh, Qr
-from convkern.problems.target import H100, TARGETS
-from convkern.problems.tensor import Tensor
-from convkern.selection import heuristic
-from convkern.selection.options import Options
+from convkern.tuning import heuristic
+from convkern.tuning.options import Options
 from tests.guarded import Guarded
 from tests.linalg_cases import PLACEMENTS, check_eigh, check_qr, hard_batch, normal, with_junk
 
@@ -136,7 +136,7 @@ def test_batches_share_their_kernels():
     for describe in (lambda a: Eigh(a, False, True), lambda a: Qr(a, "reduced")):
         launches = (program_of(describe(dense(*shape))).launches[0] for shape in shapes)
         algorithms = heuristic.candidates(describe(dense(16, 16)), H100, Options())
-        assert len({render(launch).text for launch in launches}) <= len(algorithms) < 10
+        assert len({render(launch).source for launch in launches}) <= len(algorithms) < 10
 
 
 def test_reflections_that_overflow_shared_memory_need_workspace():

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import convkern as ck
-from convkern.selection.options import current_options
 from convkern.streaming import staging
+from convkern.tuning.options import current_options
 from tests import reference
 
 LIMIT = 2**18

@@ -47,7 +47,7 @@ def test_the_peer_gives_the_same_result(name):
     normal = partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
     arrays = {name: normal(shape) for name, shape in shapes.items()}
     call = call_of(function, **arrays, **settings)
-    out = (problem := call.describe().problem).out
+    (out,) = (problem := call.describe().problem).outputs
     strides = [4 * stride for stride in out.strides]
     expected = np.lib.stride_tricks.as_strided(function(**arrays, **settings), out.shape, strides)
     result = peers.prepare(problem, arrays, call.scalars)()

@@ -7,17 +7,16 @@ import numpy as np
 import pytest
 
 import convkern as ck
-from convkern.jit.occupancy import occupancy
-from convkern.kernels.fma import Fma
+from convkern.arch.occupancy import occupancy
+from convkern.arch.target import H100, TARGETS, Pipe
+from convkern.kernels.gemm.simt import Simt
 from convkern.layers import DIRECTIONS, ConvLayer, GemmLayer, placeholder, suite
 from convkern.ops.dispatch import effective
-from convkern.problems.target import H100, TARGETS, Pipe
 from convkern.profiler import peaks
 from convkern.profiler.arrays import relative_error, rotation
 from convkern.profiler.losses import losses, main_work, works
-from convkern.profiler.measure import bytes_of
-from convkern.selection import heuristic
-from convkern.selection.options import Options
+from convkern.tuning import heuristic
+from convkern.tuning.options import Options
 from tests.unit.reports import REPORT
 
 
@@ -38,7 +37,7 @@ def test_few_operations_a_byte_put_a_call_under_the_memory_roof():
 
 
 def test_the_peaks_of_an_h100_by_the_clock():
-    rates = [peaks.by_the_clock(H100, pipe) / 1e12 for pipe in (*Pipe, None)]
+    rates = [H100.published_peak(pipe) / 1e12 for pipe in (*Pipe, None)]
     assert rates == pytest.approx([66.9, 33.45, 535.3, 1070.5, 3.35], rel=1e-3)
 
 
@@ -50,7 +49,7 @@ def test_an_unknown_gpu_is_measured(monkeypatch, target):
 
 def test_what_partial_tiles_and_the_last_wave_lose():
     problem = problem_of(GemmLayer(m=133 * 128, n=96, k=64))
-    program = Fma((128, 128)).build(problem, H100)
+    program = Simt((128, 128)).build(problem, H100)
     assert losses(works(program), problem.flops, [1.0], 1.0) == pytest.approx(
         (0.25, 1 - 133 / 264, 0)
     )
@@ -58,7 +57,7 @@ def test_what_partial_tiles_and_the_last_wave_lose():
 
 def test_a_cut_fills_the_wave_and_costs_a_pass():
     problem = problem_of(GemmLayer(m=33 * 128, n=128, k=1024))
-    program = Fma((128, 128), cuts=4).build(problem, H100)
+    program = Simt((128, 128), split_k=4).build(problem, H100)
     assert losses(works(program), problem.flops, [4.0, 2.0], 5.0) == pytest.approx((0, 0, 0.2))
 
 
@@ -89,7 +88,7 @@ def test_every_family_issues_the_products_that_it_needs_and_few_more(dtype, layo
     ],
 )
 def test_occupancy(threads, registers, shared, expected):
-    assert occupancy(threads, registers, shared, H100) == expected
+    assert occupancy(H100, threads, registers, shared) == expected
 
 
 def test_only_the_largest_array_rotates_and_only_if_a_copy_is_the_same_problem():
@@ -120,5 +119,5 @@ def test_after_a_fallback_the_work_is_the_fallbacks():
 
 def test_pixels_that_a_stride_steps_over_are_not_counted():
     layer = ConvLayer(n=1, c=1, h=8, w=8, k=1, r=1, s=1, stride=2)
-    counts = [bytes_of(problem_of(layer, direction=each)) // 4 for each in DIRECTIONS]
+    counts = [problem_of(layer, direction=each).moved_bytes // 4 for each in DIRECTIONS]
     assert counts == [16 + 1 + 16, 64 + 1 + 16, 16 + 1 + 16]

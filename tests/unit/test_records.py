@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 import convkern as ck
+from convkern.arch.target import H100
 from convkern.cli import main
 from convkern.jit import compiler
 from convkern.ops.public import call_of
-from convkern.problems.target import H100
-from convkern.selection import records
-from convkern.selection.records import RECORDS
+from convkern.tuning import records
+from convkern.tuning.records import RECORDS
 from tests.guarded import garbage
 from tests.unit.fake_gpu import Toy, pretend, restart
 

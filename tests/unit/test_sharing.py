@@ -2,12 +2,12 @@
 
 import pytest
 
+from convkern.arch.target import H100, TARGETS
 from convkern.jit.render import render
 from convkern.layers import ConvLayer
 from convkern.layers.layer import placeholder
-from convkern.problems.target import H100, TARGETS
-from convkern.selection import heuristic, sharing
-from convkern.selection.options import Options
+from convkern.tuning import heuristic, sharing
+from convkern.tuning.options import Options
 
 SQUARES = [(1 + 7 * i % 32, 8 + i, 8 + i) for i in range(200)]
 OBLONGS = [(1 + 7 * i % 16, 8 + i // 2, 8 + 13 * i % 100) for i in range(200)]
@@ -38,7 +38,7 @@ def choices(layer, sizes, form, direction="forward", target=H100, **options):
 
 
 def kernels(chosen):
-    return {render(launch).text for _, program in chosen for launch in program.launches}
+    return {render(launch).source for _, program in chosen for launch in program.launches}
 
 
 @pytest.mark.parametrize("target", [H100, TARGETS[80]], ids=lambda target: target.name)

@@ -9,10 +9,10 @@ import pytest
 from ml_dtypes import bfloat16
 
 import convkern as ck
-from convkern.host.softmax import native
 from convkern.jit import host_compiler
 from convkern.jit.cache import KERNELS
 from convkern.ops.public import call_of
+from convkern.ops.softmax import native
 from tests.softmax_cases import VIEWS, case_of, hard_logits, normal, view_case
 
 BUILDS = [

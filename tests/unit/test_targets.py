@@ -3,13 +3,13 @@
 import pytest
 
 import convkern as ck
+from convkern.arch.target import TARGETS
 from convkern.layers import named_layer
 from convkern.layers.layer import placeholder
 from convkern.ops.public import call_of
-from convkern.problems.target import TARGETS
 from convkern.runtime import driver
-from convkern.selection import heuristic
-from convkern.selection.options import Options
+from convkern.tuning import heuristic
+from convkern.tuning.options import Options
 
 THOR = {
     "COMPUTE_CAPABILITY_MAJOR": 11,
@@ -40,7 +40,7 @@ def test_a_gpu_that_reports_0_for_a_clock_still_gets_a_choice(unknown, monkeypat
 
 def test_a_geforce_sums_float32_on_the_fma_pipe():
     geforce, call = TARGETS[120], named_layer("vae512").call(placeholder).prepared()
-    peak = 2 * geforce.mma_lanes * geforce.multiprocessors * geforce.clock_hz
+    peak = 2 * geforce.features.mma_lanes * geforce.multiprocessors * geforce.clock_hz
     assert peak == pytest.approx(209.5e12, rel=0.01)
-    assert "split" not in repr(favourite(call, geforce))
-    assert "split" in repr(favourite(call, TARGETS[80]))
+    assert "fp16x3" not in repr(favourite(call, geforce))
+    assert "fp16x3" in repr(favourite(call, TARGETS[80]))

@@ -14,7 +14,7 @@ from convkern.jit import host_compiler, trust
 from convkern.jit.cache import KERNELS
 from convkern.jit.parsed import TEMPLATES
 from convkern.jit.storage import digest
-from convkern.selection.records import RECORDS
+from convkern.tuning.records import RECORDS
 
 KEY, CODE = digest("key"), b"code"
 STRANGER = 54321

@@ -12,13 +12,13 @@ import numpy as np
 import pytest
 
 import convkern as ck
+from convkern.arch.target import H100, TARGETS
 from convkern.jit import compiler
 from convkern.ops import dispatch
 from convkern.ops.public import call_of
-from convkern.problems.target import H100, TARGETS
 from convkern.runtime.driver import DriverError
-from convkern.selection import entrants, records, winners
-from convkern.selection.records import RECORDS
+from convkern.tuning import records, shortlist, winners
+from convkern.tuning.records import RECORDS
 from tests.guarded import garbage
 from tests.unit.fake_gpu import Toy, pretend, restart
 
@@ -122,7 +122,7 @@ def test_the_shortlist(gpu):
     gpu.toys = [*many, Other("leader", guess=1.0), Other("follower", guess=2.0)]
     chosen(tune=True)
     quick, careful = gpu.timed
-    assert set(quick) == {"leader", *(toy.name for toy in many[: entrants.SHORTLIST - 1])}
+    assert set(quick) == {"leader", *(toy.name for toy in many[: shortlist.SHORTLIST - 1])}
     assert len(careful) == 5
 
 
@@ -339,4 +339,4 @@ def test_progress_goes_only_to_a_terminal(gpu, monkeypatch, capsys):
 def test_importing_loads_neither_the_search_nor_rich():
     command = [sys.executable, "-c", "import convkern, sys; print(*sys.modules)"]
     modules = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True).split()
-    assert not {"rich", "convkern.selection.search"} & set(modules)
+    assert not {"rich", "convkern.tuning.search"} & set(modules)

@@ -1,12 +1,12 @@
 """What can be shown of a GPU kernel with no GPU: its registers and its instructions."""
 
+from convkern.arch.target import H100
 from convkern.cli.sass import summary
 from convkern.jit.cache import cubins
 from convkern.jit.render import render
 from convkern.layers import Layer, placeholder
-from convkern.problems.target import H100
-from convkern.selection import heuristic
-from convkern.selection.options import Options
+from convkern.tuning import heuristic
+from convkern.tuning.options import Options
 
 
 def report(layer: Layer) -> list[tuple[str, str]]:
@@ -16,7 +16,7 @@ def report(layer: Layer) -> list[tuple[str, str]]:
     head = "Kernel", f"{algorithm}, as an {H100.name} would run a whole batch"
     (core,) = (launch for launch in program.launches if launch.work)
     try:
-        (cubin,) = cubins([render(core).text], H100.architecture)
+        (cubin,) = cubins([render(core).source], H100.architecture)
         return [head, *summary(core, cubin, H100)]
     except (ImportError, FileNotFoundError) as error:
         tool = "NVRTC" if isinstance(error, ImportError) else "nvdisasm"

@@ -2,46 +2,44 @@
 
 from dataclasses import dataclass
 
+from convkern.arch.target import Target
+from convkern.ir.contraction import Linear, merge_axes
+from convkern.ir.dim import Dim, ceil_div, dynamic
+from convkern.ir.linalg import EighProblem, Factorisation
 from convkern.kernels import cost
 from convkern.kernels.addressing import Leg, Walk, may_overflow
-from convkern.problems.contraction import Linear, merge_axes
-from convkern.problems.linalg import Eigh, Factorisation
-from convkern.problems.sizes import RunTime, ceil_div
-from convkern.problems.target import Target
-
-WARP = 32
 
 
 @dataclass(frozen=True)
 class Batch:
     """Only a matrix's shape and dense strides enter the source, so batches share a kernel."""
 
-    count: int
+    count: Dim
     starts: Walk
-    row_stride: int
-    column_stride: int
+    row_stride: Dim
+    column_stride: Dim
     wide: bool
 
     @staticmethod
     def of(problem: Factorisation) -> "Batch":
-        a = problem.lower if isinstance(problem, Eigh) else problem.a
-        sizes = {f"axis {i}": size for i, size in enumerate(a.shape)}
+        a = problem.lower if isinstance(problem, EighProblem) else problem.a
+        sizes: dict[str, Dim] = {f"axis {i}": size for i, size in enumerate(a.shape)}
         offset = Linear(dict(zip(sizes, a.strides, strict=True)))
         wide = may_overflow([offset], sizes, [tensor.size for tensor in problem.outputs])
 
         axes = merge_axes(tuple(sizes)[:-2], sizes, [offset])
         legs = Walk.over([offset], sizes, axes).legs or (Leg("batch", 1, (0,)),)
-        varying = (Leg("batch", RunTime(leg.size), (RunTime(leg.move[0]),)) for leg in legs)
-        strides = a.strides[-2:]
+        varying = (Leg("batch", dynamic(leg.size), (dynamic(leg.move[0]),)) for leg in legs)
+        strides: tuple[Dim, ...] = a.strides[-2:]
         if strides not in ((problem.columns, 1), (1, problem.rows)):
-            strides = tuple(stride if stride == 1 else RunTime(stride) for stride in strides)
+            strides = tuple(stride if stride == 1 else dynamic(stride) for stride in strides)
         row_stride, column_stride = strides
         starts = Walk((0,), tuple(varying))
-        return Batch(RunTime(problem.count), starts, row_stride, column_stride, wide)
+        return Batch(dynamic(problem.count), starts, row_stride, column_stride, wide)
 
 
 def arrays_of(problem: Factorisation) -> dict[str, str]:
-    return {tensor.name: tensor.name for tensor in (*problem.inputs, *problem.outputs)}
+    return {tensor.name: tensor.name for tensor in problem.tensors}
 
 
 def seconds(
@@ -51,5 +49,6 @@ def seconds(
     unit at work for `busy` cycles."""
     queue = ceil_div(blocks, target.multiprocessors)
     cycles = cost.overlapped(ceil_div(queue, resident) * alone, queue * busy)
-    moved = sum(tensor.stored_bytes for tensor in (*problem.inputs, *problem.outputs))
-    return cost.LAUNCH + cost.overlapped(cycles / target.clock_hz, cost.streaming(moved, target))
+    return cost.LAUNCH + cost.overlapped(
+        cycles / target.clock_hz, cost.streaming(problem.moved_bytes, target)
+    )

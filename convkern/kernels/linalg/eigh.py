@@ -3,19 +3,22 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from convkern.kernels.algorithm import Algorithm
-from convkern.kernels.linalg.batch import WARP, Batch, arrays_of, seconds
-from convkern.kernels.program import Launch, Program
-from convkern.problems.linalg import Eigh
-from convkern.problems.sizes import ceil_div
-from convkern.problems.target import KIB, Target
-from convkern.problems.tensor import VECTOR_BYTES
+from convkern.arch.features import KIB, WARP
+from convkern.arch.occupancy import occupancy
+from convkern.arch.target import Target
+from convkern.ir.algorithm import Algorithm, KernelFamily
+from convkern.ir.dim import ceil_div
+from convkern.ir.linalg import EighProblem
+from convkern.ir.program import Launch, Program
+from convkern.ir.tensor import VECTOR_BYTES
+from convkern.kernels.cost import memory_bound
+from convkern.kernels.linalg.batch import Batch, arrays_of, seconds
 
 MOST_ROWS = 64
 EXTRA_COLUMNS = 5
 BLOCK_BYTES, MOST_WARPS = 16 * KIB, 4
 """Warps share a block only to get round a multiprocessor's limit on blocks."""
-RESIDENT_WARPS = 32
+REGISTERS = 64
 
 
 @dataclass(frozen=True, repr=False)
@@ -23,7 +26,9 @@ class Tridiagonal(Algorithm):
     rows: int
     """Of each lane. With more, a warp takes more matrices at once, and longer over them."""
 
-    def build(self, problem: Eigh, target: Target) -> Program:
+    name = "tridiagonal"
+
+    def build(self, problem: EighProblem, target: Target) -> Program:
         batch, (teams, warp_bytes) = Batch.of(problem), self._warp(problem)
         warps = min(max(BLOCK_BYTES // warp_bytes, 1), MOST_WARPS)
         launch = Launch(
@@ -34,11 +39,11 @@ class Tridiagonal(Algorithm):
             threads=warps * WARP,
             shared_bytes=warps * warp_bytes,
             wide=batch.wide,
-            early=True,
+            pdl=True,
         )
         return Program((launch,))
 
-    def estimate(self, problem: Eigh, target: Target) -> float:
+    def estimate(self, problem: EighProblem, target: Target) -> float:
         n, width = problem.rows, problem.dtype.itemsize // 4
         teams, warp_bytes = self._warp(problem)
         words = self.rows * width * (1 + problem.with_vectors)
@@ -46,17 +51,19 @@ class Tridiagonal(Algorithm):
         rotation = 60 + 60 * width + 130 * problem.with_vectors + 4 * words
         alone = 2200 * n * width + n * n * rotation
         busy = 80 * n * width + 8 * n * n * (width + words)
-        resident = min(target.shared_bytes // (warp_bytes + KIB), RESIDENT_WARPS)
+        resident = occupancy(target, WARP, REGISTERS, warp_bytes).blocks
         return seconds(problem, target, ceil_div(problem.count, teams), resident, alone, busy)
 
-    def _warp(self, problem: Eigh) -> tuple[int, int]:
+    def _warp(self, problem: EighProblem) -> tuple[int, int]:
         """The teams of a warp, and its shared memory."""
         lanes = max(ceil_div(problem.rows, self.rows), 1)
         teams, padded = WARP // lanes, lanes * self.rows
         return teams, (padded + EXTRA_COLUMNS) * teams * padded * problem.dtype.itemsize
 
 
-def candidates(problem: Eigh, target: Target) -> Iterator[Tridiagonal]:
+def candidates(
+    problem: EighProblem, target: Target, precision: str | None
+) -> Iterator[Tridiagonal]:
     n = problem.rows
     if n > MOST_ROWS:
         raise ValueError(
@@ -67,3 +74,6 @@ def candidates(problem: Eigh, target: Target) -> Iterator[Tridiagonal]:
         useful = rows == 1 or rows < 2 * n
         if useful and n <= rows * WARP and rows * problem.dtype.itemsize <= VECTOR_BYTES:
             yield Tridiagonal(rows)
+
+
+FAMILY = KernelFamily(candidates, memory_bound)

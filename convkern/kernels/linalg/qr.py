@@ -4,15 +4,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from convkern.kernels.algorithm import Algorithm
-from convkern.kernels.linalg.batch import WARP, Batch, arrays_of, seconds
-from convkern.kernels.program import Launch, Program
-from convkern.problems.linalg import Qr
-from convkern.problems.sizes import ceil_div, round_up
-from convkern.problems.target import KIB, REGISTERS, Target
-from convkern.problems.tensor import VECTOR_BYTES
+from convkern.arch.features import KIB, WARP
+from convkern.arch.occupancy import occupancy
+from convkern.arch.target import Target
+from convkern.ir.algorithm import Algorithm, KernelFamily
+from convkern.ir.dim import ceil_div, round_up
+from convkern.ir.linalg import QrProblem
+from convkern.ir.program import Launch, Program
+from convkern.ir.tensor import VECTOR_BYTES
+from convkern.kernels.cost import memory_bound
+from convkern.kernels.linalg.batch import Batch, arrays_of, seconds
 
 MOST_ROWS, MOST_COLUMNS = 512, 64
+MOST_THREADS = 1024
+"""That a multiprocessor is to hold, which leaves each 64 registers."""
 MOST_WORDS = 64
 """Of a column in one lane. A reflection takes as many registers again."""
 SMALL_BLOCK_THREADS, SMALL_BLOCK_BYTES = 128, 32 * KIB
@@ -26,7 +31,9 @@ class Householder(Algorithm):
     teams: int
     """The columns of a matrix that are in registers at once."""
 
-    def build(self, problem: Qr, target: Target) -> Program:
+    name = "householder"
+
+    def build(self, problem: QrProblem, target: Target) -> Program:
         block, batch = _Block(problem, target, self.lanes, self.teams), Batch.of(problem)
         blocks, buffers = block.count, {}
         if block.spills:
@@ -40,11 +47,11 @@ class Householder(Algorithm):
             threads=block.threads,
             shared_bytes=block.shared_bytes,
             wide=batch.wide,
-            early=True,
+            pdl=True,
         )
         return Program((launch,), buffers)
 
-    def estimate(self, problem: Qr, target: Target) -> float:
+    def estimate(self, problem: QrProblem, target: Target) -> float:
         block = _Block(problem, target, self.lanes, self.teams)
         k, words, shuffles = problem.reflections, block.words, self.lanes.bit_length() - 1
         warps, abreast = block.threads // WARP, min(WARP // self.lanes, self.teams)
@@ -64,7 +71,7 @@ class Householder(Algorithm):
 
 @dataclass(frozen=True)
 class _Block:
-    problem: Qr
+    problem: QrProblem
     target: Target
     lanes: int
     teams: int
@@ -107,13 +114,11 @@ class _Block:
     def resident(self) -> int:
         """How many a multiprocessor is to hold, which is 0 if one has too few registers."""
         registers = 2 * self.words + 8 * self.problem.dtype.itemsize
-        warps = min(REGISTERS // 4 // (WARP * registers) * 4, 32)
-        reserved = self.target.shared_bytes - self.target.block_shared_bytes
-        by_memory = self.target.shared_bytes // max(self.shared_bytes + reserved, 1)
-        return min(warps * WARP // self.threads, by_memory, 1 if self.spills else 16)
+        held = occupancy(self.target, self.threads, registers, self.shared_bytes).blocks
+        return min(held, MOST_THREADS // self.threads, 1 if self.spills else 16)
 
 
-def candidates(problem: Qr, target: Target) -> Iterator[Householder]:
+def candidates(problem: QrProblem, target: Target, precision: str | None) -> Iterator[Householder]:
     if problem.rows > MOST_ROWS or problem.columns > MOST_COLUMNS:
         raise ValueError(
             f"a has matrices of {problem.rows}x{problem.columns}, but on a GPU the limit is "
@@ -128,3 +133,6 @@ def candidates(problem: Qr, target: Target) -> Iterator[Householder]:
         yield from (Householder(lanes, each) for each in fitting[:3])
         if words <= 8:
             return
+
+
+FAMILY = KernelFamily(candidates, memory_bound)

@@ -1,11 +1,9 @@
 """The cost model of the softmax kernels. Times are in seconds, and the constants are fitted."""
 
+from convkern.arch.features import SECTOR_BYTES, WARP
+from convkern.ir.dim import ceil_div
 from convkern.kernels import cost
-from convkern.kernels.gather import WARP
 from convkern.kernels.softmax.grid import SLOT_BYTES, Grid
-from convkern.kernels.softmax.layout import SECTOR_BYTES
-from convkern.problems.sizes import ceil_div
-from convkern.problems.target import Target
 
 # A thread's work, in the time of one instruction: to start and end, for a vector, for a term with
 # an exponential, for a line's shuffle, and for a line whose total goes through shared memory.
@@ -35,49 +33,48 @@ CACHED_BYTES = 23000000.0
 """Of what was read last, about so much is still in the L2 cache."""
 
 
-def of_one_pass(grid: Grid, target: Target) -> float:
-    return _of_launch(grid, sum(_read_and_written(grid)), target)
+def of_one_pass(grid: Grid) -> float:
+    return _of_launch(grid, sum(_read_and_written(grid)))
 
 
-def of_two_passes(grid: Grid, target: Target) -> float:
+def of_two_passes(grid: Grid) -> float:
     """For blocks that read their lines twice, with the reads of all resident blocks between."""
     read, written = _read_and_written(grid)
-    again = read * _share_evicted(read / _waves(grid, target))
-    return _of_launch(grid, read + again + written, target, passes=2)
+    again = read * _share_evicted(read / _waves(grid))
+    return _of_launch(grid, read + again + written, passes=2)
 
 
-def of_two_launches(grid: Grid, target: Target) -> float:
+def of_two_launches(grid: Grid) -> float:
     read, written = _read_and_written(grid)
-    totals = grid.blocks * grid.cuts * grid.lanes * grid.layout.bundle * SLOT_BYTES
+    totals = int(grid.blocks) * int(grid.splits) * grid.lanes * grid.layout.bundle * SLOT_BYTES
     second = totals + read * _share_evicted(read) + written
-    return _of_launch(grid, read, target) + _of_launch(grid, second, target)
+    return _of_launch(grid, read) + _of_launch(grid, second)
 
 
-def _of_launch(grid: Grid, moved: float, target: Target, passes: int = 1) -> float:
-    rounds = passes * ceil_div(grid.pieces, grid.cuts)
-    work, transfer = _work(grid, rounds), moved / max(grid.blocks, 1) / PORT_BYTES
+def _of_launch(grid: Grid, moved: float, passes: int = 1) -> float:
+    rounds = passes * ceil_div(int(grid.pieces), int(grid.splits))
+    work, transfer = _work(grid, rounds), moved / max(int(grid.blocks), 1) / PORT_BYTES
     waits = rounds * MEMORY_WAIT + WARP_WAIT * grid.team / WARP + CLUSTER_WAIT * (grid.cluster > 1)
-    life = transfer + work * max(grid.threads / target.fma_lanes, LONE_ISSUE) + waits
-    queue = ceil_div(grid.blocks, target.multiprocessors)
+    life = transfer + work * max(grid.threads / grid.target.features.fma_lanes, LONE_ISSUE) + waits
+    queue = ceil_div(int(grid.blocks), grid.target.multiprocessors)
     cycles = (
-        queue * work * grid.threads / target.fma_lanes,
+        queue * work * grid.threads / grid.target.features.fma_lanes,
         queue * transfer,
-        life * _waves(grid, target),
+        life * _waves(grid),
     )
-    memory = cost.streaming(moved * _waste(grid), target) * (1 + CLUSTER_LOSS * grid.cluster)
-    steady = cost.overlapped(memory, *(each / target.clock_hz for each in cycles))
-    return cost.LAUNCH + steady + TAIL * life / target.clock_hz
+    memory = cost.streaming(moved * _waste(grid), grid.target) * (1 + CLUSTER_LOSS * grid.cluster)
+    steady = cost.overlapped(memory, *(each / grid.target.clock_hz for each in cycles))
+    return cost.LAUNCH + steady + TAIL * life / grid.target.clock_hz
 
 
-def _waves(grid: Grid, target: Target) -> float:
-    resident = grid.resident(target.resident_threads)
-    return max(grid.blocks / resident / target.multiprocessors, 1)
+def _waves(grid: Grid) -> float:
+    return max(int(grid.blocks) / grid.resident / grid.target.multiprocessors, 1)
 
 
 def _work(grid: Grid, rounds: int) -> float:
     """Of one thread that loads so many pieces."""
     layout, problem = grid.layout, grid.layout.problem
-    term = EXPONENTIAL * (problem.log or not problem.dy) * problem.dtype.accumulator.itemsize / 4
+    term = EXPONENTIAL * (problem.log or not problem.dy) * problem.accumulator.itemsize / 4
     terms = STEP * grid.steps + term * (grid.steps * layout.vector + layout.ragged)
     shuffles = (min(grid.workers, WARP // grid.lanes) - 1).bit_length()
     line = (SHUFFLE * shuffles + JOIN * (grid.team > WARP)) * (1 if problem.dy else 2)
@@ -89,7 +86,7 @@ def _waste(grid: Grid) -> float:
     layout, out = grid.layout, grid.layout.problem.out
     pitch = abs(out.strides[-1]) * out.dtype.itemsize
     if not layout.problem.is_inner:
-        if layout.problem.length * pitch <= SECTOR_BYTES:
+        if out.shape[-1] * pitch <= SECTOR_BYTES:
             return 1
         run = grid.workers * layout.vector_bytes
         return 1 + RUN_BYTES / run + max(SECTOR_BYTES / run - 1, 0) / 2

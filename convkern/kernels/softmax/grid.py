@@ -2,11 +2,12 @@
 
 from typing import NamedTuple
 
-from convkern.kernels.gather import WARP
-from convkern.kernels.program import Launch
-from convkern.kernels.softmax.layout import Layout
-from convkern.problems.sizes import ceil_div, known, round_up
-from convkern.problems.target import REGISTERS
+from convkern.arch.features import WARP
+from convkern.arch.occupancy import occupancy
+from convkern.arch.target import Target
+from convkern.ir.dim import Dim, ceil_div, is_static, round_up, static
+from convkern.ir.program import Launch
+from convkern.kernels.softmax.bundles import Bundles
 
 SLOT_BYTES = 16
 """The room for one line's total."""
@@ -16,7 +17,8 @@ MOST_SHARED_BYTES = 64 << 10
 
 
 class Grid(NamedTuple):
-    layout: Layout
+    target: Target
+    layout: Bundles
     lanes: int
     """The bundles that a team takes side by side."""
     workers: int
@@ -26,7 +28,7 @@ class Grid(NamedTuple):
     """The vectors of a bundle that a thread loads from each input at once."""
     turns: int = 1
     """The bundles of a thread."""
-    cuts: int = 1
+    splits: Dim = 1
     """The blocks that share a bundle."""
     is_held: bool = True
     """Whether those are a cluster, and all terms stay in registers."""
@@ -37,14 +39,16 @@ class Grid(NamedTuple):
 
     @property
     def cluster(self) -> int:
-        return self.cuts if self.is_held else 1
+        return static(self.splits) if self.is_held else 1
 
     @property
-    def blocks(self) -> int:
-        return ceil_div(self.layout.bundles, self.threads // self.workers * self.turns) * self.cuts
+    def blocks(self) -> Dim:
+        return (
+            ceil_div(self.layout.bundles, self.threads // self.workers * self.turns) * self.splits
+        )
 
     @property
-    def pieces(self) -> int:
+    def pieces(self) -> Dim:
         """Of a bundle. A team loads one at once."""
         return ceil_div(self.layout.vectors, self.workers * self.steps)
 
@@ -57,8 +61,8 @@ class Grid(NamedTuple):
     def registers(self) -> int:
         """What a thread needs in all, not to spill."""
         problem = self.layout.problem
-        totals = (20 + 4 * self.layout.bundle) * problem.dtype.accumulator.itemsize // 4
-        addresses = 8 * (not known(problem.out.strides[-1])) + 16 * (not self.is_held)
+        totals = (20 + 4 * self.layout.bundle) * problem.accumulator.itemsize // 4
+        addresses = 8 * (not is_static(problem.out.dim_strides[-1])) + 16 * (not self.is_held)
         return round_up(self.words + totals + addresses, 8)
 
     @property
@@ -68,28 +72,28 @@ class Grid(NamedTuple):
 
     @property
     def fits(self) -> bool:
-        most_threads = min(MOST_THREADS, REGISTERS // self.registers)
-        return self.threads <= most_threads and self.shared_bytes <= MOST_SHARED_BYTES
+        is_legal = self.threads <= MOST_THREADS and self.shared_bytes <= MOST_SHARED_BYTES
+        return is_legal and self.resident > 0
 
-    def resident(self, most_threads: int) -> int:
-        """The blocks that a multiprocessor holds at once."""
-        return max(min(most_threads, REGISTERS // self.registers) // self.threads, 1)
+    @property
+    def resident(self) -> int:
+        return occupancy(self.target, self.threads, self.registers).blocks
 
     def launch(self, *buffers: str, **constants: bool) -> Launch:
         layout, problem = self.layout, self.layout.problem
+        resident = min(self.resident, MOST_THREADS // self.threads)
         return Launch(
             "softmax/held.cu" if self.is_held else "softmax/streamed.cu",
-            dict(problem=problem, layout=layout, grid=self, resident=self.resident(MOST_THREADS))
-            | constants,
+            dict(problem=problem, layout=layout, grid=self, resident=resident) | constants,
             {name: name for name in (*(tensor.name for tensor in problem.tensors), *buffers)},
             self.blocks,
             self.threads,
             shared_bytes=self.shared_bytes,
             wide=layout.wide,
             cluster=self.cluster,
-            early=True,
+            pdl=True,
             summation=(
-                (self.is_held, layout.vector, layout.ragged, self.lanes, self.workers, self.cuts),
+                (self.is_held, layout.vector, layout.ragged, self.lanes, self.workers, self.splits),
                 self.pieces > 1 and self.steps,
             ),
         )

@@ -4,15 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
 
-from convkern.kernels.algorithm import Algorithm
-from convkern.kernels.gather import WARP
-from convkern.kernels.program import Program
+from convkern.arch.features import SECTOR_BYTES, WARP
+from convkern.arch.target import Target
+from convkern.ir.algorithm import Algorithm, KernelFamily
+from convkern.ir.dim import ceil_div, is_static, round_up
+from convkern.ir.program import Program
+from convkern.ir.softmax import SoftmaxProblem
+from convkern.kernels.cost import memory_bound
 from convkern.kernels.softmax import cost
+from convkern.kernels.softmax.bundles import Bundles
 from convkern.kernels.softmax.grid import MOST_THREADS, Grid
-from convkern.kernels.softmax.layout import SECTOR_BYTES, Layout
-from convkern.problems.sizes import ceil_div, known, round_up
-from convkern.problems.softmax import Softmax
-from convkern.problems.target import Target
 
 FEWEST_THREADS = 128
 MOST_BLOCKS = 8
@@ -33,37 +34,47 @@ class Held(Algorithm):
     turns: int = 1
     cluster: int = 1
 
-    def grid(self, layout: Layout) -> Grid:
+    name = "held"
+
+    def grid(self, layout: Bundles, target: Target) -> Grid:
         threads = max(self.lanes * self.workers, FEWEST_THREADS)
-        return Grid(layout, self.lanes, self.workers, threads, self.steps, self.turns, self.cluster)
+        return Grid(
+            target, layout, self.lanes, self.workers, threads, self.steps, self.turns, self.cluster
+        )
 
-    def build(self, problem: Softmax, target: Target) -> Program:
-        return Program((self.grid(Layout(problem, self.vector)).launch(),))
+    def build(self, problem: SoftmaxProblem, target: Target) -> Program:
+        return Program((self.grid(Bundles(problem, self.vector), target).launch(),))
 
-    def _share(self, problem: Softmax, varying: Softmax, target: Target) -> Program | None:
+    def _share(
+        self, problem: SoftmaxProblem, varying: SoftmaxProblem, target: Target
+    ) -> Program | None:
         """Steps past the end of a line add nothing, so there need be only two in each octave."""
-        is_free = self.cluster == 1 and not known(varying.length)
+        is_free = self.cluster == 1 and not is_static(varying.length)
         grain = 1 << max(self.steps.bit_length() - 2, 0) if is_free else 1
-        grid = replace(self, steps=round_up(self.steps, grain)).grid(Layout(varying, self.vector))
+        grid = replace(self, steps=round_up(self.steps, grain)).grid(
+            Bundles(varying, self.vector), target
+        )
         return Program((grid.launch(),)) if grid.fits else None
 
-    def estimate(self, problem: Softmax, target: Target) -> float:
-        return cost.of_one_pass(self.grid(Layout(problem, self.vector)), target)
+    def estimate(self, problem: SoftmaxProblem, target: Target) -> float:
+        return cost.of_one_pass(self.grid(Bundles(problem, self.vector), target))
 
 
-def candidates(problem: Softmax, target: Target) -> Iterator[Held]:
-    clusters = _powers_of_two(MOST_BLOCKS if target.capability in (90, 100) else 1)
-    for layout in Layout.choices(problem):
-        sharers = _powers_of_two(min(2 * max(layout.vectors, 1) - 1, MOST_THREADS * MOST_BLOCKS))
+def candidates(problem: SoftmaxProblem, target: Target, precision: str | None) -> Iterator[Held]:
+    clusters = _powers_of_two(MOST_BLOCKS if target.features.clusters else 1)
+    for layout in Bundles.choices(problem):
+        sharers = _powers_of_two(
+            min(2 * max(int(layout.vectors), 1) - 1, MOST_THREADS * MOST_BLOCKS)
+        )
         for lanes, count in product(layout.lane_counts(), sharers):
-            steps = max(ceil_div(layout.vectors, count), 1)
+            steps = max(ceil_div(int(layout.vectors), count), 1)
             if lanes * count <= WARP:
                 ways = [Held(layout.vector, count, steps, lanes, turns=n) for n in (1, 2, 4)]
             else:
                 sizes = (n for n in clusters if n == 1 or lanes * count // n > FEWEST_THREADS)
                 ways = [Held(layout.vector, count // n, steps, lanes, cluster=n) for n in sizes]
             for each in ways:
-                if _is_possible(grid := each.grid(layout)) and _is_promising(grid):
+                if _is_possible(grid := each.grid(layout, target)) and _is_promising(grid):
                     yield each
 
 
@@ -87,3 +98,6 @@ def _is_promising(grid: Grid) -> bool:
 
 def _powers_of_two(most: int) -> list[int]:
     return [1 << power for power in range(most.bit_length())]
+
+
+FAMILY = KernelFamily(candidates, memory_bound)

@@ -4,14 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
 
-from convkern.kernels.algorithm import Algorithm
-from convkern.kernels.program import Program
+from convkern.arch.target import Target
+from convkern.ir.algorithm import Algorithm, KernelFamily
+from convkern.ir.dim import dynamic_like
+from convkern.ir.program import Program
+from convkern.ir.softmax import SoftmaxProblem
+from convkern.kernels.cost import memory_bound
 from convkern.kernels.softmax import cost
+from convkern.kernels.softmax.bundles import Bundles
 from convkern.kernels.softmax.grid import SLOT_BYTES, Grid
-from convkern.kernels.softmax.layout import Layout
-from convkern.problems.sizes import like
-from convkern.problems.softmax import Softmax
-from convkern.problems.target import Target
 
 BLOCKS = ((256, 16), (256, 32), (512, 32), (1024, 16))
 """The threads, and the words that each loads at once. The first fits any problem."""
@@ -28,16 +29,18 @@ class Streamed(Algorithm):
     fill: int = 0
     """Lines are cut until each multiprocessor has this many blocks. Cuts take workspace."""
 
-    def grid(self, problem: Softmax, target: Target) -> Grid:
-        layout, workers = Layout(problem, self.vector), self.threads // self.lanes
-        whole = Grid(layout, self.lanes, workers, self.threads, self.steps, is_held=False)
+    name = "streamed"
+
+    def grid(self, problem: SoftmaxProblem, target: Target) -> Grid:
+        layout, workers = Bundles(problem, self.vector), self.threads // self.lanes
+        whole = Grid(target, layout, self.lanes, workers, self.threads, self.steps, is_held=False)
         if not self.fill:
             return whole
         wanted = self.fill * target.multiprocessors // max(whole.blocks, 1)
-        cuts = max(min(wanted, whole.pieces), 1)
-        return whole._replace(cuts=like(cuts, whole.blocks, whole.pieces))
+        splits = max(min(wanted, whole.pieces), 1)
+        return whole._replace(splits=dynamic_like(splits, whole.blocks, whole.pieces))
 
-    def build(self, problem: Softmax, target: Target) -> Program:
+    def build(self, problem: SoftmaxProblem, target: Target) -> Program:
         grid = self.grid(problem, target)
         if not self.fill:
             return Program((grid.launch(sums=True, writes=True),))
@@ -45,17 +48,22 @@ class Streamed(Algorithm):
         size = grid.blocks * grid.lanes * grid.layout.bundle * SLOT_BYTES
         return Program(tuple(passes), {"parts": size})
 
-    def estimate(self, problem: Softmax, target: Target) -> float:
+    def estimate(self, problem: SoftmaxProblem, target: Target) -> float:
         model = cost.of_two_launches if self.fill else cost.of_two_passes
-        return model(self.grid(problem, target), target)
+        return model(self.grid(problem, target))
 
 
-def candidates(problem: Softmax, target: Target) -> Iterator[Streamed]:
-    layout = Layout.choices(problem)[-1]
+def candidates(
+    problem: SoftmaxProblem, target: Target, precision: str | None
+) -> Iterator[Streamed]:
+    layout = Bundles.choices(problem)[-1]
     for lanes, (threads, words) in product(layout.lane_counts()[-3:], BLOCKS):
         whole = Streamed(layout.vector, threads, max(words // layout.words, 1), lanes)
         grid = whole.grid(problem, target)
         if (threads, words) == BLOCKS[0] or (grid.fits and grid.pieces > 1):
             yield whole
             cut = (replace(whole, fill=fill // threads) for fill in FILLS)
-            yield from (each for each in cut if each.grid(problem, target).cuts > 1)
+            yield from (each for each in cut if each.grid(problem, target).splits > 1)
+
+
+FAMILY = KernelFamily(candidates, memory_bound)

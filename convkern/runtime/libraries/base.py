@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from convkern.problems.dtypes import DTYPES, DType
-from convkern.problems.tensor import VECTOR_BYTES, Tensor
+from convkern.ir.dtype import DTYPES, DType
+from convkern.ir.tensor import VECTOR_BYTES, Tensor
 from convkern.runtime import driver
 
 Array = Any

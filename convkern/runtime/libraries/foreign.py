@@ -49,16 +49,14 @@ class Loan(NamedTuple):
 def borrow(name: str, array: Array) -> Loan:
     """Work on CuPy's current stream sees all that the owner has queued for the array so far."""
     dlpack = hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] in _DLPACK_CUDA
-    interface = (
-        getattr(array, "__cuda_array_interface__", None) if name == "out" or not dlpack else None
-    )
+    interface = _interface_of(array, optional=dlpack)
     if not dlpack and interface is None:
         raise TypeError(f"{name} must be a CUDA array or a NumPy array, got {type(array).__name__}")
     if name == "out" and interface and interface["data"][1]:
         raise ValueError(f"out is a read-only {type(array).__name__}")
     import cupy
 
-    producer = interface and interface.get("stream")
+    producer = (interface or {}).get("stream")
     if dlpack or interface is None:
         return Loan(cupy.from_dlpack(Writable(array) if name == "out" else array), producer)
     # Given the producer's stream, CuPy would make the host wait for it.
@@ -95,6 +93,15 @@ class _VersionedTensor(ctypes.Structure):
         ("deleter", ctypes.c_void_p),
         ("flags", ctypes.c_uint64),
     )
+
+
+def _interface_of(array: Array, optional: bool) -> dict[str, Any] | None:
+    try:
+        return getattr(array, "__cuda_array_interface__", None)
+    except Exception:  # Libraries raise what they like for a type that it lacks, such as bfloat16.
+        if not optional:
+            raise
+        return None
 
 
 def _flags_of(capsule: object) -> int:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from operator import attrgetter
 
-from convkern.problems.sizes import round_up
-from convkern.problems.tensor import VECTOR_BYTES, Tensor
+from convkern.ir.dim import round_up
+from convkern.ir.tensor import VECTOR_BYTES, Tensor
 from convkern.runtime.libraries.base import (
     Allocator,
     Array,

@@ -5,7 +5,7 @@ from operator import attrgetter
 
 import numpy as np
 
-from convkern.problems.tensor import VECTOR_BYTES, Tensor
+from convkern.ir.tensor import VECTOR_BYTES, Tensor
 from convkern.runtime.libraries.base import Array, Identity, Library, strided
 
 

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
-from convkern.problems.tensor import VECTOR_BYTES, Tensor
+from convkern.ir.tensor import VECTOR_BYTES, Tensor
 from convkern.runtime import driver
 from convkern.runtime.libraries.base import (
     Array,

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from convkern.problems.tensor import VECTOR_BYTES, Tensor
+from convkern.ir.tensor import VECTOR_BYTES, Tensor
 from convkern.runtime.libraries.base import (
     Array,
     DeviceLibrary,

@@ -1,0 +1,1 @@
+"""What the operations' CPU paths share."""

@@ -1,0 +1,103 @@
+"""What a kernel family hands on: kernels to compile, and how to launch them."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+
+from convkern.arch.target import Pipe, Target
+from convkern.ir.dim import Dim, by_value, ceil_div, round_up
+from convkern.ir.plan import WORKSPACE_ALIGNMENT, TensorMap
+
+
+@dataclass(frozen=True)
+class Work:
+    """What a main loop asks of its pipe."""
+
+    pipe: Pipe
+    multiply_adds: int
+    """All that it issues, on the padding of its tiles too."""
+    balance: float
+    """The mean load of a multiprocessor, as a share of the largest."""
+    products: int = 1
+    """For each product of the problem."""
+
+    @staticmethod
+    def of_blocks(pipe: Pipe, blocks: Dim, each: Dim, target: Target) -> "Work":
+        """For blocks that all issue the same number of multiply-adds."""
+        blocks, each = int(blocks), int(each)
+        slots = ceil_div(blocks, target.multiprocessors) * target.multiprocessors
+        return Work(pipe, blocks * each, blocks / slots if slots else 1)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One kernel of a program. `jit.render` turns it into a `Kernel`."""
+
+    template: str
+    """A path under `templates/`. The kernel is named after the file."""
+    constants: Mapping[str, object]
+    """The template's variables."""
+    arrays: Mapping[str, str]
+    """For each address among the kernel's arguments, its array or workspace buffer."""
+    blocks: Dim
+    threads: Dim
+    shared_bytes: Dim = 0
+    scalars: tuple[str, ...] = ()
+    """The names of the call's float32 scalars that the kernel takes."""
+    wide: bool = False
+    """Whether offsets and indices need 64 bits."""
+    maps: Mapping[str, TensorMap] = field(default_factory=dict)
+    cluster: int = 1
+    """How many neighbouring blocks run together, and reach each other's shared memory."""
+    pdl: bool = False
+    """Programmatic dependent launch: it calls `pdl_sync`, so may start before the last ends."""
+    work: Work | None = None
+    """None for all but the kernels that do the problem's multiplying."""
+    is_fallback: bool = False
+    """Whether it does nothing unless a guard has raised its flag."""
+    summation: Hashable = None
+    """All that decides its roundings, beside the problem: the math mode and the order of its sums.
+    None if it only moves values, or if an earlier launch speaks for it."""
+
+    @property
+    def name(self) -> str:
+        return self.template.rpartition("/")[2].removesuffix(".cu")
+
+
+@dataclass(frozen=True)
+class Program:
+    """Launches that run in order on one stream."""
+
+    launches: tuple[Launch, ...] = ()
+    buffers: Mapping[str, Dim] = field(default_factory=dict)
+    """The bytes of each workspace buffer. They start out holding anything."""
+
+    def __add__(self, later: "Program") -> "Program":
+        buffers = {name: max(n, self.buffers.get(name, 0)) for name, n in later.buffers.items()}
+        return Program(self.launches + later.launches, {**self.buffers, **buffers})
+
+    def without_repeats(self) -> "Program":
+        """Leaves out each pre-pass whose target still holds what it would write."""
+        launches, holders = [], dict[str, Launch]()
+        for launch in self.launches:
+            if (target := launch.arrays.get("target")) is None or holders.get(target) != launch:
+                launches.append(launch)
+            if target:
+                holders[target] = launch
+        return Program(tuple(launches), self.buffers)
+
+    @property
+    def summation(self) -> list[Hashable]:
+        """Two programs of one problem give the same bits if this is the same."""
+        return [by_value(each.summation) for each in self.launches if each.summation is not None]
+
+    def fits(self, target: Target) -> bool:
+        return all(each.shared_bytes <= target.block_shared_bytes for each in self.launches)
+
+    @property
+    def may_write_twice(self) -> bool:
+        """Whether a fallback may follow, which needs an addend that `out` has not overwritten."""
+        return any(launch.is_fallback for launch in self.launches)
+
+    @property
+    def workspace_bytes(self) -> int:
+        return sum(round_up(int(size), WORKSPACE_ALIGNMENT) for size in self.buffers.values())

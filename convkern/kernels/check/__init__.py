@@ -1,0 +1,1 @@
+"""The kernels that check a candidate's result before it is timed."""

@@ -1,0 +1,58 @@
+"""The check of an implicit GEMM against float64 (see `templates/check/check_gemm.cu`)."""
+
+from collections.abc import Iterator
+
+from convkern.arch.features import WARP
+from convkern.arch.target import Target
+from convkern.ir.contraction import ONES, Contraction, Operand
+from convkern.ir.dim import ceil_div
+from convkern.ir.problem import Check, GemmProblem
+from convkern.ir.program import Launch
+from convkern.kernels.addressing import Walk, needs_64_bits
+from convkern.kernels.check.tolerance import Tolerance
+from convkern.kernels.epilogue import with_columns_contiguous
+
+THREADS = 256
+MOST_TERMS = 1 << 26
+"""Of all the sums that one problem's checks work out, which keeps them to about a millisecond."""
+FEWEST_SAMPLES = 1024
+
+
+def gemm_checks(problem: GemmProblem, target: Target, precision: str | None) -> Iterator[Check]:
+    first_verdict, parts = 0, problem.parts
+    for part in parts:
+        c = with_columns_contiguous(part.contraction)
+        k, elements = int(c.k), int(c.count(c.batch) * c.m * c.n)
+        samples = min(elements, max(MOST_TERMS // len(parts) // max(k, WARP), FEWEST_SAMPLES))
+        if len(parts) > 1 and not k:
+            samples = 0  # Later parts overwrite one of empty sums, so it must only hold no NaN.
+        lanes = WARP if k >= 8 * WARP else 1
+        roles = {"a": c.a, "b": c.b, "bias": c.bias, "addend": c.addend, "result": c.out}
+        operands = {role: operand for role, operand in roles.items() if operand}
+        arrays = {role: each.name for role, each in operands.items() if each.name != ONES}
+        blocks = min(ceil_div(max(elements, samples * lanes), THREADS), 4 * target.multiprocessors)
+        launch = Launch(
+            "check/check_gemm.cu",
+            dict(
+                c=c,
+                operands=operands,
+                walks={role: _walks(operand, c) for role, operand in operands.items()},
+                samples=samples,
+                lanes=lanes,
+                tolerance=Tolerance.of(problem.dtype, precision, k),
+                first_verdict=first_verdict,
+            ),
+            arrays | {"out": "verdict"},
+            blocks,
+            THREADS,
+            scalars=("alpha", "beta") if c.epilogue.scaled else (),
+            wide=needs_64_bits(c),
+        )
+        yield Check(launch, samples)
+        first_verdict += blocks * THREADS
+
+
+def _walks(operand: Operand, c: Contraction) -> dict[str, Walk]:
+    groups = {"row": c.m_axes, "column": c.n_axes, "depth": c.k_axes}
+    walks = {name: Walk.over(operand.forms, c.sizes, axes) for name, axes in groups.items()}
+    return {"batch": Walk.over_batch(operand.forms, c), **walks}

@@ -1,0 +1,1 @@
+"""Direct convolution, for groups with too few filters to fill a GEMM tile."""

@@ -1,0 +1,204 @@
+"""Depthwise layers, small groups and few filters (see `templates/direct/direct_conv.cu`)."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import product
+from math import prod
+
+from convkern.arch.occupancy import occupancy
+from convkern.arch.target import Target
+from convkern.ir.algorithm import Algorithm, KernelFamily
+from convkern.ir.contraction import Contraction
+from convkern.ir.dim import Dim, ceil_div, static
+from convkern.ir.problem import GemmProblem
+from convkern.ir.program import Launch, Program, Work
+from convkern.kernels import cost
+from convkern.kernels.addressing import needs_64_bits, vector_length
+from convkern.kernels.cost import remembered
+from convkern.kernels.direct import segments
+from convkern.kernels.direct.segments import LONGEST_SEGMENT, Segment
+from convkern.kernels.epilogue import Output
+from convkern.kernels.prepass.pack import pack
+
+THREADS = 128
+PATCHES = tuple(product((1, 2, 4), (1, 4, 7, 8, 14)))
+SHARED_PATCHES = ((2, 4), (1, 1))
+LONGEST_SUM = 2048
+TALLEST_WINDOW = 128
+"""A thread goes through all rows of its windows, those between the taps too."""
+LONGEST_LOOP = 3200
+"""In multiply-adds, beyond which the image rows are not unrolled."""
+MOST_CANDIDATES = 8
+
+
+@dataclass(frozen=True, repr=False)
+class Direct(Algorithm):
+    patch: tuple[int, int]
+    vector: int = 1
+
+    name = "direct"
+
+    def build(self, problem: GemmProblem, target: Target) -> Program:
+        thread = Thread(problem, self)
+        return _program(thread, target, skips_padding=not thread.unrolled)
+
+    def _share(self, problem: GemmProblem, varying: GemmProblem, target: Target) -> Program | None:
+        return shared(varying, target, self.vector, not Thread(problem, self).unrolled)
+
+    def estimate(self, problem: GemmProblem, target: Target) -> float:
+        """Few warps fit beside many registers, and then hide little of the loads' latency."""
+        thread = Thread(problem, self)
+        launches = 1 + len(thread.prepass.launches)
+        seconds = cost.of_threads(problem, target, int(thread.count), thread.instructions)
+        seconds *= 1 + thread.registers / (500 if thread.channels_last else 2000)
+        return cost.as_the_caller_sees(seconds + launches * cost.LAUNCH, launches)
+
+
+def candidates(problem: GemmProblem, target: Target, precision: str | None) -> Iterator[Direct]:
+    c = problem.implicit_gemm
+    if not serves(c):
+        return
+    vectors = [*segments.lane_vectors(form(problem))][:2]
+    every = (Direct(patch, vector) for patch, vector in product(PATCHES, vectors))
+    fitting = [each for each in every if Thread(problem, each).fits]
+    yield from sorted(fitting, key=lambda each: each.estimate(problem, target))[:MOST_CANDIDATES]
+
+
+def shared(
+    varying: GemmProblem, target: Target, vector: int, skips_padding: bool
+) -> Program | None:
+    """The patch has no say in the order of a sum, and neither has a vector of groups."""
+    vectors = [*segments.lane_vectors(form(varying))]
+    if segments.lane_axis(form(varying)) != "g" and vector in vectors:
+        vectors = [vector]
+    for patch, length in product(SHARED_PATCHES, vectors):
+        if (thread := Thread(varying, Direct(patch, length))).fits:
+            return _program(thread, target, skips_padding)
+    return None
+
+
+def _program(thread: "Thread", target: Target, skips_padding: bool) -> Program:
+    resident = min(occupancy(target, THREADS, thread.registers + 24).blocks, 6)
+    constants = dict(order=thread.order, resident=resident, skips_padding=skips_padding)
+    blocks = ceil_div(thread.count, THREADS)
+    launch = thread.launch("direct/direct_conv.cu", constants, blocks, THREADS, target)
+    return thread.prepass + Program((launch,))
+
+
+def serves(c: Contraction) -> bool:
+    if c.is_wgrad or not segments.has_few_filters(c) or c.k > LONGEST_SUM:
+        return False
+    height = (c.fixed("r") - 1) * static(c.a.bounds[0].coordinate["r"])
+    return segments.window_positions(c, 1)[-1] < LONGEST_SEGMENT and height < TALLEST_WINDOW
+
+
+@remembered
+def form(problem: GemmProblem) -> Contraction:
+    """Only a group's filters are columns, and the groups are the innermost of the batch."""
+    c = problem.implicit_gemm
+    others = tuple(axis for axis in c.batch + c.n_axes[:-1] if axis != "g")
+    return replace(c, batch=(*others, "g"), n_axes=c.n_axes[-1:])
+
+
+@remembered
+class Thread:
+    """The work on one patch (see `templates/direct/patch.cuh`)."""
+
+    def __init__(self, problem: GemmProblem, algorithm: Direct, staged: bool = False) -> None:
+        c, self.patch, self.prepass = form(problem), algorithm.patch, Program()
+        self.channels_last = segments.is_channels_last(c)
+        if self.channels_last:  # Neighbouring threads must find their weights side by side.
+            self.prepass, c = pack(c, "b", ("g", c.k_axes[-1]))
+        self.c = c
+        self.groups = algorithm.vector if segments.lane_axis(c) == "g" else 1
+        spacing = self.patch[1] * static(c.a.bounds[-1].coordinate["q"])
+        positions = segments.window_positions(c, self.patch[1])
+        self.segment = Segment.of(c, c.a, positions, algorithm.vector, spacing)
+        self.sums = prod(self.patch) * c.fixed(*c.n_axes) * self.groups
+        words = problem.accumulator.itemsize // 4
+        self.registers = words * (self.sums + len(positions) * algorithm.vector) + 48
+        self.staged, self.unrolled = staged, self._unrolls(staged)
+        if staged and self.unrolled:  # A filter row is held until each row of the patch has had it.
+            held = min(self.patch[0], c.fixed("r")) * c.fixed("s", *c.n_axes) * algorithm.vector
+            self.registers = self.sums + held + len(positions) * algorithm.vector + 16
+
+        batch = ("batch", c.count(c.batch) // self.groups, self.groups)
+        down, across = (
+            (name, ceil_div(c.sizes[axis], size), size)
+            for name, axis, size in zip(("down", "across"), "pq", self.patch, strict=True)
+        )
+        inner = (batch, across, down) if self.channels_last else (across, down, batch)
+        self.order = (*inner, ("image", c.sizes["n"], 1))
+        """Of the threads, fastest first: the index of a corner, its count and its step."""
+        self.count = prod(count for _, count, _ in self.order)
+
+    @property
+    def fits(self) -> bool:
+        down = self.c.a.bounds[0].coordinate
+        dense = (static(down["r"]) <= 2 and static(down["p"]) <= 4) or self.patch[0] == 1
+        return dense and self.registers <= 200 and self.segment.length <= LONGEST_SEGMENT
+
+    @property
+    def instructions(self) -> float:
+        c, vector = self.c, self.segment.vector
+        down = c.a.bounds[0].coordinate
+        rows = (self.patch[0] - 1) * static(down["p"]) + (c.fixed("r") - 1) * static(down["r"]) + 1
+        weights = c.fixed("r", "s", *c.n_axes) * (1 if self.unrolled else self.patch[0])
+        tests = 2 * len(self.segment.loads) + 6
+        loading = rows * (self.segment.instructions + 6 - tests * self.staged) + weights * (
+            2 + vector / 2
+        )
+        rounds = c.fixed(c.k_axes[-1]) * self.groups / vector
+        return self.sums * static(c.k) + rounds * loading + 2 * self.sums + 80
+
+    def launch(
+        self, template: str, own: Mapping[str, object], blocks: Dim, threads: int, target: Target
+    ) -> Launch:
+        c, output, channel = self.c, Output(self.c), self.c.k_axes[-1:]
+        pixels = dict(batch=c.batch, image="n", down="p", across="q")
+        taps = dict(tap_down="r", tap_across="s", filter=c.n_axes)
+        constants = dict(
+            c=c,
+            output=output,
+            pixels=self.segment,
+            images=segments.walks(c.a.forms, c, **pixels, channel=channel),
+            filters=segments.walks(c.b.forms, c, batch=c.batch, channel=channel, **taps),
+            results=segments.walks(output.forms, c, **pixels, filter=c.n_axes, group="g"),
+            patch=self.patch,
+            groups=self.groups,
+            stored=self._stored_vectors(),
+            unrolled=self.unrolled,
+        )
+        each = threads * self.sums * c.k
+        return Launch(
+            template,
+            {**constants, **own},
+            {"a": c.a.name, "b": c.b.name} | output.arrays,
+            blocks=blocks,
+            threads=threads,
+            wide=needs_64_bits(c),
+            work=Work.of_blocks(c.a.dtype.fma_pipe, blocks, each, target),
+            # Rows of padding add only zeros, unless a weight is not finite.
+            summation=("direct", self.segment.vector // self.groups, own["skips_padding"]),
+        )
+
+    def _unrolls(self, staged: bool) -> bool:
+        c = self.c
+        weights = c.fixed("r", "s", *c.n_axes) * self.segment.vector
+        small = weights * prod(self.patch) <= LONGEST_LOOP and (
+            staged or self.registers + weights <= 170
+        )
+        return small and static(c.a.bounds[0].coordinate["r"]) <= 2
+
+    def _stored_vectors(self) -> dict[str, int]:
+        c = self.c
+        sizes = {axis: c.sizes[axis] for axis in c.batch + c.m_axes + c.n_axes if c.sizes[axis] > 1}
+        held = {"q": self.patch[1], c.n_axes[0]: c.fixed(*c.n_axes), "g": self.groups}
+        lengths = [
+            vector_length(c.out, sizes, axis, count & -count) if axis in sizes else 1
+            for axis, count in held.items()
+        ]
+        return dict(zip("qkg", lengths, strict=True))
+
+
+FAMILY = KernelFamily(candidates, cost.fma_bound)

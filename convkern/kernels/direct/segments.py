@@ -1,0 +1,116 @@
+"""What the direct kernels share: runs of an image row, read into registers.
+
+See `templates/direct/segment.j2`.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from convkern.ir.contraction import Contraction, Linear, Operand
+from convkern.ir.dim import Dim, is_static, static
+from convkern.kernels.addressing import Walk, distance, vector_length
+
+MOST_FILTERS = 8
+"""Of a group. With more, a tile of a matrix product is full enough."""
+LONGEST_SEGMENT = 72
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Some pixels of a row, each with `vector` neighbours along `lane_axis`."""
+
+    operand: Operand
+    stride: Dim
+    """From one pixel to the next, in elements."""
+    positions: Sequence[int]
+    """The pixels that are needed, counted from the first."""
+    vector: int
+    run: int = 1
+    """The most pixels that one load may bring."""
+    lead: int = 0
+    """The pixels from the start of a run to the first."""
+
+    @staticmethod
+    def of(
+        c: Contraction, operand: Operand, positions: Sequence[int], vector: int, spacing: int
+    ) -> "Segment":
+        """For threads whose first pixels are `spacing` apart. Contiguous rows come in runs."""
+        place = c.pixels[-1]
+        if operand.bounds:
+            across = operand.bounds[-1]
+            stride, start, size = across.stride, across.coordinate.start, across.limit
+        else:
+            stride, start, size = operand.offset[place], 0, c.sizes[place]
+        if vector > 1 or not is_static(stride, start):
+            return Segment(operand, stride, positions, vector)
+        # The rows as if one pixel after another were read, from the left edge.
+        moving = operand.bounds[-1].coordinate.steps if operand.bounds else (place,)
+        steps = {axis: operand.offset[axis] for axis in c.sizes if axis not in moving}
+        rows = Linear(steps | {place: stride}, operand.offset.start - start * stride)
+        sizes = {axis: c.sizes[axis] for axis in steps if c.sizes[axis] > 1} | {place: size}
+        plain = replace(operand, offset=rows, bounds=())
+        run = vector_length(plain, sizes, place, spacing & -spacing)
+        return Segment(operand, stride, positions, vector, run, static(start) % run)
+
+    @property
+    def length(self) -> int:
+        return max(self.positions) + 1
+
+    @cached_property
+    def loads(self) -> list[tuple[int, int]]:
+        """The first pixel and the count of each: the least aligned part of a run that will do."""
+        runs: dict[int, list[int]] = {}
+        for position in sorted(self.positions):
+            runs.setdefault((position + self.lead) // self.run, []).append(position + self.lead)
+        return [self._covering(needed[0], needed[-1]) for needed in runs.values()]
+
+    @property
+    def instructions(self) -> float:
+        """Loads, their tests, and conversions."""
+        conversions = len(self.positions) * self.vector * (self.operand.dtype.is_half)
+        return 3 * len(self.loads) + conversions
+
+    def _covering(self, first: int, last: int) -> tuple[int, int]:
+        count = 1 << (first ^ last).bit_length()
+        return first // count * count - self.lead, count
+
+
+def has_few_filters(c: Contraction) -> bool:
+    """Whether the statement of a problem is a convolution that the direct kernels are for."""
+    return len(c.a.bounds) == 2 and all(c.sizes.values()) and c.sizes[c.n_axes[-1]] <= MOST_FILTERS
+
+
+def is_channels_last(c: Contraction) -> bool:
+    """Whether the images have their groups or channels nearer together than their pixels."""
+    axes = [axis for axis in ("g", c.window[-1]) if c.sizes[axis] > 1]
+    return any(distance(c.a, axis) < distance(c.a, c.pixels[-1]) for axis in axes)
+
+
+def lane_axis(c: Contraction) -> str:
+    """The axis of which a thread takes several, where channels are last."""
+    return "g" if c.sizes[c.window[-1]] == 1 else c.window[-1]
+
+
+def lane_vectors(c: Contraction) -> Iterator[int]:
+    """The longest few. Groups come in vectors only if each has a single filter."""
+    axis = lane_axis(c)
+    sizes = {name: size for name, size in c.sizes.items() if size > 1 or not is_static(size)}
+    alone = axis == "g" and c.sizes[c.n_axes[-1]] > 1
+    scalar = alone or axis not in sizes or not is_channels_last(c)
+    longest = 1 if scalar else vector_length(c.a, sizes, axis, 4)
+    return (n for n in (4, 2, 1) if longest // 2 <= n <= longest)
+
+
+def window_positions(c: Contraction, outputs: int) -> list[int]:
+    """The pixels of a row that so many neighbouring outputs read."""
+    (_, tap, _), coordinate = c.window, c.a.bounds[-1].coordinate
+    taps, stride = range(c.fixed(tap)), static(coordinate[c.pixels[-1]])
+    return sorted({q * stride + s * static(coordinate[tap]) for q in range(outputs) for s in taps})
+
+
+def walks(forms: Sequence[Linear], c: Contraction, **groups: Sequence[str]) -> dict[str, Walk]:
+    """A walk along each named group of axes. The first starts where the forms do."""
+    found = {name: Walk.over(forms, c.sizes, tuple(axes)) for name, axes in groups.items()}
+    first = next(iter(found))
+    return found | {first: replace(found[first], start=tuple(form.start for form in forms))}

@@ -1,0 +1,1 @@
+"""float32 accuracy from the tensor cores' narrower types, and its guard."""

@@ -1,0 +1,131 @@
+"""The split of float32 for a weight gradient (see `templates/emulation/fp16x3_split_wgrad.cu`)."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from convkern.arch.occupancy import occupancy
+from convkern.arch.target import Target
+from convkern.ir.contraction import Contraction, Linear, Operand
+from convkern.ir.dim import Dim, ceil_div, round_up
+from convkern.ir.dtype import DType
+from convkern.ir.program import Launch, Program
+from convkern.kernels import reduce
+from convkern.kernels.addressing import Walk, needs_64_bits
+from convkern.kernels.emulation.fp16x3 import FLAG, GROUP, SALTS
+from convkern.kernels.epilogue import Output
+from convkern.kernels.load.tma_layout import CHUNK
+from convkern.kernels.prepass.source import WINDOW_AXES, Source
+
+THREADS = 256
+SIDE = 64
+"""Of the squares of results that the guard weighs."""
+PLANE = "plane"
+
+
+@dataclass(frozen=True)
+class ChannelScales:
+    """Where a kernel finds the norms of the channels behind each row and column."""
+
+    contraction: Contraction
+    """Over the rows that the kernel goes through, which may have more channels than there are."""
+    channels: Dim
+    channel_axis: str
+
+    template: ClassVar[str] = "emulation/unscale.cuh"
+    arrays: ClassVar[dict[str, str]] = {"norms_a": "norms of a", "norms_b": "norms of b"}
+
+    @property
+    def rows(self) -> Dim:
+        return self.contraction.m
+
+    @property
+    def columns(self) -> Dim:
+        return self.contraction.n
+
+    @property
+    def walks(self) -> dict[str, Walk]:
+        c, firsts = self.contraction, [Linear({"g": n}) for n in (self.channels, self.columns)]
+        sizes = {
+            **c.sizes,
+            c.m_axes[0]: max(c.sizes[c.m_axes[0]], 2),
+        }  # Or rows past the last would count as channels.
+        row = Walk.over([Linear({self.channel_axis: 1})], sizes, c.m_axes)
+        return {"batch": Walk.over_batch(firsts, c), "row": row}
+
+
+def split(c: Contraction, target: Target) -> tuple[Program, Contraction, ChannelScales]:
+    """The pre-passes, and the contraction of the copies, whose channels count halves."""
+    program, halved = Program(), c
+    for role, pixels in (("a", (c.k_axes[0], *WINDOW_AXES)), ("b", c.k_axes)):
+        (operand, _), channel = c.side(role), c.channel(role)
+        source = Source.of(c, role, (channel,), GROUP, CHUNK, whole_batch=True)
+        program += _norms(Source.of(c, role, pixels, GROUP, GROUP, whole_batch=True), role, target)
+        program += _prepass(source, role, source.lines // c.count(c.batch), target)
+        copy = source.copy_of(operand, f"split {role}", 2 * source.pitch)
+        halved = halved.with_operand(role, replace(copy, dtype=DType.FLOAT16))
+        halved = replace(halved, sizes={**halved.sizes, channel: 2 * source.pitch})
+
+    channel = c.m_axes[-1]
+    padded = replace(halved, sizes=c.sizes).padded(channel, round_up(c.sizes[channel], CHUNK))
+    return program, halved, ChannelScales(padded, c.sizes[channel], channel)
+
+
+def in_planes(halved: Contraction) -> Contraction:
+    """With the choice of the high or the low half as the outermost depth axis."""
+    c = replace(halved, sizes={**halved.sizes, PLANE: 2}, k_axes=(PLANE, *halved.k_axes))
+    for role in "ab":
+        operand, (*outer, channel) = c.side(role)
+        chunk, offset = f"chunk of {channel}", operand.offset
+        sizes = {**c.sizes, chunk: c.sizes[channel] // (2 * CHUNK), channel: CHUNK}
+        offset = replace(offset, steps={**offset.steps, chunk: 2 * CHUNK, PLANE: CHUNK})
+        axes = (*outer, chunk, channel)
+        c = replace(c, m_axes=axes) if role == "a" else replace(c, n_axes=axes)
+        c = replace(c.with_operand(role, replace(operand, offset=offset)), sizes=sizes)
+    return c
+
+
+def guard(c: Contraction) -> Program:
+    """Follows the last sum, and reads the rows in the order of memory."""
+    channel = c.m_axes[-1]
+    c = replace(c, m_axes=tuple(sorted(c.m_axes, key=lambda axis: -abs(int(c.out.offset[axis])))))
+    scales = ChannelScales(c, c.sizes[channel], channel)
+    launch = Launch(
+        "emulation/guard_wgrad.cu",
+        {"output": Output(c), "scales": scales, "side": SIDE},
+        {"out": c.out.name, "flag": FLAG}
+        | scales.arrays
+        | {f"tallies_{role}": f"tallies of {role}" for role in "ab"},
+        blocks=c.count(c.batch) * ceil_div(scales.rows, SIDE) * ceil_div(scales.columns, SIDE),
+        threads=THREADS,
+        shared_bytes=SIDE * (SIDE + 1) * DType.FLOAT64.itemsize,
+        wide=needs_64_bits(c),
+        pdl=True,
+    )
+    return Program((launch,))
+
+
+def _norms(source: Source, role: str, target: Target) -> Program:
+    """A channel's norms pass for one double. Its tally of faint values is set to 0."""
+    channel, name = source.line_axes[-1], f"norms of {role}"
+    norms = Operand(name, DType.FLOAT64, Linear({"g": source.sizes[channel], channel: 1}))
+    tallies = f"tallies of {role}"
+    buffers = {name: source.lines * norms.dtype.itemsize, tallies: source.lines * 4}
+    results = reduce.results_in(norms, source.sizes, source.line_axes)._replace(tallies=tallies)
+    return reduce.reduce(source, results, norms.dtype, target) + Program(buffers=buffers)
+
+
+def _prepass(source: Source, role: str, pixels: Dim, target: Target) -> Program:
+    source, name = source.merged(), f"split {role}"
+    resident = occupancy(target, THREADS, registers=32).blocks
+    lanes = 8 if source.transposes else 1
+    launch = Launch(
+        "emulation/fp16x3_split_wgrad.cu",
+        dict(source=source, lanes=lanes, pixels=pixels, salt=SALTS[role], resident=resident),
+        {"source": source.operand.name, "norms": f"norms of {role}", "target": name, "flag": FLAG}
+        | {"tallies": f"tallies of {role}"},
+        blocks=ceil_div(round_up(source.lines, lanes) * source.groups, THREADS),
+        threads=THREADS,
+        wide=source.wide,
+        pdl=True,
+    )
+    return Program((launch,), {name: source.lines * source.pitch * 4, FLAG: 4})

@@ -1,0 +1,163 @@
+"""How the output is cut into pieces of work (see `templates/gemm/scheduler.cuh`)."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+
+from convkern.arch.target import Pipe, Target
+from convkern.ir.contraction import Contraction, merge_axes
+from convkern.ir.dim import Dim, ceil_div, dynamic, dynamic_like, is_static
+from convkern.ir.program import Work
+from convkern.ir.tensor import VECTOR_BYTES
+
+TileShape = tuple[int, int]
+
+REDUCTION_SPLITS = 4
+"""The fewest partial sums that are worth a thread of the reduction."""
+REDUCTION_BUSY = 1 << 16
+"""The threads that keep the memory busy."""
+MOST_REDUCTION_WORKERS = 16
+LARGEST_CLUSTER = 8
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Whole tiles for as long as they come in full waves, and the rest cut along the depth."""
+
+    contraction: Contraction
+    tile_m: Dim
+    tile_n: Dim
+    k_tiles: Dim
+    wave: int
+    """The tiles that the GPU works on at once."""
+    split_k: int = 1
+    """The most pieces that a tile of the last wave is cut into."""
+    cluster_reduction: bool = False
+    """Whether the pieces of a tile are a cluster, which adds them up in its shared memory."""
+    model: "Schedule | None" = None
+    """For a kernel that is shared among sizes: the schedule whose cuts it must repeat."""
+
+    def following(self, model: "Schedule") -> "Schedule":
+        return replace(self, split_k=model.split_k, model=model)
+
+    @property
+    def has_tail(self) -> bool:
+        """Whether only some tiles are cut, so that the bits of a result depend on the tiling."""
+        return bool(self.whole_tiles and self.split_tiles)
+
+    @property
+    def summation(self) -> Hashable:
+        split_k = self.splits_any and (self.k_tiles_per_split, self.reduction_workers)
+        tiles = self.tile_m, self.tile_n, self.group_m, self.whole_tiles
+        return self.k_tiles, split_k, self.has_tail and (tiles, self.numbering)
+
+    @property
+    def numbering(self) -> Hashable:
+        """Which elements of the output the batch, the rows and the columns count through."""
+        c = self.contraction
+        sizes = dict(c.sizes)
+        groups = [merge_axes(axes, sizes, [c.out.offset]) for axes in (c.batch, c.m_axes, c.n_axes)]
+        return tuple(tuple((sizes[axis], c.out.offset[axis]) for axis in axes) for axes in groups)
+
+    @property
+    def tiles_m(self) -> Dim:
+        return ceil_div(self.contraction.m, self.tile_m)
+
+    @property
+    def tiles_n(self) -> Dim:
+        return ceil_div(self.contraction.n, self.tile_n)
+
+    @property
+    def tiles(self) -> Dim:
+        return self.contraction.count(self.contraction.batch) * self.tiles_m * self.tiles_n
+
+    @property
+    def group_m(self) -> int:
+        """The tiles down that run together, and so share their inputs in the L2 cache.
+
+        The taps of a weight gradient may lie side by side in memory, yet in different tiles across.
+        Those must run together instead, or each would fetch the same lines to fill in a part.
+        """
+        c = self.contraction
+        return (
+            1 if c.is_wgrad and any(int(c.out.offset[axis]) == 1 for axis in c.n_axes[:-1]) else 8
+        )
+
+    @property
+    def k_tiles_per_split(self) -> Dim:
+        return ceil_div(self.k_tiles, dynamic(self.split_k) if self._is_shared else self.split_k)
+
+    @property
+    def splits(self) -> Dim:
+        return ceil_div(self.k_tiles, self.k_tiles_per_split) if self.k_tiles else 1
+
+    @property
+    def split_tiles(self) -> Dim:
+        if model := self.model:
+            return dynamic(model.split_tiles if model.whole_tiles else self.tiles)
+        return dynamic_like(self.tiles % self.wave if self.splits > 1 else 0, self.tiles)
+
+    @property
+    def whole_tiles(self) -> Dim:
+        return self.tiles - self.split_tiles
+
+    @property
+    def work_tiles(self) -> Dim:
+        return self.whole_tiles + self.split_tiles * self.splits
+
+    @property
+    def splits_any(self) -> bool:
+        return self.split_tiles > 0
+
+    @property
+    def may_split(self) -> bool:
+        """A kernel that is shared among sizes can always split, so that one serves them all."""
+        return self.splits_any or self._is_shared
+
+    @property
+    def partial_bytes(self) -> Dim:
+        accumulators = self.split_tiles * self.splits * self.tile_m * self.tile_n
+        return accumulators * self.contraction.accumulator.itemsize
+
+    @property
+    def arrays(self) -> dict[str, str]:
+        return {"partials": "partials"} if self.may_split and not self.cluster_reduction else {}
+
+    @property
+    def needs_reduction(self) -> bool:
+        return self.splits_any and not self.cluster_reduction
+
+    @property
+    def cluster(self) -> int:
+        return int(self.splits) if self.cluster_reduction else 1
+
+    @property
+    def cluster_bytes(self) -> Dim:
+        """The shared memory that holds a piece. Its rows are padded, to spread over the banks."""
+        row = self.tile_n * self.contraction.accumulator.itemsize + VECTOR_BYTES
+        return self.tile_m * row * self.cluster_reduction
+
+    def work(self, pipe: Pipe, tile_k: int, target: Target, products: int = 1) -> Work:
+        """For steps that each issue `depth` multiply-adds a sum."""
+        count, k_tiles = target.multiprocessors, int(self.tiles * self.k_tiles)
+        longest = ceil_div(self.whole_tiles, count) * self.k_tiles
+        longest += ceil_div(self.split_tiles * self.splits, count) * self.k_tiles_per_split
+        issued = int(k_tiles * tile_k * self.tile_m * self.tile_n)
+        return Work(pipe, issued, k_tiles / int(count * longest) if longest else 1, products)
+
+    @property
+    def reduction_workers(self) -> Dim:
+        """The threads that share the pieces of one sum. A cluster adds them as one thread does."""
+        if self.model:
+            return dynamic(self.model.reduction_workers)
+        if not self.needs_reduction or not is_static(self.tiles, self.split_k):
+            return 1
+        wanted = min(self.split_k // REDUCTION_SPLITS, REDUCTION_BUSY // int(self.reduced_vectors))
+        return min(1 << (wanted // 2).bit_length(), MOST_REDUCTION_WORKERS)
+
+    @property
+    def reduced_vectors(self) -> Dim:
+        return self.partial_bytes // self.splits // VECTOR_BYTES
+
+    @property
+    def _is_shared(self) -> bool:
+        return self.model is not None or not is_static(self.tiles)

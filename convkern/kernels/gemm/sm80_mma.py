@@ -1,0 +1,222 @@
+"""The portable tensor core (see `templates/gemm/sm80_mma_gemm.cu`), for sm_80 and later."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import product
+from math import prod
+
+from convkern.arch.features import WARP
+from convkern.arch.occupancy import occupancy
+from convkern.arch.target import Target
+from convkern.ir.algorithm import Algorithm, KernelFamily
+from convkern.ir.problem import GemmProblem
+from convkern.ir.program import Launch, Program
+from convkern.kernels import cost
+from convkern.kernels.addressing import needs_64_bits
+from convkern.kernels.cost import remembered
+from convkern.kernels.emulation.fp16x3 import SALTS, Scales
+from convkern.kernels.gemm import tensor_op
+from convkern.kernels.gemm.scheduler import Schedule, TileShape
+from convkern.kernels.gemm.sm80_operands import Staging, operands_of, staging
+from convkern.kernels.gemm.split_k import gemm_seconds, useful_clusters, useful_splits
+from convkern.kernels.gemm.tensor_op import SLICE_BYTES, SUBTILE_LINE_BYTES
+from convkern.kernels.gemm.tiles import promising_tiles, shared_tile
+
+WARP_TILES = {
+    (256, 128): (64, 64),
+    (128, 256): (64, 64),
+    (192, 128): (64, 64),
+    (128, 128): (64, 64),
+    (256, 64): (64, 64),
+    (128, 96): (32, 96),
+    (128, 64): (32, 64),
+    (64, 128): (32, 64),
+    (128, 48): (32, 48),
+    (64, 64): (32, 32),
+    (128, 32): (32, 32),
+    (32, 64): (16, 32),
+    (128, 16): (32, 16),
+}
+FP16X3_WARP_TILES = {
+    (128, 128): (32, 64),
+    (128, 64): (32, 64),
+    (64, 64): (32, 32),
+    (128, 32): (32, 32),
+}
+"""A thread has two of each sum, so these are smaller."""
+TF32X3_WARP_TILES = FP16X3_WARP_TILES | {
+    (64, 128): (32, 64),
+    (128, 96): (32, 48),
+    (192, 64): (48, 32),
+    (160, 64): (80, 16),
+    (32, 64): (32, 16),
+}
+SPLITTING = 9
+"""The cycles in which a warp splits a value of each lane, under "3xtf32"."""
+CACHE_BYTES_A_CYCLE = 30
+"""For each multiprocessor, while all of them read."""
+PADDED_COPY = 1.6
+
+
+@dataclass(frozen=True, repr=False)
+class Sm80Mma(Algorithm):
+    math: str
+    tile: tuple[int, int]
+    width: int = 128
+    """The most bytes of depth in a step."""
+    split_k: int = 1
+    cluster_reduction: bool = False
+
+    name = "sm80_mma"
+    takes_any_taps = True
+
+    def build(self, problem: GemmProblem, target: Target) -> Program:
+        mainloop, schedule = self._mainloop(problem, target)
+        return mainloop.operands.program(problem, target, mainloop.launch(schedule), schedule)
+
+    def estimate(self, problem: GemmProblem, target: Target) -> float:
+        mainloop, schedule = self._mainloop(problem, target)
+        main_pass = gemm_seconds(problem, schedule, target, mainloop.wave_cycles)
+        return mainloop.operands.seconds(target, main_pass, schedule)
+
+    def _share(self, problem: GemmProblem, varying: GemmProblem, target: Target) -> Program | None:
+        own, model = self._mainloop(problem, target)
+        operands = operands_of(varying, target, self.math)
+        if not (k_tiling := own.k_tiling.over(operands.contraction)):
+            return None
+        if operands.is_3xtf32 or operands.contraction.is_wgrad:
+            k_tiling = k_tiling.with_any_box()
+        tile = self.tile
+        if not (model.has_tail or operands.is_guarded_by_tile):
+            alike = [t for t, warp in _warp_tiles(self.math).items() if own.rounds_as(warp)]
+            tile = shared_tile(varying.contraction, alike, target)
+        mainloop = _Mainloop(Staging(operands, k_tiling), target, self.math, tile)
+        schedule = mainloop.schedule.following(model)
+        return operands.program(problem, target, mainloop.launch(schedule), schedule)
+
+    def _mainloop(self, problem: GemmProblem, target: Target) -> "tuple[_Mainloop, Schedule]":
+        mainloop = _unsplit(problem, target, replace(self, split_k=1, cluster_reduction=False))
+        return mainloop, replace(
+            mainloop.schedule, split_k=self.split_k, cluster_reduction=self.cluster_reduction
+        )
+
+
+def candidates(problem: GemmProblem, target: Target, precision: str | None) -> Iterator[Sm80Mma]:
+    c = problem.contraction
+    if not target.features.mma_lanes or c.k < 16 or c.n < 8:
+        return
+    for math in tensor_op.math_modes(problem, precision):
+        tiles = promising_tiles(c, _warp_tiles(math), target, 5)
+        for tile, width in product(tiles, (128, 64) if math in ("16bit", "tf32") else (128,)):
+            mainloop = _unsplit(problem, target, algorithm := Sm80Mma(math, tile, width))
+            is_new = (
+                width == 128 or staging(problem, target, math, 128).k_tiling != mainloop.k_tiling
+            )
+            if is_new and mainloop.shared_bytes <= target.block_shared_bytes:
+                split_k = useful_splits(mainloop.schedule, target)[:3]
+                yield from (replace(algorithm, split_k=n) for n in split_k)
+                joins = useful_clusters(mainloop.schedule, target)
+                yield from (replace(algorithm, split_k=n, cluster_reduction=True) for n in joins)
+
+
+def _warp_tiles(math: str) -> dict[tuple[int, int], tuple[int, int]]:
+    return {"fp16x3": FP16X3_WARP_TILES, "3xtf32": TF32X3_WARP_TILES}.get(math, WARP_TILES)
+
+
+@remembered
+def _unsplit(problem: GemmProblem, target: Target, algorithm: Sm80Mma) -> "_Mainloop":
+    staged = staging(problem, target, algorithm.math, algorithm.width)
+    return _Mainloop(staged, target, algorithm.math, algorithm.tile)
+
+
+class _Mainloop:
+    """The main kernel for one problem, apart from how its last wave is cut."""
+
+    def __init__(self, staged: Staging, target: Target, math: str, tile: TileShape) -> None:
+        self.target, self.math, self.tile = target, math, tile
+        self.operands, self.k_tiling = staged.operands, staged.k_tiling
+        self.warp = _warp_tiles(math)[tile]
+        self.threads = WARP * prod(self.tile) // prod(self.warp)
+        c = self.operands.contraction
+        self.a, self.b = (
+            staged.input(role)(self.k_tiling, *c.side(role), rows, self.threads, c.a.dtype, target)
+            for role, rows in zip("ab", self.tile, strict=True)
+        )
+        accumulators = prod(self.warp) // WARP * (2 if self.operands.in_runs else 1)
+        operands = sum(self.warp) // (1 if self.operands.is_3xtf32 else 2)
+        registers = min(accumulators + operands + (60 if accumulators > 16 else 56), 255)
+        stage_bytes = self.a.stage_bytes + self.b.stage_bytes
+        held = [
+            occupancy(target, self.threads, registers, n * stage_bytes).blocks for n in range(5)
+        ]
+        self.stages = max(held.count(held[0]) - 1, 2)
+        subtiles = self.threads // WARP * self.warp[0] * SUBTILE_LINE_BYTES
+        self.shared_bytes = max(self.stages * stage_bytes, subtiles)
+        self.resident = max(occupancy(target, self.threads, registers, self.shared_bytes).blocks, 1)
+        wave = target.multiprocessors * self.resident
+        self.stored = self.operands.unfolded or c
+        k_tiles = self.k_tiling.k_tiles
+        self.schedule = tensor_op.oriented_schedule(self.stored, self.tile, k_tiles, wave)
+        self.products = self.operands.products(self.k_tiling.tile_k * c.a.dtype.itemsize)
+
+    def rounds_as(self, warp: TileShape) -> bool:
+        """Under "3xtf32", the shape of a warp's sums decides which operand is dithered."""
+        return not self.operands.is_3xtf32 or (warp[0] > warp[1]) == (self.warp[0] > self.warp[1])
+
+    def launch(self, schedule: Schedule) -> Launch:
+        c = self.operands.contraction
+        epilogue, arrays, scalars = tensor_op.epilogue_parts(
+            self.stored, self.operands, schedule, self.target
+        )
+        constants: dict[str, object] = dict(
+            a=self.a,
+            b=self.b,
+            warp=self.warp,
+            stages=self.stages,
+            resident=self.resident,
+            products=self.products,
+            is_3xtf32=self.operands.is_3xtf32,
+            salt=SALTS["a"],
+        )
+        if isinstance(scales := self.operands.scales, Scales):
+            constants["runs"] = scales.runs(self.k_tiling.order, 1)
+        return Launch(
+            "gemm/sm80_mma_gemm.cu",
+            constants | epilogue,
+            {"a": c.a.name, "b": c.b.name} | arrays,
+            blocks=schedule.work_tiles,
+            threads=self.threads,
+            shared_bytes=max(self.shared_bytes, schedule.cluster_bytes),
+            cluster=schedule.cluster,
+            scalars=scalars,
+            wide=needs_64_bits(c) or needs_64_bits(self.stored),
+            pdl=schedule.cluster_reduction,
+            work=self.operands.work(schedule, len(self.products), self.target),
+            summation=(
+                ("mma", self.math, self.k_tiling.summation, schedule.summation),
+                tuple(extent for extent in self.k_tiling.box.values() if extent > 1),
+                self.operands.is_guarded_by_tile and (self.warp, schedule.numbering),
+                self.rounds_as((1, 1)),
+            ),
+        )
+
+    def wave_cycles(self, blocks: int, k_tiles: int) -> float:
+        """The tensor cores, shared memory at 128 bytes a cycle, and the L2 cache mostly overlap."""
+        warps, slices = self.threads // WARP, len(self.products)
+        multiplying = slices * 16 * prod(self.tile) / self.target.features.mma_lanes
+        copying = warps * sum(i.cost(i.lanes) for i in (self.a, self.b)) / 2
+        if self.operands.is_3xtf32:  # Its other instructions hardly overlap the products.
+            splitting = slices * warps * sum(self.warp) / 4 * SPLITTING / 4
+            multiplying = 3 * multiplying + splitting + copying / 2
+        reading = slices * warps * sum(self.warp) * SLICE_BYTES / 128
+        fetching = sum(i.stage_bytes * (1 if i.swizzled else PADDED_COPY) for i in (self.a, self.b))
+        step = cost.overlapped(multiplying, reading + copying, fetching / CACHE_BYTES_A_CYCLE)
+        ends = 300 + prod(self.tile) / 16
+        return float(blocks * (k_tiles * step + ends) + (2500 + 150 * k_tiles) / blocks)
+
+
+def lower_bound(problem: GemmProblem, target: Target) -> float:
+    return cost.tensor_bound(problem, target, target.features.mma_lanes)
+
+
+FAMILY = KernelFamily(candidates, lower_bound)

@@ -1,0 +1,114 @@
+"""How the portable core's operands reach shared memory, whatever the tile.
+
+Copies go straight there, so an operand that has no vectors is packed first.
+"""
+
+from dataclasses import dataclass, replace
+
+from convkern.arch.target import Target
+from convkern.ir.contraction import Contraction
+from convkern.ir.dim import as_static, round_up
+from convkern.ir.problem import GemmProblem
+from convkern.ir.tensor import VECTOR_BYTES
+from convkern.kernels.addressing import distance, vector_length
+from convkern.kernels.cost import remembered
+from convkern.kernels.emulation import fp16x3_wgrad
+from convkern.kernels.gemm import tensor_op
+from convkern.kernels.gemm.tensor_op import SLICE_BYTES, Operands
+from convkern.kernels.load.cp_async import KMajorLoad, MnMajorLoad, PixelLoad
+from convkern.kernels.load.k_tiling import KTiling
+from convkern.kernels.prepass.pack import pack
+
+SHORTEST_COPY_BYTES = 8
+
+
+@dataclass(frozen=True)
+class Staging:
+    operands: Operands
+    k_tiling: KTiling
+
+    def input(self, role: str) -> type[KMajorLoad | MnMajorLoad]:
+        c = self.operands.contraction
+        if self.operands.is_3xtf32:
+            operand, rows = c.side(role)
+            mn_major = distance(operand, rows[-1]) == 1 and distance(operand, c.k_axes[-1]) > 4
+            return MnMajorLoad if mn_major else PixelLoad
+        return MnMajorLoad if c.is_wgrad or _is_mn_major(c, role) else KMajorLoad
+
+
+@remembered
+def staging(problem: GemmProblem, target: Target, math: str, width: int) -> Staging:
+    """For steps of up to `width` bytes of depth."""
+    operands = operands_of(problem, target, math)
+    c = operands.contraction
+    itemsize = c.a.dtype.itemsize
+    if math == "3xtf32":
+        return Staging(operands, KTiling.along_memory(c, width // itemsize))
+    if c.is_wgrad:
+        return Staging(operands, KTiling.of_pixels(c, width // itemsize))
+    if math == "fp16x3":
+        box = dict.fromkeys(c.k_axes, 1) | {c.k_axes[-1]: width // itemsize}
+        return Staging(operands, KTiling(c, box))
+    depths = [n // itemsize for n in range(SLICE_BYTES, width + 1, SLICE_BYTES)]
+    return Staging(operands, KTiling.choose_exactly(c, depths, VECTOR_BYTES // itemsize // 2))
+
+
+@remembered
+def operands_of(problem: GemmProblem, target: Target, math: str) -> Operands:
+    stated, c = problem.implicit_gemm, problem.contraction
+    if math == "3xtf32":
+        return Operands(c, is_3xtf32=True)
+    if math == "fp16x3":
+        operands = tensor_op.fp16x3_operands(problem, target)
+        if stated.is_wgrad:
+            return replace(operands, contraction=fp16x3_wgrad.in_planes(operands.contraction))
+        return operands
+    if stated.is_wgrad and (stated.slides or _has_vectors(stated)):
+        return _of_a_weight_gradient(stated)
+    if _has_vectors(c):
+        return Operands(c)
+    c = tensor_op.plain_form(problem)
+    operands, along = Operands(c), [role for role in "ba" if not _is_mn_major(c, role)]
+    for role in along:
+        operands = _in_vectors(operands, role, c)
+    if len(along) < 2:  # Simplifying would put the depth axes in the order of `b`.
+        return operands
+    return replace(operands, contraction=operands.contraction.simplified())
+
+
+def _of_a_weight_gradient(c: Contraction) -> Operands:
+    """The channels are among the rows, so those that a pre-pass adds are summed but not stored."""
+    operands = _in_vectors(_in_vectors(Operands(c), "b", c), "a", c)
+    channel = c.channel("a")
+    return replace(operands, unfolded=c.padded(channel, operands.contraction.sizes[channel]))
+
+
+def _in_vectors(operands: Operands, role: str, original: Contraction) -> Operands:
+    """Channels that fill no whole vector are padded with zeros."""
+    channel, itemsize = original.channel(role), original.a.dtype.itemsize
+    size = original.sizes[channel]
+    few = size * itemsize <= SHORTEST_COPY_BYTES
+    line_bytes = SHORTEST_COPY_BYTES if few else VECTOR_BYTES
+    if _copy_bytes(original, role) >= line_bytes:
+        return operands
+    prepass, packed = pack(original, role, (channel,), line_bytes)
+    c = operands.contraction.with_operand(role, packed.side(role)[0])
+    sizes = {**c.sizes, channel: round_up(size, line_bytes // itemsize)}
+    return Operands(replace(c, sizes=sizes), operands.prepasses + prepass)
+
+
+def _is_mn_major(c: Contraction, role: str) -> bool:
+    """Whether whole vectors lie along an operand's rows, and its depth needs no padding."""
+    (operand, rows), vector = c.side(role), VECTOR_BYTES // c.a.dtype.itemsize
+    whole = not c.sizes[c.k_axes[-1]] % vector
+    return whole and vector_length(operand, as_static(c.sizes), rows[-1], vector) == vector
+
+
+def _has_vectors(c: Contraction) -> bool:
+    return min(_copy_bytes(c, role) for role in "ab") >= SHORTEST_COPY_BYTES
+
+
+def _copy_bytes(c: Contraction, role: str) -> int:
+    operand, _ = c.side(role)
+    length = vector_length(operand, as_static(c.sizes), c.channel(role), VECTOR_BYTES)
+    return length * operand.dtype.itemsize

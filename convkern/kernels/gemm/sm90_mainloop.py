@@ -1,0 +1,229 @@
+"""The kernel of the Hopper family for one tile (see `templates/gemm/sm90_wgmma_gemm.cu`)."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import prod
+from typing import NamedTuple
+
+from convkern.arch.features import KIB
+from convkern.arch.target import Target
+from convkern.ir.contraction import Axes, Contraction
+from convkern.ir.dim import Dim, as_static, ceil_div, is_static, round_up
+from convkern.ir.program import Launch
+from convkern.kernels.addressing import needs_64_bits, vector_length
+from convkern.kernels.emulation import fp16x3
+from convkern.kernels.epilogue import Output
+from convkern.kernels.gemm import tensor_op
+from convkern.kernels.gemm.scheduler import Schedule, TileShape
+from convkern.kernels.gemm.tensor_op import SUBTILE_LINE_BYTES, Operands
+from convkern.kernels.load.tma import TmaLoad
+from convkern.kernels.load.tma_layout import TmaLayout
+
+THREADS = 384
+BLOCK_ROWS = 64
+"""Of one instruction."""
+SUBTILE_BYTES = BLOCK_ROWS * SUBTILE_LINE_BYTES
+BARRIER_BYTES = 16
+MOST_STAGES = 12
+LEAD_CYCLES = 2500
+"""How far ahead of the products the copies should be."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that does not depend on the tile."""
+
+    operands: Operands
+    contraction: Contraction
+    """With `a` as wgmma's first operand, over the rows and columns that tiles go through."""
+    layouts: tuple[TmaLayout, TmaLayout]
+    order: Axes
+    """Of the depth axes, as the stages go through them."""
+    parts: int
+    """The stages of a step."""
+    run: int
+    """The stages in a row that take neighbouring channels, wherever those come in the order."""
+
+    @staticmethod
+    def of(operands: Operands, swap_ab: bool, strips: bool) -> "Setup | None":
+        c = operands.contraction
+        a, b = TmaLayout.of(c, "a"), TmaLayout.of(c, "b")
+        order, parts, run = c.k_axes, 1, 1
+        if operands.scales and c.is_wgrad:
+            parts = 2
+        elif operands.scales:
+            # Taps that cancel, as those of an edge filter do, then meet before the totals grow.
+            order = (c.k_axes[-1], *c.k_axes[:-1])
+            parts = run = fp16x3.blocks_in_a_run(c.sizes[c.k_axes[-1]] // 2)
+        if strips and c.is_wgrad:
+            return None
+        if strips and a and a.im2col:
+            down, across, channel = c.k_axes
+            vector = vector_length(c.out, as_static(c.sizes), c.m_axes[-1], 8)
+            a, order, parts = (
+                a.in_strips(across, vector),
+                (down, channel, across),
+                int(c.sizes[across]),
+            )
+        if not (a and b) or (strips and not a.im2col):
+            return None
+        c = operands.unfolded or b.pad(a.pad(c))
+        if swap_ab:
+            return Setup(operands, c.transposed(), (b, a), order, parts, run)
+        return Setup(operands, c, (a, b), order, parts, run)
+
+    @cached_property
+    def width(self) -> int:
+        """The bytes of depth in a stage. Narrow stages cost more, but may hold less padding."""
+        c = self.contraction
+        if c.is_wgrad:
+            return 128
+        line = int(c.sizes[c.k_axes[-1]]) * c.a.dtype.itemsize
+        grouped = any(
+            each.im2col and len(each.dimensions[0].coordinate.steps) > 1 for each in self.layouts
+        )
+        widths = [width for width in (128, 64, 32) if not (grouped and line % width)]
+        return min(widths, key=lambda width: round_up(line, width) * (1 + 24 / width))
+
+    @cached_property
+    def k_tiles(self) -> Dim:
+        c = self.contraction
+        if c.is_wgrad:
+            return ceil_div(c.k, 64)  # A stage of pixels, or two of their halves.
+        stages_a_tap = ceil_div(c.sizes[c.k_axes[-1]] * c.a.dtype.itemsize, self.width)
+        return c.count(c.k_axes[:-1]) * stages_a_tap // self.parts
+
+    @property
+    def summation(self) -> Hashable:
+        c = self.contraction
+        axes = tuple((axis, c.sizes[axis]) for axis in self.order if c.sizes[axis] > 1)
+        return "wgmma", c.a.dtype, c.is_wgrad, axes, self.width, self.parts, self.run
+
+    @cached_property
+    def stored_vector(self) -> int:
+        schedule = tensor_op.oriented_schedule(self.contraction, (1, 1), 1, 1)
+        return Output(schedule.contraction).longest_vector
+
+
+class Stages(NamedTuple):
+    """The stages of each operand, and the slabs of each warpgroup."""
+
+    a: int
+    b: int
+    subtiles: int
+
+
+class Mainloop:
+    def __init__(self, setup: Setup, target: Target, tile: TileShape, multicast: str) -> None:
+        self.setup, self.tile, self.cluster = setup, tile, 2 if multicast else 1
+        c = setup.contraction
+        planes = 2 if setup.operands.scales and c.is_wgrad else 1
+        self.a, self.b = (
+            TmaLoad(c, layout, rows, setup.width, setup.order, setup.run, planes, multicast == role)
+            for role, layout, rows in zip("ab", setup.layouts, tile, strict=True)
+        )
+        self.target = replace(target, multiprocessors=target.multiprocessors // self.cluster)
+        """As the schedule sees it, for which a pair of blocks is one."""
+        joint = tile[0] * (2 if multicast == "b" else 1), tile[1] * (2 if multicast == "a" else 1)
+        wave = self.target.multiprocessors
+        self.schedule = tensor_op.oriented_schedule(c, joint, setup.k_tiles, wave)
+        self.products = setup.operands.products(setup.width)
+
+    @property
+    def is_legal(self) -> bool:
+        fits = self._bytes(Stages(2, 3, 2)) <= self.target.block_shared_bytes
+        return fits and self.a.is_legal and self.b.is_legal and self.schedule.wave > 0
+
+    @property
+    def accumulators(self) -> int:
+        """Of one thread."""
+        return prod(self.tile) // 256 * (2 if self.setup.operands.scales else 1)
+
+    @cached_property
+    def subtiles_a_tile(self) -> int:
+        columns = SUBTILE_LINE_BYTES // self.setup.contraction.out.dtype.itemsize
+        return self.tile[0] // (2 * BLOCK_ROWS) * ceil_div(self.tile[1], columns)
+
+    @cached_property
+    def stages(self) -> Stages:
+        """Stages until both operands are well ahead, then slabs for a tile, then more stages."""
+        stages = Stages(2, 2, 2)
+
+        def grow(name: str) -> bool:
+            nonlocal stages
+            larger = stages._replace(**{name: getattr(stages, name) + 1})
+            fits = self._bytes(larger) <= self.target.block_shared_bytes
+            stages = larger if fits else stages
+            return fits
+
+        def lead(name: str) -> int:
+            reuse = self.setup.parts if getattr(self, name).tap_rows else 1
+            return int((getattr(stages, name) - 1) * reuse * self.stage_cycles)
+
+        def grow_stages(cycles: float) -> None:
+            names = ["a", "b"]
+            while names := [
+                n for n in names if lead(n) < cycles and getattr(stages, n) < MOST_STAGES
+            ]:
+                if not grow(name := min(names, key=lead)):
+                    names.remove(name)
+
+        tile_cycles = int(self.setup.k_tiles) * self.setup.parts * self.stage_cycles
+        grow_stages(min(LEAD_CYCLES, tile_cycles) if is_static(self.setup.k_tiles) else LEAD_CYCLES)
+        while stages.subtiles < self.subtiles_a_tile and grow("subtiles"):
+            pass
+        grow_stages(float("inf"))
+        return stages
+
+    def launch(self, schedule: Schedule) -> Launch:
+        setup, c = self.setup, self.setup.contraction
+        epilogue, arrays, scalars = tensor_op.epilogue_parts(
+            c, setup.operands, schedule, self.target
+        )
+        constants: dict[str, object] = dict(
+            a=self.a,
+            b=self.b,
+            element=c.a.dtype,
+            columns=self.tile[1],
+            stages=self.stages,
+            parts=setup.parts,
+            products=self.products,
+            producer_registers=40 if self.accumulators > 160 else 56,
+        )
+        if isinstance(scales := setup.operands.scales, fp16x3.Scales):
+            constants["runs"] = scales.runs(setup.order, setup.run)
+        return Launch(
+            "gemm/sm90_wgmma_gemm.cu",
+            constants | epilogue,
+            arrays,
+            blocks=min(schedule.work_tiles, schedule.wave) * self.cluster,
+            threads=THREADS,
+            shared_bytes=self._bytes(self.stages),
+            scalars=scalars,
+            wide=needs_64_bits(c),
+            maps={"a": self.a.map, "b": self.b.map},
+            cluster=self.cluster,
+            pdl=True,
+            work=setup.operands.work(schedule, setup.parts * len(self.products), self.target),
+            summation=(
+                (setup.summation, schedule.summation),
+                setup.operands.is_guarded_by_tile and (self.tile, schedule.numbering),
+            ),
+        )
+
+    @cached_property
+    def stage_cycles(self) -> float:
+        """An instruction takes as long as its products, or as its reads of shared memory."""
+        rows, columns = self.tile
+        return (
+            len(self.products) * rows / BLOCK_ROWS * max(columns / 2, (BLOCK_ROWS + columns) / 3.5)
+        )
+
+    def _bytes(self, stages: Stages) -> int:
+        a, b = (
+            round_up(stages.a * self.a.stage_bytes, KIB),
+            round_up(stages.b * self.b.stage_bytes, KIB),
+        )
+        subtiles = 2 * stages.subtiles
+        return a + b + subtiles * SUBTILE_BYTES + (stages.a + stages.b + subtiles) * BARRIER_BYTES

@@ -1,0 +1,99 @@
+"""Split-K: the splits worth trying, their cost, and the reduction that follows the mainloop."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from convkern.arch.target import Target
+from convkern.ir.dim import Dim, ceil_div, dynamic, is_one
+from convkern.ir.problem import GemmProblem
+from convkern.ir.program import Launch, Program
+from convkern.ir.tensor import VECTOR_BYTES
+from convkern.kernels import cost
+from convkern.kernels.addressing import needs_64_bits
+from convkern.kernels.epilogue import Output
+from convkern.kernels.gemm.scheduler import LARGEST_CLUSTER, Schedule
+
+THREADS, LANES = 128, 8
+FEWEST_K_TILES = 4
+"""That a split is worth."""
+CLUSTERED_SHARE = 0.85
+"""The share of the multiprocessors that clusters can fill, as each stays within one GPC."""
+CLUSTER_REDUCTION_CYCLES = 1500
+CROWDING, SHORT_KERNEL_CYCLES = 0.6, 30_000
+"""Clusters spread unevenly, which makes all but short kernels this much slower."""
+
+
+def useful_splits(schedule: Schedule, target: Target) -> list[int]:
+    """No split, and the few that best share the last wave among the multiprocessors."""
+    tiles, k_tiles, wave = int(schedule.tiles), int(schedule.k_tiles), schedule.wave
+    if not (left_over := tiles % wave) or tiles > 16 * wave:
+        return [1]
+    most = min(k_tiles // FEWEST_K_TILES, max(4 * wave // left_over, 1))
+
+    def longest_queue(splits: int) -> float:
+        return ceil_div(left_over * splits, target.multiprocessors) * (
+            ceil_div(k_tiles, splits) + 1
+        )
+
+    fills = {n * target.multiprocessors // left_over for n in range(1, 17)} | {most}
+    best = sorted((n for n in fills if 1 < n <= most), key=longest_queue)[:4]
+    return [1, *sorted(n for n in best if longest_queue(n) < longest_queue(1))]
+
+
+def useful_clusters(schedule: Schedule, target: Target) -> list[int]:
+    """The splits worth a cluster reduction, where most multiprocessors would get no tile."""
+    if not (target.features.clusters and schedule.tiles):
+        return []
+    usable = int(CLUSTERED_SHARE * target.multiprocessors)
+    resident = schedule.wave // target.multiprocessors
+    fills = (min(n, resident) * usable // int(schedule.tiles) for n in (1, 2, 4))
+    splits = {min(n, int(schedule.k_tiles) // 2, LARGEST_CLUSTER) for n in fills}
+    return sorted(n for n in splits if n > 1)
+
+
+def reduction(schedule: Schedule, flag: str | None = None) -> Program:
+    """What must follow the mainloop. With a `flag`, it runs only if that buffer is set."""
+    if not schedule.needs_reduction:
+        return Program(buffers=dict.fromkeys(schedule.arrays, 0))
+    if schedule.model:  # One kernel then serves all tile shapes and lengths of K.
+        m, n, k_tiles = map(dynamic, (schedule.tile_m, schedule.tile_n, schedule.k_tiles))
+        schedule = replace(schedule, tile_m=m, tile_n=n, k_tiles=k_tiles)
+    output, workers = Output(schedule.contraction), schedule.reduction_workers
+    launch = Launch(
+        "gemm/split_k_reduce.cu",
+        dict(schedule=schedule, output=output, lanes=LANES, workers=workers),
+        output.arrays | schedule.arrays | ({"flag": flag} if flag else {}),
+        blocks=ceil_div(schedule.reduced_vectors * workers, THREADS),
+        threads=THREADS,
+        shared_bytes=0 if is_one(workers) else THREADS * VECTOR_BYTES,
+        scalars=output.scalars,
+        wide=needs_64_bits(schedule.contraction),
+        pdl=True,
+    )
+    return Program((launch,), {"partials": schedule.partial_bytes})
+
+
+def gemm_seconds(
+    problem: GemmProblem,
+    schedule: Schedule,
+    target: Target,
+    wave_cycles: Callable[[int, int], float],
+) -> float:
+    """For a mainloop and its reduction.
+
+    `wave_cycles(blocks, k_tiles)` is how long a multiprocessor takes over so many blocks at once.
+    """
+    resident = schedule.wave // target.multiprocessors
+
+    def cycles(work_tiles: Dim, k_tiles: Dim) -> float:
+        waves, rest = divmod(ceil_div(int(work_tiles), target.multiprocessors), resident)
+        last = wave_cycles(rest, int(k_tiles)) if rest else 0
+        return waves * wave_cycles(resident, int(k_tiles)) + last
+
+    busy = cycles(schedule.whole_tiles, schedule.k_tiles)
+    busy += cycles(schedule.split_tiles * schedule.splits, schedule.k_tiles_per_split)
+    if schedule.cluster_reduction:
+        busy += CLUSTER_REDUCTION_CYCLES + CROWDING * max(busy - SHORT_KERNEL_CYCLES, 0)
+    memory = cost.streaming(cost.moved_bytes(problem), target)
+    reducing = schedule.needs_reduction and cost.extra_pass(int(schedule.partial_bytes), target)
+    return cost.LAUNCH + cost.overlapped(busy / target.clock_hz, memory) + reducing

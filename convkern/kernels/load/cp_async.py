@@ -1,0 +1,289 @@
+"""How a block's threads share the copying of an operand (see `templates/load/cp_async.cuh`)."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice, product
+from math import prod
+from typing import ClassVar
+
+from convkern.arch.features import LINE_BYTES, SECTOR_BYTES, WARP
+from convkern.arch.target import Target
+from convkern.ir.contraction import Axes, Linear, Operand
+from convkern.ir.dim import Dim, as_static, ceil_div
+from convkern.ir.dtype import DType
+from convkern.ir.tensor import VECTOR_BYTES
+from convkern.kernels.addressing import Walk, distance, innermost, run_length, vector_length
+from convkern.kernels.load.k_tiling import KTiling
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """A grid of threads over a tile's rows and a step's box."""
+
+    rows: int
+    box: Mapping[str, int]
+    """The lanes along each depth axis."""
+    slots_first: bool
+    """Whether neighbouring threads take neighbouring slots, rather than rows."""
+    vector: int
+    """The elements of one copy. They lie in the direction that the threads do."""
+    row_passes: int
+    slot_passes: int
+
+    @property
+    def slots(self) -> int:
+        return prod(self.box.values())
+
+    @property
+    def row_vector(self) -> int:
+        return 1 if self.slots_first else self.vector
+
+    @property
+    def jumps(self) -> dict[str, int]:
+        """The elements from one lane to the next. A vector of slots lies along the last axis."""
+        last = dict.fromkeys(list(self.box)[-1:], self.vector // self.row_vector)
+        return dict.fromkeys(self.box, 1) | last
+
+    @property
+    def reach(self) -> dict[str, int]:
+        """The elements that one pass covers along each axis."""
+        return {axis: self.box[axis] * jump for axis, jump in self.jumps.items()}
+
+    @property
+    def copies(self) -> int:
+        return self.row_passes * self.slot_passes
+
+
+@dataclass(frozen=True)
+class CpAsyncLoad:
+    """One operand of a main loop, staged in shared memory as [slot][row]."""
+
+    k_tiling: KTiling
+    source: Operand
+    row_axes: Axes
+    tile_mn: int
+    threads: int
+    staged: DType
+    target: Target
+
+    mn_major: ClassVar[bool] = True
+    """Whether neighbouring rows lie side by side in shared memory."""
+    spare_registers: ClassVar[int] = 14
+    """For the places of a thread's rows, beside its sums and their operands."""
+
+    @cached_property
+    def operand(self) -> Operand:
+        return self.k_tiling.bounded(self.source)
+
+    @property
+    def rows(self) -> Dim:
+        return self.k_tiling.contraction.count(self.row_axes)
+
+    @cached_property
+    def lanes(self) -> Lanes:
+        return min(self._grids(), key=self.cost)
+
+    @property
+    def asynchronous(self) -> bool:
+        """Whether copies can go straight to shared memory."""
+        whole_words = self.lanes.vector * self.staged.itemsize >= 4
+        return self.target.features.cp_async and self.staged is self.source.dtype and whole_words
+
+    @property
+    def row_pitch(self) -> int:
+        return self.staged.itemsize
+
+    @property
+    def slot_pitch(self) -> int:
+        """Padded, where threads write down the slots, to spread them over the banks."""
+        return self.tile_mn * self.staged.itemsize + VECTOR_BYTES * self.lanes.slots_first
+
+    @property
+    def stage_bytes(self) -> int:
+        return self.k_tiling.tile_k * self.slot_pitch
+
+    @property
+    def swizzled(self) -> bool:
+        """Whether the 16-byte chunks of each 128 bytes are permuted, in place of any padding.
+
+        Copies to lines that padding has moved off 128 bytes are much slower.
+        """
+        return False
+
+    @property
+    def batch(self) -> Walk:
+        return Walk.over_batch(self.operand.forms, self.k_tiling.contraction)
+
+    @property
+    def row(self) -> Walk:
+        return Walk.over(self.operand.forms, self.k_tiling.contraction.sizes, self.row_axes)
+
+    @property
+    def k_tile(self) -> Walk:
+        return self.k_tiling.walk(self.operand)
+
+    @property
+    def lane(self) -> Walk:
+        if self.k_tiling.is_fixed:
+            return self._lane_walk(self.operand.forms)
+        return Walk.over(self.operand.forms, self.k_tiling.box, tuple(self.k_tiling.box))
+
+    @property
+    def lane_slot(self) -> Walk:
+        return self._lane_walk((self._slot,))
+
+    @property
+    def pass_(self) -> Walk:
+        if self.k_tiling.is_fixed:
+            return self._pass_walk(self.operand.forms)
+        # The extents are powers of two, so the place of a slot is its lane's plus its pass's.
+        firsts = range(0, self.k_tiling.tile_k, self.lanes.slots)
+        return Walk(self.lane.start, (), tuple(map(self.lane.at, firsts)))
+
+    @property
+    def pass_slot(self) -> Walk:
+        return self._pass_walk((self._slot,))
+
+    def cost(self, lanes: Lanes) -> float:
+        """About how many instructions' time a thread spends on copying one step."""
+        operand, reach = self.operand, lanes.reach
+        swept = [axis for axis, extent in self.k_tiling.slots.items() if extent > reach[axis]]
+        tests = any(bound.coordinate[axis] for bound in operand.bounds for axis in swept)
+        registers = lanes.row_passes * len(operand.forms)
+        per_row = 2 + 2 * len(self.source.bounds)
+        crowding = 4 * max(registers - self.spare_registers, 0)
+        per_copy = 1 + tests + self.lines(lanes) / 3
+        return lanes.copies * per_copy + lanes.row_passes * per_row + crowding
+
+    def lines(self, lanes: Lanes) -> float:
+        """How many cache lines one copy of a warp touches."""
+        operand, itemsize = self.operand, self.source.dtype.itemsize
+        row_bytes = min(distance(operand, innermost(self.row_axes)) * itemsize, LINE_BYTES)
+        if lanes.slots_first:
+            slots = min(lanes.slots, WARP)
+            runs = slots / min(max(run_length(operand, lanes.reach) // lanes.vector, 1), slots)
+            return runs * max(WARP / slots * row_bytes / LINE_BYTES, 1)
+        rows = min(lanes.rows, WARP)
+        return WARP / rows * max(rows * lanes.vector * row_bytes / LINE_BYTES, 1)
+
+    @property
+    def _vector_sizes(self) -> Mapping[str, Dim]:
+        """16-bit values need vectors, at the price of a kernel for each alignment of a size."""
+        sizes = self.k_tiling.contraction.sizes
+        return as_static(sizes) if self.staged.is_half else sizes
+
+    @property
+    def _slot(self) -> Linear:
+        k_tiles, slots = {}, 1
+        for axis, extent in reversed(list(self.k_tiling.slots.items())):
+            k_tiles[axis] = slots
+            slots *= extent
+        return Linear(k_tiles)
+
+    @property
+    def _box_axes(self) -> Axes:
+        """In this operand's memory order."""
+        return tuple(sorted(self.k_tiling.slots, key=lambda axis: -distance(self.source, axis)))
+
+    def _lane_walk(self, forms: tuple[Linear, ...]) -> Walk:
+        return Walk.over(forms, self.lanes.box, self._box_axes, self.lanes.jumps)
+
+    def _pass_walk(self, forms: tuple[Linear, ...]) -> Walk:
+        reach = self.lanes.reach
+        passes = {axis: extent // reach[axis] for axis, extent in self.k_tiling.slots.items()}
+        return Walk.over(forms, passes, self._box_axes, reach)
+
+    def _grids(self) -> Iterator[Lanes]:
+        box, sizes = self.k_tiling.slots, self._vector_sizes
+        widest = VECTOR_BYTES // self.staged.itemsize
+        row_vector = vector_length(self.operand, sizes, innermost(self.row_axes), widest)
+        for counts, slots_first in product(_divisions(box.values()), (False, True)):
+            vector = 1 if slots_first else row_vector
+            if rows := min(self.threads // prod(counts), self.tile_mn // vector):
+                yield Lanes(
+                    rows,
+                    dict(zip(box, counts, strict=True)),
+                    slots_first,
+                    vector,
+                    row_passes=ceil_div(self.tile_mn, rows * vector),
+                    slot_passes=self.k_tiling.tile_k // prod(counts),
+                )
+
+
+class MnMajorLoad(CpAsyncLoad):
+    """An operand with vectors along the innermost row axis, staged for tensor cores."""
+
+    spare_registers = 32
+
+    @property
+    def swizzled(self) -> bool:
+        return self.staged.is_half and 2 * self.tile_mn % LINE_BYTES == 0
+
+    @property
+    def slot_pitch(self) -> int:
+        """Padded or swizzled, to spread the slots of a matrix over the banks."""
+        return (self.tile_mn + 8 * (not self.swizzled)) * self.staged.itemsize
+
+    def _grids(self) -> Iterator[Lanes]:
+        return (lanes for lanes in super()._grids() if not lanes.slots_first)
+
+
+class KMajorLoad(CpAsyncLoad):
+    """An operand with vectors along the innermost depth axis, staged as [row][slot]."""
+
+    mn_major = False
+    spare_registers = 32
+
+    @property
+    def swizzled(self) -> bool:
+        return self.k_tiling.tile_k * self.slot_pitch == LINE_BYTES
+
+    @property
+    def row_pitch(self) -> int:
+        """Padded or swizzled, to spread eight rows over the banks."""
+        return self.k_tiling.tile_k * self.slot_pitch + VECTOR_BYTES * (not self.swizzled)
+
+    @property
+    def slot_pitch(self) -> int:
+        return self.staged.itemsize
+
+    @property
+    def stage_bytes(self) -> int:
+        return self.tile_mn * self.row_pitch
+
+    def _grids(self) -> Iterator[Lanes]:
+        box, c = self.k_tiling.slots, self.k_tiling.contraction
+        extent = box[c.k_axes[-1]]
+        vector = vector_length(self.operand, self._vector_sizes, c.k_axes[-1], extent & -extent)
+        for counts in _divisions({**box, c.k_axes[-1]: extent // vector}.values()):
+            rows = min(self.threads // prod(counts), self.tile_mn)
+            yield Lanes(
+                rows,
+                dict(zip(box, counts, strict=True)),
+                True,
+                vector,
+                row_passes=ceil_div(self.tile_mn, rows),
+                slot_passes=self.k_tiling.tile_k // vector // prod(counts),
+            )
+
+
+class PixelLoad(KMajorLoad):
+    """An operand of a weight gradient as it lies, with pixels nearer together than channels."""
+
+    spare_registers = 20
+
+    def lines(self, lanes: Lanes) -> float:
+        """Counted, with sectors that are fetched for a part. No pre-pass spares the cache here."""
+        offset, sizes = self.operand.offset, self.k_tiling.contraction.sizes
+        axes = [(range(sizes[axis]), offset[axis]) for axis in self.row_axes]
+        axes += [(range(lanes.box[a]), offset[a] * lanes.jumps[a]) for a in self._box_axes]
+        moves = ([i * int(step) for i in indices[:WARP]] for indices, step in axes)
+        places = [sum(each) * self.staged.itemsize for each in islice(product(*moves), WARP)]
+        lines, sectors = (len({place // n for place in places}) for n in (LINE_BYTES, SECTOR_BYTES))
+        return 3 * lines + sectors
+
+
+def _divisions(extents: Iterable[int]) -> Iterator[tuple[int, ...]]:
+    """Each way to pick a divisor of every extent."""
+    return product(*([n for n in range(1, extent + 1) if extent % n == 0] for extent in extents))

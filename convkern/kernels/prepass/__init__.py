@@ -1,0 +1,1 @@
+"""Kernels that copy an operand into the form that a mainloop wants."""

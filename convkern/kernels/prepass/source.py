@@ -1,0 +1,143 @@
+"""How a pre-pass reads an operand, and lays out its copy (see `templates/prepass/source.cuh`)."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from math import prod
+
+from convkern.ir.contraction import Axes, Bound, Contraction, Linear, Operand, merge_axes
+from convkern.ir.dim import Dim, dynamic, round_up
+from convkern.kernels.addressing import Walk, distance, innermost, may_overflow, vector_length
+
+WINDOW_AXES = ("h", "w")
+"""What a source calls the axes that an operand's windows move along."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """An operand as lines of columns. In the copy, each line is contiguous and ends in zeros."""
+
+    operand: Operand
+    sizes: Mapping[str, Dim]
+    line_axes: Axes
+    column_axes: Axes
+    group: int
+    """The columns that a thread takes at a time."""
+    multiple: int
+    """The columns of a line of the copy are a multiple of this."""
+    most_lines: int = 1
+    """That a thread may take at a time."""
+
+    @staticmethod
+    def of(
+        c: Contraction,
+        role: str,
+        columns: Axes,
+        group: int,
+        multiple: int,
+        whole_batch: bool = False,
+    ) -> "Source":
+        """Each element of the operand is in it once, however many windows hold that element.
+
+        So is a matrix that repeats along the batch, unless `whole_batch`.
+        """
+        operand, axes = c.side(role)
+        windows = dict(zip(WINDOW_AXES, operand.bounds, strict=False))
+        sliding = {axis for bound in operand.bounds for axis in bound.coordinate.steps}
+        batch = tuple(
+            axis for axis in c.batch if whole_batch or operand.offset[axis] or axis in columns
+        )
+        plain = [axis for axis in batch + axes + c.k_axes if axis not in sliding]
+        steps = {axis: operand.offset[axis] for axis in plain}
+        steps |= {axis: bound.stride for axis, bound in windows.items()}
+        sizes = {axis: windows[axis].limit if axis in windows else c.sizes[axis] for axis in steps}
+        start = operand.offset.start - sum(b.coordinate.start * b.stride for b in operand.bounds)
+        stored = replace(operand, offset=Linear(steps, start), bounds=())
+        lines = tuple(axis for axis in steps if axis not in columns)
+        return Source(stored, sizes, lines, columns, group, multiple)
+
+    @property
+    def lines(self) -> Dim:
+        return prod(self.sizes[axis] for axis in self.line_axes)
+
+    @property
+    def columns(self) -> Dim:
+        return prod(self.sizes[axis] for axis in self.column_axes)
+
+    @property
+    def pitch(self) -> Dim:
+        return round_up(self.columns, self.multiple)
+
+    @property
+    def groups(self) -> Dim:
+        return self.pitch // self.group
+
+    @property
+    def line_vector(self) -> int:
+        return vector_length(self.operand, self.sizes, innermost(self.line_axes), self.most_lines)
+
+    @property
+    def column_vector(self) -> int:
+        if self.line_vector > 1:
+            return 1
+        return vector_length(self.operand, self.sizes, innermost(self.column_axes), self.group)
+
+    @property
+    def transposes(self) -> bool:
+        """Whether neighbouring lines are nearer to each other than neighbouring columns."""
+        lines, columns = innermost(self.line_axes), innermost(self.column_axes)
+        return distance(self.operand, lines) < distance(self.operand, columns)
+
+    @property
+    def line(self) -> Walk:
+        walk = Walk.over(self.operand.forms, self.sizes, self.line_axes)
+        return replace(walk, start=tuple(form.start for form in self.operand.forms))
+
+    @property
+    def column(self) -> Walk:
+        return Walk.over([self.operand.offset], self.sizes, self.column_axes)
+
+    @property
+    def wide(self) -> bool:
+        return may_overflow([self.operand.offset], self.sizes, [2 * self.lines * self.pitch])
+
+    def merged(self) -> "Source":
+        """The same lines and columns over the fewest axes, which allows the longest vectors."""
+        sizes = dict(self.sizes)
+        lines = merge_axes(self.line_axes, sizes, self.operand.forms)
+        columns = merge_axes(self.column_axes, sizes, [self.operand.offset])
+        sizes = {axis: sizes[axis] for axis in lines + columns}
+        return replace(self, sizes=sizes, line_axes=lines, column_axes=columns)
+
+    def padded(self, axis: str, first: Dim, size: Dim) -> "Source":
+        """With `size` lines along an axis, from the index `first` on. New ones are zeros."""
+        offset, inside = self.operand.offset, Bound(Linear({axis: 1}, first), self.sizes[axis])
+        moved = replace(offset, start=offset.start + first * offset[axis])
+        operand = replace(self.operand, offset=moved, bounds=(inside,))
+        return replace(self, operand=operand, sizes={**self.sizes, axis: size})
+
+    def at_any_size(self) -> "Source":
+        """The same source with its lines left to run time, so that one kernel serves all sizes."""
+        offset = self.operand.offset
+        sizes = {**self.sizes} | {axis: dynamic(self.sizes[axis]) for axis in self.line_axes}
+        near = min(
+            sizes, key=lambda axis: (int(self.sizes[axis]) == 1, distance(self.operand, axis))
+        )
+        steps = {axis: offset[axis] if axis == near else dynamic(offset[axis]) for axis in sizes}
+        operand = replace(self.operand, offset=Linear(steps, dynamic(offset.start)))
+        return replace(self, operand=operand, sizes=sizes)
+
+    def copy_of(self, original: Operand, name: str, pitch: Dim) -> Operand:
+        """Where `original` finds its elements in a copy whose lines start `pitch` apart."""
+        strides: dict[str, Dim] = {}
+        stride: Dim = 1
+        for axes in (self.column_axes, self.line_axes):
+            for axis in reversed(axes):
+                strides[axis] = stride
+                stride *= self.sizes[axis]
+            stride = pitch
+        windows = zip(WINDOW_AXES, original.bounds, strict=False)
+        bounds = tuple(replace(bound, stride=strides.pop(axis)) for axis, bound in windows)
+        for bound in bounds:
+            strides |= {axis: n * bound.stride for axis, n in bound.coordinate.steps.items()}
+        start = sum(bound.coordinate.start * bound.stride for bound in bounds)
+        return Operand(name, original.dtype, Linear(strides, start), bounds)

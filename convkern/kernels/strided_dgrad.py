@@ -1,0 +1,76 @@
+"""An algorithm for each part of a strided input gradient."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from convkern.arch.target import Target
+from convkern.ir.algorithm import Algorithm, KernelFamily
+from convkern.ir.problem import GemmProblem
+from convkern.ir.program import Program
+from convkern.kernels import cost
+
+RANKS = 4
+"""How many of each part's best candidates are tried."""
+
+
+@dataclass(frozen=True, repr=False)
+class StridedDgrad(Algorithm):
+    parts: tuple[Algorithm, ...]
+
+    name = "strided_dgrad"
+
+    def build(self, problem: GemmProblem, target: Target) -> Program:
+        program = Program()
+        for algorithm, part in zip(self.parts, problem.parts, strict=True):
+            program += algorithm.build(part, target)
+        return program.without_repeats()
+
+    def build_shared(
+        self, problem: GemmProblem, versions: Iterable[GemmProblem], target: Target
+    ) -> Program:
+        program, (varying,) = Program(), versions
+        parts = zip(self.parts, problem.parts, varying.parts, strict=True)
+        for algorithm, part, shared in parts:
+            tries = [shared.with_any_taps(), shared] if algorithm.takes_any_taps else [shared]
+            program += algorithm.build_shared(part, tries, target)
+        return program.without_repeats()
+
+    def estimate(self, problem: GemmProblem, target: Target) -> float:
+        pairs = zip(self.parts, problem.parts, strict=True)
+        seconds = sum(algorithm.estimate(part, target) for algorithm, part in pairs)
+        return seconds - cost.HOST_CALL * (len(self.parts) - 1) / 2
+
+    def __repr__(self) -> str:
+        return f"<{self.name} {' '.join(map(repr, self.parts))}>"
+
+
+def families(of_a_part: Sequence[KernelFamily]) -> list[KernelFamily]:
+    """One for each family that a part may take."""
+    return [
+        KernelFamily(partial(_candidates, of_a_part[turn:]), family.lower_bound)
+        for turn, family in enumerate(of_a_part)
+    ]
+
+
+def _candidates(
+    families: Sequence[KernelFamily], problem: GemmProblem, target: Target, precision: str | None
+) -> Iterator[StridedDgrad]:
+    """From the first family. A part that it has nothing for takes the next family that has."""
+    rankings, served = [], False
+    for part in problem.parts:
+        offers = (list(family.candidates(part, target, precision)) for family in families)
+        turn, offered = next((turn, each) for turn, each in enumerate(offers) if each)
+        served |= turn == 0
+        rankings.append(sorted(offered, key=lambda each: each.estimate(part, target)))
+    if not served:
+        return
+    choices = [[each[min(rank, len(each) - 1)] for each in rankings] for rank in range(RANKS)]
+    if len(families) == 1:  # The last family answers for there being one with no workspace.
+        pairs = zip(rankings, problem.parts, strict=True)
+        choices.append([_frugal(ranking, part, target) for ranking, part in pairs])
+    yield from dict.fromkeys(StridedDgrad(tuple(choice)) for choice in choices)
+
+
+def _frugal(ranking: Sequence[Algorithm], part: GemmProblem, target: Target) -> Algorithm:
+    return next(each for each in ranking if not each.build(part, target).workspace_bytes)

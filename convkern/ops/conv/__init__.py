@@ -1,0 +1,1 @@
+"""Convolutions of any rank: fprop, dgrad, wgrad and the bias gradient."""

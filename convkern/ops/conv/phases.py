@@ -1,0 +1,67 @@
+"""How the input gradient of a strided convolution comes apart into convolutions at stride 1.
+
+Along one axis, the tap `r` of the output `p` meets the pixel `p * stride + r * dilation - padding`.
+Taps that are `period` apart meet the same pixels, one in every `stride`. So each remainder of `r`
+by the period has pixels of its own, which see only its taps, and no sum holds an inserted zero.
+"""
+
+from dataclasses import dataclass
+from math import gcd
+
+from convkern.ir.contraction import Linear
+from convkern.ir.dim import Dim, ceil_div
+
+
+@dataclass(frozen=True)
+class Phase:
+    """Along one axis, the remainders that have equally many taps."""
+
+    stride: int
+    dilation: int
+    padding: Dim
+    size: Dim
+    """Of the image."""
+    first: Dim
+    remainders: int
+    taps: Dim
+
+    @property
+    def places(self) -> Dim:
+        """Of the windows over the gradient. A place yields one pixel for each remainder."""
+        last = (self.size - 1 + self.padding - self.first * self.dilation) // self.stride
+        return last + 1 - self._first_place
+
+    def pixel(self, place: str, remainder: str) -> Linear:
+        start = self._first_place * self.stride + self.first * self.dilation - self.padding
+        return Linear({place: self.stride, remainder: self.dilation}, start)
+
+    def output(self, place: str, tap: str) -> Linear:
+        """Where the gradient is read. The taps go in reverse, so that this counts up."""
+        spacing = self.dilation // gcd(self.stride, self.dilation)
+        return Linear({place: 1, tap: spacing}, self._first_place - (self.taps - 1) * spacing)
+
+    def tap(self, tap: str, remainder: str) -> Linear:
+        period = _period(self.stride, self.dilation)
+        return Linear({tap: -period, remainder: 1}, self.first + (self.taps - 1) * period)
+
+    @property
+    def _first_place(self) -> Dim:
+        last_remainder = self.first + self.remainders - 1
+        return ceil_div(self.padding - last_remainder * self.dilation, self.stride)
+
+
+def phases(size: Dim, taps: int, stride: int, dilation: int, padding: Dim) -> list[Phase]:
+    """At most two: the remainders that have one more tap than the rest, and the rest."""
+    period = _period(stride, dilation)
+    fewer, with_more = divmod(taps, period)
+    kinds = (0, with_more, fewer + 1), (with_more, period - with_more, fewer)
+    found = (Phase(stride, dilation, padding, size, *kind) for kind in kinds)
+    return [phase for phase in found if phase.remainders and phase.taps and phase.places > 0]
+
+
+def meets_every_pixel(taps: int, stride: int, dilation: int) -> bool:
+    return _period(stride, dilation) == stride <= taps
+
+
+def _period(stride: int, dilation: int) -> int:
+    return stride // gcd(stride, dilation)

@@ -1,0 +1,268 @@
+"""A convolution of any rank, its weight gradient and its bias gradient, as implicit GEMMs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from math import prod
+from typing import Any, Self
+
+from convkern.cpu.epilogue import CpuEpilogue
+from convkern.cpu.tiling import Array
+from convkern.ir.algorithm import KernelFamily
+from convkern.ir.contraction import ONES, Axes, Bound, Contraction, Linear, Operand
+from convkern.ir.dim import Dim, dynamic
+from convkern.ir.epilogue import Epilogue
+from convkern.ir.problem import GemmProblem, SizeClass
+from convkern.ir.tensor import Tensor
+from convkern.kernels import reduce
+from convkern.kernels.check.gemm import gemm_checks
+from convkern.kernels.direct import conv, staged_conv, staged_wgrad, wgrad
+from convkern.kernels.gemm import simt, sm80_mma, sm90_wgmma
+from convkern.ops.conv import cpu
+from convkern.ops.conv.peer import Cudnn
+
+Indices = tuple[Linear | str, ...]
+
+_GEMMS = sm90_wgmma.FAMILY, sm80_mma.FAMILY, simt.FAMILY
+
+
+def axes_named(letters: str, rank: int) -> Axes:
+    """The innermost spatial axes get cuDNN's letters, and any further ones numbers."""
+    return (*(f"{letters[0]}{i}" for i in range(rank)), *letters)[-rank:]
+
+
+@dataclass(frozen=True)
+class ConvProblem(GemmProblem):
+    """Three tensors that a convolution ties together, of which a problem computes one:
+
+        y[n, k, *outputs] = sum of x[n, c, *pixels] * w[k, c, *taps] over the channels of k's group
+        pixel = output * stride + tap * dilation - padding, along each spatial axis
+
+    The axes are in this order whatever the caller's layout; the strides tell the memory order.
+    """
+
+    x: Tensor
+    w: Tensor
+    y: Tensor
+    stride: tuple[int, ...] = field(metadata={"usual": 1})
+    padding: tuple[Dim, ...] = field(metadata={"usual": 0})
+    """Before each axis. The shape of `y` implies what comes after."""
+    dilation: tuple[int, ...] = field(metadata={"usual": 1})
+    groups: int = 1
+    epilogue: Epilogue = field(default_factory=Epilogue)
+
+    peer_name = "cuDNN"
+    checks = gemm_checks
+
+    @property
+    def rank(self) -> int:
+        return len(self.stride)
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.y.size * prod(self.w.shape[1:])
+
+    @property
+    def moved_bytes(self) -> int:
+        """A stride may step over pixels of an `x` that is read."""
+        axes = zip(*(tensor.shape[2:] for tensor in (self.x, self.w, self.y)), strict=True)
+        read = prod(min(taps * outputs / size, 1) for size, taps, outputs in axes)
+        skipped = round((1 - read) * self.x.stored_bytes) if self.x in self.inputs else 0
+        return super().moved_bytes - skipped
+
+    def families(self) -> Sequence[KernelFamily]:
+        return staged_conv.FAMILY, conv.FAMILY, *_GEMMS
+
+    def size_classes(self) -> Iterator[SizeClass[Self]]:
+        """The layer at any batch and image size. An axis that it does not use stays static."""
+        images, last = self.inputs[0], self.rank + 1
+        channels_last = images.strides[1] == 1 and images.strides[last] != 1
+        tensors, spatial = (self.x, self.w, self.y), range(2, last + 1)
+        axes = 0, *(i for i in spatial if max(tensor.shape[i] for tensor in tensors) > 1)
+        x, y, addend = (
+            tensor and tensor.with_dynamic(axes, (1, last) if channels_last else (last,))
+            for tensor in (self.x, self.y, self.epilogue.addend)
+        )
+        assert x and y
+        # "same" pads a strided layer by an amount that depends on the image's size.
+        padding = tuple(
+            dynamic(pad) if stride > 1 and taps > 1 else pad
+            for pad, stride, taps in zip(self.padding, self.stride, self.w.shape[2:], strict=True)
+        )
+        epilogue = replace(self.epilogue, addend=addend)
+        key = self.kind, self.dtype, self.w, self.stride, self.dilation, self.groups, channels_last
+        twin = replace(self, x=x, y=y, padding=padding, epilogue=epilogue)
+        yield SizeClass((key, len(epilogue.tensors), epilogue.activation), twin)
+
+    @property
+    def _outputs(self) -> Axes:
+        return axes_named("zpq", self.rank)
+
+    @property
+    def _taps(self) -> Axes:
+        return axes_named("trs", self.rank)
+
+    @property
+    def _sizes(self) -> dict[str, Dim]:
+        (n, _, *outputs), (filters, channels, *taps) = self.y.dims, self.w.shape
+        names = "g", "n", *self._outputs, "k", "c", *self._taps
+        sizes = self.groups, n, *outputs, filters // self.groups, channels, *taps
+        return dict(zip(names, sizes, strict=True))
+
+    @property
+    def _sliding(self) -> list[cpu.Sliding]:
+        return [*map(cpu.Sliding, self.stride, self.dilation, map(int, self.padding))]
+
+    @property
+    def _cudnn(self) -> Cudnn:
+        return Cudnn((self.x, self.w, self.y), self._sliding, self.groups, self.epilogue.activation)
+
+    def _in_group(self, axis: str) -> Linear:
+        """The index of a group's channel "c", or filter "k", among those of all groups."""
+        return Linear({"g": self._sizes[axis], axis: 1})
+
+    def _windows(self) -> Operand:
+        """`x` as each output's window sees it."""
+        axes = zip(self._outputs, self._taps, self.stride, self.dilation, self.padding, strict=True)
+        pixels = (Linear({p: step, r: gap}, -pad) for p, r, step, gap, pad in axes)
+        return windowed(self.x, self._in_group("c"), *pixels)
+
+    def _contraction(
+        self, sizes: dict[str, Dim], axes: tuple[Axes, ...], a: Operand, b: Operand, at: Indices
+    ) -> Contraction:
+        """Over the batch, M, N and K in `axes`, with the result at `out[at]`."""
+        (batch, m, n, k), epilogue = axes, self.epilogue
+        out = Operand.of(self.outputs[0], at)
+        bias, addend = (Operand.of(t, at) if t else None for t in (epilogue.bias, epilogue.addend))
+        return Contraction(
+            sizes, batch, m, n, k, a, b, out, self.accumulator, epilogue, bias, addend
+        )
+
+
+def windowed(images: Tensor, channel: Linear, *pixels: Linear) -> Operand:
+    """`images[n, channel, *pixels]`, with zeros all round."""
+    bounds = map(Bound, pixels, images.dims[2:], images.dim_strides[2:])
+    return replace(Operand.of(images, ("n", channel, *pixels)), bounds=tuple(bounds))
+
+
+@dataclass(frozen=True)
+class Fprop(ConvProblem):
+    """Computes `y`."""
+
+    kind = "convolution"
+
+    @property
+    def inputs(self) -> tuple[Tensor, ...]:
+        return self.x, self.w
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        return (self.y,)
+
+    @cached_property
+    def implicit_gemm(self) -> Contraction:
+        """M is the pixels, N a group's filters, and K their taps and channels."""
+        axes = ("g",), ("n", *self._outputs), ("k",), (*self._taps, "c")
+        filters = Operand.of(self.w, (self._in_group("k"), "c", *self._taps))
+        at: Indices = "n", self._in_group("k"), *self._outputs
+        return self._contraction(self._sizes, axes, self._windows(), filters, at)
+
+    def compute_on_cpu(self, arrays: Sequence[Array], scalars: Sequence[float]) -> None:
+        output = CpuEpilogue.of(self, arrays, scalars)
+        cpu.fprop(arrays[0], arrays[1], self._sliding, self.groups, output)
+
+    def peer(self, operands: Sequence[Any], scalars: Sequence[float]) -> Callable[[], Any]:
+        return self._cudnn.fprop(*operands)
+
+
+@dataclass(frozen=True)
+class Wgrad(ConvProblem):
+    """Computes `w`, where `y` is the gradient of the result."""
+
+    kind = "weightgradient"
+
+    @property
+    def inputs(self) -> tuple[Tensor, ...]:
+        return self.x, self.y
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        return (self.w,)
+
+    @cached_property
+    def implicit_gemm(self) -> Contraction:
+        """M is the taps and channels, N a group's filters, and K the pixels."""
+        axes = ("g",), (*self._taps, "c"), ("k",), ("n", *self._outputs)
+        gradient = Operand.of(self.y, ("n", self._in_group("k"), *self._outputs))
+        at: Indices = self._in_group("k"), "c", *self._taps
+        c = self._contraction(self._sizes, axes, self._windows(), gradient, at)
+        return replace(c, is_wgrad=True)
+
+    def families(self) -> Sequence[KernelFamily]:
+        return staged_wgrad.FAMILY, wgrad.FAMILY, *_GEMMS
+
+    def with_wide_output(self) -> Self:
+        w = replace(self.w, dtype=self.accumulator)
+        return replace(self, w=w, epilogue=Epilogue(rounding=self.w.dtype))
+
+    def compute_on_cpu(self, arrays: Sequence[Array], scalars: Sequence[float]) -> None:
+        output = CpuEpilogue.of(self, arrays, scalars)
+        cpu.wgrad(arrays[0], arrays[1], self._sliding, self.groups, output)
+
+    def peer(self, operands: Sequence[Any], scalars: Sequence[float]) -> Callable[[], Any]:
+        return self._cudnn.wgrad(*operands)
+
+
+@dataclass(frozen=True)
+class BiasGrad(GemmProblem):
+    """`out[k] = sum of y[n, k, *outputs]`."""
+
+    y: Tensor
+    out: Tensor
+
+    kind = "biasgradient"
+    checks = gemm_checks
+
+    @property
+    def inputs(self) -> tuple[Tensor, ...]:
+        return (self.y,)
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        return (self.out,)
+
+    @property
+    def flops(self) -> int:
+        return self.y.size
+
+    @cached_property
+    def implicit_gemm(self) -> Contraction:
+        """A product with a column of ones. Its values are those of the type of `y`."""
+        n, k, *outputs = axes = "n", "k", *axes_named("zpq", self.y.ndim - 2)
+        sizes, ones = (
+            dict(zip(axes, self.y.dims, strict=True)),
+            Operand(ONES, self.dtype, Linear({})),
+        )
+        operands = Operand.of(self.y, axes), ones, Operand.of(self.out, "k")
+        epilogue = Epilogue(rounding=None if self.out.dtype is self.dtype else self.dtype)
+        return Contraction(
+            sizes, (), (k,), (), (n, *outputs), *operands, self.accumulator, epilogue
+        )
+
+    def families(self) -> Sequence[KernelFamily]:
+        return (reduce.FAMILY,)
+
+    def size_classes(self) -> Iterator[SizeClass[Self]]:
+        """The same channels at any batch and image size."""
+        nearest = [axis for axis in (self.y.ndim - 1, 1) if self.y.strides[axis] == 1][:1]
+        y = self.y.with_dynamic((0, *range(2, self.y.ndim)), nearest)
+        yield SizeClass((self.kind, self.dtype, self.out, *nearest), replace(self, y=y))
+
+    def with_wide_output(self) -> Self:
+        return replace(self, out=replace(self.out, dtype=self.accumulator))
+
+    def compute_on_cpu(self, arrays: Sequence[Array], scalars: Sequence[float]) -> None:
+        cpu.bias_grad(arrays[0], CpuEpilogue.of(self, arrays, scalars))
+
+    def peer(self, operands: Sequence[Any], scalars: Sequence[float]) -> Callable[[], Any]:
+        return partial(operands[0].sum, (0, *range(2, self.y.ndim)))

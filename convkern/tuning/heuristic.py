@@ -1,0 +1,87 @@
+"""The choice of an algorithm without timing any."""
+
+from math import inf
+
+from convkern.arch.target import Target
+from convkern.ir.algorithm import Algorithm
+from convkern.ir.problem import Problem
+from convkern.ir.program import Program
+from convkern.tuning import sharing
+from convkern.tuning.options import Options
+
+SPARE_WORKSPACE_BYTES = 64 << 20
+
+
+def candidates(problem: Problem, target: Target, options: Options) -> list[Algorithm]:
+    """The algorithms that support the problem at the precision, whatever their workspace."""
+    task = problem, target, options.precision
+    return [each for family in problem.families() for each in family.candidates(*task)]
+
+
+def workspace_limit(problem: Problem, options: Options) -> int:
+    if options.workspace_limit is not None:
+        return options.workspace_limit
+    tensors = (*problem.inputs, *problem.outputs)
+    return 2 * sum(tensor.stored_bytes for tensor in tensors) + SPARE_WORKSPACE_BYTES
+
+
+def build(algorithm: Algorithm, problem: Problem, target: Target) -> Program:
+    return Program() if problem.is_empty else algorithm.build(problem, target)
+
+
+def choose(problem: Problem, target: Target, options: Options) -> tuple[Algorithm, Program]:
+    """The candidate that the cost model likes best, of those within the workspace limit.
+
+    It follows from the arguments alone. Earlier calls decide only whether its kernels are shared.
+    """
+    algorithm = _favourite(problem, target, options)
+    return algorithm, own_or_shared(algorithm, problem, target, options)
+
+
+def own_or_shared(
+    algorithm: Algorithm, problem: Problem, target: Target, options: Options
+) -> Program:
+    own = build(algorithm, problem, target)
+    if not (twin := sharing.dynamic_twin(problem, own, (target, options.precision))):
+        return own
+    shared = algorithm.build_shared(problem, [twin], target)
+    return shared if shared.workspace_bytes <= workspace_limit(problem, options) else own
+
+
+def _favourite(problem: Problem, target: Target, options: Options) -> Algorithm:
+    limit, needs = workspace_limit(problem, options), []
+    best, best_seconds = None, inf
+    for family in problem.families():
+        if best and best_seconds < family.lower_bound(problem, target):
+            continue
+        offered = family.candidates(problem, target, options.precision)
+        estimates = {each: each.estimate(problem, target) for each in offered}
+        for algorithm in sorted(estimates, key=estimates.__getitem__):
+            if estimates[algorithm] >= best_seconds:
+                break
+            needs.append(build(algorithm, problem, target).workspace_bytes)
+            if needs[-1] <= limit:
+                best, best_seconds = algorithm, estimates[algorithm]
+    if best is None:
+        raise ValueError(
+            f"this needs {min(needs)} bytes of workspace, but workspace_limit is {limit}"
+        )
+    return best
+
+
+def insist(algorithm: object, problem: Problem, target: Target, options: Options) -> Program:
+    """The program of an algorithm that the caller names."""
+    if not isinstance(algorithm, Algorithm):
+        raise TypeError(f"algorithm must come from a plan or from find, got {algorithm!r}")
+    if algorithm not in candidates(problem, target, options):
+        raise ValueError(
+            f"algorithm {algorithm} does not fit these arrays on {target.name} "
+            f"at precision={options.precision!r}"
+        )
+    program = build(algorithm, problem, target)
+    if program.workspace_bytes > (limit := workspace_limit(problem, options)):
+        raise ValueError(
+            f"algorithm {algorithm} needs {program.workspace_bytes} bytes of workspace, "
+            f"but workspace_limit is {limit}"
+        )
+    return program

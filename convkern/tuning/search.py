@@ -1,0 +1,115 @@
+"""The timed search: compile side by side, check, then time."""
+
+import warnings
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import NamedTuple
+
+from convkern.ir.problem import Problem
+from convkern.jit.compiler import CompileError
+from convkern.kernels.cost import as_the_caller_sees
+from convkern.runtime.driver import DriverError
+from convkern.tuning.check import Judge
+from convkern.tuning.gpu import Gpu, Launcher
+from convkern.tuning.progress import Report
+from convkern.tuning.scratch import Scratch
+from convkern.tuning.shortlist import Candidate
+
+
+class Round(NamedTuple):
+    """One timing of the candidates that are left."""
+
+    places: int | None
+    """How many of the best take part, or None for all."""
+    samples: tuple[int, int]
+    """The fewest and the most. Slow candidates get as many as fit in `ROUND_SECONDS`."""
+    sample_seconds: float
+
+
+ROUND_SECONDS = 0.4
+QUICK = (Round(None, (1, 3), 5e-4), Round(5, (3, 9), 2e-3))
+THOROUGH = (Round(None, (5, 9), 2e-3),)
+
+
+class Finisher(NamedTuple):
+    candidate: Candidate
+    launcher: Launcher
+    seconds: float
+    """On the device. It is the estimate until the first round."""
+
+    def as_the_caller_sees(self) -> float:
+        return as_the_caller_sees(self.seconds, len(self.candidate.program.launches))
+
+
+def search(
+    problem: Problem,
+    precision: str | None,
+    candidates: Sequence[Candidate],
+    rounds: Sequence[Round],
+    gpu: Gpu,
+    report: Report,
+) -> list[Finisher]:
+    """The candidates of the last round, best first. Each that fails is left out with a warning."""
+    with gpu.in_use():
+        workspace_bytes = max(candidate.program.workspace_bytes for candidate in candidates)
+        scratch = Scratch(problem, gpu, Judge(problem, gpu.target, precision), workspace_bytes)
+        field = _checked(_compiled(candidates, scratch, gpu, report), scratch, report)
+        if not field:
+            raise RuntimeError(f"all {len(candidates)} algorithms failed; the warnings say how")
+        for done, round_ in enumerate(rounds):
+            report("Timing", done, len(rounds))
+            field = _timed(field[: round_.places], round_, scratch, gpu)
+        return field
+
+
+def _compiled(
+    candidates: Sequence[Candidate], scratch: Scratch, gpu: Gpu, report: Report
+) -> list[Finisher]:
+    field = []
+    pool = ThreadPoolExecutor(thread_name_prefix="convkern-search")
+    try:
+        prepared = pool.submit(scratch.prepare)
+        loads = [
+            pool.submit(gpu.load, candidate.program, scratch.names) for candidate in candidates
+        ]
+        for done, (candidate, load) in enumerate(zip(candidates, loads, strict=True)):
+            report("Compiling", done, len(candidates))
+            try:
+                field.append(Finisher(candidate, load.result(), candidate.estimate))
+            except (CompileError, DriverError) as error:
+                _warn(candidate, f"did not compile or load: {error}")
+        prepared.result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return field
+
+
+def _checked(field: Sequence[Finisher], scratch: Scratch, report: Report) -> list[Finisher]:
+    scratch.fill()
+    passed = []
+    for done, each in enumerate(field):
+        report("Checking", done, len(field))
+        try:
+            fault = scratch.fault(each.launcher, each.candidate.program.workspace_bytes)
+        except DriverError as error:  # A kernel has crashed, and the context with it.
+            raise DriverError(f"{error} in the check of {each.candidate.algorithm}") from None
+        if fault:
+            _warn(each.candidate, f"failed its check: {fault}")
+        else:
+            passed.append(each)
+    return passed
+
+
+def _timed(field: Sequence[Finisher], round_: Round, scratch: Scratch, gpu: Gpu) -> list[Finisher]:
+    fewest, most = round_.samples
+    affordable = int(ROUND_SECONDS / sum(each.seconds for each in field))
+    calls = [partial(scratch.run, each.launcher) for each in field]
+    times = gpu.time(calls, min(max(affordable, fewest), most), round_.sample_seconds)
+    timed = (each._replace(seconds=seconds) for each, seconds in zip(field, times, strict=True))
+    return sorted(timed, key=Finisher.as_the_caller_sees)
+
+
+def _warn(candidate: Candidate, problem: str) -> None:
+    message = f"convkern leaves out {candidate.algorithm}, which {problem}"
+    warnings.warn(message, RuntimeWarning, stacklevel=2)

@@ -1,0 +1,54 @@
+"""When a problem stops getting kernels of its own."""
+
+import threading
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from convkern.ir.problem import Problem, SizeClass
+from convkern.ir.program import Program
+from convkern.jit.render import render
+
+
+@dataclass
+class _Record:
+    """The members of a size class that have kernels of their own."""
+
+    programs: dict[Hashable, Program] = field(default_factory=dict)
+    kernels: set[int] = field(default_factory=set)
+    """The hashes of their sources, from the second member on."""
+    closed: bool = False
+
+    def kernels_with(self, *programs: Program) -> set[int]:
+        if not self.kernels:
+            self.kernels = _kernels(*self.programs.values())
+        return self.kernels | _kernels(*programs)
+
+
+_records: dict[Hashable, _Record] = {}
+_lock = threading.Lock()
+
+
+def dynamic_twin(problem: Problem, own: Program, context: Hashable) -> Problem | None:
+    """The problem with its sizes dynamic, or None while its size classes have few kernels."""
+    if not own.launches:
+        return None
+    sizes = tuple(tensor.shape for tensor in (*problem.inputs, *problem.outputs))
+    classes: list[SizeClass[Problem]] = [*problem.size_classes()]
+    with _lock:
+        records = [
+            _records.setdefault((size_class.key, context), _Record()) for size_class in classes
+        ]
+        new = [(f, r) for f, r in zip(classes, records, strict=True) if sizes not in r.programs]
+        for size_class, record in new:
+            if record.programs and not record.closed:
+                record.closed = len(record.kernels_with(own)) > size_class.kernels
+            if record.closed:
+                return size_class.dynamic
+        for _, record in new:
+            record.kernels = record.kernels_with(own) if record.programs else set()
+            record.programs[sizes] = own
+        return None
+
+
+def _kernels(*programs: Program) -> set[int]:
+    return {hash(render(launch).source) for program in programs for launch in program.launches}

@@ -1,0 +1,64 @@
+//% import "common/walk.j2" as walk with context
+// The epilogue: out = activation(alpha * sum + bias + beta * addend).
+template <class T>
+inline T activate(T x) {
+//% if output.epilogue.activation == "relu"
+  return x < 0 ? 0 : x;  // unlike fmax, this keeps a NaN
+//% elif output.epilogue.activation == "gelu"
+  return T(0.5) * x * erfc(x * T(-0.70710678118654752440));
+//% elif output.epilogue.activation == "silu"
+  return x / (1 + exp(-x));
+//% else
+  return x;
+//% endif
+}
+
+// A place is the offset into each of: ${ output.arrays | join(", ") }. Where some sums have no element,
+// the coordinates that tell follow.
+struct Output {
+  using Element = ${ output.dtype.cuda };
+  using Accumulator = ${ output.accumulator.cuda };
+  using At = Place<${ output.batch.width }>;
+  static constexpr int VECTOR = ${ output.vector };  // columns that are stored as one
+
+  const Arguments& args;
+  Index rows() const { return ${ output.rows }; }
+  Index columns() const { return ${ output.columns }; }
+  bool inside(At at) const { return ${ walk.inside(output.bounds, output.arrays | length) }; }
+${ walk.function("batch", output.batch) }
+${ walk.function("row", output.row) }
+${ walk.function("column", output.column) }
+
+  // The place of an element, or one that is safe to read at if there is no such element.
+  At nearest(Coord element) const {
+    const At at = batch(element.batch) + row(least(element.row, rows() - 1)) + column(least(element.column, columns() - 1));
+    return inside(at) ? at : At{};
+  }
+
+  // The finished value, from the sum that belongs at `at`. The compiler is left no choice of what to fuse.
+  Accumulator finish(At at, Accumulator sum) const {
+//% if output.epilogue.scaled
+    sum *= args.alpha;
+//% endif
+//% for name in output.arrays if name != "out"
+    const Accumulator ${ name } = widen(load_global<Element>(static_cast<const Element*>(args.${ name }) + at[${ loop.index }]));
+    sum = ${ "fma(args.beta, %s, sum)" % name if output.epilogue.scaled else "sum + " ~ name };
+//% endfor
+//% if output.epilogue.rounding
+    return widen(narrow<${ output.epilogue.rounding.cuda }>(activate(sum)));
+//% else
+    return activate(sum);
+//% endif
+  }
+
+  Element* address(At at) const { return static_cast<Element*>(args.out) + at[0]; }
+
+  // Finishes and stores the sums of VECTOR columns.
+  void store(At at, const Accumulator* acc) const {
+    if (!inside(at)) return;
+    Pack<Element, VECTOR> values;
+#pragma unroll
+    for (int i = 0; i < VECTOR; ++i) values[i] = narrow<Element>(finish(at + i * At${ walk.place(output.next_column) }, acc[i]));
+    store_global(address(at), values);
+  }
+};

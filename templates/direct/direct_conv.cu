@@ -1,0 +1,38 @@
+//% import "direct/segment.j2" as segment with context
+// A convolution whose groups have too few filters to fill a tile, with no shared memory.
+//
+// Each thread owns a patch. Neighbouring threads take whichever lie side by side, groups or pixels,
+// and the L1 cache serves what their windows share.
+//% include "direct/patch.cuh"
+//% set down, across = c.a.bounds
+${ segment.declare("Segment", pixels, "a") }
+
+inline void sum_patch(const Arguments& args, Corner corner, AccumulatorRow (&acc)[DOWN]) {
+  const auto first = first_pixel(args, corner);
+#pragma unroll 1
+  for (Index channel = 0; channel < ${ c.sizes[c.k_axes[-1]] }; channel += CHANNELS) {
+#pragma unroll ${ "" if unrolled else 1 }
+    for (int y = 0; y < IMAGE_ROWS; ++y) {
+      const bool inside = Index(first[1] + y) < Index(${ down.limit });
+//% if skips_padding
+      if (!inside) continue;
+//% endif
+      const Segment segment(args, (first + Images{args}.channel(channel))[0] + y * Offset(${ down.stride }), first[2], inside ? ${ across.limit } : 0);
+      add_image_row(args, acc, segment.pixels, y, corner.batch, channel);
+    }
+  }
+}
+
+KERNEL(THREADS, ${ resident }) direct_conv(const __grid_constant__ Arguments args) {
+  Index index = Index(blockIdx.x) * THREADS + threadIdx.x;
+  Corner corner;
+//% for name, count, step in order
+  corner.${ name } = /*% if loop.last %*/index/*% else %*/take(index, ${ count })/*% endif %*/ * ${ step };
+//% endfor
+  pdl_sync();
+  if (corner.image >= ${ c.sizes.n }) return;
+
+  AccumulatorRow acc[DOWN] = {};
+  sum_patch(args, corner, acc);
+  store_patch(args, corner, acc);
+}

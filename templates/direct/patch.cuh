@@ -1,0 +1,86 @@
+//% import "direct/segment.j2" as segment with context
+// A thread's patch: DOWN by ACROSS pixels of all FILTERS filters of its GROUPS groups. It goes through
+// the image rows under them once, holds a segment of each in registers, and slides the filters along.
+struct Coord {
+  Index batch, row, column;
+};
+//% include "common/epilogue.cuh"
+using Element = ${ c.a.dtype.cuda };
+using Accumulator = Output::Accumulator;
+${ segment.declare_walks("Images", images) }
+${ segment.declare_walks("Filters", filters) }
+${ segment.declare_walks("Results", results) }
+
+constexpr int THREADS = ${ launch.threads }, DOWN = ${ patch[0] }, ACROSS = ${ patch[1] }, FILTERS = ${ c.n };
+constexpr int GROUPS = ${ groups }, VECTOR = ${ pixels.vector }, CHANNELS = VECTOR / GROUPS;  // what a vector holds
+constexpr int TAPS_DOWN = ${ c.sizes.r }, TAPS_ACROSS = ${ c.sizes.s };
+//% set down, across = c.a.bounds
+constexpr int STRIDE_DOWN = ${ down.coordinate["p"] }, STRIDE_ACROSS = ${ across.coordinate["q"] };
+constexpr int DILATION_DOWN = ${ down.coordinate["r"] }, DILATION_ACROSS = ${ across.coordinate["s"] };
+constexpr int IMAGE_ROWS = (DOWN - 1) * STRIDE_DOWN + (TAPS_DOWN - 1) * DILATION_DOWN + 1;
+
+// The indices of a thread's first result.
+struct Corner {
+  Index batch, image, down, across;
+};
+
+inline Place<3> first_pixel(const Arguments& args, Corner corner) {
+  const Images images{args};
+  return images.batch(corner.batch) + images.image(corner.image) + images.down(corner.down) + images.across(corner.across);
+}
+
+using AccumulatorRow = Accumulator[ACROSS][FILTERS][GROUPS];
+
+// Slides one row of the filters, which starts at `offset`, along a segment.
+template <class Segment>
+inline void add_row(const Arguments& args, AccumulatorRow& acc, const Segment& segment, Offset offset) {
+  const Filters filters{args};
+  const Element* row = opaque(static_cast<const Element*>(args.b) + offset);
+#pragma unroll
+  for (int s = 0; s < TAPS_ACROSS; ++s)
+#pragma unroll
+    for (int k = 0; k < FILTERS; ++k) {
+      const auto weights = widened(load_global<Pack<Element, VECTOR>>(row + (filters.tap_across(s) + filters.filter(k))[0]));
+#pragma unroll
+      for (int v = 0; v < VECTOR; ++v)
+#pragma unroll
+        for (int q = 0; q < ACROSS; ++q)
+          acc[q][k][v % GROUPS] = fma(segment[q * STRIDE_ACROSS + s * DILATION_ACROSS][v], weights[v], acc[q][k][v % GROUPS]);
+    }
+}
+
+// Adds all that the `y`th image row under the patch has a part in.
+template <class Segment>
+inline void add_image_row(const Arguments& args, AccumulatorRow (&acc)[DOWN], const Segment& segment, int y, Index batch, Index channel) {
+  const Filters filters{args};
+#pragma unroll
+  for (int p = 0; p < DOWN; ++p) {
+    const int reach = y - p * STRIDE_DOWN, r = reach / DILATION_DOWN;
+    if (reach >= 0 && reach % DILATION_DOWN == 0 && r < TAPS_DOWN)
+      add_row(args, acc[p], segment, (filters.batch(batch) + filters.channel(channel) + filters.tap_down(r))[0]);
+  }
+}
+
+// Stores vectors along whichever of a row's three axes is contiguous.
+inline void store_row(const Arguments& args, Corner corner, const AccumulatorRow& acc) {
+  constexpr int Q = ${ stored.q }, K = ${ stored.k }, G = ${ stored.g };
+  const Output output{args};
+  const Results results{args};
+  const auto first = results.batch(corner.batch) + results.image(corner.image) + results.down(corner.down) + results.across(corner.across);
+#pragma unroll
+  for (int i = 0; i < ACROSS * FILTERS * GROUPS / (Q * K * G); ++i) {
+    const int g = i % (GROUPS / G) * G, k = i / (GROUPS / G) % (FILTERS / K) * K, q = i / (GROUPS / G * FILTERS / K) * Q;
+    auto place = [&](int j) { return first + results.across(q + j % Q) + results.filter(k + j % K) + results.group(g + j % G); };
+    if (corner.across + q >= ${ c.sizes.q } || !output.inside(place(0))) continue;
+    Pack<Output::Element, Q * K * G> values;
+#pragma unroll
+    for (int j = 0; j < Q * K * G; ++j) values[j] = narrow<Output::Element>(output.finish(place(j), acc[q + j % Q][k + j % K][g + j % G]));
+    store_global(output.address(place(0)), values);
+  }
+}
+
+inline void store_patch(const Arguments& args, Corner corner, const AccumulatorRow (&acc)[DOWN]) {
+#pragma unroll
+  for (int p = 0; p < DOWN; ++p, ++corner.down)
+    if (corner.down < ${ c.sizes.p }) store_row(args, corner, acc[p]);
+}

@@ -1,0 +1,22 @@
+// One side's view of STAGES buffers in shared memory, which one side fills and the other empties,
+// in turn. Each stage has a barrier that says it is full, and one that says it is empty.
+template <int STAGES, int STAGE_BYTES>
+struct Pipeline {
+  static constexpr u32 DATA_BYTES = ceil_div(STAGES * STAGE_BYTES, 1024) * 1024, BARRIER_BYTES = 16 * STAGES;
+  u32 first_stage, first_barrier, stage = 0, parity = 0;
+
+  u32 data() const { return first_stage + stage * STAGE_BYTES; }
+  u32 full() const { return first_barrier + 16 * stage; }
+  u32 empty() const { return full() + 8; }
+
+  void init(u32 fillers, u32 emptiers) const {
+    for (int i = 0; i < STAGES; ++i) mbarrier_init(first_barrier + 16 * i, fillers), mbarrier_init(first_barrier + 16 * i + 8, emptiers);
+  }
+
+  void wait_until_full() const { mbarrier_wait(full(), parity); }
+  void wait_until_empty() const { mbarrier_wait(empty(), parity ^ 1); }
+
+  void advance() {
+    if (++stage == STAGES) stage = 0, parity ^= 1;
+  }
+};

@@ -1,0 +1,184 @@
+//% import "load/cp_async.j2" as input with context
+// out[row, column] = sum over the depth of a[row, depth] * b[column, depth], with mma.sync.
+//
+// A block owns a tile of A::TILE_MN by B::TILE_MN, and goes through the depth in steps. A step's operands
+// lie in shared memory, in a ring of STAGES stages: as [row][slot], or as [slot][row] if one is
+// MN_MAJOR, as a weight gradient's are. Lines are padded or swizzled, so that no load has a bank conflict.
+// A warp owns WARP_M by WARP_N sums.
+//% include "ptx/sm80.cuh"
+//% include "gemm/scheduler.cuh"
+//% include "load/cp_async.cuh"
+//% include "common/epilogue.cuh"
+//% include "gemm/accumulators.cuh"
+//% include "gemm/epilogue_subtile.cuh"
+//% if schedule.cluster_reduction
+//% include "gemm/cluster_reduce.cuh"
+//% endif
+//% if scales
+//% include scales.template
+//% endif
+${ input.declare("A", a) }
+${ input.declare("B", b) }
+
+constexpr int THREADS = ${ launch.threads }, STAGES = ${ stages }, PRODUCTS = ${ products | length };
+constexpr int WARP_M = ${ warp[0] }, WARP_N = ${ warp[1] }, WARPS_N = B::TILE_MN / WARP_N;
+constexpr u32 STAGE_BYTES = A::STAGE_BYTES + B::STAGE_BYTES;
+
+using Accumulators = Fragments<WARP_M / 16, 16, WARP_N>;
+constexpr int SUBTILE_ROWS = TRANSPOSED ? WARP_M & -WARP_M : WARP_M;  // a slab's lines are a power of two long
+using Subtile = EpilogueSubtile<SUBTILE_ROWS>;
+static_assert(A::ASYNC && B::ASYNC);
+static_assert(STAGES * STAGE_BYTES <= ${ launch.shared_bytes } && THREADS / 32 * Subtile::BYTES <= ${ launch.shared_bytes });
+
+// Reads squares of 16 rows by 32 bytes of depth, each as four matrices. The instruction wants the
+// first operand's matrices DOWN the rows first, and the second's along the depth first.
+template <class Operand, bool DOWN>
+struct Squares {
+  static constexpr int SLOTS = 16 / sizeof(typename Operand::Element);  // of a matrix
+  static constexpr bool MN_MAJOR = Operand::MN_MAJOR, BY_WORD = MN_MAJOR && SLOTS == 4;  // only halves can be transposed on the way
+
+  static constexpr u32 offset(u32 row, u32 slot) { return row * Operand::ROW_PITCH + slot * Operand::SLOT_PITCH; }
+  static constexpr u32 matrix(u32 m) { return DOWN ? offset(m % 2 * 8, m / 2 * SLOTS) : offset(m / 2 * 8, m % 2 * SLOTS); }
+
+  u32 shared, own;  // the address of stage 0, and what this lane names in the warp's first square
+
+  Squares(u32 shared, int first_row) : shared(shared), own(offset(first_row, 0)) {
+    own += BY_WORD ? offset(lane() / 4, lane() % 4) : matrix(lane() / 8) + (MN_MAJOR ? offset(0, lane() % 8) : offset(lane() % 8, 0));
+  }
+
+  Pack<u32, 4> load(u32 stage, int square, int slice) const {
+    const u32 from = shared + stage + Operand::in_stage(own, offset(16 * square, 2 * SLOTS * slice));
+    Pack<u32, 4> words;
+    if constexpr (!BY_WORD) words = ldmatrix<MN_MAJOR>(from);
+#pragma unroll
+    for (int m = 0; m < 4 * (SLOTS == 4); ++m) {
+      if constexpr (BY_WORD) words[m] = load_shared<u32>(from + matrix(m));
+      if constexpr (${ not is_3xtf32 }) words[m] = round_to_tf32(words[m]);
+    }
+    return words;
+  }
+};
+
+// A warp's share of both operands over 32 bytes of depth.
+struct Slice {
+  Pack<u32, 4> a[Accumulators::BLOCKS], b[WARP_N / 16];
+};
+
+inline void add_products(const Pack<u32, 4>* a, const Pack<u32, 4>* b, Accumulators& acc) {
+#pragma unroll
+  for (int j = 0; j < WARP_N / 8; ++j)
+#pragma unroll
+    for (int i = 0; i < Accumulators::BLOCKS; ++i) mma(A::Element{}, &acc.blocks[i][4 * j], a[i], b[j / 2][j % 2 * 2], b[j / 2][j % 2 * 2 + 1]);
+}
+//% if is_3xtf32
+//% include "emulation/tf32x3.cuh"
+//% endif
+
+// Calls visit(step, for_each_slice) for each step, which must call that once.
+template <class Visit>
+inline void mainloop(const Arguments& args, const WorkTile& work, int first_row, int first_column, Visit visit) {
+  const Coord tile = turned(work.tile);
+  const u32 shared_a = shared_base(), shared_b = shared_a + A::STAGE_BYTES;
+  Gather<A, THREADS> gather_a({args}, tile.batch, tile.row, shared_a);
+  Gather<B, THREADS> gather_b({args}, tile.batch, tile.column, shared_b);
+  auto start = [&](Index k_tile, u32 stage) {
+    gather_a.start(k_tile, k_tile < work.end_k_tile, stage), gather_b.start(k_tile, k_tile < work.end_k_tile, stage), cp_async_commit();
+  };
+  const Squares<A, true> squares_a(shared_a, first_row);
+  const Squares<B, false> squares_b(shared_b, first_column);
+  u32 reading = 0, writing = (STAGES - 1) * STAGE_BYTES;
+  auto load = [&](int product) {
+    constexpr int SLICES[PRODUCTS][2] = {/*% for pair in products %*/{${ pair | join(", ") }}, /*% endfor %*/};
+    Slice slice;
+#pragma unroll
+    for (int i = 0; i < Accumulators::BLOCKS; ++i) slice.a[i] = squares_a.load(reading, i, SLICES[product][0]);
+#pragma unroll
+    for (int j = 0; j < WARP_N / 16; ++j) slice.b[j] = squares_b.load(reading, j, SLICES[product][1]);
+    return slice;
+  };
+
+  pdl_sync();
+#pragma unroll
+  for (int i = 0; i < STAGES - 1; ++i) start(work.first_k_tile + i, i * STAGE_BYTES);
+  cp_async_wait<STAGES - 2>();
+  __syncthreads();  // the first step is there for all to read
+  Slice slice = load(0);
+#pragma unroll 1
+  for (Index k_tile = work.first_k_tile; k_tile < work.end_k_tile; ++k_tile)
+    visit(k_tile, [&](auto multiply) {
+      start(k_tile + STAGES - 1, writing);
+      unrolled<PRODUCTS>([&](auto product) {
+        if (product == PRODUCTS - 1) {
+          cp_async_wait<STAGES - 2>();
+          __syncthreads();  // the next step is there, and all have read this one, whose stage is free
+          writing = reading;
+          reading = reading == (STAGES - 1) * STAGE_BYTES ? 0 : reading + STAGE_BYTES;
+        }
+        const Slice next = load((product + 1) % PRODUCTS);
+        multiply(slice);
+        slice = next;
+      });
+    });
+  cp_async_wait<0>();
+}
+
+inline void store(const Output& output, Coord corner, Accumulators& acc, Subtile subtile) {
+  unrolled<ceil_div(WARP_N, Subtile::COLUMNS)>([&](auto index) {
+    constexpr int FIRST = index * Subtile::COLUMNS;
+#pragma unroll
+    for (int top = 0; top < WARP_M; top += SUBTILE_ROWS) {
+#pragma unroll
+      for (int row = 0; row < SUBTILE_ROWS; row += 16) subtile.fill<FIRST>(output, corner, acc, (top + row) / 16, row);
+      __syncwarp();  // the slab is full
+      subtile.drain<least(Subtile::COLUMNS, WARP_N - FIRST)>(output, {corner.batch, corner.row + top, corner.column + FIRST});
+      __syncwarp();  // the slab is free
+    }
+  });
+}
+
+KERNEL(THREADS, ${ resident }) sm80_mma_gemm(const __grid_constant__ Arguments args) {
+  const Schedule schedule{args};
+  const WorkTile work = schedule.work_tile(blockIdx.x);
+  const u32 warp = threadIdx.x / 32;
+  const int first_row = warp / WARPS_N * WARP_M, first_column = warp % WARPS_N * WARP_N;
+  const Coord tile = turned(work.tile), corner{tile.batch, tile.row + first_row, tile.column + first_column};
+
+  Accumulators acc{};
+//% if scales
+  Guard<Accumulators> guard(args, corner);
+  mainloop(args, work, first_row, first_column, [&](Index k_tile, auto for_each_slice) {
+    Accumulators run{};
+    guard.begin_run(k_tile);
+    for_each_slice([&](const Slice& slice) { add_products(slice.a, slice.b, run); });
+    guard.add_run(acc, run);
+  });
+  guard.finish(acc, work.partial);
+//% elif is_3xtf32
+  // A tensor core rounds toward zero, so it sums only one step.
+  auto sum_in_runs = [&](u64 wanted, auto add) {
+    mainloop(args, work, first_row, first_column, [&](Index, auto for_each_slice) {
+      Accumulators run{};
+      for_each_slice([&](const Slice& slice) { add(slice, run); });
+      Accumulators::for_each([&](int i, int j) {
+        if (wanted & Tf32x3::bit(i, j)) acc(i, j) += run(i, j);
+      });
+    });
+  };
+  Tf32x3 emulation(work);
+  sum_in_runs(~u64(0), [&](const Slice& slice, Accumulators& run) { emulation.add_products(slice, run); });
+  if (const u64 spoilt = Tf32x3::finish(acc); Tf32x3::any_in_block(spoilt)) {
+    count_fallback();
+    sum_in_runs(spoilt, [](const Slice& slice, Accumulators& run) { add_plain_products(slice, run); });
+  }
+//% else
+  mainloop(args, work, first_row, first_column, [&](Index, auto for_each_slice) {
+    for_each_slice([&](const Slice& slice) { add_products(slice.a, slice.b, acc); });
+  });
+//% endif
+  __syncthreads();  // all have done with the stages, whose memory the results take over
+  if (work.partial) acc.store_partial(schedule, work.slot, first_row, first_column);
+  else store(Output{args}, corner, acc, {shared_base() + warp * Subtile::BYTES});
+//% if schedule.cluster_reduction
+  cluster_reduce(args, work.tile);
+//% endif
+}

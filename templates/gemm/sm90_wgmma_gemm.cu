@@ -1,0 +1,240 @@
+//% import "load/tma.j2" as tma with context
+// out[row, column] = sum over the depth of a[row, depth] * b[column, depth], on Hopper's tensor cores.
+//
+// A block stays on its multiprocessor, and takes one tile of A::TILE_MN by B::TILE_MN after another.
+// Its warps each have one job, and hand their work on through rings in shared memory:
+//
+//     warp 0 copies A \ / warpgroup 1 multiplies the tile's upper half -> warp 2 stores it
+//                      X
+//     warp 1 copies B / \ warpgroup 2 multiplies the tile's lower half -> warp 3 stores it
+//
+// So the next tile's operands arrive, and the last tile's results leave, during this one's products.
+//
+// A step is PARTS stages deep. An operand in strips needs only one stage for them all: the taps of
+// a filter row see the same pixels, each TAP_ROWS further on. In a pair of blocks, the two have
+// neighbouring tiles, and each copies half of the MULTICAST operand for both.
+//% include "ptx/sm80.cuh"
+//% include "ptx/sm90.cuh"
+//% include "gemm/scheduler.cuh"
+//% include "common/epilogue.cuh"
+//% include "gemm/accumulators.cuh"
+//% include "gemm/epilogue_subtile.cuh"
+//% include "gemm/pipeline.cuh"
+//% if scales
+//% include scales.template
+//% endif
+${ tma.declare("A", a, stages.a) }
+${ tma.declare("B", b, stages.b) }
+
+constexpr int PARTS = ${ parts }, CLUSTER = ${ launch.cluster }, HALF_ROWS = A::TILE_MN / 2;
+constexpr int PRODUCER_REGISTERS = ${ producer_registers }, CONSUMER_REGISTERS = (504 - PRODUCER_REGISTERS) / 2;
+
+using Element = ${ element.cuda };
+using Accumulators = Fragments<HALF_ROWS / 64, 64, B::TILE_MN>;
+using Subtile = EpilogueSubtile<64>;
+using Subtiles = Pipeline<${ stages.subtiles }, Subtile::BYTES>;
+template <class Load>
+using Stages = Pipeline<Load::STAGES, Load::STAGE_BYTES>;
+
+struct Pipelines {
+  static constexpr u32 B_DATA = Stages<A>::DATA_BYTES, SUBTILE_DATA = B_DATA + Stages<B>::DATA_BYTES;
+  static constexpr u32 A_BARRIERS = SUBTILE_DATA + 2 * Subtiles::DATA_BYTES, B_BARRIERS = A_BARRIERS + Stages<A>::BARRIER_BYTES;
+  static constexpr u32 SUBTILE_BARRIERS = B_BARRIERS + Stages<B>::BARRIER_BYTES;
+  static_assert(SUBTILE_BARRIERS + 2 * Subtiles::BARRIER_BYTES == ${ launch.shared_bytes });
+
+  u32 base = shared_base();
+  Stages<A> a() const { return {base, base + A_BARRIERS}; }
+  Stages<B> b() const { return {base + B_DATA, base + B_BARRIERS}; }
+  Subtiles subtiles(int half) const { return {base + SUBTILE_DATA + half * Subtiles::DATA_BYTES, base + SUBTILE_BARRIERS + half * Subtiles::BARRIER_BYTES}; }
+};
+
+// Where this block's tile starts within its pair's.
+inline u32 rank() { return blockIdx.x % CLUSTER; }
+inline int own_row() { return B::MULTICAST ? rank() * A::TILE_MN : 0; }
+inline int own_column() { return A::MULTICAST ? rank() * B::TILE_MN : 0; }
+
+// Calls visit(piece, corner) for each piece of this block.
+template <class Visit>
+inline void for_each_work_tile(const Arguments& args, Visit visit) {
+  const Schedule schedule{args};
+#pragma unroll 1
+  for (Index index = blockIdx.x / CLUSTER; index < schedule.work_tiles(); index += gridDim.x / CLUSTER) {
+    const WorkTile work = schedule.work_tile(index);
+    const Coord tile = turned(work.tile);
+    visit(work, Coord{tile.batch, tile.row + own_row(), tile.column + own_column()});
+  }
+}
+
+// Calls visit(block, first column) for each slab of half a tile.
+template <class Visit>
+inline void for_each_subtile(Visit visit) {
+  constexpr int ACROSS = ceil_div(B::TILE_MN, Subtile::COLUMNS);
+  unrolled<Accumulators::BLOCKS * ACROSS>([&](auto subtile) { visit(subtile / ACROSS, Constant<subtile % ACROSS * Subtile::COLUMNS>{}); });
+}
+
+// The job of one thread for each operand. `start` says whether its rows are the tile's rows or columns.
+template <class Load>
+inline void produce(const Arguments& args, Stages<Load> pipeline, Index Coord::*start) {
+  constexpr int COPIES = Load::TILE_MN / (Load::MULTICAST ? 2 : 1) / least(Load::COPY_ROWS, Load::TILE_MN);
+  constexpr int STAGES_A_K_TILE = Load::TAP_ROWS ? 1 : PARTS;
+  const Load load{args};
+  const int first_row = Load::MULTICAST ? rank() * Load::TILE_MN / 2 : 0;
+  for_each_work_tile(args, [&](const WorkTile& work, Coord corner) {
+    Place<Load::COORDINATES> rows[COPIES];
+#pragma unroll
+    for (int i = 0; i < COPIES; ++i) rows[i] = load.batch(corner.batch) + load.row(corner.*start + first_row + i * Load::COPY_ROWS);
+#pragma unroll 1
+    for (Index k_tile = work.first_k_tile * STAGES_A_K_TILE; k_tile < work.end_k_tile * STAGES_A_K_TILE; ++k_tile, pipeline.advance()) {
+      pipeline.wait_until_empty();
+      arrive_expect_tx(pipeline.full(), Load::STAGE_BYTES);
+#pragma unroll
+      for (int i = 0; i < COPIES; ++i) {
+        int at[Load::COORDINATES];
+#pragma unroll
+        for (int k = 0; k < Load::COORDINATES; ++k) at[k] = (rows[i] + load.k_tile(k_tile))[k];
+        const u32 to = pipeline.data() + (first_row + i * Load::COPY_ROWS) * Load::WIDTH;
+        if constexpr (Load::IM2COL) tma_load_im2col<Load::MULTICAST>(to, load.map(), pipeline.full(), at);
+        else tma_load<Load::MULTICAST>(to, load.map(), pipeline.full(), at);
+      }
+    }
+  });
+  // The block must outlive the other's last arrivals at its barriers.
+  if constexpr (Load::MULTICAST)
+    for (int i = 0; i < Load::STAGES; ++i, pipeline.advance()) pipeline.wait_until_empty();
+}
+
+// The multipliers' side of an operand's ring. A stage is given back once the products that read it
+// are done, which is known only after the next ones have been started.
+template <class Load>
+struct Reader {
+  Stages<Load> pipeline;
+  u32 spent = 0;  // the barrier that is owed an arrival
+
+  void wait(int part) const {
+    if (part == 0 || !Load::TAP_ROWS) pipeline.wait_until_full();
+  }
+
+  // For wgmma: the stage from `row` on, at its `slice`th 32 bytes of depth.
+  u64 descriptor(int part, int row, int slice) const {
+    constexpr u64 SWIZZLE = Load::MN_MAJOR || Load::WIDTH == 128 ? 1 : Load::WIDTH == 64 ? 2 : 3;
+    constexpr u64 TO_NEXT_64_ROWS = Load::MN_MAJOR ? 64 * Load::WIDTH : 16, TO_NEXT_8_LINES = Load::MN_MAJOR ? 1024 : 8 * Load::WIDTH;
+    const u32 skipped = (row + part * Load::TAP_ROWS) * Load::WIDTH + slice * (Load::MN_MAJOR ? 2048 : 32);
+    const u32 low = (pipeline.data() & 0x3ffff) / 16 + skipped / 16 + u32(TO_NEXT_64_ROWS / 16 << 16);
+    return low | TO_NEXT_8_LINES / 16 << 32 | SWIZZLE << 62;
+  }
+
+  void give_back() {
+    if (spent && lane() < (Load::MULTICAST ? 2 : 1)) Load::MULTICAST ? arrive_cluster(spent, lane()) : arrive(spent);
+    spent = 0;
+  }
+
+  void move_on(int part) {
+    give_back();
+    if (part == PARTS - 1 || !Load::TAP_ROWS) spent = pipeline.empty(), pipeline.advance();
+  }
+};
+
+struct Consumer {
+  Reader<A> a;
+  Reader<B> b;
+  int first_row;
+
+  // Starts one step's products. They replace the sums unless `add`.
+  void start(Accumulators& acc, bool add) {
+#pragma unroll
+    for (int part = 0; part < PARTS; ++part) {
+      a.wait(part), b.wait(part);
+      wgmma_fence();
+//% for slice_a, slice_b in products
+      multiply(acc, part, ${ slice_a }, ${ slice_b }, ${ "add || part" if loop.first else "true" });
+//% endfor
+      wgmma_commit();
+      wgmma_wait<1>();
+      a.move_on(part), b.move_on(part);
+    }
+  }
+
+  void finish(Accumulators& acc) {
+    wgmma_wait<0>();
+    a.give_back(), b.give_back();
+    Accumulators::for_each([&](int i, int j) { fence_operand(acc(i, j)); });
+  }
+
+  void multiply(Accumulators& acc, int part, int slice_a, int slice_b, bool add) const {
+#pragma unroll
+    for (int i = 0; i < Accumulators::BLOCKS; ++i)
+      wgmma<A::MN_MAJOR, B::MN_MAJOR>(Element{}, acc.blocks[i], a.descriptor(part, first_row + 64 * i, slice_a), b.descriptor(part, 0, slice_b), add);
+  }
+};
+
+// The job of a warpgroup.
+inline void consume(const Arguments& args, Pipelines pipelines, int half) {
+  Consumer consumer{{pipelines.a()}, {pipelines.b()}, half * HALF_ROWS};
+  Subtiles subtiles = pipelines.subtiles(half);
+  const int row_in_slab = threadIdx.x / 32 % 4 * 16, first_row = half * HALF_ROWS + row_in_slab;
+  for_each_work_tile(args, [&](const WorkTile& work, Coord corner) {
+    corner.row += first_row;
+//% if scales
+    Accumulators acc{}, run;
+    Guard<Accumulators> guard(args, corner);
+#pragma unroll 1
+    for (Index k_tile = work.first_k_tile; k_tile < work.end_k_tile; ++k_tile) {
+      guard.begin_run(k_tile);
+      consumer.start(run, false);
+      consumer.finish(run);
+      guard.add_run(acc, run);
+    }
+    guard.finish(acc, work.partial);
+//% else
+    Accumulators acc{};
+#pragma unroll 1
+    for (Index k_tile = work.first_k_tile; k_tile < work.end_k_tile; ++k_tile) consumer.start(acc, k_tile > work.first_k_tile);
+    consumer.finish(acc);
+//% endif
+    if (work.partial) return acc.store_partial(Schedule{args}, work.slot, own_row() + first_row, own_column());
+    for_each_subtile([&](int block, auto column) {
+      subtiles.wait_until_empty();
+      Subtile{subtiles.data()}.fill<column>(Output{args}, corner, acc, block, row_in_slab);
+      arrive(subtiles.full());
+      subtiles.advance();
+    });
+  });
+}
+
+// The job of one warp for each warpgroup.
+inline void store_half(const Arguments& args, Subtiles subtiles, int half) {
+  for_each_work_tile(args, [&](const WorkTile& work, Coord corner) {
+    if (work.partial) return;
+    for_each_subtile([&](int block, auto column) {
+      subtiles.wait_until_full();
+      const Coord first{corner.batch, corner.row + half * HALF_ROWS + 64 * block, corner.column + column};
+      Subtile{subtiles.data()}.drain<least(Subtile::COLUMNS, B::TILE_MN - column)>(Output{args}, first);
+      arrive(subtiles.empty());
+      subtiles.advance();
+    });
+  });
+}
+
+KERNEL(384, 1) sm90_wgmma_gemm(const __grid_constant__ Arguments args) {
+  const Pipelines pipelines;
+  const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);  // tells the compiler that all lanes agree
+  if (lane() == 0) {
+    if (warp == 0) prefetch_tensormap(args.a), pipelines.a().init(1, A::MULTICAST ? 16 : 8);
+    if (warp == 1) prefetch_tensormap(args.b), pipelines.b().init(1, B::MULTICAST ? 16 : 8);
+    if (warp == 2 || warp == 3) pipelines.subtiles(warp - 2).init(128, 32);
+    fence_mbarrier_init();
+  }
+  __syncwarp();
+  CLUSTER > 1 ? cluster_sync() : __syncthreads();  // the barriers are ready
+  pdl_sync();
+
+  if (warp < 4) {
+    reg_dealloc<PRODUCER_REGISTERS>();
+    if (warp >= 2) store_half(args, pipelines.subtiles(warp - 2), warp - 2);
+    else if (lane() == 0 && warp == 0) produce<A>(args, pipelines.a(), &Coord::row);
+    else if (lane() == 0) produce<B>(args, pipelines.b(), &Coord::column);
+  } else {
+    reg_alloc<CONSUMER_REGISTERS>();
+    consume(args, pipelines, warp / 4 - 1);
+  }
+}

@@ -1,0 +1,56 @@
+// The tensor-core instructions of one warp. They need sm_80.
+#ifdef __CUDACC__
+
+// Loads four matrices of 8 lines of 16 bytes. Lane 8 * m + l names line l of matrix m, and lane
+// 4 * l + i gets word i of line l of each. Each matrix of 8 by 8 halves can be transposed on the way.
+template <bool TRANSPOSED>
+inline Pack<u32, 4> ldmatrix(u32 line) {
+  Pack<u32, 4> v;
+//% for transposed in (false, true)
+  if constexpr (TRANSPOSED == ${ transposed })
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4${ ".trans" * transposed }.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(v[0]), "=r"(v[1]), "=r"(v[2]), "=r"(v[3]) : "r"(line));
+//% endfor
+  return v;
+}
+
+// The reverse. Needs sm_90.
+template <bool TRANSPOSED>
+inline void stmatrix(u32 line, Pack<u32, 4> v) {
+//% for transposed in (false, true)
+  if constexpr (TRANSPOSED == ${ transposed })
+    asm volatile("stmatrix.sync.aligned.m8n8.x4${ ".trans" * transposed }.shared.b16 [%0], {%1, %2, %3, %4};"
+                 :: "r"(line), "r"(v[0]), "r"(v[1]), "r"(v[2]), "r"(v[3]));
+//% endfor
+}
+
+// Adds the product of 16 rows by 8 columns, over 32 bytes of depth, to four sums of each lane.
+// The first argument gives the type of the operands, where float stands for TF32.
+//% for type, shape, name in (("Half", "k16", "f16"), ("BFloat", "k16", "bf16"), ("float", "k8", "tf32"))
+inline void mma(${ type }, float* acc, Pack<u32, 4> a, u32 b0, u32 b1) {
+  asm("mma.sync.aligned.m16n8${ shape }.row.col.f32.${ name }.${ name }.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(acc[0]), "+f"(acc[1]), "+f"(acc[2]), "+f"(acc[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+//% endfor
+
+// A tensor core would drop the last 13 bits instead.
+inline u32 round_to_tf32(u32 bits) {
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(bit_cast<float>(bits)));
+  return bits;
+}
+
+// Rounds two values into one word, the first into its low half.
+inline u32 narrow_pair(Half, float first, float second) {
+  u32 bits;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(second), "f"(first));
+  return bits;
+}
+
+inline u32 narrow_pair(BFloat, float first, float second) {
+  u32 bits;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(second), "f"(first));
+  return bits;
+}
+
+#endif

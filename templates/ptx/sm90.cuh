@@ -1,0 +1,95 @@
+// Hopper's own instructions: barriers in shared memory, the copy engine (TMA), and wgmma.
+//% include "ptx/cluster.cuh"
+#ifdef __CUDACC__
+
+// A barrier completes a phase when all its arrivals, and all the bytes it expects, have come.
+inline void mbarrier_init(u32 barrier, u32 arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" :: "r"(barrier), "r"(arrivals));
+}
+
+// Makes new barriers visible to the copy engine and to the cluster.
+inline void fence_mbarrier_init() {
+  asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+inline void arrive(u32 barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(barrier) : "memory");
+}
+
+// Arrives at the barrier of that address in the cluster's block of this `rank`.
+inline void arrive_cluster(u32 barrier, u32 rank) {
+  asm volatile("{.reg .b32 there; mapa.shared::cluster.u32 there, %0, %1;"
+               " mbarrier.arrive.shared::cluster.b64 _, [there];}" :: "r"(barrier), "r"(rank) : "memory");
+}
+
+inline void arrive_expect_tx(u32 barrier, u32 bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" :: "r"(barrier), "r"(bytes) : "memory");
+}
+
+// Waits until the phase in progress is not of this parity.
+inline void mbarrier_wait(u32 barrier, u32 parity) {
+  asm volatile("{.reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again;}"
+               :: "r"(barrier), "r"(parity) : "memory");
+}
+
+// Each thread of a warpgroup calls one of these. Those that take wait for those that give.
+template <int LEFT>
+inline void reg_dealloc() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" :: "n"(LEFT)); }
+template <int TOTAL>
+inline void reg_alloc() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" :: "n"(TOTAL)); }
+
+inline void prefetch_tensormap(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" :: "l"(&map)); }
+
+// Starts a copy of the box whose first element is at the coordinates `at`, innermost first. Its
+// bytes count towards the barrier. With MULTICAST, that happens in both blocks of the cluster.
+template <bool MULTICAST, int RANK>
+inline void tma_load(u32 to, const TensorMap& map, u32 barrier, const int (&at)[RANK]) {
+//% for rank in range(2, 6)
+//% for both in (false, true)
+  if constexpr (RANK == ${ rank } && MULTICAST == ${ both })
+    asm volatile("cp.async.bulk.tensor.${ rank }d.shared::cluster.global.mbarrier::complete_tx::bytes${ ".multicast::cluster" * both }"
+                 " [%0], [%1, {${ "%4, %5, %6, %7, %8"[:4 * rank - 2] }}], [%2]${ ", %3" * both };"
+                 :: "r"(to), "l"(&map), "r"(barrier), "h"(u16(3))/*% for i in range(rank) %*/, "r"(at[${ i }])/*% endfor %*/ : "memory");
+//% endfor
+//% endfor
+}
+
+// The same for a run of pixels under one tap (im2col). `at` holds the channel, the left and top of
+// the first pixel's window, its image, and how far right and down in the window the tap is.
+template <bool MULTICAST>
+inline void tma_load_im2col(u32 to, const TensorMap& map, u32 barrier, const int (&at)[6]) {
+//% for both in (false, true)
+  if constexpr (MULTICAST == ${ both })
+    asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes${ ".multicast::cluster" * both }"
+                 " [%0], [%1, {%4, %5, %6, %7}], [%2], {%8, %9}${ ", %3" * both };"
+                 :: "r"(to), "l"(&map), "r"(barrier), "h"(u16(3)), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]),
+                    "h"(u16(at[4])), "h"(u16(at[5])) : "memory");
+//% endfor
+}
+
+// Starts the product of 64 rows by ${ columns } columns, over 32 bytes of depth, for a warpgroup. It adds to
+// the sums or replaces them. `a` and `b` are descriptors; an operand is ACROSS if MN-major.
+//% set count = columns // 2
+//% set type = {"Half": "f16", "BFloat": "bf16", "float": "tf32"}[element.cuda]
+template <bool A_MN_MAJOR, bool B_MN_MAJOR>
+inline void wgmma(${ element.cuda }, float (&acc)[${ count }], u64 a, u64 b, bool add) {
+  asm volatile("{.reg .pred add; setp.ne.u32 add, %${ count + 2 }, 0;"
+               " wgmma.mma_async.sync.aligned.m64n${ columns }k${ 32 // element.itemsize }.f32.${ type }.${ type }"
+               " {/*% for i in range(count) %*/%${ i }${ "" if loop.last else ", " }/*% endfor %*/},"
+               " %${ count }, %${ count + 1 }, add, 1, 1/*% if type != "tf32" %*/, %${ count + 3 }, %${ count + 4 }/*% endif %*/;}"
+               : /*% for i in range(count) %*/"+f"(acc[${ i }])${ "" if loop.last else ", " }/*% endfor %*/
+               : "l"(a), "l"(b), "r"(u32(add)), "n"(int(A_MN_MAJOR)), "n"(int(B_MN_MAJOR)));
+}
+
+// A group of products lies between these two.
+inline void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+inline void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+// Waits for all of the groups but the latest PENDING.
+template <int PENDING>
+inline void wgmma_wait() { asm volatile("wgmma.wait_group.sync.aligned %0;" :: "n"(PENDING) : "memory"); }
+
+// Keeps the compiler from reading a sum ahead of the wait for it.
+inline void fence_operand(float& sum) { asm volatile("" : "+f"(sum) :: "memory"); }
+
+#endif

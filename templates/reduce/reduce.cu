@@ -1,0 +1,62 @@
+//% import "common/walk.j2" as walk with context
+// Adds up each line of an operand, or finds the norms of its magnitudes, always in the same order.
+// Where lines are few, CUTS blocks share the columns of each, and each gives a result of its own.
+//% include "prepass/source.cuh"
+//% include "common/team.cuh"
+
+using Result = ${ result.cuda };
+using Value = double;  // as a thread's share of a line may have any length
+
+//% if norms
+//% include "emulation/norms.cuh"
+// Norms travel as one double.
+inline Value term(float x) { return bit_cast<double>(Norms{fabs(x), fabs(x)}); }
+inline Value term(double norms) { return norms; }
+inline Value combine(Value x, Value y) {
+  const Norms first = bit_cast<Norms>(x), second = bit_cast<Norms>(y);
+  return bit_cast<double>(Norms{fmax(first.largest, second.largest), first.sum + second.sum});
+}
+//% else
+inline auto term(Source::Element x) { return widen(x); }
+template <class T>
+inline T combine(T x, T y) { return x + y; }
+//% endif
+
+struct Target {
+  const Arguments& args;
+${ walk.function("line", target) }
+};
+
+KERNEL(THREADS, 1) reduce(const __grid_constant__ Arguments args) {
+  const Source source{args};
+  Index block = blockIdx.x;
+  const Index splits = ${ splits }, split = take(block, splits), line = line_of(block) * Source::LINES;
+  pdl_sync();
+
+  Value values[Source::LINES] = {};
+  if (line < source.lines()) {
+#pragma unroll 2
+    for (Index group = split * WORKERS + worker(); group < source.groups(); group += splits * WORKERS) {
+      const auto patch = source.load(line, group);
+#pragma unroll
+      for (int i = 0; i < Source::LINES; ++i) {
+        auto part = term(patch.lines[i][0]);
+#pragma unroll
+        for (int j = 1; j < Source::GROUP; ++j) part = combine(part, term(patch.lines[i][j]));
+        values[i] = combine(values[i], Value(part));
+      }
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < Source::LINES; ++i) {
+    Value value = over_workers(values[i], [](Value x, Value y) { return combine(x, y); });
+//% if rounding
+    value = widen(narrow<${ rounding.cuda }>(value));
+//% endif
+    Result* const to = static_cast<Result*>(args.target) + Target{args}.line(line + i)[0] + split * source.lines();
+    if (worker() == 0 && line < source.lines()) store_global(to, narrow<Result>(value));
+//% if norms
+    if (worker() == 0 && line < source.lines()) store_global(static_cast<u32*>(args.tallies) + line + i, 0u);
+//% endif
+  }
+}
