@@ -4,8 +4,10 @@ import hashlib
 import os
 import re
 import time
+import warnings
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from convkern.jit.trust import is_trusted, weak_link
@@ -81,7 +83,8 @@ class Store:
         temporary = path.with_name(f"{path.name}.{os.urandom(8).hex()}.tmp")
         try:
             _make_folder(path.parent, 0o755 if self.holds_code else 0o777)
-            if self.holds_code and weak_link(path.parent):
+            if self.holds_code and (weak := weak_link(path.parent)):
+                _warn_once(weak)
                 return False
             temporary.touch(0o644, exist_ok=False)
             temporary.write_bytes(_checksum(key, payload) + payload)
@@ -131,6 +134,13 @@ class Store:
                         status = file.stat()
                         found.append(Entry(status.st_mtime, Path(file.path), status.st_size))
         return found
+
+
+@cache
+def _warn_once(weak: Path) -> None:
+    cure = "Make it yours and run `chmod go-w` on it, or set CONVKERN_CACHE_DIR to another place"
+    message = f"convkern compiles again in every process, as another user can change {weak}. {cure}"
+    warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
 def _checksum(key: str, payload: bytes) -> bytes:

@@ -10,19 +10,23 @@ def weak_link(folder: Path) -> Path | None:
     """The first step on the way to a folder, or the folder itself, that another user can change.
 
     The steps are checked from the root down, and each one that passes holds the next in place. So
-    a path with no weak link cannot be swapped between this check and its use.
+    a path with no weak link cannot be swapped between this check and its use. Write
+    permission counts for nothing below a folder that only its owner can enter.
     """
-    folder = folder.absolute()
+    folder, reachable = folder.absolute(), True
     folder.stat()  # It raises for a loop of links.
     for step in (*reversed(folder.parents), folder):
+        if step.name == "..":  # It may lead out of a closed folder, as a link may.
+            return weak_link(step.parent.parent / folder.relative_to(step))
         status = step.lstat()
         if not _is_ours(status):
             return step
         if stat.S_ISLNK(status.st_mode):
             return weak_link(step.parent / step.readlink() / folder.relative_to(step))
         holds_the_next = step != folder and status.st_mode & stat.S_ISVTX  # As /tmp does.
-        if not holds_the_next and _others_may_write(step, status):
+        if reachable and not holds_the_next and _others_may_write(step, status):
             return step
+        reachable &= bool(status.st_mode & (stat.S_IXGRP | stat.S_IXOTH))
     return None
 
 

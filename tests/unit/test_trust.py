@@ -4,13 +4,14 @@ import grp
 import os
 import pwd
 import tempfile
+import warnings
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from convkern.cli import main
-from convkern.jit import host_compiler, trust
+from convkern.jit import host_compiler, storage, trust
 from convkern.jit.cache import KERNELS
 from convkern.jit.parsed import TEMPLATES
 from convkern.jit.storage import digest
@@ -21,12 +22,22 @@ STRANGER = 54321
 STEPS = ["file", "store", "cache", "above"]
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+pytestmark = pytest.mark.filterwarnings("ignore:convkern compiles again")
+
+
+@pytest.fixture
+def tmp_path():
+    """Other users can enter it, unlike pytest's own."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as name:
+        Path(name).chmod(0o755)
+        yield Path(name)
 
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("CONVKERN_CACHE_DIR", str(tmp_path / "above" / "cache"))
     trust._is_private_group.cache_clear()
+    storage._warn_once.cache_clear()
     yield tmp_path / "above" / "cache"
     trust._is_private_group.cache_clear()
 
@@ -79,6 +90,39 @@ def test_what_root_has_shipped_serves_every_user(monkeypatch):
 def test_a_sticky_folder_may_lie_above(step, loaded):
     filled()[step].chmod(0o1777)
     assert KERNELS.read(KEY) == loaded
+
+
+@pytest.mark.parametrize(
+    ("home", "loaded"), [(0o700, CODE), (0o744, CODE), (0o710, None), (0o701, None)]
+)
+@pytest.mark.parametrize("step", STEPS[1:])
+def test_others_cannot_write_below_a_closed_folder(step, home, loaded, tmp_path, monkeypatch):
+    with_group(monkeypatch, "staff")
+    filled()[step].chmod(0o775)
+    tmp_path.chmod(home)
+    assert KERNELS.read(KEY) == loaded
+    assert KERNELS.write(KEY, CODE) == bool(loaded)
+
+
+@pytest.mark.parametrize("way_out", ["../above", "relative", "absolute"])
+def test_a_closed_folder_does_not_guard_what_lies_outside(way_out, tmp_path, monkeypatch):
+    above = filled()["above"]
+    (home := tmp_path / "home").mkdir(0o700)
+    (home / "relative").symlink_to("../above")
+    (home / "absolute").symlink_to(above)
+    monkeypatch.setenv("CONVKERN_CACHE_DIR", str(home / way_out / "cache"))
+    assert KERNELS.read(KEY) == CODE
+    above.chmod(0o777)
+    assert KERNELS.read(KEY) is None
+
+
+def test_a_refused_cache_warns_once():
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        (above := filled()["above"]).chmod(0o777)
+        assert RECORDS.write(KEY, b"{}") and not caught
+        assert not any(store.write(KEY, CODE) for store in (KERNELS, TEMPLATES, KERNELS))
+    (message,) = (str(each.message) for each in caught)
+    assert str(above) in message and "chmod go-w" in message
 
 
 @pytest.mark.parametrize("umask", [0o000, 0o002, 0o077])
