@@ -15,9 +15,6 @@ from convkern.torch.dispatcher import may_differentiate
 from convkern.torch.operators import multiply
 from convkern.torch.registration import gradients
 
-ROUNDING = 8
-"""The widest gap that is a tie, in units of sqrt(n) * eps * the largest magnitude of a value."""
-
 
 class EighDerivatives(NamedTuple):
     a: Tensor
@@ -33,23 +30,31 @@ class EighDerivatives(NamedTuple):
         return (self.vectors * moved).sum(-2), self._resolve(moved, self._tied())
 
     def gradient(self, dw: Tensor | None, dv: Tensor | None = None) -> Tensor:
-        dw = (torch.zeros_like(self.values) if dw is None else dw)[..., None, :]
+        w, uses_values = self.values[..., None, :], dw is not None
+        dw = torch.zeros_like(w) if dw is None else dw[..., None, :]
         if dv is None and not may_differentiate():
             return multiply(self.vectors * dw, self.vectors.mT, *self.options)
         tied = self._tied()
         idle = tied & (dw == 0)
         v = _held(self.vectors, idle)
+        left = v * _Untouched.apply(dw, idle)
         if dv is None:
-            return multiply(v * _Untouched.apply(dw, idle), v.mT, *self.options)
-        # Where f is 0 at an exact tie, as log is at I, V f(w) V' shows its touch only in `dw`.
-        left = v * _Untouched.apply(dw, idle | _has_neighbour(self.values, 0))
-        return _symmetric(multiply(left + self._resolve(dv, tied), v.mT, *self.options))
+            return multiply(left, v.mT, *self.options)
+        # Where f is 0 at an exact tie, V f(w) V' passes 0 to vectors that it depends on. The signs
+        # of that are a `dw` that tells them apart, a `dv` that is all 0, and the root of log.
+        signs = (dw != dw.mT) | (dv == 0).all((-2, -1), keepdim=True) | ((w == 1) & uses_values)
+        spoilt = torch.where(_any_pair((w == w.mT) & signs), torch.nan, 1).to(w.dtype)
+        return _symmetric(multiply((left + self._resolve(dv, tied)) * spoilt, v.mT, *self.options))
 
     def _tied(self) -> Tensor:
         """A row that marks the values which rounding cannot tell from another."""
-        w = self.values.detach()
-        largest = torch.maximum(-w[..., :1], w[..., -1:])[..., None]
-        return _has_neighbour(w, ROUNDING * w.shape[-1] ** 0.5 * torch.finfo(w.dtype).eps * largest)
+        w, shares = self.values.detach()[..., None, :], self.vectors.detach().square()
+        largest = torch.maximum(-w[..., :1], w[..., -1:])
+        # The size of the entries that a vector meets, which is small at a graded matrix's far end.
+        own = torch.maximum(w.abs(), _dots(shares, (shares * w.abs()).sum(-1, keepdim=True)))
+        eps = torch.finfo(w.dtype).eps  # The factors cover measured splits of true ties.
+        reach = (2 * eps + _solver_error(w)) * largest + 12 * eps * own
+        return ((w - w.mT).abs() <= torch.maximum(reach, reach.mT)).sum(-2, keepdim=True) > 1
 
     def _resolve(self, b: Tensor, tied: Tensor) -> Tensor:
         """A tied value has no resolvent: its column is 0 if that of `b` is, and else NaN."""
@@ -78,11 +83,13 @@ class _Resolve(torch.autograd.Function):  # type: ignore[misc]
     def backward(ctx: Any, y: Tensor) -> tuple[Tensor | None, ...]:
         a, w, v, b, x = ctx.saved_tensors
         z = _Resolve.apply(a, w, v, y, *ctx.options)
+        # At an exact tie, `gradient` would take a `dv` that is all 0 for a hidden touch.
+        trace = _any_pair(w == w.mT).to(v.dtype) * torch.finfo(v.dtype).tiny
         return gradients(
             ctx,
             lambda: _symmetric(multiply(z, x.mT, *ctx.options)),
             lambda: -_dots(z, x),
-            lambda: -z * _dots(v, b) - x * _dots(v, y),
+            lambda: trace - z * _dots(v, b) - x * _dots(v, y),
             lambda: z,
         )
 
@@ -116,9 +123,14 @@ class _Untouched(torch.autograd.Function):  # type: ignore[misc]
         return _Untouched.apply(dx, *ctx.saved_tensors)
 
 
-def _has_neighbour(values: Tensor, within: Tensor | float) -> Tensor:
-    gaps = values[..., None, :] - values[..., None]
-    return (gaps.abs() <= within).sum(-2, keepdim=True) > 1
+def _solver_error(w: Tensor) -> float:
+    """How far it splits a tie, relative to the largest value. The CPU's solver works in float64."""
+    eps = torch.finfo(w.dtype if w.is_cuda else torch.float64).eps
+    return float(4 * min(w.shape[-1], 16) ** 0.5 * eps)
+
+
+def _any_pair(marked: Tensor) -> Tensor:
+    return marked.triu(1).any((-2, -1), keepdim=True)
 
 
 def _held(x: Tensor, marked: Tensor) -> Tensor:

@@ -1,13 +1,17 @@
-"""The derivatives of `eigh` at repeated values are right or NaN, and never finite and wrong."""
+"""The derivatives of `eigh` at repeated values are right or NaN."""
 
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch.autograd import gradcheck, gradgradcheck
 from torch.func import grad, jacfwd, jacrev, jvp, vmap
 
+import convkern as ck
 import convkern.torch as ckt
+from convkern.torch import eigh_derivatives
+from tests.emulated.emulator import emulate
 from tests.frameworks.linalg_cases import normal
 
 COUNT = 50
@@ -160,6 +164,104 @@ def test_tied_values_have_a_gradient_only_if_their_vectors_are_unused(way, a):
 
     torch.testing.assert_close(backward(way(lambda a: ckt.eigh(a)[0].square().sum()), a), 2 * a)
     assert backward(way(logarithm), a).isnan().all()
+
+
+def of_matrix(f, a, library=ckt):
+    values, vectors = library.eigh(a)
+    return (vectors * f(values)[..., None, :]) @ vectors.mT
+
+
+@each_way
+@pytest.mark.parametrize("values", [[1, 1, 1, 1], [1, 1, 2, 3]])
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda m: m[0, 1],
+        lambda m: m[0, 1] + m[2, 3],
+        lambda m: (m - (1 - torch.eye(4))).square().sum(),
+        torch.sum,
+    ],
+)
+def test_the_logarithm_at_an_exact_tie_is_nan(way, values, loss):
+    a = torch.tensor(values).double().diag()
+    assert backward(way(lambda a: loss(of_matrix(torch.log, a))), a).isnan().all()
+
+
+@pytest.mark.parametrize("values", [[0, 0, 0], [0, 0, 2], [3, 3, 5]])
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda a, root: of_matrix(lambda w: w - root, a)[0, 1],
+        lambda a, root: of_matrix(lambda w: w - root, a)[0].sum(),
+        lambda a, root: ((v := ckt.eigh(a)[1]) * (ckt.eigvalsh(a) - root) @ v.mT)[0, 1],
+    ],
+)
+def test_a_function_with_a_root_at_an_exact_tie_is_nan(values, loss):
+    a = torch.tensor(values).double().diag()
+    assert backward(partial(loss, root=values[0]), a).isnan().all()
+
+
+@each_way
+@pytest.mark.parametrize("ridge", [0, 0.5])
+def test_pca_with_explained_variance_at_an_exact_tie(way, ridge):
+    def loss(a):
+        w, v = ckt.eigh(a)
+        return v[0, -1] ** 2 + v[2, -1] * v[3, -1] + w[-1] / w.sum()
+
+    w = torch.tensor([0, 0, 1, 2]).double() + ridge
+    expected = (torch.eye(4).to(w)[3] / w.sum() - w[-1] / w.sum() ** 2).diag()
+    expected[2, 3] = expected[3, 2] = 0.5
+    torch.testing.assert_close(backward(way(loss), w.diag()), expected)
+
+
+@each_way
+def test_a_loss_on_untied_vectors_alone_ignores_an_exact_tie_at_1(way):
+    a = torch.tensor([1, 1, 2]).double().diag()
+    torch.testing.assert_close(backward(way(leading), a), backward(leading_by_powers, a))
+
+
+@pytest.mark.parametrize(("size", "decay"), [(64, 1), (128, 0.5), (256, 0.5)])
+def test_whitening_of_a_graded_covariance_in_float32(size, decay):
+    def loss(a, library=ckt):
+        return (of_matrix(torch.rsqrt, a, library) * normal((size, size)).to(a)).sum()
+
+    x = (normal((3, 4 * size, size)) / torch.arange(1, size + 1) ** decay).float()
+    a = x.mT @ x / (4 * size)
+    expected = backward(partial(loss, library=torch.linalg), a.double())
+    errors = (backward(loss, a) - expected).norm(dim=(1, 2)) / expected.norm(dim=(1, 2))
+    assert errors.max() < 1e-4
+
+
+def split_ties(size, dtype, count):
+    """Matrices that were computed in their own type, and the places of their tied values."""
+    q = torch.linalg.qr(normal((count, size, size))).Q.to(dtype)
+    pairs = torch.linspace(-1, 0.5, size // 2, dtype=dtype).repeat_interleave(2)
+    null = torch.linspace(0.8, 1, size, dtype=dtype) * (torch.arange(size) > 1)
+    for values, places in (pairs, slice(None)), (null, slice(2)):
+        a = q * values @ q.mT
+        yield a, places
+        yield q.mT @ a @ q, places
+    x = normal((count, 256, size)).to(dtype) * null @ q.mT
+    yield x.mT @ x, slice(2)
+
+
+@each_type
+@pytest.mark.parametrize(("size", "count"), [(4, 2000), (16, 200), (128, 4)])
+def test_the_ties_that_rounding_splits_are_noticed(dtype, size, count):
+    for a, places in split_ties(size, dtype, count):
+        tied = eigh_derivatives.EighDerivatives(a, *ckt.eigh(a), ())._tied()
+        assert tied[..., places].all()
+
+
+@pytest.mark.parametrize(("size", "count"), [(4, 400), (24, 20), (64, 4)])
+def test_the_ties_that_the_emulated_kernel_splits_are_noticed(size, count, monkeypatch):
+    error = eigh_derivatives._solver_error(
+        SimpleNamespace(is_cuda=True, dtype=torch.float32, shape=(size,))
+    )
+    monkeypatch.setattr(eigh_derivatives, "_solver_error", lambda w: error)
+    for a, places in split_ties(size, torch.float32, count):
+        factors = map(torch.tensor, emulate(ck.eigh, a.numpy()))
+        assert eigh_derivatives.EighDerivatives(a, *factors, ())._tied()[..., places].all()
 
 
 @pytest.mark.parametrize("shape", [(0, 3, 3), (2, 0, 0), (2, 1, 1)])
