@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from convkern.arch.target import Pipe, Target
 from convkern.ir.contraction import Contraction, merge_axes
-from convkern.ir.dim import Dim, ceil_div, dynamic, dynamic_like, is_static
+from convkern.ir.dim import Dim, as_static, ceil_div, dynamic, dynamic_like, is_static
 from convkern.ir.program import Work
 from convkern.ir.tensor import VECTOR_BYTES
 
@@ -54,7 +54,7 @@ class Schedule:
     def numbering(self) -> Hashable:
         """Which elements of the output the batch, the rows and the columns count through."""
         c = self.contraction
-        sizes = dict(c.sizes)
+        sizes: dict[str, Dim] = {**as_static(c.sizes)}
         groups = [merge_axes(axes, sizes, [c.out.offset]) for axes in (c.batch, c.m_axes, c.n_axes)]
         return tuple(tuple((sizes[axis], c.out.offset[axis]) for axis in axes) for axes in groups)
 
