@@ -41,9 +41,11 @@ class EighDerivatives(NamedTuple):
         if dv is None:
             return multiply(left, v.mT, *self.options)
         # Where f is 0 at an exact tie, V f(w) V' passes 0 to vectors that it depends on. The signs
-        # of that are a `dw` that tells them apart, a `dv` that is all 0, and the root of log.
-        signs = (dw != dw.mT) | (dv == 0).all((-2, -1), keepdim=True) | ((w == 1) & uses_values)
-        spoilt = torch.where(_any_pair((w == w.mT) & signs), torch.nan, 1).to(w.dtype)
+        # of that: `dw` tells them apart, they alone get no `dv`, or they are at the root of log.
+        equal, touched = w == w.mT, (dv != 0).any(-2, keepdim=True)
+        alone = (touched | equal).all(-1, keepdim=True) & (dw != 0)
+        signs = (dw != dw.mT) | alone | ~touched.any(-1, keepdim=True) | ((w == 1) & uses_values)
+        spoilt = torch.where(_any_pair(equal & signs), torch.nan, 1).to(w.dtype)
         return _symmetric(multiply((left + self._resolve(dv, tied)) * spoilt, v.mT, *self.options))
 
     def _tied(self) -> Tensor:

@@ -193,6 +193,7 @@ def test_the_logarithm_at_an_exact_tie_is_nan(way, values, loss):
     [
         lambda a, root: of_matrix(lambda w: w - root, a)[0, 1],
         lambda a, root: of_matrix(lambda w: w - root, a)[0].sum(),
+        lambda a, root: of_matrix(lambda w: (w - root).log1p(), a).sum(),
         lambda a, root: ((v := ckt.eigh(a)[1]) * (ckt.eigvalsh(a) - root) @ v.mT)[0, 1],
     ],
 )
