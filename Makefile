@@ -30,6 +30,7 @@ test: $(VENV)/installed-$(TEST_EXTRAS) $(OTHER_NVRTCS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/pytest -n auto --dist worksteal
 
 bench: $(VENV)/installed-bench$(AND_CUDA)

@@ -4,8 +4,8 @@ from itertools import count
 from typing import NamedTuple
 
 from convkern.ir.dim import round_up
-from convkern.ir.problem import Problem
 from convkern.ir.plan import WORKSPACE_ALIGNMENT
+from convkern.ir.problem import Problem
 from convkern.ir.tensor import VECTOR_BYTES, Tensor
 from convkern.runtime.driver import DriverError
 from convkern.tuning.check import Judge, fill
