@@ -12,7 +12,6 @@ from bench.settings import Settings
 from bench.workload import Workload
 from convkern.jit.cache import cubins
 from convkern.jit.compiler import Cubin
-from convkern.jit.render import render
 from convkern.layers import Layer
 from convkern.ops import dispatch
 from convkern.runtime import driver, timer
@@ -36,9 +35,7 @@ def measure(name: str, layer: Layer, settings: Settings, edit: str) -> Row:
     ).prepared()
     runner = dispatch.runner_for(call, current_options())
     program, (_, addresses) = runner.program, dispatch.identify(call, current_options())
-    compiled = cubins(
-        [render(each).source for each in program.launches], device.target.architecture
-    )
+    compiled = cubins([each.source for each in runner.plan.kernels], device.target.architecture)
     pairs = zip(program.launches, compiled, strict=True)
     edited = [_EDITS[edit](cubin) if launch.work else cubin for launch, cubin in pairs]
 

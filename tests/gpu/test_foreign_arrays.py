@@ -76,11 +76,18 @@ def test_a_temporary_of_jax_is_not_reused_while_we_read_it(eye, monkeypatch):
     np.testing.assert_array_equal(download(result), 2 * VALUES)
 
 
+class InterfaceAndDLPack(OnlyInterface):
+    def __init__(self, array):
+        super().__init__(array)
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+@pytest.mark.parametrize("kind", [OnlyInterface, InterfaceAndDLPack])
 @pytest.mark.parametrize("role", ["a", "out"])
-def test_the_stream_of_an_interface_waits_for_our_kernels(role, eye):
+def test_the_stream_of_an_interface_waits_for_our_kernels(role, kind, eye):
     arrays = {"a": upload(VALUES), "out": upload(0 * VALUES)}
     producer, seen = cupy.cuda.Stream(non_blocking=True), upload(0 * VALUES)
-    foreign = OnlyInterface(arrays[role])
+    foreign = kind(arrays[role])
     foreign.__cuda_array_interface__["stream"] = producer.ptr
     ck.matmul(arrays["a"], eye, out=seen.copy())
     with cupy.cuda.Stream(non_blocking=True) as stream, held(stream.ptr):

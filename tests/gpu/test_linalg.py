@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import convkern as ck
+from convkern.jit.render import lower
 from convkern.ops.public import call_of
 from convkern.runtime import driver
 from convkern.runtime.executable import Executable
@@ -81,7 +82,7 @@ def test_every_candidate(function, shape):
     for algorithm in candidates_for(device.target, function, a):
         results = [cupy.asarray(np.full(each.shape, 7, F32)) for each in problem.outputs]
         names = ["a", *(each.name for each in problem.outputs)]
-        executable = Executable(algorithm.build(problem, device.target), device, names)
+        executable = Executable(lower(algorithm.build(problem, device.target)), device, names)
         executable.launch([each.data.ptr for each in (given, *results)], 0)
         first, second = (each.get() for each in results)
         check_qr(a, (first, second)) if function is ck.qr else check_eigh(a, first, second)

@@ -8,6 +8,7 @@ import pytest
 from ml_dtypes import bfloat16
 
 import convkern as ck
+from convkern.jit.render import lower
 from convkern.ops.public import call_of
 from convkern.runtime import driver
 from convkern.runtime.executable import Executable
@@ -49,7 +50,7 @@ def test_hard_lines_on_each_route(name, turn):
     placed = OnDevice(case)
     call = call_of(case.function, **placed.arguments)
     program = heuristic.build(algorithm, call.describe().problem, target())
-    executable = Executable(program, driver.device(0), call.value_names)
+    executable = Executable(lower(program), driver.device(0), call.value_names)
     with guarded_allocations(algorithm):
         workspace = cupy.cuda.alloc(program.workspace_bytes + 256)
         executable.launch([array.data.ptr for array in call.arrays], 0, workspace.ptr)

@@ -34,7 +34,7 @@ class Toy(Algorithm):
     def build(self, problem, target):
         scalars = (
             f"{self.name}_{self.revision}",
-            "exact" if is_static(*problem.outputs[0].shape) else "shared",
+            "exact" if is_static(*problem.outputs[0].dims) else "shared",
         )
         launch = Launch("common/delay.cu", {"toy": self}, {}, 1, 1, scalars=scalars)
         return Program((launch,) * self.launches, {"spare": self.workspace})

@@ -57,6 +57,28 @@ def test_the_calls_of_released_records_still_lead_to_them(released, monkeypatch)
     assert set(map(records.key_of, subjects)) == set(released)
 
 
+def test_every_kind_of_problem_keeps_its_released_key(monkeypatch):
+    monkeypatch.setattr(compiler, "compiler_version", lambda: "NVRTC 13.0.88")
+    x, w, y, a = empty(2, 8, 9, 9), empty(6, 4, 3, 3), empty(2, 6, 4, 9), empty(5, 7, 7)
+    g = dict(stride=(2, 1), padding=(0, 2), dilation=(1, 2), groups=2)
+    calls = {
+        "6cf1b7289e2b": call_of(ck.conv2d, x, w, empty(6), **g, residual=y, activation="relu"),
+        "159b0911b518": call_of(ck.conv2d_grad_input, x.shape, w, y, **g),
+        "fcd364e99712": call_of(ck.conv2d_grad_weight, x, w.shape, y, **g),
+        "fdd22746a757": call_of(ck.conv_transpose2d, y, w, empty(8), **g),
+        "35b2fced74f1": call_of(ck.conv2d_grad_bias, y),
+        "3f3cc03b9de1": call_of(ck.sgemm, empty(3, 4), empty(4, 5), empty(3, 5), beta=2.0),
+        "704d7d7477f3": call_of(ck.log_softmax_grad, a, a, 1),
+        "784a9a9f7ed4": call_of(ck.eigh, a),
+        "5871d5832695": call_of(ck.eigvalsh, a, "U"),
+        "d5d7185e4ad0": call_of(ck.qr, a),
+    }
+    subjects = (
+        records.subject_of(each.describe().problem, H100, "auto") for each in calls.values()
+    )
+    assert [records.key_of(subject)[:12] for subject in subjects] == [*calls]
+
+
 def test_released_records_are_listed(released, capsys):
     assert main(["cache", "--records"]) == 0
     listing = capsys.readouterr().out
