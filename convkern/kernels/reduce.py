@@ -1,9 +1,10 @@
-"""Sums along the lines of an operand (see `templates/reduce/reduce.cu`), and the bias gradient."""
+"""Reductions along an operand's lines, such as the bias gradient (see `templates/reduce/`)."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from convkern.arch.features import LINE_BYTES
 from convkern.arch.target import Target
 from convkern.ir.algorithm import Algorithm, KernelFamily
 from convkern.ir.contraction import Axes, Linear, Operand
@@ -16,10 +17,10 @@ from convkern.kernels.addressing import Walk, may_overflow
 from convkern.kernels.prepass.source import Source
 
 THREADS = 256
-BLOCKS_A_MULTIPROCESSOR = 8
+BLOCKS_PER_SM = 8
 GROUP = 8
 FEWEST_GROUPS = 4
-"""Of one thread, for a cut to be worth its while."""
+"""The fewest groups that a further split must leave each thread, to be worth its while."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,10 +33,8 @@ class Reduce(Algorithm):
     def build(self, problem: GemmProblem, target: Target) -> Program:
         c = problem.implicit_gemm
         source = Source.of(c, "a", c.k_axes, GROUP, GROUP)
-        results = results_in(c.out, c.sizes, source.line_axes)._replace(
-            rounding=c.epilogue.rounding
-        )
-        return reduce(source, results, c.accumulator, target if self.split else None)
+        to = Destination.of(c.out, c.sizes, source.line_axes, c.epilogue.rounding)
+        return reduce(source, to, c.accumulator, target if self.split else None)
 
     def estimate(self, problem: GemmProblem, target: Target) -> float:
         launches = self.build(problem, target).launches
@@ -48,7 +47,7 @@ def candidates(problem: GemmProblem, target: Target, precision: str | None) -> I
     yield from (Reduce(split=False), Reduce(split=True))
 
 
-class Results(NamedTuple):
+class Destination(NamedTuple):
     """Where the result of each line goes."""
 
     name: str
@@ -56,40 +55,42 @@ class Results(NamedTuple):
     places: Walk
     rounding: DType | None = None
     tallies: str = ""
-    """If named, the results are norms rather than sums, and this buffer gets a 0 for each."""
+    """A buffer that gets a 0 for each line. With one, the results are norms rather than sums."""
+
+    @staticmethod
+    def of(
+        out: Operand, sizes: Mapping[str, Dim], lines: Axes, rounding: DType | None = None
+    ) -> "Destination":
+        places = replace(Walk.over([out.offset], sizes, lines), start=(out.offset.start,))
+        return Destination(out.name, out.dtype, places, rounding)
 
 
-def results_in(out: Operand, sizes: Mapping[str, Dim], lines: Axes) -> Results:
-    places = replace(Walk.over([out.offset], sizes, lines), start=(out.offset.start,))
-    return Results(out.name, out.dtype, places)
-
-
-def reduce(source: Source, results: Results, accumulator: DType, fill: Target | None) -> Program:
-    """One result for each line. Lines are split until they `fill` a GPU."""
-    whole = _launch(source, results, 1)
+def reduce(source: Source, to: Destination, accumulator: DType, fill: Target | None) -> Program:
+    """Reduces each line to one result. Lines are split among blocks until they `fill` a GPU."""
+    whole = _launch(source, to, 1)
     if not (fill and whole.blocks):
         return Program((whole,) if whole.blocks else ())
     workers = THREADS // _lanes(_in_patches(source))
-    wanted = fill.multiprocessors * BLOCKS_A_MULTIPROCESSOR // whole.blocks
+    wanted = fill.multiprocessors * BLOCKS_PER_SM // whole.blocks
     most = source.groups // (workers * FEWEST_GROUPS)
     if is_one(splits := dynamic_like(max(min(wanted, most), 1), source.groups)):
         return Program((whole,))
 
     lines = Walk.over([Linear({"line": 1})], {"line": source.lines}, ("line",))
-    parts = Results(f"parts of {results.name}", accumulator, lines, tallies=results.tallies)
-    first = Program((_launch(source, parts, splits),))
-    return first + of_parts(parts.name, accumulator, splits, source.lines, results)
+    partials = Destination(f"partials of {to.name}", accumulator, lines, tallies=to.tallies)
+    first = Program((_launch(source, partials, splits),))
+    return first + of_partials(partials.name, accumulator, splits, source.lines, to)
 
 
-def of_parts(name: str, dtype: DType, parts: Dim, lines: Dim, results: Results) -> Program:
-    """Combines the buffer `name`, which holds a sum for each line in each of its parts."""
-    stored = Operand(name, dtype, Linear({"line": 1, "part": lines}))
-    source = Source(stored, {"line": lines, "part": dynamic(parts)}, ("line",), ("part",), 1, 1)
-    return Program((_launch(source, results, 1),), {name: parts * lines * dtype.itemsize})
+def of_partials(name: str, dtype: DType, splits: Dim, lines: Dim, to: Destination) -> Program:
+    """Reduces the buffer `name`, which holds partial results as [split][line]."""
+    stored = Operand(name, dtype, Linear({"line": 1, "split": lines}))
+    source = Source(stored, {"line": lines, "split": dynamic(splits)}, ("line",), ("split",), 1, 1)
+    return Program((_launch(source, to, 1),), {name: splits * lines * dtype.itemsize})
 
 
-def _launch(source: Source, results: Results, splits: Dim) -> Launch:
-    name, dtype, places, rounding, tallies = results
+def _launch(source: Source, to: Destination, splits: Dim) -> Launch:
+    name, dtype, places, rounding, tallies = to
     source = _in_patches(source)
     lanes = _lanes(source)
     few = is_static(source.groups) and source.groups < THREADS // lanes
@@ -105,7 +106,7 @@ def _launch(source: Source, results: Results, splits: Dim) -> Launch:
         shared_bytes=THREADS * DType.FLOAT64.itemsize,
         wide=source.wide or may_overflow([], {}, [reach, source.columns]),
         pdl=True,
-        # Workers that get no group add zeros, and a sum of parts has only one way to go.
+        # Workers that get no group add zeros, and partials are added in only one order.
         summation=None if source.group == 1 else ("reduce", lanes, splits),
     )
 
@@ -115,13 +116,12 @@ def _in_patches(source: Source) -> Source:
 
 
 def _lanes(source: Source) -> int:
-    """Enough neighbouring lines for whole cache lines, if it is they that are contiguous."""
+    """How many threads take neighbouring lines: a cache line's worth, if those are contiguous."""
     if not source.transposes:
         return 1
     patches = source.lines // source.line_vector
-    return min(
-        128 // (source.line_vector * source.operand.dtype.itemsize), 1 << int(patches).bit_length()
-    )
+    patch_bytes = source.line_vector * source.operand.dtype.itemsize
+    return min(LINE_BYTES // patch_bytes, 1 << int(patches).bit_length())
 
 
 FAMILY = KernelFamily(candidates, cost.memory_bound)

@@ -1,16 +1,16 @@
 //% import "common/walk.j2" as walk with context
-// Checks a result that started as NaN, with no main loop or epilogue of the kernels under test.
+// Checks a result that started as NaN, with no mainloop or epilogue of the kernels under test.
 // No element may still be NaN, and each of SAMPLES elements must be near its plain float64 sum.
-// LANES neighbouring threads share a sum. Each thread stores its counts of the two faults.
+// LANES neighbouring threads share a sum. Each thread stores its counts of unwritten and wrong elements.
 //% include "check/scramble.cuh"
 
 using Element = ${ c.out.dtype.cuda };
 constexpr int THREADS = ${ launch.threads }, LANES = ${ lanes };
 constexpr Index ALL_THREADS = ${ launch.blocks * launch.threads }, SAMPLES = ${ samples };
-constexpr Index BATCH = ${ c.count(c.batch) }, ROWS = ${ c.m }, COLUMNS = ${ c.n };
-constexpr Index DEPTH = ${ c.k }, ELEMENTS = BATCH * ROWS * COLUMNS;
+constexpr Index BATCH = ${ c.count(c.batch) }, M = ${ c.m }, N = ${ c.n };
+constexpr Index K = ${ c.k }, ELEMENTS = BATCH * M * N;
 
-struct Position { Index batch, row, column; };
+struct Position { Index batch, m, n; };
 
 //% for role, operand in operands.items()
 struct ${ role | capitalize } {
@@ -18,7 +18,7 @@ struct ${ role | capitalize } {
 //% for name, along in walks[role].items()
 ${ walk.function(name, along) }
 //% endfor
-  auto place(Position p, Index k) const { return batch(p.batch) + row(p.row) + column(p.column) + depth(k); }
+  auto place(Position p, Index k) const { return batch(p.batch) + along_m(p.m) + along_n(p.n) + along_k(k); }
   bool has(Position p, Index k = 0) const {
     const auto at = place(p, k);
     return ${ walk.inside(operand.bounds) };
@@ -34,8 +34,8 @@ ${ walk.function(name, along) }
 
 //% endfor
 inline Position element(Index i) {
-  const Index column = take(i, COLUMNS), row = take(i, ROWS);
-  return {i, row, column};
+  const Index n = take(i, N), m = take(i, M);
+  return {i, m, n};
 }
 
 // A sample's octal digits choose among the first index, the last and a random one, so that any
@@ -46,7 +46,7 @@ inline Position sample(Index i) {
     const Index choice = i >> 3 * digit & 7;
     return choice == 0 ? 0 : choice == 1 ? size - 1 : Index(scramble(3 * u64(i) + digit) % size);
   };
-  return {pick(2, BATCH), pick(1, ROWS), pick(0, COLUMNS)};
+  return {pick(2, BATCH), pick(1, M), pick(0, N)};
 }
 
 inline double activate(double x) {
@@ -63,21 +63,21 @@ inline double activate(double x) {
 }
 
 // A sum, and the sum of its terms' magnitudes.
-struct Accumulator {
+struct Sum {
   double value = 0, magnitude = 0;
   void add(double term) { value += term, magnitude += fabs(term); }
 };
 
 inline bool is_right(const Arguments& args, Position p, Index lane) {
-  Accumulator products;
-  for (Index k = lane; k < DEPTH; k += LANES) products.add(A{args}(p, k) * B{args}(p, k));
+  Sum products;
+  for (Index k = lane; k < K; k += LANES) products.add(A{args}(p, k) * B{args}(p, k));
   for (int other = LANES / 2; other; other /= 2) {
     products.value += __shfl_xor_sync(~0u, products.value, other);
     products.magnitude += __shfl_xor_sync(~0u, products.magnitude, other);
   }
   if (!Result{args}.has(p)) return true;
   const double alpha = ${ "args.alpha" if c.epilogue.scaled else 1 };
-  Accumulator sum{alpha * products.value, fabs(alpha) * products.magnitude};
+  Sum sum{alpha * products.value, fabs(alpha) * products.magnitude};
 //% if c.bias
   sum.add(Bias{args}(p));
 //% endif

@@ -1,7 +1,7 @@
 //% import "common/walk.j2" as walk with context
 // Checks every element of a softmax or its gradient, which started as NaN, by the plain formulas
-// in float64. A search's inputs are small, so no maximum is taken off. Each thread stores its
-// counts of the two faults.
+// in float64. A search's inputs are small, so no maximum is taken off. WORKERS threads share a line,
+// and each stores its counts of unwritten and wrong elements.
 //% include "common/team.cuh"
 
 using Element = ${ problem.dtype.cuda };

@@ -1,5 +1,5 @@
 // The arithmetic, on columns of vectors. Each lane of a column is a line; or, if FOLDED, all lanes
-// are one line. The formulas are those of rule.cuh.
+// are one line. The formulas are those of softmax/rule.cuh.
 #include <math.h>
 //% include "cpu/vectors.h"
 
@@ -47,7 +47,7 @@ INLINE Vector top_of(Column column, int folded) {
   return top;
 }
 
-// For softmax, it takes the place of its logit.
+// Returns exp(x - top), which for softmax also takes the place of its logit.
 INLINE Vector term(Column column, int64_t row, Vector top) {
   const Vector power = exponential(column.x[row] - top);
   return LOG ? power : (column.x[row] = power);
@@ -64,7 +64,7 @@ INLINE Vector result(Column column, int64_t row, Vector top, Vector scale) {
 }
 //% endif
 
-// In runs, and runs of runs, so that rounding errors do not pile up.
+// Sums a column's terms in runs, and runs of runs, so that rounding errors do not pile up.
 INLINE Vector sum_of(Column column, const Soon* soon, Vector top, int folded) {
   Vector sum = {0};
   for (int64_t row = 0; row < column.rows;) {

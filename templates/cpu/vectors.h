@@ -22,7 +22,7 @@ typedef Element Elements __attribute__((vector_size(LANES * sizeof(Element))));
 INLINE Vector all(Value x) { return x - (Vector){0}; }
 #define CHOOSE(condition, yes, no) (((Bits)(condition) & (Bits)(yes)) | (~(Bits)(condition) & (Bits)(no)))
 
-// It is `x` if `y` is NaN.
+// The maximum, which is `x` if `y` is NaN.
 INLINE Vector larger(Vector x, Vector y) { return (Vector)CHOOSE(y > x, y, x); }
 
 //% if dtype.label == "bfloat16"

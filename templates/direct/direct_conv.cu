@@ -1,5 +1,7 @@
 //% import "direct/segment.j2" as segment with context
-// A convolution whose groups have too few filters to fill a tile, with no shared memory.
+// Direct fprop or dgrad, with no shared memory, for groups with too few filters to fill a GEMM tile:
+//     out[n, g, k, p, q] = sum over c, r, s of image[n, g, c, h(p, r), w(q, s)] * filter[g, k, c, r, s]
+// Any layout will do, as all addresses come from walks.
 //
 // Each thread owns a patch. Neighbouring threads take whichever lie side by side, groups or pixels,
 // and the L1 cache serves what their windows share.
@@ -7,7 +9,7 @@
 //% set down, across = c.a.bounds
 ${ segment.declare("Segment", pixels, "a") }
 
-inline void sum_patch(const Arguments& args, Corner corner, AccumulatorRow (&acc)[DOWN]) {
+inline void accumulate_patch(const Arguments& args, Corner corner, AccumulatorRow (&acc)[DOWN]) {
   const auto first = first_pixel(args, corner);
 #pragma unroll 1
   for (Index channel = 0; channel < ${ c.sizes[c.k_axes[-1]] }; channel += CHANNELS) {
@@ -33,6 +35,6 @@ KERNEL(THREADS, ${ resident }) direct_conv(const __grid_constant__ Arguments arg
   if (corner.image >= ${ c.sizes.n }) return;
 
   AccumulatorRow acc[DOWN] = {};
-  sum_patch(args, corner, acc);
+  accumulate_patch(args, corner, acc);
   store_patch(args, corner, acc);
 }

@@ -1,20 +1,21 @@
 //% import "direct/segment.j2" as segment with context
-// The weight gradient of a convolution whose groups have too few filters to fill a tile.
+// Direct wgrad, in any layout, for groups with too few filters to fill a GEMM tile:
+//     dw[g, k, c, r, s] = sum over n, p, q of image[n, g, c, h(p, r), w(q, s)] * dy[n, g, k, p, q]
 //
-// A line is TAP_ROWS rows of taps, of a vector of groups or channels, for all FILTERS filters. Its
-// workers each keep all of its sums, and take turns at the runs of ACROSS pixels of the gradient.
-// Each block of CUTS adds up its workers' sums, and leaves them for reduce.cu.
+// A line is TAP_ROWS rows of taps, of a vector of groups or channels, for all FILTERS filters. Each of
+// its workers has accumulators for all of it, and they take turns at the runs of ACROSS pixels of dy.
+// Each of `split_k` blocks reduces over its workers, and leaves partials as [g][k][c][r][s] for reduce.cu.
 //% include "common/team.cuh"
 using Element = ${ c.a.dtype.cuda };
 using Accumulator = ${ c.accumulator.cuda };
-${ segment.declare("Segment", pixels, "a") }
-${ segment.declare("Run", gradients, "b") }
+${ segment.declare("Segment", kernel.segment, "a") }
+${ segment.declare("Run", kernel.run, "b") }
 ${ segment.declare_walks("Images", images) }
 ${ segment.declare_walks("Gradients", gradient_walks) }
-${ segment.declare_walks("Parts", parts) }
+${ segment.declare_walks("Partials", partials) }
 
 constexpr int ACROSS = Run::LENGTH, VECTOR = Segment::VECTOR, GROUPS = Run::VECTOR, FILTERS = ${ c.sizes.k };
-constexpr int TAP_ROWS = ${ tap_rows }, TAPS_ACROSS = ${ c.sizes.s };
+constexpr int TAP_ROWS = ${ kernel.tap_rows }, TAPS_ACROSS = ${ c.sizes.s };
 //% set down, across = c.a.bounds
 constexpr int STRIDE = ${ across.coordinate["q"] }, DILATION = ${ across.coordinate["s"] };
 
@@ -40,14 +41,14 @@ inline void add_run(const Arguments& args, Accumulators& acc, Place<3> pixel, Of
   }
 }
 
-KERNEL(THREADS, ${ resident }) direct_wgrad(const __grid_constant__ Arguments args) {
+KERNEL(THREADS, ${ kernel.resident }) direct_wgrad(const __grid_constant__ Arguments args) {
   const Images images{args};
   const Gradients gradients{args};
-  const Parts parts{args};
+  const Partials partials{args};
   Index block = blockIdx.x;
-  const Index split_k = ${ split_k }, split = take(block, split_k), line = line_of(block);
-  const Index runs_across = ${ runs_across }, runs = ${ runs }, share = ${ share };
-  const bool wanted = line < ${ lines };
+  const Index split_k = ${ kernel.split_k }, split = take(block, split_k), line = line_of(block);
+  const Index runs_across = ${ kernel.runs_across }, runs = ${ kernel.runs }, share = ${ kernel.share };
+  const bool wanted = line < ${ kernel.lines };
   pdl_sync();
 
   Accumulators acc = {};
@@ -58,11 +59,11 @@ KERNEL(THREADS, ${ resident }) direct_wgrad(const __grid_constant__ Arguments ar
             (gradients.line(line) + gradients.row(row) + gradients.across(left))[0], left);
   }
 
-  Accumulator* const first = static_cast<Accumulator*>(args.parts) + split * ${ c.count(c.batch + c.m_axes + c.n_axes) } + parts.line(line)[0];
+  Accumulator* const first = static_cast<Accumulator*>(args.partials) + split * ${ c.count(c.batch + c.m_axes + c.n_axes) } + partials.line(line)[0];
 #pragma unroll
   for (int i = 0; i < TAP_ROWS * TAPS_ACROSS * FILTERS * VECTOR; ++i) {
     const int v = i % VECTOR, k = i / VECTOR % FILTERS, tap = i / (VECTOR * FILTERS);
     const Accumulator sum = sum_over_workers(acc[tap / TAPS_ACROSS][tap % TAPS_ACROSS][k][v]);
-    if (wanted && worker() == 0) store_global(first + (parts.tap(tap) + parts.filter(k) + parts.lane(v))[0], sum);
+    if (wanted && worker() == 0) store_global(first + (partials.tap(tap) + partials.filter(k) + partials.lane(v))[0], sum);
   }
 }

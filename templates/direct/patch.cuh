@@ -49,7 +49,7 @@ inline void add_row(const Arguments& args, AccumulatorRow& acc, const Segment& s
     }
 }
 
-// Adds all that the `y`th image row under the patch has a part in.
+// Accumulates all products of the `y`th image row under the patch.
 template <class Segment>
 inline void add_image_row(const Arguments& args, AccumulatorRow (&acc)[DOWN], const Segment& segment, int y, Index batch, Index channel) {
   const Filters filters{args};

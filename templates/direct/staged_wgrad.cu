@@ -1,26 +1,28 @@
 //% import "load/halo.j2" as block with context
 //% import "direct/segment.j2" as segment with context
-// The weight gradient of a channels-last convolution whose groups have too few filters to fill a tile.
+// Channels-last wgrad, with the sum of direct_wgrad.cu, but through shared memory.
 //
-// A block of threads owns a slab of channels, and takes one tile in every `split_k`, through two
-// stages of shared memory. A thread owns the sums of VECTOR channels, TAP_ROWS rows of taps and all
-// FILTERS filters. The workers, the threads that own the same sums, take turns at a tile's patches of
-// DOWN by ACROSS pixels. At the end they add their sums up, and leave them for reduce.cu.
+// A block owns Pixels::CHANNELS channels, and takes one tile of pixels in every `split_k`, through two
+// cp.async stages. A thread owns the accumulators of VECTOR channels, TAP_ROWS rows of taps and all
+// FILTERS filters. The workers, the threads that own the same weights, take turns at a tile's patches of
+// DOWN by ACROSS pixels. At the end the block reduces over its workers, and leaves partials for reduce.cu.
+//% set team, pixels, gradients = kernel.team, kernel.pixels, kernel.gradients
+//% set patch, tiles, tiling = team.algorithm.patch, kernel.tiles, kernel.tiling
 using Element = ${ c.a.dtype.cuda };
 ${ block.declare("Pixels", pixels, "a") }
 ${ block.declare("Gradients", gradients, "b") }
 ${ segment.declare_walks("Images", images) }
 ${ segment.declare_walks("Outputs", outputs) }
 
-constexpr int OWNERS = ${ owners }, DOWN = ${ patch[0] }, ACROSS = ${ patch[1] };
-constexpr int VECTOR = ${ vector }, LANES = Pixels::CHANNELS / VECTOR, LOADED_GRADIENTS = ${ loaded_gradients };
-constexpr int GROUPS = ${ c.sizes.g }, CHANNELS = ${ c.sizes.c }, FILTERS = ${ c.sizes.k }, SLABS = GROUPS * CHANNELS / Pixels::CHANNELS;
-constexpr int TAPS_DOWN = ${ c.sizes.r }, TAPS_ACROSS = ${ c.sizes.s }, TAP_ROWS = ${ tap_rows };
+constexpr int OWNERS = ${ team.owners }, DOWN = ${ patch[0] }, ACROSS = ${ patch[1] };
+constexpr int VECTOR = ${ team.algorithm.vector }, LANES = Pixels::CHANNELS / VECTOR, LOADED_GRADIENTS = ${ team.loaded_gradients };
+constexpr int GROUPS = ${ c.sizes.g }, CHANNELS = ${ c.sizes.c }, FILTERS = ${ c.sizes.k }, C_BLOCKS = GROUPS * CHANNELS / Pixels::CHANNELS;
+constexpr int TAPS_DOWN = ${ c.sizes.r }, TAPS_ACROSS = ${ c.sizes.s }, TAP_ROWS = ${ team.algorithm.tap_rows };
 //% set down, across = c.a.bounds
 constexpr int STRIDE_DOWN = ${ down.coordinate["p"] }, STRIDE_ACROSS = ${ across.coordinate["q"] };
 constexpr int DILATION_DOWN = ${ down.coordinate["r"] }, DILATION_ACROSS = ${ across.coordinate["s"] };
 constexpr int ACCUMULATORS = TAP_ROWS * TAPS_ACROSS * FILTERS * VECTOR;
-constexpr bool RAGGED_DOWN = ${ ragged[0] }, RAGGED_ACROSS = ${ ragged[1] };  // whether a patch may run past the image
+constexpr bool RAGGED_DOWN = ${ team.ragged[0] }, RAGGED_ACROSS = ${ team.ragged[1] };  // whether a patch may run past the image
 
 using Accumulators = float[TAP_ROWS * TAPS_ACROSS][FILTERS][VECTOR];
 
@@ -40,13 +42,13 @@ struct Tile {
     across = take(index, ${ tiles[1] }) * ${ gradients.columns }, down = take(index, ${ tiles[0] }) * ${ gradients.rows }, image = index;
   }
 
-  void start_copies(Index slab, Stage stage) const {
+  void start_copies(Index c_block, Stage stage) const {
     const Images images{stage.args};
     const Outputs outputs{stage.args};
     const auto pixel = images.image(image) + images.down(down) + images.across(across);
     const auto gradient = outputs.image(image) + outputs.down(down) + outputs.across(across);
-    stage.pixels().start(pixel[0] + slab * Pixels::CHANNELS, pixel[1], pixel[2]);
-    stage.gradients().start(gradient[0] + (GROUPS > 1) * slab * Gradients::CHANNELS, down, across);
+    stage.pixels().start(pixel[0] + c_block * Pixels::CHANNELS, pixel[1], pixel[2]);
+    stage.gradients().start(gradient[0] + (GROUPS > 1) * c_block * Gradients::CHANNELS, down, across);
   }
 };
 
@@ -80,43 +82,43 @@ inline void add_patch(Accumulators& acc, Pixels pixels, Gradients gradients, int
   });
 }
 
-// Adds up the workers' sums in a fixed order, and stores them as [group][filter][channel][tap].
-inline void store_part(const Arguments& args, const Accumulators& acc, Index slab, Index split) {
-  const u32 workers = ${ workers }, threads = OWNERS * workers;
-  __syncthreads();  // all have done with the stages
+// Reduces the workers' accumulators in a fixed order, and stores them as [group][filter][channel][tap].
+inline void store_partials(const Arguments& args, const Accumulators& acc, Index c_block, Index split) {
+  const u32 workers = ${ kernel.workers }, threads = OWNERS * workers;
+  __syncthreads();  // all have done with the stages, whose memory the accumulators take over
 #pragma unroll
   for (int i = 0; i < ACCUMULATORS; ++i) store_shared(shared_base() + 4 * (i * threads + threadIdx.x), acc[i / (FILTERS * VECTOR)][i / VECTOR % FILTERS][i % VECTOR]);
-  __syncthreads();  // all sums are there
+  __syncthreads();  // every worker's accumulators are stored
 #pragma unroll 1
   for (u32 index = threadIdx.x; index < ACCUMULATORS * OWNERS; index += threads) {
     const u32 owner = index % OWNERS, i = index / OWNERS, tap = owner / LANES * TAP_ROWS * TAPS_ACROSS + i / (FILTERS * VECTOR);
     float sum = 0;
 #pragma unroll
     for (u32 worker = 0; worker < workers; ++worker) sum += load_shared<float>(shared_base() + 4 * (i * threads + worker * OWNERS + owner));
-    const Index channel = slab * Pixels::CHANNELS + owner % LANES * VECTOR + i % VECTOR;
+    const Index channel = c_block * Pixels::CHANNELS + owner % LANES * VECTOR + i % VECTOR;
     const Index filter = (split * GROUPS + channel / CHANNELS) * FILTERS + i / VECTOR % FILTERS;
-    store_global(static_cast<float*>(args.parts) + ((filter * CHANNELS + channel % CHANNELS) * TAPS_DOWN * TAPS_ACROSS + tap), sum);
+    store_global(static_cast<float*>(args.partials) + ((filter * CHANNELS + channel % CHANNELS) * TAPS_DOWN * TAPS_ACROSS + tap), sum);
   }
 }
 
 KERNEL(${ most_threads }, ${ resident }) staged_wgrad(const __grid_constant__ Arguments args) {
-  const Index slab = blockIdx.x % SLABS, split = blockIdx.x / SLABS, split_k = ${ split_k }, tiles = ${ c.sizes.n * tiles[0] * tiles[1] };
+  const Index c_block = blockIdx.x % C_BLOCKS, split = blockIdx.x / C_BLOCKS, split_k = ${ kernel.split_k }, tiles = ${ c.sizes.n * tiles[0] * tiles[1] };
   const int channel = threadIdx.x % LANES * VECTOR, tap_row = threadIdx.x % OWNERS / LANES * TAP_ROWS;
   const int patches_across = ${ tiling[1] }, patches = ${ tiling[0] * tiling[1] };
   pdl_sync();
 
   Accumulators acc = {};
   u32 stage = shared_base(), other = stage + ${ pixels.nbytes + gradients.nbytes };
-  Tile(args, split).start_copies(slab, {args, stage}), cp_async_commit();
+  Tile(args, split).start_copies(c_block, {args, stage}), cp_async_commit();
 #pragma unroll 1
   for (Index index = split; index < tiles; index += split_k) {
     cp_async_wait<0>();
-    __syncthreads();  // this tile is there, and all have read the last, whose stage is free
-    if (index + split_k < tiles) Tile(args, index + split_k).start_copies(slab, {args, other});
+    __syncthreads();  // this tile has landed, and all have read the last, whose stage is free
+    if (index + split_k < tiles) Tile(args, index + split_k).start_copies(c_block, {args, other});
     cp_async_commit();
     const Tile tile(args, index);
 #pragma unroll 1
-    for (int patch = threadIdx.x / OWNERS; patch < patches; patch += ${ workers }) {
+    for (int patch = threadIdx.x / OWNERS; patch < patches; patch += ${ kernel.workers }) {
       const int p = patch / patches_across * DOWN, q = patch % patches_across * ACROSS;
       const int rows = ${ c.sizes.p } - int(tile.down) - p, columns = ${ c.sizes.q } - int(tile.across) - q;
       if (rows > 0 && columns > 0)
@@ -126,5 +128,5 @@ KERNEL(${ most_threads }, ${ resident }) staged_wgrad(const __grid_constant__ Ar
     const u32 spent = stage;
     stage = other, other = spent;
   }
-  store_part(args, acc, slab, split);
+  store_partials(args, acc, c_block, split);
 }

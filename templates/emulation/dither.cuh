@@ -15,9 +15,9 @@ struct Dither {
 
   // Unlike a sum of integers, this keeps a NaN.
   static float rounded(float x, u32 drawn) {
-    const float share_of_a_step = bit_cast<float>(drawn | bit_cast<u32>(1.0f)) - 1;
+    const float share_of_an_ulp = bit_cast<float>(drawn | bit_cast<u32>(1.0f)) - 1;
     const float leading_bit = bit_cast<float>(bit_cast<u32>(x) & 0xff800000);
-    return truncated(fma(leading_bit, share_of_a_step, x));
+    return truncated(fma(leading_bit, share_of_an_ulp, x));
   }
 
   static float truncated(float x) { return bit_cast<float>(bit_cast<u32>(x) & ~DROPPED); }

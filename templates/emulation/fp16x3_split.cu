@@ -1,7 +1,7 @@
-// Turns float32 into pairs of float16: x = scale * (high + low), to 21 bits or more. In the copy, each 32
-// columns of a line are their 32 high halves and then their 32 low ones.
+// The pre-pass of FP16x3. It turns float32 into pairs of float16: x = scale * (high + low), to 21 bits
+// or more. In the copy, each 32 columns of a line are their 32 high halves and then their 32 low ones.
 //
-// A set of TAPS lines (a pixel, or a filter) shares its scale, the power of two that brings its
+// A set of `taps` lines (a pixel, or a filter) shares its scale, the power of two that brings its
 // largest value to [2^14, 2^15). A value under 2^-1 is then faint: its last bits lie below float16's,
 // and it may be off by up to 2^-25. The sum of those errors is the set's slack, for guard.cuh to weigh.
 //

@@ -1,6 +1,8 @@
-// Splits float32 as fp16x3_split.cu does, for a weight gradient. Its sums run over the pixels, so here each
-// channel has a scale, from the norms that reduce.cu has found. In the copy, each 64 channels of a
-// pixel are their 64 high halves and then their 64 low ones.
+// The pre-pass of FP16x3 for wgrad: x = scale * (high + low), as in fp16x3_split.cu. K runs over the
+// pixels, so here each channel has a scale, from the norms that reduce.cu has found. In the copy, each
+// 64 channels of a pixel are their 64 high halves and then their 64 low ones.
+//
+// A thread owns eight channels of one pixel, and LANES neighbouring threads take neighbouring pixels.
 //% include "ptx/sm80.cuh"
 //% include "prepass/source.cuh"
 //% include "emulation/halves.cuh"
@@ -12,7 +14,7 @@ inline void tally(u32* of_channel) {
   if (*of_channel < MANY) atomicAdd(of_channel, 1u);
 }
 
-// Its speed goes with the loads in flight, so it keeps to the registers of a full multiprocessor.
+// Its speed goes with the loads in flight, so it keeps to the registers of an SM at full occupancy.
 KERNEL(THREADS, ${ resident }) fp16x3_split_wgrad(const __grid_constant__ Arguments args) {
   const Source source{args};
   Index index = Index(blockIdx.x) * THREADS + threadIdx.x;

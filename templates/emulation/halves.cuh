@@ -1,4 +1,4 @@
-// From eight float32 values to their high and low float16 halves.
+// Splits eight float32 values into their high and low float16 halves.
 //% include "emulation/scale.cuh"
 //% include "emulation/dither.cuh"
 

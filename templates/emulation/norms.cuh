@@ -1,4 +1,4 @@
-// Of the magnitudes of one channel's values.
+// The largest and the sum of the magnitudes of one channel's values.
 struct Norms {
   float largest, sum;
 };

@@ -1,5 +1,5 @@
-// float32 accuracy from three products of TF32: x = high + low, split in registers. TF32 has the
-// range of float32, so there are no scales, and so no pre-pass.
+// 3xTF32: float32 accuracy from three TF32 products, with x = high + low split in registers. TF32 has
+// the range of float32, so there are no scales, and so no pre-pass.
 //
 // The product of the two low parts is left out. Its mean is 0 if the high part of one operand is
 // dithered, so that of the operand that a warp has more of is only truncated.
@@ -35,8 +35,8 @@ class Tf32x3 {
   static constexpr u64 bit(int i, int j) { return u64(1) << (i * Accumulators::COLUMNS + j); }
   static_assert(Accumulators::ROWS * Accumulators::COLUMNS <= 64);
 
-  // Undoes the lift. A sum that is not finite is spoilt: the lift may have overflowed, or an
-  // infinity have become a NaN. It is set to 0, and its bit in the result.
+  // Undoes the lift. An accumulator that is not finite is spoilt: the lift may have overflowed, or an
+  // infinity have become a NaN. It is set to 0, and its bit is set in the returned mask.
   static u64 finish(Accumulators& acc) {
     u64 spoilt = 0;
     Accumulators::for_each([&](int i, int j) {
@@ -45,20 +45,20 @@ class Tf32x3 {
     return spoilt;
   }
 
-  // All threads must call this.
+  // Whether any thread of the block has a spoilt accumulator. All threads must call this.
   static bool any_in_block(bool spoilt) {
     spoilt = __any_sync(~0u, spoilt);
-    __syncthreads();  // all have done with the stages, whose memory the votes take over
+    __syncthreads();  // all warps have done with the pipeline's stages, whose memory the votes take over
     if (lane() == 0) store_shared<u32>(shared_base() + threadIdx.x / 32 * 4, spoilt);
     __syncthreads();  // each warp's vote is there
 #pragma unroll
     for (int warp = 0; warp < THREADS / 32; ++warp) spoilt |= load_shared<u32>(shared_base() + 4 * warp);
-    __syncthreads();  // all have read the votes
+    __syncthreads();  // all have read the votes, so the stages may be filled again
     return spoilt;
   }
 };
 
-// The same products on the FMA pipe. Of a row's eight slots, each of four lanes has two.
+// The same products on the FMA pipe. Of the eight values along K in a fragment's row, each of four lanes has two.
 inline void add_plain_products(const Slice& slice, Accumulators& acc) {
   auto from = [](u32 bits, u32 line, u32 slot) { return bit_cast<float>(__shfl_sync(~0u, bits, 4 * line + slot)); };
 #pragma unroll 1

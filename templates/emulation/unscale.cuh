@@ -1,5 +1,5 @@
-// Takes the place of guard.cuh in a weight gradient, whose scales are the same all along its sums.
-// Each of its pieces is a partial sum, so the check is left to guard_wgrad.cu.
+// Takes the place of guard.cuh in wgrad, whose scales are constant along K. A split-K block has only
+// partials, so the check is left to guard_wgrad.cu, which follows the reduction.
 //% include "emulation/channels.cuh"
 
 template <class Accumulators>
@@ -12,14 +12,14 @@ class Guard {
 
   void begin_run(Index) {}
 
-  void add_run(Accumulators& totals, Accumulators& run) {
-    Accumulators::for_each([&](int i, int j) { totals(i, j) += run(i, j); });
+  void add_run(Accumulators& acc, Accumulators& run) {
+    Accumulators::for_each([&](int i, int j) { acc(i, j) += run(i, j); });
   }
 
-  void finish(Accumulators& totals, bool) {
+  void finish(Accumulators& acc, bool) {
     Accumulators::for_each([&](int i, int j) {
-      totals(i, j) *= scale_for(channels.of_row(corner.batch, corner.row + Accumulators::row(i)).largest);
-      totals(i, j) *= scale_for(channels.of_column(corner.batch, corner.column + Accumulators::column(j)).largest);
+      acc(i, j) *= scale_for(channels.of_row(corner.batch, corner.row + Accumulators::row(i)).largest);
+      acc(i, j) *= scale_for(channels.of_column(corner.batch, corner.column + Accumulators::column(j)).largest);
     });
   }
 };

@@ -62,7 +62,7 @@ KERNEL(THREADS, 1) eigh(const __grid_constant__ Arguments args) {
   pdl_sync();
 
   const Bits largest = read_matrix(team, batch);
-  const Scale scale(largest);
+  const Scaling scale(largest);
 #pragma unroll 4
   for (int column = 0; column < N; ++column) {
     const Vector entries = team.own(column);

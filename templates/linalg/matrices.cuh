@@ -4,7 +4,8 @@ using Real = ${ dtype.cuda };
 using Bits = u${ 8 * dtype.itemsize };
 
 constexpr u32 WARP = 32, ALL_LANES = ~0u, THREADS = ${ launch.threads };
-constexpr int FRACTION_BITS = sizeof(Real) == 4 ? 23 : 52, BIAS = sizeof(Real) == 4 ? 127 : 1023;
+//% set fraction_bits, bias = {"float32": (23, 127), "float64": (52, 1023)}[dtype.label]
+constexpr int FRACTION_BITS = ${ fraction_bits }, BIAS = ${ bias };
 constexpr Real EPSILON = Real(1) / (Bits(1) << FRACTION_BITS);
 
 struct Batch {
@@ -26,10 +27,10 @@ inline Bits larger(Bits x, Bits y) { return x > y ? x : y; }
 
 // Brings the largest entry to 2^40, exactly. No sum of squares then overflows, and one that is
 // under `vanishing()`, where it would start to lose digits, is of entries too small to matter.
-struct Scale {
+struct Scaling {
   int exponent;
 
-  explicit Scale(Bits largest) : exponent(int(largest >> FRACTION_BITS) - BIAS) {}
+  explicit Scaling(Bits largest) : exponent(int(largest >> FRACTION_BITS) - BIAS) {}
   bool is_finite() const { return exponent <= BIAS; }
   int shift() const { return least(40 - exponent, BIAS - 1); }
   Real applied(Real x) const { return x * power_of_two(shift()); }

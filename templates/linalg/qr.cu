@@ -9,7 +9,7 @@ constexpr int LANES = ${ block.lanes }, TEAMS = ${ block.teams }, MATRICES = ${ 
 //% include "linalg/matrices.cuh"
 //% include "linalg/column.cuh"
 
-struct Team {
+struct ColumnTeam {
   Index matrix;
   int rank;      // among those of its matrix
   bool present;  // Teams with no matrix go through the motions, and store nothing.
@@ -24,7 +24,7 @@ struct Team {
 };
 
 // Writes R and leaves the reflections. Tells whether this team's columns were finite.
-inline bool triangulate(const Arguments& args, const Team& team, const Reflections& reflections) {
+inline bool triangulate(const Arguments& args, const ColumnTeam& team, const Reflections& reflections) {
   const Batch batch{args};
   const Real* const matrix = batch.matrix(team.present ? team.matrix : 0);
   bool finite = true;
@@ -35,7 +35,7 @@ inline bool triangulate(const Arguments& args, const Team& team, const Reflectio
     Column column;
     const Real* const top = opaque(matrix + batch.offset(row_of(0), j));
     if (busy) for_rows<M>([&](int i, int) { column[i] = batch.entry(top, row_of(i, 0), 0); });
-    const Scale scale(over_team(column.partial_largest(), larger));  // Q does not depend on it.
+    const Scaling scale(over_team(column.partial_largest(), larger));  // Q does not depend on it.
     finite &= scale.is_finite();
 #pragma unroll
     for (int i = 0; i < HELD; ++i) column[i] = scale.applied(column[i]);
@@ -54,7 +54,7 @@ inline bool triangulate(const Arguments& args, const Team& team, const Reflectio
 }
 
 //% if problem.q_columns
-inline void multiply_reflections(const Arguments& args, const Team& team, const Reflections& reflections, bool finite) {
+inline void multiply_reflections(const Arguments& args, const ColumnTeam& team, const Reflections& reflections, bool finite) {
 #pragma unroll 1
   for (int first = 0; first < Q_COLUMNS; first += TEAMS) {
     const int j = first + team.rank;
@@ -75,7 +75,7 @@ KERNEL(THREADS, ${ block.resident }) qr(const __grid_constant__ Arguments args) 
 
 #pragma unroll 1
   for (Index first = Index(blockIdx.x) * MATRICES; first < count; first += Index(gridDim.x) * MATRICES) {
-    const Team team{first + slot, int(in_block % TEAMS), slot < MATRICES && first + slot < count};
+    const ColumnTeam team{first + slot, int(in_block % TEAMS), slot < MATRICES && first + slot < count};
     if (team.present && team.rank == 0 && member() == 0) reflections.set(Reflections::FLAG, 0);
     if constexpr (K == 0) __syncthreads();  // Otherwise a reflection's barrier ends the clearing.
     if (!triangulate(args, team, reflections)) reflections.set(Reflections::FLAG, 1);

@@ -1,6 +1,6 @@
 // Copies an operand into contiguous, aligned lines. That is a transpose if the source is contiguous
 // from line to line; it needs no shared memory, as a warp's LANES by 32 / LANES patches both read
-// and write whole sectors.
+// and write whole sectors. A thread owns one patch of the Source.
 //% include "prepass/source.cuh"
 
 constexpr int THREADS = ${ launch.threads }, LANES = ${ lanes };

@@ -1,6 +1,7 @@
 //% import "common/walk.j2" as walk with context
-// Adds up each line of an operand, or finds the norms of its magnitudes, always in the same order.
-// Where lines are few, CUTS blocks share the columns of each, and each gives a result of its own.
+// Reduces each line of an operand to its sum, or to the norms of its magnitudes, always in the same order.
+// WORKERS threads share a line, and take turns at its groups of columns. Where lines are few, `splits`
+// blocks share each, and leave partials as [split][line] for a second launch.
 //% include "prepass/source.cuh"
 //% include "common/team.cuh"
 
@@ -22,7 +23,7 @@ template <class T>
 inline T combine(T x, T y) { return x + y; }
 //% endif
 
-struct Target {
+struct Destination {
   const Arguments& args;
 ${ walk.function("line", target) }
 };
@@ -53,7 +54,7 @@ KERNEL(THREADS, 1) reduce(const __grid_constant__ Arguments args) {
 //% if rounding
     value = widen(narrow<${ rounding.cuda }>(value));
 //% endif
-    Result* const to = static_cast<Result*>(args.target) + Target{args}.line(line + i)[0] + split * source.lines();
+    Result* const to = static_cast<Result*>(args.target) + Destination{args}.line(line + i)[0] + split * source.lines();
     if (worker() == 0 && line < source.lines()) store_global(to, narrow<Result>(value));
 //% if norms
     if (worker() == 0 && line < source.lines()) store_global(static_cast<u32*>(args.tallies) + line + i, 0u);

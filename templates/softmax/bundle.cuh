@@ -1,9 +1,9 @@
 //% import "common/walk.j2" as walk with context
 // Where a thread's terms are. It moves VECTOR elements at a time: of one line, or else, if ACROSS,
-// one of each line of its bundle. A piece of a line is STEPS such vectors for each worker.
+// one of each line of its bundle. A chunk of a line is STEPS such vectors for each worker.
 //
 // If RAGGED, lines start and end anywhere. Their vectors then start at the first aligned element,
-// and the few elements before and after them go to the workers of piece 0, one to each.
+// and the few elements before and after them go to the workers of chunk 0, one to each.
 //% include "softmax/team.cuh"
 
 constexpr int VECTOR = ${ layout.vector }, STEPS = ${ grid.steps }, OUT = INPUTS;
@@ -43,7 +43,7 @@ struct Strand {
   }
 };
 
-struct Piece { Term terms[LINES][TERMS]; };
+struct Chunk { Term terms[LINES][TERMS]; };
 
 struct Bundle {
   const Arguments& args;
@@ -67,14 +67,14 @@ ${ walk.function("origin", layout.walk) }
   Index head() const { return RAGGED ? least(Index(-place()[OUT]) % VECTOR, length()) : 0; }
   Index vectors() const { return (length() - head()) / SPAN; }
   Index edge() const { return worker() < head() ? worker() : worker() + vectors() * SPAN; }
-  bool has_edge(Index piece) const { return piece == 0 && edge() < length(); }
+  bool has_edge(Index chunk) const { return chunk == 0 && edge() < length(); }
 
-  static Index first_vector(Index piece) { return piece * (STEPS * WORKERS) + worker(); }
-  bool has(Index piece, int step) const { return first_vector(piece) + step * WORKERS < vectors(); }
-  Index first_position(Index piece) const { return head() + first_vector(piece) * SPAN; }
+  static Index first_vector(Index chunk) { return chunk * (STEPS * WORKERS) + worker(); }
+  bool has(Index chunk, int step) const { return first_vector(chunk) + step * WORKERS < vectors(); }
+  Index first_position(Index chunk) const { return head() + first_vector(chunk) * SPAN; }
 
   // All loads start before any is waited for. Padding stands in past the end of the line.
-  Piece load(Index piece) const {
+  Chunk load(Index chunk) const {
     Vector blanks;
     Words vectors[INPUTS][STEPS];
     Element edges[INPUTS];
@@ -82,12 +82,12 @@ ${ walk.function("origin", layout.walk) }
     for (int i = 0; i < VECTOR; ++i) blanks[i] = narrow<Element>(padding());
     unrolled<INPUTS>([&](auto input) {
       const auto from = strand<input>();
-      Element* const first = from.at(first_position(piece));
-      if (RAGGED) edges[input] = load_global<Element>(from.at(has_edge(piece) ? edge() : 0));
+      Element* const first = from.at(first_position(chunk));
+      if (RAGGED) edges[input] = load_global<Element>(from.at(has_edge(chunk) ? edge() : 0));
 #pragma unroll
-      for (int step = 0; step < STEPS; ++step) vectors[input][step] = has(piece, step) ? from.load(from.after(first, step)) : bit_cast<Words>(blanks);
+      for (int step = 0; step < STEPS; ++step) vectors[input][step] = has(chunk, step) ? from.load(from.after(first, step)) : bit_cast<Words>(blanks);
     });
-    Piece loaded;
+    Chunk loaded;
 #pragma unroll
     for (int input = 0; input < INPUTS; ++input) {
 #pragma unroll
@@ -96,23 +96,23 @@ ${ walk.function("origin", layout.walk) }
 #pragma unroll
         for (int i = 0; i < VECTOR; ++i) loaded.terms[i % LINES][step * SPAN + i / LINES][input] = values[i];
       }
-      if (RAGGED) loaded.terms[0][TERMS - 1][input] = has_edge(piece) ? widen(edges[input]) : padding();
+      if (RAGGED) loaded.terms[0][TERMS - 1][input] = has_edge(chunk) ? widen(edges[input]) : padding();
     }
     return loaded;
   }
 
-  void store(Index piece, const Piece& loaded, const Finisher (&finishers)[LINES]) const {
+  void store(Index chunk, const Chunk& loaded, const Normaliser (&normalisers)[LINES]) const {
     if (!exists()) return;
     const auto to = strand<OUT>();
-    Element* const first = to.at(first_position(piece));
-    const auto result = [&](int line, int term) { return narrow<Element>(finishers[line](loaded.terms[line][term])); };
+    Element* const first = to.at(first_position(chunk));
+    const auto result = [&](int line, int term) { return narrow<Element>(normalisers[line](loaded.terms[line][term])); };
 #pragma unroll
     for (int step = 0; step < STEPS; ++step) {
       Vector vector;
 #pragma unroll
       for (int i = 0; i < VECTOR; ++i) vector[i] = result(i % LINES, step * SPAN + i / LINES);
-      if (has(piece, step)) to.store(to.after(first, step), vector);
+      if (has(chunk, step)) to.store(to.after(first, step), vector);
     }
-    if (RAGGED && has_edge(piece)) store_global(to.at(edge()), result(0, TERMS - 1));
+    if (RAGGED && has_edge(chunk)) store_global(to.at(edge()), result(0, TERMS - 1));
   }
 };

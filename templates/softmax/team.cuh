@@ -61,14 +61,14 @@ inline void add_up_once(u32 to, Part part) {
 //% include "ptx/cluster.cuh"
 //% endif
 
-// From the totals of each warp to those of its team, or of all BLOCKS teams of its cluster.
+// Reduces the totals of each warp to those of its team, or of all BLOCKS teams of its cluster.
 // All threads must call it, and only once.
 inline void join(Total (&totals)[LINES]) {
   if constexpr (WARPS > 1) {
     const auto of_warp = [](u32 warp, int line) { return load_shared<Total>(slot(warp, line)); };
 #pragma unroll
     for (int line = 0; line < LINES; ++line) leave(own_warp(), line, totals[line]);
-    __syncthreads();  // each warp's totals are there
+    __syncthreads();  // each warp's totals are in their slots
     if constexpr (BLOCKS == 1 && WARPS <= least(2 * WARP_WORKERS, LINES == 1 ? 32 : 2)) {
 #pragma unroll
       for (int line = 0; line < LINES; ++line) totals[line] = total_of_parts<WARPS>([&](u32 warp) { return of_warp(warp, line); });
@@ -76,11 +76,11 @@ inline void join(Total (&totals)[LINES]) {
       add_up_once<WARPS>(0, of_warp);
 //% if launch.cluster > 1
       struct alignas(SLOT_BYTES) Slot { Total total; };
-      cluster_sync();  // each block's totals are there
+      cluster_sync();  // each block's totals are in slot 0, for its peers to read
       add_up_once<BLOCKS>(1, [](u32 rank, int line) { return load_cluster_shared<Slot>(slot(0, line), rank).total; });
-      cluster_sync();  // so are the cluster's, and no block leaves while another reads its memory
+      cluster_sync();  // the cluster's are in slot 1, and no block leaves while another reads its memory
 //% else
-      __syncthreads();  // the team's totals are there
+      __syncthreads();  // the team's totals are in slot 0
 //% endif
 #pragma unroll
       for (int line = 0; line < LINES; ++line) totals[line] = of_warp(BLOCKS > 1, line);

@@ -14,7 +14,7 @@ from convkern.kernels.epilogue import with_columns_contiguous
 
 THREADS = 256
 MOST_TERMS = 1 << 26
-"""Of all the sums that one problem's checks work out, which keeps them to about a millisecond."""
+"""The most products in all of one problem's checks, which keeps them to about a millisecond."""
 FEWEST_SAMPLES = 1024
 
 
@@ -25,7 +25,7 @@ def gemm_checks(problem: GemmProblem, target: Target, precision: str | None) -> 
         k, elements = int(c.k), int(c.count(c.batch) * c.m * c.n)
         samples = min(elements, max(MOST_TERMS // len(parts) // max(k, WARP), FEWEST_SAMPLES))
         if len(parts) > 1 and not k:
-            samples = 0  # Later parts overwrite one of empty sums, so it must only hold no NaN.
+            samples = 0  # Later parts overwrite one with K = 0, so it need only hold no NaN.
         lanes = WARP if k >= 8 * WARP else 1
         roles = {"a": c.a, "b": c.b, "bias": c.bias, "addend": c.addend, "result": c.out}
         operands = {role: operand for role, operand in roles.items() if operand}
@@ -53,6 +53,6 @@ def gemm_checks(problem: GemmProblem, target: Target, precision: str | None) -> 
 
 
 def _walks(operand: Operand, c: Contraction) -> dict[str, Walk]:
-    groups = {"row": c.m_axes, "column": c.n_axes, "depth": c.k_axes}
+    groups = {"along_m": c.m_axes, "along_n": c.n_axes, "along_k": c.k_axes}
     walks = {name: Walk.over(operand.forms, c.sizes, axes) for name, axes in groups.items()}
     return {"batch": Walk.over_batch(operand.forms, c), **walks}

@@ -14,7 +14,7 @@ THREADS = 256
 
 
 def error_bound(problem: Factorisation) -> float:
-    """On the residual, relative to the matrix, and on the loss of orthogonality."""
+    """The bound on the residual, relative to the matrix, and on the loss of orthogonality."""
     return 10 * max(problem.rows, problem.columns) * float(np.finfo(problem.dtype.label).eps)
 
 

@@ -17,7 +17,7 @@ def check_softmax(problem: SoftmaxProblem, target: Target) -> Launch:
     layout = Bundles(problem)
     workers = min(1 << (problem.out.shape[-1] // SHARE).bit_length(), THREADS)
     # No kernel adds more than a few dozen terms in a row in the accumulator's type.
-    tolerance = Tolerance.of(problem.dtype, None, depth=min(problem.out.shape[-1], 1 << 16))
+    tolerance = Tolerance.of(problem.dtype, None, k=min(problem.out.shape[-1], 1 << 16))
     return Launch(
         "check/check_softmax.cu",
         dict(problem=problem, lines=layout.walk, lanes=1, workers=workers, tolerance=tolerance),

@@ -14,7 +14,6 @@ from convkern.ir.problem import GemmProblem
 from convkern.ir.program import Launch, Program, Work
 from convkern.kernels import cost
 from convkern.kernels.addressing import needs_64_bits, vector_length
-from convkern.kernels.cost import remembered
 from convkern.kernels.direct import segments
 from convkern.kernels.direct.segments import LONGEST_SEGMENT, Segment
 from convkern.kernels.epilogue import Output
@@ -23,12 +22,11 @@ from convkern.kernels.prepass.pack import pack
 THREADS = 128
 PATCHES = tuple(product((1, 2, 4), (1, 4, 7, 8, 14)))
 SHARED_PATCHES = ((2, 4), (1, 1))
-LONGEST_SUM = 2048
+MOST_K = 2048
 TALLEST_WINDOW = 128
-"""A thread goes through all rows of its windows, those between the taps too."""
+"""The most image rows under a filter. A thread visits all, those between dilated taps too."""
 LONGEST_LOOP = 3200
-"""In multiply-adds, beyond which the image rows are not unrolled."""
-MOST_CANDIDATES = 8
+"""The most FMAs in a loop over image rows that is unrolled."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,20 +52,20 @@ class Direct(Algorithm):
         return cost.as_the_caller_sees(seconds + launches * cost.LAUNCH, launches)
 
 
-def candidates(problem: GemmProblem, target: Target, precision: str | None) -> Iterator[Direct]:
+def candidates(problem: GemmProblem, target: Target, precision: str | None) -> Iterator[Algorithm]:
     c = problem.implicit_gemm
     if not serves(c):
         return
-    vectors = [*segments.lane_vectors(form(problem))][:2]
-    every = (Direct(patch, vector) for patch, vector in product(PATCHES, vectors))
-    fitting = [each for each in every if Thread(problem, each).fits]
-    yield from sorted(fitting, key=lambda each: each.estimate(problem, target))[:MOST_CANDIDATES]
+    choices = product(PATCHES, segments.lane_vectors(form(problem)))
+    every = (Direct(*choice) for choice in choices)
+    fitting = (each for each in every if Thread(problem, each).fits)
+    yield from segments.shortlist(fitting, problem, target)
 
 
 def shared(
     varying: GemmProblem, target: Target, vector: int, skips_padding: bool
 ) -> Program | None:
-    """The patch has no say in the order of a sum, and neither has a vector of groups."""
+    """A kernel for dynamic sizes. Neither the patch nor a vector of groups affects the rounding."""
     vectors = [*segments.lane_vectors(form(varying))]
     if segments.lane_axis(form(varying)) != "g" and vector in vectors:
         vectors = [vector]
@@ -86,41 +84,41 @@ def _program(thread: "Thread", target: Target, skips_padding: bool) -> Program:
 
 
 def serves(c: Contraction) -> bool:
-    if c.is_wgrad or not segments.has_few_filters(c) or c.k > LONGEST_SUM:
+    if c.is_wgrad or not segments.has_few_filters(c) or c.k > MOST_K:
         return False
     height = (c.fixed("r") - 1) * static(c.a.bounds[0].coordinate["r"])
     return segments.window_positions(c, 1)[-1] < LONGEST_SEGMENT and height < TALLEST_WINDOW
 
 
-@remembered
+@cost.remembered
 def form(problem: GemmProblem) -> Contraction:
-    """Only a group's filters are columns, and the groups are the innermost of the batch."""
+    """The implicit GEMM with only a group's filters in N, and the groups innermost in the batch."""
     c = problem.implicit_gemm
     others = tuple(axis for axis in c.batch + c.n_axes[:-1] if axis != "g")
     return replace(c, batch=(*others, "g"), n_axes=c.n_axes[-1:])
 
 
-@remembered
+@cost.remembered
 class Thread:
-    """The work on one patch (see `templates/direct/patch.cuh`)."""
+    """One thread's work on its patch of the output (see `templates/direct/patch.cuh`)."""
 
     def __init__(self, problem: GemmProblem, algorithm: Direct, staged: bool = False) -> None:
         c, self.patch, self.prepass = form(problem), algorithm.patch, Program()
         self.channels_last = segments.is_channels_last(c)
         if self.channels_last:  # Neighbouring threads must find their weights side by side.
             self.prepass, c = pack(c, "b", ("g", c.k_axes[-1]))
-        self.c = c
+        self.c, self.staged = c, staged
         self.groups = algorithm.vector if segments.lane_axis(c) == "g" else 1
         spacing = self.patch[1] * static(c.a.bounds[-1].coordinate["q"])
         positions = segments.window_positions(c, self.patch[1])
         self.segment = Segment.of(c, c.a, positions, algorithm.vector, spacing)
-        self.sums = prod(self.patch) * c.fixed(*c.n_axes) * self.groups
+        self.accumulators = prod(self.patch) * c.fixed(*c.n_axes) * self.groups
         words = problem.accumulator.itemsize // 4
-        self.registers = words * (self.sums + len(positions) * algorithm.vector) + 48
-        self.staged, self.unrolled = staged, self._unrolls(staged)
+        self.registers = words * (self.accumulators + len(positions) * algorithm.vector) + 48
+        self.unrolled = self._unrolls()
         if staged and self.unrolled:  # A filter row is held until each row of the patch has had it.
             held = min(self.patch[0], c.fixed("r")) * c.fixed("s", *c.n_axes) * algorithm.vector
-            self.registers = self.sums + held + len(positions) * algorithm.vector + 16
+            self.registers = self.accumulators + held + len(positions) * algorithm.vector + 16
 
         batch = ("batch", c.count(c.batch) // self.groups, self.groups)
         down, across = (
@@ -129,7 +127,7 @@ class Thread:
         )
         inner = (batch, across, down) if self.channels_last else (across, down, batch)
         self.order = (*inner, ("image", c.sizes["n"], 1))
-        """Of the threads, fastest first: the index of a corner, its count and its step."""
+        """The order of the threads, fastest first: each field of `Corner`, its count and step."""
         self.count = prod(count for _, count, _ in self.order)
 
     @property
@@ -145,11 +143,10 @@ class Thread:
         rows = (self.patch[0] - 1) * static(down["p"]) + (c.fixed("r") - 1) * static(down["r"]) + 1
         weights = c.fixed("r", "s", *c.n_axes) * (1 if self.unrolled else self.patch[0])
         tests = 2 * len(self.segment.loads) + 6
-        loading = rows * (self.segment.instructions + 6 - tests * self.staged) + weights * (
-            2 + vector / 2
-        )
+        per_row = self.segment.instructions + 6 - tests * self.staged
+        loading = rows * per_row + weights * (2 + vector / 2)
         rounds = c.fixed(c.k_axes[-1]) * self.groups / vector
-        return self.sums * static(c.k) + rounds * loading + 2 * self.sums + 80
+        return self.accumulators * static(c.k) + rounds * loading + 2 * self.accumulators + 80
 
     def launch(
         self, template: str, own: Mapping[str, object], blocks: Dim, threads: int, target: Target
@@ -169,7 +166,7 @@ class Thread:
             stored=self._stored_vectors(),
             unrolled=self.unrolled,
         )
-        each = threads * self.sums * c.k
+        each = threads * self.accumulators * c.k
         return Launch(
             template,
             {**constants, **own},
@@ -182,13 +179,12 @@ class Thread:
             summation=("direct", self.segment.vector // self.groups, own["skips_padding"]),
         )
 
-    def _unrolls(self, staged: bool) -> bool:
+    def _unrolls(self) -> bool:
         c = self.c
         weights = c.fixed("r", "s", *c.n_axes) * self.segment.vector
-        small = weights * prod(self.patch) <= LONGEST_LOOP and (
-            staged or self.registers + weights <= 170
-        )
-        return small and static(c.a.bounds[0].coordinate["r"]) <= 2
+        small = weights * prod(self.patch) <= LONGEST_LOOP
+        fits = self.staged or self.registers + weights <= 170
+        return small and fits and static(c.a.bounds[0].coordinate["r"]) <= 2
 
     def _stored_vectors(self) -> dict[str, int]:
         c = self.c

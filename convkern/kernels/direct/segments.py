@@ -1,28 +1,29 @@
-"""What the direct kernels share: runs of an image row, read into registers.
+"""What the direct kernels share, such as the row segments that they read into registers."""
 
-See `templates/direct/segment.j2`.
-"""
-
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from convkern.arch.target import Target
+from convkern.ir.algorithm import Algorithm
 from convkern.ir.contraction import Contraction, Linear, Operand
 from convkern.ir.dim import Dim, is_static, static
+from convkern.ir.problem import GemmProblem
 from convkern.kernels.addressing import Walk, distance, vector_length
 
 MOST_FILTERS = 8
-"""Of a group. With more, a tile of a matrix product is full enough."""
+"""The most filters in a group. With more, the tile of an implicit GEMM is full enough."""
 LONGEST_SEGMENT = 72
+MOST_CANDIDATES = 8
 
 
 @dataclass(frozen=True)
 class Segment:
-    """Some pixels of a row, each with `vector` neighbours along `lane_axis`."""
+    """Pixels of a row, each a `vector` along `lane_axis` (see `templates/direct/segment.j2`)."""
 
     operand: Operand
     stride: Dim
-    """From one pixel to the next, in elements."""
+    """The elements from one pixel to the next."""
     positions: Sequence[int]
     """The pixels that are needed, counted from the first."""
     vector: int
@@ -35,7 +36,7 @@ class Segment:
     def of(
         c: Contraction, operand: Operand, positions: Sequence[int], vector: int, spacing: int
     ) -> "Segment":
-        """For threads whose first pixels are `spacing` apart. Contiguous rows come in runs."""
+        """The segment of threads that start `spacing` apart. Contiguous rows load in runs."""
         place = c.pixels[-1]
         if operand.bounds:
             across = operand.bounds[-1]
@@ -59,7 +60,7 @@ class Segment:
 
     @cached_property
     def loads(self) -> list[tuple[int, int]]:
-        """The first pixel and the count of each: the least aligned part of a run that will do."""
+        """Each load's first pixel and count: the smallest aligned part of a run that will do."""
         runs: dict[int, list[int]] = {}
         for position in sorted(self.positions):
             runs.setdefault((position + self.lead) // self.run, []).append(position + self.lead)
@@ -67,8 +68,8 @@ class Segment:
 
     @property
     def instructions(self) -> float:
-        """Loads, their tests, and conversions."""
-        conversions = len(self.positions) * self.vector * (self.operand.dtype.is_half)
+        """The count of its loads, their predicates, and its conversions."""
+        conversions = len(self.positions) * self.vector * self.operand.dtype.is_half
         return 3 * len(self.loads) + conversions
 
     def _covering(self, first: int, last: int) -> tuple[int, int]:
@@ -76,8 +77,13 @@ class Segment:
         return first // count * count - self.lead, count
 
 
+def shortlist(every: Iterable[Algorithm], problem: GemmProblem, target: Target) -> list[Algorithm]:
+    """The few algorithms that the cost model expects to be fastest."""
+    return sorted(every, key=lambda each: each.estimate(problem, target))[:MOST_CANDIDATES]
+
+
 def has_few_filters(c: Contraction) -> bool:
-    """Whether the statement of a problem is a convolution that the direct kernels are for."""
+    """Whether an implicit GEMM is a convolution that the direct kernels are for."""
     return len(c.a.bounds) == 2 and all(c.sizes.values()) and c.sizes[c.n_axes[-1]] <= MOST_FILTERS
 
 
@@ -93,7 +99,7 @@ def lane_axis(c: Contraction) -> str:
 
 
 def lane_vectors(c: Contraction) -> Iterator[int]:
-    """The longest few. Groups come in vectors only if each has a single filter."""
+    """The two longest vectors along `lane_axis`. Groups make one only if each has one filter."""
     axis = lane_axis(c)
     sizes = {name: size for name, size in c.sizes.items() if size > 1 or not is_static(size)}
     alone = axis == "g" and c.sizes[c.n_axes[-1]] > 1

@@ -13,13 +13,10 @@ from convkern.ir.problem import GemmProblem
 from convkern.ir.program import Program
 from convkern.ir.tensor import VECTOR_BYTES
 from convkern.kernels import cost
-from convkern.kernels.cost import remembered
 from convkern.kernels.direct import conv, segments
 from convkern.kernels.direct.conv import Direct
 from convkern.kernels.load import halo
 from convkern.kernels.load.halo import MOST_THREADS, Halo, Pair
-
-MOST_CANDIDATES = 8
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,43 +37,41 @@ class Staged(Algorithm):
         return cost.as_the_caller_sees(seconds + 2 * cost.LAUNCH, 2)
 
 
-def candidates(problem: GemmProblem, target: Target, precision: str | None) -> Iterator[Staged]:
+def candidates(problem: GemmProblem, target: Target, precision: str | None) -> Iterator[Algorithm]:
     c = problem.implicit_gemm
     if not (conv.serves(c) and c.fixed("g") > 1 and halo.can_stage(c, target)):
         return
-    vectors = [*segments.lane_vectors(conv.form(problem))]
-    every = (Staged(*choice) for choice in product(halo.PATCHES, vectors))
-    fitting = [each for each in every if _kernels(problem, target, each)]
-    yield from sorted(fitting, key=lambda each: each.estimate(problem, target))[:MOST_CANDIDATES]
+    choices = product(halo.PATCHES, segments.lane_vectors(conv.form(problem)))
+    every = (Staged(*choice) for choice in choices)
+    fitting = (each for each in every if _kernels(problem, target, each))
+    yield from segments.shortlist(fitting, problem, target)
 
 
-@remembered
-def _kernels(problem: GemmProblem, target: Target, algorithm: Staged) -> "list[_Kernel]":
-    """One for each tiling that fits, the fastest first."""
-    thread = conv.Thread(problem, Direct(algorithm.patch, algorithm.vector), True)
+@cost.remembered
+def _kernels(problem: GemmProblem, target: Target, algorithm: Staged) -> "list[_ConvKernel]":
+    """A kernel for each tiling that fits, the fastest first."""
+    thread = conv.Thread(problem, Direct(algorithm.patch, algorithm.vector), staged=True)
     c, itemsize = thread.c, problem.dtype.itemsize
     channels = c.fixed(c.k_axes[-1])
     multiple = lcm(VECTOR_BYTES // itemsize, channels * thread.groups)
-    slab = halo.slab(c.fixed("g") * channels, multiple, LINE_BYTES // itemsize)
-    if not (slab and thread.fits):
+    block_c = halo.slab(c.fixed("g") * channels, multiple, LINE_BYTES // itemsize)
+    if not (block_c and thread.fits):
         return []
-    tilings = halo.tilings(c, algorithm.patch, MOST_THREADS * channels * thread.groups // slab)
-    kernels = (_Kernel(problem, target, thread, slab, tiling) for tiling in tilings)
+    tilings = halo.tilings(c, algorithm.patch, MOST_THREADS * channels * thread.groups // block_c)
+    kernels = (_ConvKernel(problem, target, thread, block_c, tiling) for tiling in tilings)
     return sorted((each for each in kernels if each.resident > 1), key=lambda each: each.seconds)
 
 
-class _Kernel:
+class _ConvKernel:
     def __init__(
-        self, problem: GemmProblem, target: Target, thread: conv.Thread, slab: int, tiling: Pair
+        self, problem: GemmProblem, target: Target, thread: conv.Thread, block_c: int, tiling: Pair
     ) -> None:
         self.target, self.thread, self.patches, c = target, thread, tiling, thread.c
-        groups = slab // c.fixed(c.k_axes[-1])
+        groups = block_c // c.fixed(c.k_axes[-1])
         self.threads = groups // thread.groups * prod(self.patches)
         tile = thread.patch[0] * self.patches[0], thread.patch[1] * self.patches[1]
-        self.block = Halo.under(c, slab, tile)
-        self.resident = halo.resident(
-            self.threads, thread.registers + 16, self.block.nbytes, target
-        )
+        self.halo = Halo.under(c, block_c, tile)
+        self.resident = halo.resident(self.threads, thread.registers + 16, self.halo.nbytes, target)
         self.order = (
             ("batch", c.count(c.batch) // groups, groups),
             ("across", ceil_div(c.sizes["q"], tile[1]), tile[1]),
@@ -84,26 +79,17 @@ class _Kernel:
             ("image", c.sizes["n"], 1),
         )
         self.blocks = static(prod(count for _, count, _ in self.order))
-        each = thread.instructions + self.block.instructions(self.threads)
-        warps, staged = ceil_div(self.threads, WARP), self.blocks * static(self.block.nbytes)
+        each = thread.instructions + self.halo.instructions(self.threads)
+        warps, staged = ceil_div(self.threads, WARP), self.blocks * static(self.halo.nbytes)
         self.seconds = cost.of_staged_blocks(
             problem, target, self.blocks, warps, self.resident - 1, each, staged
         )
 
     def program(self) -> Program:
-        thread = self.thread
-        constants = dict(
-            staged=self.block,
-            patches=self.patches,
-            positions=thread.segment.positions,
-            order=self.order,
-            resident=self.resident,
-            skips_padding=False,
-        )
-        launch = thread.launch(
-            "direct/staged_conv.cu", constants, self.blocks, self.threads, self.target
-        )
-        return thread.prepass + Program((replace(launch, shared_bytes=self.block.nbytes),))
+        thread, template = self.thread, "direct/staged_conv.cu"
+        constants = dict(kernel=self, skips_padding=False)
+        launch = thread.launch(template, constants, self.blocks, self.threads, self.target)
+        return thread.prepass + Program((replace(launch, shared_bytes=self.halo.nbytes),))
 
 
 FAMILY = KernelFamily(candidates, cost.fma_bound)

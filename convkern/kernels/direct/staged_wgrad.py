@@ -1,4 +1,4 @@
-"""The channels-last weight gradient of few filters (see `templates/direct/staged_wgrad.cu`)."""
+"""Channels-last wgrad for groups of few filters (see `templates/direct/staged_wgrad.cu`)."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -14,17 +14,14 @@ from convkern.ir.problem import GemmProblem
 from convkern.ir.program import Launch, Program, Work
 from convkern.ir.tensor import VECTOR_BYTES
 from convkern.kernels import cost
-from convkern.kernels.addressing import needs_64_bits
-from convkern.kernels.cost import remembered
 from convkern.kernels.direct import segments
-from convkern.kernels.direct.wgrad import LONGEST_SUM, OUT_AXES, PARTS, sum_of_parts
+from convkern.kernels.direct.wgrad import MOST_K_PER_THREAD, PARTIALS, with_reduction
 from convkern.kernels.load import halo
 from convkern.kernels.load.halo import MOST_THREADS, Halo, Pair
 from convkern.kernels.prepass.pack import pack
 
 LONGEST_PATCH = 3000
-"""In multiply-adds."""
-MOST_CANDIDATES = 8
+"""The most FMAs in the unrolled code of one patch."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,46 +41,44 @@ class StagedWgrad(Algorithm):
         for algorithm in (*(replace(self, vector=n, tap_rows=taps) for n in (4, 2, 1)), self):
             team = _Team(varying, algorithm)
             if (team.fits or algorithm is self) and team.owners * own.workers <= MOST_THREADS:
-                return _Kernel(varying, target, team, own.tiling, own).program()
+                return _StagedKernel(varying, target, team, own.tiling, own).program()
         return None
 
     def estimate(self, problem: GemmProblem, target: Target) -> float:
         kernel = _kernels(problem, target, self)[0]
-        launches = 2 + len(kernel.prepass.launches)
+        launches = 2 + len(kernel.team.prepass.launches)
         return cost.as_the_caller_sees(kernel.seconds + launches * cost.LAUNCH, launches)
 
 
-def candidates(
-    problem: GemmProblem, target: Target, precision: str | None
-) -> Iterator[StagedWgrad]:
+def candidates(problem: GemmProblem, target: Target, precision: str | None) -> Iterator[Algorithm]:
     c = problem.implicit_gemm
     if not (c.is_wgrad and segments.has_few_filters(c) and halo.can_stage(c, target)):
         return
     choices = product(halo.PATCHES, (1, 2, 4), dict.fromkeys((c.fixed("r"), 1)))
     every = (StagedWgrad(*choice) for choice in choices)
-    fitting = [each for each in every if _kernels(problem, target, each)]
-    yield from sorted(fitting, key=lambda each: each.estimate(problem, target))[:MOST_CANDIDATES]
+    fitting = (each for each in every if _kernels(problem, target, each))
+    yield from segments.shortlist(fitting, problem, target)
 
 
-@remembered
-def _kernels(problem: GemmProblem, target: Target, algorithm: StagedWgrad) -> "list[_Kernel]":
-    """One for each tiling that fits, the fastest first."""
+@cost.remembered
+def _kernels(problem: GemmProblem, target: Target, algorithm: StagedWgrad) -> "list[_StagedKernel]":
+    """A kernel for each tiling that fits, the fastest first."""
     team = _Team(problem, algorithm)
     if not team.fits:
         return []
     tilings = halo.tilings(team.c, algorithm.patch, max(2 * MOST_THREADS // team.owners, 8))
-    kernels = (_Kernel(problem, target, team, tiling) for tiling in tilings)
+    kernels = (_StagedKernel(problem, target, team, tiling) for tiling in tilings)
     return sorted((each for each in kernels if each.resident), key=lambda each: each.seconds)
 
 
-@remembered
+@cost.remembered
 def _with_gradients_in_vectors(problem: GemmProblem) -> tuple[Program, Contraction]:
     c = problem.implicit_gemm
     return (Program(), c) if halo.lies_in_vectors(c, "b") else pack(c, "b", ("g", "k"))
 
 
 class _Team:
-    """The threads that own the sums of one slab of channels between them."""
+    """The threads that between them own the accumulators of one block of `block_c` channels."""
 
     def __init__(self, problem: GemmProblem, algorithm: StagedWgrad) -> None:
         self.algorithm, patch, vector = algorithm, algorithm.patch, algorithm.vector
@@ -91,83 +86,75 @@ class _Team:
         c, itemsize = self.c, problem.dtype.itemsize
         groups, channels, filters = map(c.fixed, "gck")
         whole, tap_groups = VECTOR_BYTES // itemsize, c.fixed("r") // algorithm.tap_rows
-        multiple = (
-            whole if groups == 1 else lcm(whole, channels * whole // min(filters & -filters, whole))
-        )
+        grouped = lcm(whole, channels * whole // min(filters & -filters, whole))
+        multiple = whole if groups == 1 else grouped
         most = min(LINE_BYTES // itemsize, MOST_THREADS // tap_groups * vector)
-        self.slab = halo.slab(groups * channels, multiple, most)
-        self.owners = self.slab // vector * tap_groups
+        self.block_c = halo.slab(groups * channels, multiple, most)
+        self.owners = self.block_c // vector * tap_groups
         used = ceil_div(vector, channels) * filters
         self.loaded_gradients = 1 << (used - 1).bit_length()
-        self.gradients = (
-            round_up(filters, whole) if groups == 1 else self.slab // channels * filters
-        )
-        self.sums = algorithm.tap_rows * c.fixed("s", "k") * vector
-        self.registers = self.sums + min(patch[0], algorithm.tap_rows) * patch[1] * used + 44
+        block_filters = self.block_c // channels * filters
+        self.gradients = round_up(filters, whole) if groups == 1 else block_filters
+        self.accumulators = algorithm.tap_rows * c.fixed("s", "k") * vector
+        held_gradients = min(patch[0], algorithm.tap_rows) * patch[1] * used
+        self.registers = self.accumulators + held_gradients + 44
         # A patch that may run past the image tests each product, which doubles its code.
         self.ragged = [not divides(n, c.sizes[axis]) for axis, n in zip("pq", patch, strict=True)]
-        ragged = any(self.ragged)
+        products = self.accumulators * prod(patch) * (1 + any(self.ragged))
+        skipped = (c.fixed("r") - algorithm.tap_rows) * static(c.a.bounds[0].coordinate["r"])
+        loads = static((halo.span(c, 0, patch[0]) - skipped) * halo.span(c, 1, patch[1]))
         self.fits = (
-            self.slab > 0
+            self.block_c > 0
             and vector * itemsize >= 4
             and (channels % vector == 0 or vector % channels == 0)
             and (groups == 1 or used == self.loaded_gradients)
             and self.loaded_gradients <= whole
             and self.registers <= 220
-            and self.sums * prod(patch) * (1 + ragged) <= LONGEST_PATCH
-            and self._loads <= 200
+            and products <= LONGEST_PATCH
+            and loads <= 200
         )
-        widening = (self._loads * vector + prod(patch) * used) * problem.dtype.is_half
-        products = self.sums * prod(patch) * (1 + ragged)
-        self.instructions = products + self._loads + prod(patch) + widening + 25
-        """Of one patch."""
-
-    @property
-    def _loads(self) -> int:
-        c, (down, across) = self.c, self.algorithm.patch
-        skipped = (c.fixed("r") - self.algorithm.tap_rows) * static(c.a.bounds[0].coordinate["r"])
-        return static((halo.span(c, 0, down) - skipped) * halo.span(c, 1, across))
+        widening = (loads * vector + prod(patch) * used) * problem.dtype.is_half
+        self.instructions = products + loads + prod(patch) + widening + 25
+        """The count of the instructions for one patch."""
 
 
-class _Kernel:
+class _StagedKernel:
     def __init__(
         self,
         problem: GemmProblem,
         target: Target,
         team: _Team,
         tiling: tuple[Dim, Dim],
-        model: "_Kernel | None" = None,
+        model: "_StagedKernel | None" = None,
     ) -> None:
-        """A kernel that is shared among sizes repeats the cuts of a `model`."""
+        """A kernel for dynamic sizes repeats the tiling, workers and split-K of its `model`."""
         self.tiling = tiling = (dynamic(tiling[0]), dynamic(tiling[1])) if model else tiling
-        self.target, self.team, self.prepass, c = target, team, team.prepass, team.c
+        self.target, self.team, c = target, team, team.c
         (down, across), patches = team.algorithm.patch, prod(tiling)
         tile = down * tiling[0], across * tiling[1]
         turns = ceil_div(patches, MOST_THREADS // team.owners)
         self.workers: Dim = dynamic(model.workers) if model else ceil_div(patches, turns)
         self.threads = team.owners * self.workers
-        self.pixels = Halo.under(c, team.slab, tile)
+        self.pixels = Halo.under(c, team.block_c, tile)
         strides, sizes = (c.b.offset["p"], c.b.offset["q"]), (c.sizes["p"], c.sizes["q"])
         self.gradients = Halo(c.b, team.gradients, *tile, strides, sizes)
         stage_bytes = self.pixels.nbytes + self.gradients.nbytes
-        self.shared_bytes = max(2 * stage_bytes, 4 * team.sums * self.threads)
+        self.shared_bytes = max(2 * stage_bytes, 4 * team.accumulators * self.threads)
         self.resident = halo.resident(self.threads, team.registers, self.shared_bytes, target)
 
-        self.slabs = c.fixed("g", "c") // team.slab
+        self.c_blocks = c.fixed("g", "c") // team.block_c
         self.tiles = [*map(ceil_div, sizes, tile)]
         tiles = c.sizes["n"] * prod(self.tiles)
-        filling = max(target.multiprocessors * self.resident // self.slabs, 1)
-        waves = ceil_div(ceil_div(tiles, filling) * turns * down * across, 2 * LONGEST_SUM)
+        filling = max(target.multiprocessors * self.resident // self.c_blocks, 1)
+        waves = ceil_div(ceil_div(tiles, filling) * turns * down * across, 2 * MOST_K_PER_THREAD)
         self.split_k: Dim = dynamic(model.split_k) if model else min(filling * waves, tiles)
         self.patches = ceil_div(tiles, self.split_k) * turns
-        """Of one thread."""
-        copying = sum(
-            each.instructions(int(self.threads)) for each in (self.pixels, self.gradients)
-        )
-        each = (
-            int(self.patches) * (team.instructions + (copying + 60) / int(turns)) + 12 * team.sums
-        )
-        blocks, staged = int(self.split_k * self.slabs), int(tiles * self.slabs * stage_bytes)
+        """The patches that one thread takes."""
+        copying = sum(box.instructions(int(self.threads)) for box in (self.pixels, self.gradients))
+        per_patch = team.instructions + (copying + 60) / int(turns)
+        each = int(self.patches) * per_patch + 12 * team.accumulators
+        blocks = int(self.split_k * self.c_blocks)
+        staged = int(tiles * self.c_blocks * stage_bytes)
         warps = ceil_div(int(self.threads), WARP)
         self.seconds = cost.of_staged_blocks(
             problem, target, blocks, warps, self.resident, each, staged
@@ -176,38 +163,26 @@ class _Kernel:
     def program(self) -> Program:
         c, algorithm = self.team.c, self.team.algorithm
         places = dict(image="n", down="p", across="q")
-        count = self.split_k * self.slabs
-        each = self.threads * self.patches * prod(algorithm.patch) * self.team.sums
+        count = self.split_k * self.c_blocks
+        each = self.threads * self.patches * prod(algorithm.patch) * self.team.accumulators
         launch = Launch(
             "direct/staged_wgrad.cu",
             dict(
                 c=c,
                 images=segments.walks(c.a.forms, c, **places),
                 outputs=segments.walks(c.b.forms, c, **places),
-                loaded_gradients=self.team.loaded_gradients,
-                patch=algorithm.patch,
-                vector=algorithm.vector,
-                tap_rows=algorithm.tap_rows,
-                pixels=self.pixels,
-                gradients=self.gradients,
-                split_k=self.split_k,
-                workers=self.workers,
-                owners=self.team.owners,
-                tiles=self.tiles,
-                tiling=self.tiling,
-                ragged=self.team.ragged,
+                kernel=self,
                 most_threads=self.threads if is_static(self.threads) else MOST_THREADS,
                 resident=self.resident if is_static(self.threads) else 1,
             ),
-            {"a": c.a.name, "b": c.b.name, "parts": PARTS},
+            {"a": c.a.name, "b": c.b.name, "partials": PARTIALS},
             blocks=count,
             threads=self.threads,
             shared_bytes=self.shared_bytes,
-            wide=needs_64_bits(c) or self.split_k * c.count(OUT_AXES) >= 2**31,
             work=Work.of_blocks(Pipe.FLOAT32, count, each, self.target),
             summation=("staged_wgrad", algorithm.patch, self.tiling, self.workers, self.split_k),
         )
-        return self.prepass + Program((launch,)) + sum_of_parts(c, self.split_k)
+        return self.team.prepass + with_reduction(launch, c, self.split_k)
 
 
 FAMILY = KernelFamily(candidates, cost.fma_bound)

@@ -1,4 +1,4 @@
-"""The weight gradient for few filters a group (see `templates/direct/direct_wgrad.cu`)."""
+"""Direct wgrad for groups of few filters (see `templates/direct/direct_wgrad.cu`)."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -14,18 +14,16 @@ from convkern.ir.problem import GemmProblem
 from convkern.ir.program import Launch, Program, Work
 from convkern.kernels import cost, reduce
 from convkern.kernels.addressing import Walk, needs_64_bits, vector_length
-from convkern.kernels.cost import remembered
 from convkern.kernels.direct import segments
 from convkern.kernels.direct.segments import LONGEST_SEGMENT, Segment
 
 THREADS = 128
 RUNS = (1, 4, 7, 8, 14)
-LONGEST_SUM = 1024
-"""Of one thread."""
-MOST_CANDIDATES = 8
-PARTS = "parts of the weights"
+MOST_K_PER_THREAD = 1024
+"""The most terms that one accumulator takes, beyond which K is split further."""
+PARTIALS = "partials of the weights"
 OUT_AXES = ("g", "k", "c", "r", "s")
-"""The order of the weights within a part."""
+"""The order of the weights within one split's partials."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,25 +35,22 @@ class DirectWgrad(Algorithm):
     name = "direct_wgrad"
 
     def build(self, problem: GemmProblem, target: Target) -> Program:
-        return _Kernel(problem, target, self).program(target)
+        return _WgradKernel(problem, target, self).program(target)
 
     def _share(self, problem: GemmProblem, varying: GemmProblem, target: Target) -> Program | None:
-        kernel = _Kernel(varying, target, self)
+        kernel = _WgradKernel(varying, target, self)
         is_aligned = self.vector in segments.lane_vectors(kernel.c)
         return kernel.program(target) if is_aligned and kernel.fits else None
 
     def estimate(self, problem: GemmProblem, target: Target) -> float:
-        kernel = _Kernel(problem, target, self)
-        seconds = cost.of_threads(
-            problem, target, int(kernel.blocks) * THREADS, kernel.instructions
-        )
+        kernel = _WgradKernel(problem, target, self)
+        threads = int(kernel.blocks) * THREADS
+        seconds = cost.of_threads(problem, target, threads, kernel.instructions)
         seconds *= 1.5 if segments.is_channels_last(kernel.c) else 1  # Each load is one pixel.
         return cost.as_the_caller_sees(seconds + 3 * cost.LAUNCH, 2)
 
 
-def candidates(
-    problem: GemmProblem, target: Target, precision: str | None
-) -> Iterator[DirectWgrad]:
+def candidates(problem: GemmProblem, target: Target, precision: str | None) -> Iterator[Algorithm]:
     c = problem.implicit_gemm
     if not (c.is_wgrad and segments.has_few_filters(c)):
         return
@@ -63,30 +58,31 @@ def candidates(
         return
     choices = dict.fromkeys((c.fixed("r"), 1)), RUNS, segments.lane_vectors(c)
     every = (DirectWgrad(*choice) for choice in product(*choices))
-    fitting = [each for each in every if _Kernel(problem, target, each).fits]
-    yield from sorted(fitting, key=lambda each: each.estimate(problem, target))[:MOST_CANDIDATES]
+    fitting = (each for each in every if _WgradKernel(problem, target, each).fits)
+    yield from segments.shortlist(fitting, problem, target)
 
 
-def sum_of_parts(c: Contraction, split_k: Dim) -> Program:
-    """Adds up the buffer `PARTS` into the result."""
-    results = reduce.results_in(c.out, c.sizes, OUT_AXES)._replace(rounding=c.epilogue.rounding)
-    return reduce.of_parts(PARTS, c.accumulator, split_k, c.count(OUT_AXES), results)
+def with_reduction(launch: Launch, c: Contraction, split_k: Dim) -> Program:
+    """A launch that writes `PARTIALS`, followed by their split-K reduction into the output."""
+    weights = c.count(OUT_AXES)
+    launch = replace(launch, wide=needs_64_bits(c) or split_k * weights >= 2**31)
+    to = reduce.Destination.of(c.out, c.sizes, OUT_AXES, c.epilogue.rounding)
+    return Program((launch,)) + reduce.of_partials(PARTIALS, c.accumulator, split_k, weights, to)
 
 
-@remembered
-class _Kernel:
+@cost.remembered
+class _WgradKernel:
     def __init__(self, problem: GemmProblem, target: Target, algorithm: DirectWgrad) -> None:
         c, run, vector = problem.implicit_gemm, algorithm.run, algorithm.vector
         self.tap_rows = algorithm.tap_rows
         self.c, self.lane_axis = c, segments.lane_axis(c)
         groups = vector if self.lane_axis == "g" else 1
         positions = segments.window_positions(c, run)
-        self.segment = Segment.of(
-            c, c.a, positions, vector, run * static(c.a.bounds[-1].coordinate["q"])
-        )
+        spacing = run * static(c.a.bounds[-1].coordinate["q"])
+        self.segment = Segment.of(c, c.a, positions, vector, spacing)
         self.run = Segment.of(c, c.b, range(run), groups, run)
-        self.sums = self.tap_rows * c.fixed("s", "k") * vector
-        held = self.sums + len(positions) * vector + run * groups * c.fixed("k")
+        self.accumulators = self.tap_rows * c.fixed("s", "k") * vector
+        held = self.accumulators + len(positions) * vector + run * groups * c.fixed("k")
         self.registers = held * problem.accumulator.itemsize // 4 + 40
         self.resident = min(max(occupancy(target, THREADS, self.registers + 24).blocks, 1), 6)
 
@@ -99,12 +95,12 @@ class _Kernel:
         self.runs = c.count(("n", "p")) * self.runs_across
 
         workers, teams = THREADS // self.lanes, ceil_div(self.lines, self.lanes)
-        filling = min(
-            2 * target.multiprocessors * self.resident // teams, self.runs // workers // 4
-        )
-        split_k = max(filling, ceil_div(self.runs * run, workers * LONGEST_SUM))
+        wanted = 2 * target.multiprocessors * self.resident // teams
+        filling = min(wanted, self.runs // workers // 4)
+        split_k = max(filling, ceil_div(self.runs * run, workers * MOST_K_PER_THREAD))
         self.split_k = dynamic_like(split_k, self.runs)
         self.share = ceil_div(self.runs, self.split_k)
+        self.runs_per_thread = ceil_div(int(self.share), workers)
         self.blocks = teams * self.split_k
 
     @property
@@ -116,11 +112,11 @@ class _Kernel:
 
     @property
     def instructions(self) -> float:
-        """Of one thread."""
-        loading = (
-            self.tap_rows * self.segment.instructions + self.c.fixed("k") * self.run.instructions
-        )
-        busy = self._runs_a_thread * (self.sums * self.run.length + loading + 40) + 25 * self.sums
+        """The count of one thread's instructions, weighted by its register pressure."""
+        pixels = self.tap_rows * self.segment.instructions
+        loading = pixels + self.c.fixed("k") * self.run.instructions
+        per_run = self.accumulators * self.run.length + loading + 40
+        busy = self.runs_per_thread * per_run + 25 * self.accumulators
         return busy * (1 + self.registers / 1000)
 
     def program(self, target: Target) -> Program:
@@ -129,36 +125,29 @@ class _Kernel:
         pixels = dict(row="np", across="q")
         constants = dict(
             c=c,
-            pixels=self.segment,
-            gradients=self.run,
+            kernel=self,
             images=self._walks(c.a.forms, **pixels, tap_down="r"),
             gradient_walks=self._walks(c.b.forms, **pixels, filter="k"),
-            parts=self._walks((dense,), tap="rs", filter="k", lane=self.lane_axis),
+            partials=self._walks((dense,), tap="rs", filter="k", lane=self.lane_axis),
             ragged=not divides(self.run.length, c.sizes["q"]),
             lanes=self.lanes,
             workers=THREADS // self.lanes,
         )
-        shown = "tap_rows", "resident", "split_k", "lines", "runs", "runs_across", "share"
-        each = THREADS * self._runs_a_thread * self.sums * self.run.length
+        each = THREADS * self.runs_per_thread * self.accumulators * self.run.length
         launch = Launch(
             "direct/direct_wgrad.cu",
-            constants | {name: getattr(self, name) for name in shown},
-            {"a": c.a.name, "b": c.b.name, "parts": PARTS},
+            constants,
+            {"a": c.a.name, "b": c.b.name, "partials": PARTIALS},
             blocks=self.blocks,
             threads=THREADS,
             shared_bytes=THREADS * dtype.itemsize,
-            wide=needs_64_bits(c) or self.split_k * c.count(OUT_AXES) >= 2**31,
             work=Work.of_blocks(dtype.fma_pipe, self.blocks, each, target),
             summation=("direct_wgrad", self.run.length, self.lanes, self.split_k),
         )
-        return Program((launch,)) + sum_of_parts(c, self.split_k)
-
-    @property
-    def _runs_a_thread(self) -> int:
-        return ceil_div(int(self.share), THREADS // self.lanes)
+        return with_reduction(launch, c, self.split_k)
 
     def _walks(self, forms: tuple[Linear, ...], **groups: str) -> dict[str, Walk]:
-        """Along the lines, and along each named group of axes."""
+        """The walk along the lines, and one along each named group of axes."""
         found = segments.walks(forms, self.c, line="", **groups)
         line = Walk.over(forms, self.line_counts, tuple(self.line_counts), self.jumps)
         return found | {"line": replace(line, start=found["line"].start)}

@@ -14,21 +14,21 @@ from convkern.kernels.prepass.source import Source
 BLOCK = 32
 """The channels whose high halves, and then low halves, make 128 bytes."""
 PRODUCTS = ((2, 0), (3, 1), (0, 2), (1, 3), (0, 0), (1, 1))
-"""Which 32 bytes of two such blocks are multiplied. The small terms go first."""
+"""The pairs of 32-byte slices of A's block and B's that are multiplied, small terms first."""
 FLAG = "guard"
-"""The buffer in which a core tells the fallback to run."""
+"""The buffer in which a guard raises its flag, so that the SIMT fallback runs."""
 
 SALTS = {"a": 0xB5297A4D, "b": 0x68E31DA4}
-"""They keep the roundings of the two operands independent."""
+"""The dither's salts, which keep the roundings of the two operands independent."""
 GROUP = 8
 HELD_GROUPS = 4
-"""The most that a thread keeps in registers while its line's scale is found."""
+"""The most groups that a thread keeps in registers while its set's scale is found."""
 SCALE_BYTES = 8
 
 
 @dataclass(frozen=True)
 class Scales:
-    """Where a core finds the scale of each pixel of `a`, and of each column of `b`."""
+    """Where a mainloop finds the scale of each pixel of A, and of each column of B."""
 
     contraction: Contraction
     a: Operand
@@ -41,20 +41,8 @@ class Scales:
         return {"scales_a": self.a.name, "scales_b": self.b.name, "flag": FLAG}
 
     @property
-    def rows(self) -> Dim:
-        return self.contraction.m
-
-    @property
-    def columns(self) -> Dim:
-        return self.contraction.n
-
-    @property
     def taps(self) -> Dim:
         return self.contraction.count(self.contraction.k_axes[:-1])
-
-    @property
-    def depth(self) -> Dim:
-        return self.contraction.k // 2
 
     def batch(self, role: str) -> Walk:
         return Walk.over_batch(getattr(self, role).forms, self.contraction)
@@ -64,7 +52,7 @@ class Scales:
         return Walk.over(self.a.forms, self.contraction.sizes, self.contraction.m_axes)
 
     def runs(self, order: Axes, blocks: int) -> Walk:
-        """For a core that takes the depth axes in `order`, and so many `blocks` at a time."""
+        """The walk over the runs of a mainloop that takes K's axes in `order`, `blocks` a run."""
         sizes, channel = self.contraction.sizes, self.contraction.k_axes[-1]
         counts = {**sizes, channel: sizes[channel] // (2 * BLOCK * blocks)}
         return Walk.over(self.a.forms, counts, order)
@@ -77,7 +65,7 @@ def blocks_in_a_run(channels: Dim) -> int:
 
 
 def split(c: Contraction) -> tuple[Program, Scales]:
-    """The pre-passes. In the scales' contraction, the innermost depth axis counts halves."""
+    """The pre-passes, and their scales, in whose contraction the innermost K axis counts halves."""
     channel = c.k_axes[-1]
     multiple = BLOCK * blocks_in_a_run(c.sizes[channel])
     a, b = (Source.of(c, role, (channel,), GROUP, multiple) for role in "ab")
@@ -97,7 +85,7 @@ def split(c: Contraction) -> tuple[Program, Scales]:
 
 
 def _prepass(source: Source, taps: Dim, salt: int) -> Program:
-    """Each `taps` lines in a row are a set, and share a scale."""
+    """The pre-pass of one operand. Each `taps` consecutive lines are a set, and share a scale."""
     name, source = source.operand.name, source.merged()
     items = taps * source.groups
     lanes = 8 if source.transposes and int(taps) == 1 else 1

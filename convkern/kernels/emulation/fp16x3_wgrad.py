@@ -1,4 +1,4 @@
-"""The split of float32 for a weight gradient (see `templates/emulation/fp16x3_split_wgrad.cu`)."""
+"""FP16x3 for wgrad (see `templates/emulation/fp16x3_split_wgrad.cu`)."""
 
 from dataclasses import dataclass, replace
 from typing import ClassVar
@@ -18,16 +18,16 @@ from convkern.kernels.prepass.source import WINDOW_AXES, Source
 
 THREADS = 256
 SIDE = 64
-"""Of the squares of results that the guard weighs."""
+"""The side of the square tile of the output that one block of the guard checks."""
 PLANE = "plane"
 
 
 @dataclass(frozen=True)
 class ChannelScales:
-    """Where a kernel finds the norms of the channels behind each row and column."""
+    """Where a kernel finds the norms of the channel behind each index of M and of N."""
 
     contraction: Contraction
-    """Over the rows that the kernel goes through, which may have more channels than there are."""
+    """The GEMM as the kernel goes through it, whose M may be padded with further channels."""
     channels: Dim
     channel_axis: str
 
@@ -35,20 +35,11 @@ class ChannelScales:
     arrays: ClassVar[dict[str, str]] = {"norms_a": "norms of a", "norms_b": "norms of b"}
 
     @property
-    def rows(self) -> Dim:
-        return self.contraction.m
-
-    @property
-    def columns(self) -> Dim:
-        return self.contraction.n
-
-    @property
     def walks(self) -> dict[str, Walk]:
-        c, firsts = self.contraction, [Linear({"g": n}) for n in (self.channels, self.columns)]
-        sizes = {
-            **c.sizes,
-            c.m_axes[0]: max(c.sizes[c.m_axes[0]], 2),
-        }  # Or rows past the last would count as channels.
+        c, outermost = self.contraction, self.contraction.m_axes[0]
+        firsts = [Linear({"g": n}) for n in (self.channels, c.n)]
+        # A walk skips an axis of size 1, and indices past the end of M would count as channels.
+        sizes = {**c.sizes, outermost: max(c.sizes[outermost], 2)}
         row = Walk.over([Linear({self.channel_axis: 1})], sizes, c.m_axes)
         return {"batch": Walk.over_batch(firsts, c), "row": row}
 
@@ -71,7 +62,7 @@ def split(c: Contraction, target: Target) -> tuple[Program, Contraction, Channel
 
 
 def in_planes(halved: Contraction) -> Contraction:
-    """With the choice of the high or the low half as the outermost depth axis."""
+    """The contraction with the choice of the high or the low half as its outermost K axis."""
     c = replace(halved, sizes={**halved.sizes, PLANE: 2}, k_axes=(PLANE, *halved.k_axes))
     for role in "ab":
         operand, (*outer, channel) = c.side(role)
@@ -85,17 +76,16 @@ def in_planes(halved: Contraction) -> Contraction:
 
 
 def guard(c: Contraction) -> Program:
-    """Follows the last sum, and reads the rows in the order of memory."""
+    """The launch that checks the output after any split-K reduction. It reads M in memory order."""
     channel = c.m_axes[-1]
     c = replace(c, m_axes=tuple(sorted(c.m_axes, key=lambda axis: -abs(int(c.out.offset[axis])))))
     scales = ChannelScales(c, c.sizes[channel], channel)
+    tallies = {f"tallies_{role}": f"tallies of {role}" for role in "ab"}
     launch = Launch(
         "emulation/guard_wgrad.cu",
         {"output": Output(c), "scales": scales, "side": SIDE},
-        {"out": c.out.name, "flag": FLAG}
-        | scales.arrays
-        | {f"tallies_{role}": f"tallies of {role}" for role in "ab"},
-        blocks=c.count(c.batch) * ceil_div(scales.rows, SIDE) * ceil_div(scales.columns, SIDE),
+        {"out": c.out.name, "flag": FLAG} | scales.arrays | tallies,
+        blocks=c.count(c.batch) * ceil_div(c.m, SIDE) * ceil_div(c.n, SIDE),
         threads=THREADS,
         shared_bytes=SIDE * (SIDE + 1) * DType.FLOAT64.itemsize,
         wide=needs_64_bits(c),
@@ -105,13 +95,13 @@ def guard(c: Contraction) -> Program:
 
 
 def _norms(source: Source, role: str, target: Target) -> Program:
-    """A channel's norms pass for one double. Its tally of faint values is set to 0."""
+    """The reduction that finds each channel's norms, as one double, and zeroes its tally."""
     channel, name = source.line_axes[-1], f"norms of {role}"
     norms = Operand(name, DType.FLOAT64, Linear({"g": source.sizes[channel], channel: 1}))
     tallies = f"tallies of {role}"
     buffers = {name: source.lines * norms.dtype.itemsize, tallies: source.lines * 4}
-    results = reduce.results_in(norms, source.sizes, source.line_axes)._replace(tallies=tallies)
-    return reduce.reduce(source, results, norms.dtype, target) + Program(buffers=buffers)
+    to = reduce.Destination.of(norms, source.sizes, source.line_axes)._replace(tallies=tallies)
+    return reduce.reduce(source, to, norms.dtype, target) + Program(buffers=buffers)
 
 
 def _prepass(source: Source, role: str, pixels: Dim, target: Target) -> Program:

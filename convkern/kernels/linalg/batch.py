@@ -12,7 +12,7 @@ from convkern.kernels.addressing import Leg, Walk, may_overflow
 
 @dataclass(frozen=True)
 class Batch:
-    """Only a matrix's shape and dense strides enter the source, so batches share a kernel."""
+    """Where the matrices are. Only their shape and dense strides are static, so kernels are few."""
 
     count: Dim
     starts: Walk
@@ -45,10 +45,9 @@ def arrays_of(problem: Factorisation) -> dict[str, str]:
 def seconds(
     problem: Factorisation, target: Target, blocks: int, resident: int, alone: float, busy: float
 ) -> float:
-    """For blocks that each take `alone` cycles on an idle multiprocessor, and keep its busiest
-    unit at work for `busy` cycles."""
+    """The time of blocks that each take `alone` cycles on an idle SM, and keep its busiest unit
+    at work for `busy` cycles."""
     queue = ceil_div(blocks, target.multiprocessors)
     cycles = cost.overlapped(ceil_div(queue, resident) * alone, queue * busy)
-    return cost.LAUNCH + cost.overlapped(
-        cycles / target.clock_hz, cost.streaming(problem.moved_bytes, target)
-    )
+    memory = cost.streaming(problem.moved_bytes, target)
+    return cost.LAUNCH + cost.overlapped(cycles / target.clock_hz, memory)

@@ -24,7 +24,7 @@ REGISTERS = 64
 @dataclass(frozen=True, repr=False)
 class Tridiagonal(Algorithm):
     rows: int
-    """Of each lane. With more, a warp takes more matrices at once, and longer over them."""
+    """The rows of each lane. With more, a warp takes more matrices at once, and takes longer."""
 
     name = "tridiagonal"
 
@@ -61,9 +61,7 @@ class Tridiagonal(Algorithm):
         return teams, (padded + EXTRA_COLUMNS) * teams * padded * problem.dtype.itemsize
 
 
-def candidates(
-    problem: EighProblem, target: Target, precision: str | None
-) -> Iterator[Tridiagonal]:
+def candidates(problem: EighProblem, target: Target, precision: str | None) -> Iterator[Algorithm]:
     n = problem.rows
     if n > MOST_ROWS:
         raise ValueError(

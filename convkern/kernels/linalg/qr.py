@@ -17,17 +17,17 @@ from convkern.kernels.linalg.batch import Batch, arrays_of, seconds
 
 MOST_ROWS, MOST_COLUMNS = 512, 64
 MOST_THREADS = 1024
-"""That a multiprocessor is to hold, which leaves each 64 registers."""
+"""The most threads that an SM is to hold, which leaves each 64 registers."""
 MOST_WORDS = 64
-"""Of a column in one lane. A reflection takes as many registers again."""
+"""The most registers for a lane's part of a column. A reflection takes as many again."""
 SMALL_BLOCK_THREADS, SMALL_BLOCK_BYTES = 128, 32 * KIB
-"""Small matrices share a block up to these."""
+"""The limits up to which small matrices share a block."""
 
 
 @dataclass(frozen=True, repr=False)
 class Householder(Algorithm):
     lanes: int
-    """That share a column."""
+    """The lanes that share a column."""
     teams: int
     """The columns of a matrix that are in registers at once."""
 
@@ -84,7 +84,7 @@ class _Block:
 
     @cached_property
     def reflection_bytes(self) -> int:
-        """Of one matrix, as `Reflections` in `templates/linalg/column.cuh` lays them out."""
+        """The size of one matrix's `Reflections` (see `templates/linalg/column.cuh`)."""
         k, itemsize = self.problem.reflections, self.problem.dtype.itemsize
         return (ceil_div(k * self.lanes * self.words * 4 + (k + 1) * itemsize, 16) | 1) * 16
 
@@ -112,7 +112,7 @@ class _Block:
 
     @cached_property
     def resident(self) -> int:
-        """How many a multiprocessor is to hold, which is 0 if one has too few registers."""
+        """How many blocks an SM is to hold, which is 0 if it has too few registers for one."""
         registers = 2 * self.words + 8 * self.problem.dtype.itemsize
         held = occupancy(self.target, self.threads, registers, self.shared_bytes).blocks
         return min(held, MOST_THREADS // self.threads, 1 if self.spills else 16)

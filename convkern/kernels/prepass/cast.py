@@ -8,7 +8,7 @@ THREADS, ITEMS = 256, 4
 
 
 def cast(source: DType, target: DType, count: int) -> Program:
-    """From the array "x" to "out", both with no gaps. One kernel serves all sizes."""
+    """Casts the dense array "x" to the dense array "out". One kernel serves all sizes."""
     if not count:
         return Program()
     constants = dict(source=source, target=target, count=dynamic(count), items=ITEMS)

@@ -1,4 +1,4 @@
-"""A filter row of few channels as one tap of many, which the copy engine can bring in one piece.
+"""Folds a filter row of few channels into one tap of many, which TMA can load as one box.
 
 The pixels under a filter row lie side by side once the image is channels-last and has its left
 and right padding in memory. Seen as the channels of one pixel, they overlap those of the next.
@@ -28,15 +28,15 @@ def fold(c: Contraction) -> tuple[Program, Contraction]:
     (_, tap, channel), place, (down, across) = c.window, c.pixels[-1], c.a.bounds
     itemsize, stride = c.a.dtype.itemsize, across.coordinate[place]
     in_pairs = 2 * c.sizes[channel] * itemsize <= VECTOR_BYTES and stride % 2 == 0
-    pixels_a_vector = 2 if in_pairs else 1
-    channels = VECTOR_BYTES // itemsize // pixels_a_vector
+    pixels_per_vector = 2 if in_pairs else 1
+    channels = VECTOR_BYTES // itemsize // pixels_per_vector
 
     program, b = Program(), c.b
     if not c.is_wgrad:
         filters = Source.of(c, "b", (channel,), channels, channels)
-        program, b = copied(filters.padded(tap, 0, round_up(c.sizes[tap], pixels_a_vector)), b)
+        program, b = copied(filters.padded(tap, 0, round_up(c.sizes[tap], pixels_per_vector)), b)
 
-    width = round_up((c.sizes[place] - 1) * stride + c.sizes[tap], pixels_a_vector)
+    width = round_up((c.sizes[place] - 1) * stride + c.sizes[tap], pixels_per_vector)
     images = Source.of(c, "a", (channel,), channels, channels)
     images = images.padded(WINDOW_AXES[-1], across.coordinate.start, width)
     unpadded = replace(across, coordinate=Linear(across.coordinate.steps))
@@ -49,7 +49,7 @@ def fold(c: Contraction) -> tuple[Program, Contraction]:
 
 
 def unfolded(c: Contraction, folded: Contraction) -> Contraction:
-    """For a weight gradient: the folded rows, in whole chunks, as the taps and channels of `c`."""
+    """The wgrad whose M is the folded one, in whole chunks, as the taps and channels of `c`."""
     _, tap, channel = c.window
     channels = folded.sizes[channel] // c.sizes[tap]
     taps = round_up(folded.sizes[channel], CHUNK) // channels

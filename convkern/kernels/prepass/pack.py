@@ -1,4 +1,4 @@
-"""The pre-pass that copies an operand into the order that a core reads fastest."""
+"""The pre-pass that copies an operand into the order that a mainloop reads fastest."""
 
 from dataclasses import replace
 

@@ -25,7 +25,7 @@ class Source:
     multiple: int
     """The columns of a line of the copy are a multiple of this."""
     most_lines: int = 1
-    """That a thread may take at a time."""
+    """The most lines that a thread may take at a time."""
 
     @staticmethod
     def of(
@@ -36,9 +36,9 @@ class Source:
         multiple: int,
         whole_batch: bool = False,
     ) -> "Source":
-        """Each element of the operand is in it once, however many windows hold that element.
+        """An operand with each element once, however many windows hold that element.
 
-        So is a matrix that repeats along the batch, unless `whole_batch`.
+        A matrix that is broadcast along the batch is also there once, unless `whole_batch`.
         """
         operand, axes = c.side(role)
         windows = dict(zip(WINDOW_AXES, operand.bounds, strict=False))
@@ -116,14 +116,12 @@ class Source:
         return replace(self, operand=operand, sizes={**self.sizes, axis: size})
 
     def at_any_size(self) -> "Source":
-        """The same source with its lines left to run time, so that one kernel serves all sizes."""
-        offset = self.operand.offset
+        """The same source with dynamic lines, so that one kernel serves all sizes."""
+        operand, offset = self.operand, self.operand.offset
         sizes = {**self.sizes} | {axis: dynamic(self.sizes[axis]) for axis in self.line_axes}
-        near = min(
-            sizes, key=lambda axis: (int(self.sizes[axis]) == 1, distance(self.operand, axis))
-        )
+        near = min(sizes, key=lambda axis: (int(self.sizes[axis]) == 1, distance(operand, axis)))
         steps = {axis: offset[axis] if axis == near else dynamic(offset[axis]) for axis in sizes}
-        operand = replace(self.operand, offset=Linear(steps, dynamic(offset.start)))
+        operand = replace(operand, offset=Linear(steps, dynamic(offset.start)))
         return replace(self, operand=operand, sizes=sizes)
 
     def copy_of(self, original: Operand, name: str, pitch: Dim) -> Operand:

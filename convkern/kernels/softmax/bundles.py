@@ -24,9 +24,8 @@ class Bundles:
         layouts = [Bundles(problem, n) for n in (8, 4, 2, 1) if n <= widest]
         even = next(each for each in layouts if each._tiles_out())
         is_ragged = even.vector < widest and not problem.is_inner and problem.length >= 4 * widest
-        return (
-            [even, layouts[0]] if is_ragged and layouts[0]._starts_aligned(problem.out) else [even]
-        )
+        fits = is_ragged and layouts[0]._starts_aligned(problem.out)
+        return [even, layouts[0]] if fits else [even]
 
     @property
     def finest(self) -> int:
@@ -46,7 +45,7 @@ class Bundles:
 
     @cached_property
     def vectors(self) -> Dim:
-        """The most in a bundle."""
+        """The most vectors in a bundle."""
         return self.problem.length // (self.vector // self.bundle)
 
     @property
@@ -60,12 +59,12 @@ class Bundles:
 
     @property
     def fewest_workers(self) -> int:
-        """Each takes one element of a line's ragged ends."""
+        """The workers that a line's ragged ends need, at one element each."""
         return 2 * self.vector - 2 if self.ragged else 1
 
     @property
     def walk(self) -> Walk:
-        """From a bundle's number to where it starts in each tensor."""
+        """The walk from a bundle's number to where it starts in each tensor."""
         tensors, shape, legs = self.problem.tensors, self.problem.out.dims, list[Leg]()
         for axis in reversed(range(len(shape) - 1)):
             jump = 1 if legs else self.bundle

@@ -30,7 +30,7 @@ MISALIGNED_BYTES = 13.0
 CLUSTER_LOSS = 0.0092
 """The share of the bandwidth that is lost for each block of a cluster."""
 CACHED_BYTES = 23000000.0
-"""Of what was read last, about so much is still in the L2 cache."""
+"""About how many of the bytes that were read last are still in the L2 cache."""
 
 
 def of_one_pass(grid: Grid) -> float:
@@ -38,7 +38,7 @@ def of_one_pass(grid: Grid) -> float:
 
 
 def of_two_passes(grid: Grid) -> float:
-    """For blocks that read their lines twice, with the reads of all resident blocks between."""
+    """The time of blocks that read their lines twice, with all resident blocks' reads between."""
     read, written = _read_and_written(grid)
     again = read * _share_evicted(read / _waves(grid))
     return _of_launch(grid, read + again + written, passes=2)
@@ -52,16 +52,13 @@ def of_two_launches(grid: Grid) -> float:
 
 
 def _of_launch(grid: Grid, moved: float, passes: int = 1) -> float:
-    rounds = passes * ceil_div(int(grid.pieces), int(grid.splits))
+    rounds = passes * ceil_div(int(grid.chunks), int(grid.splits))
     work, transfer = _work(grid, rounds), moved / max(int(grid.blocks), 1) / PORT_BYTES
     waits = rounds * MEMORY_WAIT + WARP_WAIT * grid.team / WARP + CLUSTER_WAIT * (grid.cluster > 1)
-    life = transfer + work * max(grid.threads / grid.target.features.fma_lanes, LONE_ISSUE) + waits
+    fma_lanes = grid.target.features.fma_lanes
+    life = transfer + work * max(grid.threads / fma_lanes, LONE_ISSUE) + waits
     queue = ceil_div(int(grid.blocks), grid.target.multiprocessors)
-    cycles = (
-        queue * work * grid.threads / grid.target.features.fma_lanes,
-        queue * transfer,
-        life * _waves(grid),
-    )
+    cycles = (queue * work * grid.threads / fma_lanes, queue * transfer, life * _waves(grid))
     memory = cost.streaming(moved * _waste(grid), grid.target) * (1 + CLUSTER_LOSS * grid.cluster)
     steady = cost.overlapped(memory, *(each / grid.target.clock_hz for each in cycles))
     return cost.LAUNCH + steady + TAIL * life / grid.target.clock_hz
@@ -72,7 +69,7 @@ def _waves(grid: Grid) -> float:
 
 
 def _work(grid: Grid, rounds: int) -> float:
-    """Of one thread that loads so many pieces."""
+    """The instructions of one thread that loads `rounds` chunks."""
     layout, problem = grid.layout, grid.layout.problem
     term = EXPONENTIAL * (problem.log or not problem.dy) * problem.accumulator.itemsize / 4
     terms = STEP * grid.steps + term * (grid.steps * layout.vector + layout.ragged)
@@ -102,5 +99,5 @@ def _read_and_written(grid: Grid) -> tuple[int, int]:
 
 
 def _share_evicted(size: float) -> float:
-    """Of so many bytes that are read, and then read again backwards."""
+    """The share of `size` bytes that has left the L2 cache when they are read again backwards."""
     return 1 - min(CACHED_BYTES / max(size, 1), 1)

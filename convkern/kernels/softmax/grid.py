@@ -31,7 +31,7 @@ class Grid(NamedTuple):
     splits: Dim = 1
     """The blocks that share a bundle."""
     is_held: bool = True
-    """Whether those are a cluster, and all terms stay in registers."""
+    """Whether a bundle's blocks are a cluster, and all its terms stay in registers."""
 
     @property
     def team(self) -> int:
@@ -43,13 +43,12 @@ class Grid(NamedTuple):
 
     @property
     def blocks(self) -> Dim:
-        return (
-            ceil_div(self.layout.bundles, self.threads // self.workers * self.turns) * self.splits
-        )
+        per_block = self.threads // self.workers * self.turns
+        return ceil_div(self.layout.bundles, per_block) * self.splits
 
     @property
-    def pieces(self) -> Dim:
-        """Of a bundle. A team loads one at once."""
+    def chunks(self) -> Dim:
+        """The chunks of a bundle, each of which a team loads at once."""
         return ceil_div(self.layout.vectors, self.workers * self.steps)
 
     @property
@@ -59,7 +58,7 @@ class Grid(NamedTuple):
 
     @property
     def registers(self) -> int:
-        """What a thread needs in all, not to spill."""
+        """The registers that a thread needs in all, so as not to spill."""
         problem = self.layout.problem
         totals = (20 + 4 * self.layout.bundle) * problem.accumulator.itemsize // 4
         addresses = 8 * (not is_static(problem.out.dim_strides[-1])) + 16 * (not self.is_held)
@@ -94,6 +93,6 @@ class Grid(NamedTuple):
             pdl=True,
             summation=(
                 (self.is_held, layout.vector, layout.ragged, self.lanes, self.workers, self.splits),
-                self.pieces > 1 and self.steps,
+                self.chunks > 1 and self.steps,
             ),
         )

@@ -16,16 +16,15 @@ from convkern.kernels.softmax.bundles import Bundles
 from convkern.kernels.softmax.grid import MOST_THREADS, Grid
 
 FEWEST_THREADS = 128
-MOST_BLOCKS = 8
-"""Of a cluster."""
+MAX_CLUSTER = 8
 MOST_REGISTERS = 160
 FEWEST_WORDS, AMPLE_WORDS = 4, 16
-"""Of a thread's terms, to keep the memory busy."""
+"""The registers of terms that a thread must load at once to keep the memory busy."""
 
 
 @dataclass(frozen=True, repr=False)
 class Held(Algorithm):
-    """Its fields are those of a `Grid`."""
+    """The single-pass softmax, whose fields are those of a `Grid`."""
 
     vector: int
     workers: int
@@ -51,9 +50,8 @@ class Held(Algorithm):
         """Steps past the end of a line add nothing, so there need be only two in each octave."""
         is_free = self.cluster == 1 and not is_static(varying.length)
         grain = 1 << max(self.steps.bit_length() - 2, 0) if is_free else 1
-        grid = replace(self, steps=round_up(self.steps, grain)).grid(
-            Bundles(varying, self.vector), target
-        )
+        coarse = replace(self, steps=round_up(self.steps, grain))
+        grid = coarse.grid(Bundles(varying, self.vector), target)
         return Program((grid.launch(),)) if grid.fits else None
 
     def estimate(self, problem: SoftmaxProblem, target: Target) -> float:
@@ -61,12 +59,10 @@ class Held(Algorithm):
 
 
 def candidates(problem: SoftmaxProblem, target: Target, precision: str | None) -> Iterator[Held]:
-    clusters = _powers_of_two(MOST_BLOCKS if target.features.clusters else 1)
+    clusters = _powers_of_two(MAX_CLUSTER if target.features.clusters else 1)
     for layout in Bundles.choices(problem):
-        sharers = _powers_of_two(
-            min(2 * max(int(layout.vectors), 1) - 1, MOST_THREADS * MOST_BLOCKS)
-        )
-        for lanes, count in product(layout.lane_counts(), sharers):
+        most = min(2 * max(int(layout.vectors), 1) - 1, MOST_THREADS * MAX_CLUSTER)
+        for lanes, count in product(layout.lane_counts(), _powers_of_two(most)):
             steps = max(ceil_div(int(layout.vectors), count), 1)
             if lanes * count <= WARP:
                 ways = [Held(layout.vector, count, steps, lanes, turns=n) for n in (1, 2, 4)]
@@ -74,12 +70,9 @@ def candidates(problem: SoftmaxProblem, target: Target, precision: str | None) -
                 sizes = (n for n in clusters if n == 1 or lanes * count // n > FEWEST_THREADS)
                 ways = [Held(layout.vector, count // n, steps, lanes, cluster=n) for n in sizes]
             for each in ways:
-                if _is_possible(grid := each.grid(layout, target)) and _is_promising(grid):
+                grid = each.grid(layout, target)
+                if grid.fits and grid.workers >= layout.fewest_workers and _is_promising(grid):
                     yield each
-
-
-def _is_possible(grid: Grid) -> bool:
-    return grid.fits and grid.workers >= grid.layout.fewest_workers
 
 
 def _is_promising(grid: Grid) -> bool:

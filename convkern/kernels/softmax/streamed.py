@@ -17,7 +17,7 @@ from convkern.kernels.softmax.grid import SLOT_BYTES, Grid
 BLOCKS = ((256, 16), (256, 32), (512, 32), (1024, 16))
 """The threads, and the words that each loads at once. The first fits any problem."""
 FILLS = (1024, 4096)
-"""Threads for each multiprocessor."""
+"""The threads for each SM that splitting the lines may aim at."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -27,7 +27,7 @@ class Streamed(Algorithm):
     steps: int
     lanes: int = 1
     fill: int = 0
-    """Lines are cut until each multiprocessor has this many blocks. Cuts take workspace."""
+    """The blocks for each SM that lines are split to reach. Splits take workspace."""
 
     name = "streamed"
 
@@ -37,16 +37,18 @@ class Streamed(Algorithm):
         if not self.fill:
             return whole
         wanted = self.fill * target.multiprocessors // max(whole.blocks, 1)
-        splits = max(min(wanted, whole.pieces), 1)
-        return whole._replace(splits=dynamic_like(splits, whole.blocks, whole.pieces))
+        splits = max(min(wanted, whole.chunks), 1)
+        return whole._replace(splits=dynamic_like(splits, whole.blocks, whole.chunks))
 
     def build(self, problem: SoftmaxProblem, target: Target) -> Program:
         grid = self.grid(problem, target)
         if not self.fill:
-            return Program((grid.launch(sums=True, writes=True),))
-        passes = (grid.launch("parts", sums=first, writes=not first) for first in (True, False))
+            return Program((grid.launch(reduces=True, writes=True),))
+        passes = (
+            grid.launch("partials", reduces=first, writes=not first) for first in (True, False)
+        )
         size = grid.blocks * grid.lanes * grid.layout.bundle * SLOT_BYTES
-        return Program(tuple(passes), {"parts": size})
+        return Program(tuple(passes), {"partials": size})
 
     def estimate(self, problem: SoftmaxProblem, target: Target) -> float:
         model = cost.of_two_launches if self.fill else cost.of_two_passes
@@ -55,15 +57,15 @@ class Streamed(Algorithm):
 
 def candidates(
     problem: SoftmaxProblem, target: Target, precision: str | None
-) -> Iterator[Streamed]:
+) -> Iterator[Algorithm]:
     layout = Bundles.choices(problem)[-1]
     for lanes, (threads, words) in product(layout.lane_counts()[-3:], BLOCKS):
         whole = Streamed(layout.vector, threads, max(words // layout.words, 1), lanes)
         grid = whole.grid(problem, target)
-        if (threads, words) == BLOCKS[0] or (grid.fits and grid.pieces > 1):
+        if (threads, words) == BLOCKS[0] or (grid.fits and grid.chunks > 1):
             yield whole
-            cut = (replace(whole, fill=fill // threads) for fill in FILLS)
-            yield from (each for each in cut if each.grid(problem, target).splits > 1)
+            split = (replace(whole, fill=fill // threads) for fill in FILLS)
+            yield from (each for each in split if each.grid(problem, target).splits > 1)
 
 
 FAMILY = KernelFamily(candidates, memory_bound)
