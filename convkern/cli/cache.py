@@ -56,7 +56,7 @@ def _list_records() -> None:
 
 
 def _title(subject: Subject) -> str | None:
-    """None for a subject that describes no call."""
+    """A record's heading, or None for a subject that describes no call."""
     match subject:
         case {
             "problem": {"kind": str(kind), **parts},
@@ -71,7 +71,7 @@ def _title(subject: Subject) -> str | None:
 
 
 def _tensor(part: object) -> tuple[str, str] | None:
-    """Its type, and its name with its shape."""
+    """The dtype of a stored tensor, and its name with its shape. None for anything else."""
     match part:
         case {"name": str(name), "dtype": str(dtype), "shape": list(shape)}:
             if all(isinstance(size, int) for size in shape):

@@ -9,7 +9,7 @@ STDOUT = Path("-")
 
 
 def check(paths: Mapping[str, Path], source: Path | None) -> None:
-    """Takes each flag's path, and the file that the command reads."""
+    """Refuses a flag's path that cannot be written, is another flag's, or is the layer file."""
     claimed = {"the layer file": source} if source else {}
     for flag, path in paths.items():
         for owner, other in claimed.items():
@@ -25,7 +25,7 @@ def check(paths: Mapping[str, Path], source: Path | None) -> None:
 
 
 def write(path: Path, text: str) -> None:
-    """An older file stays whole if this fails."""
+    """Writes a report. An older file stays whole if this fails."""
     if path == STDOUT:
         sys.stdout.write(text)
     elif path.exists() and not path.is_file():

@@ -1,7 +1,6 @@
 """The flags with which commands are told of layers, and of how to run them."""
 
 import argparse
-from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,16 +17,12 @@ from convkern.layers import (
     suite,
     suite_names,
 )
-from convkern.layers.reader import cell_value
+from convkern.layers.reader import COLUMNS, cell_value, missing_columns
 from convkern.ops.conv.layouts import layouts_of
 from convkern.tuning.options import PRECISIONS
 
-_SIZES = {
-    field.name: field
-    for kind in (ConvLayer, GemmLayer)
-    for field in fields(kind)
-    if field.type is not str
-}
+_FIELDS = COLUMNS[ConvLayer] | COLUMNS[GemmLayer]
+_SIZES = {name: field for name, field in _FIELDS.items() if field.type is not str}
 
 
 class Task(NamedTuple):
@@ -94,11 +89,11 @@ def layers_of(arguments: argparse.Namespace) -> list[Layer]:
 
 def _layer_of(sizes: dict[str, str]) -> Layer:
     kind = GemmLayer if "m" in sizes else ConvLayer
-    own = {field.name: field for field in fields(kind)}
+    own = COLUMNS[kind]
     what = "a product" if kind is GemmLayer else "a convolution"
     if foreign := [name for name in sizes if name not in own]:
         raise ValueError(f"{what} takes no {', '.join(map(_flag, foreign))}")
-    if missing := [name for name, f in own.items() if f.default is MISSING and name not in sizes]:
+    if missing := missing_columns(kind, sizes):
         raise ValueError(f"{what} needs {', '.join(map(_flag, missing))} too")
     values = {name: cell_value(_flag(name), own[name], text) for name, text in sizes.items()}
     return kind(name="layer", **values)

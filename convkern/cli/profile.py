@@ -42,7 +42,7 @@ def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 
 def run(arguments: argparse.Namespace) -> int:
-    """The status is 1 if any layer has failed."""
+    """Returns the exit status, which is 1 if any layer has failed."""
     tasks = layer_flags.tasks_of(layer_flags.layers_of(arguments), arguments)
     paths = {name: path for name in FORMATS if (path := getattr(arguments, name))}
     destinations.check({f"--{name}": path for name, path in paths.items()}, arguments.file)
@@ -89,6 +89,5 @@ def _dry_table(flat: Sequence[Record]) -> Iterator[str]:
         [printable(value) if isinstance(value, str) else f"{value:,}" for value in each.values()]
         for each in flat
     )
-    return terminal.table(
-        ["Layer", "Direction", "Shapes", "FLOPs", "Bytes"], rows, ("FLOPs", "Bytes")
-    )
+    headings = "Layer", "Direction", "Shapes", "FLOPs", "Bytes"
+    return terminal.table(headings, rows, numeric=headings[-2:])

@@ -24,14 +24,14 @@ _ARCHITECTURES = {f"sm_{capability}": target for capability, target in TARGETS.i
 def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     parser = subparsers.add_parser(
         "sass",
-        help="show the registers, occupancy and main loop of a layer's kernels",
+        help="show the registers, occupancy and mainloop of a layer's kernels",
         description="Compile the untuned kernels of layers, and sum them up. No GPU is needed.",
         allow_abbrev=False,
     )
     layer_flags.add_layers(parser)
     layer_flags.add_settings(parser)
     parser.add_argument("--arch", choices=_ARCHITECTURES, default="sm_90", help="sm_90 by default")
-    parser.add_argument("--listing", action="store_true", help="print each main loop too")
+    parser.add_argument("--listing", action="store_true", help="print each mainloop too")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -56,7 +56,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def summary(launch: Launch, cubin: Cubin, target: Target) -> Iterator[tuple[str, str]]:
-    """Labelled lines. Only a kernel that does the multiplying has a main loop worth showing."""
+    """Labelled lines. Only a kernel that does the multiplying has a mainloop worth showing."""
     blocks, share, limit = occupancy(
         target, int(launch.threads), cubin.registers, int(launch.shared_bytes)
     )
@@ -67,7 +67,7 @@ def summary(launch: Launch, cubin: Cubin, target: Target) -> Iterator[tuple[str,
         return
     instructions = disassemble(cubin)
     loop = main_loop(instructions)
-    yield "Main loop" if loop else "No loop", f"{len(loop or instructions)} instructions"
+    yield "Mainloop" if loop else "No loop", f"{len(loop or instructions)} instructions"
     mix = instruction_mix(loop or instructions)
     for opcode, count in mix.most_common(OPCODES_SHOWN):
         yield "", f"{opcode:<8}{count:>5}{count / mix.total():>7.1%}"

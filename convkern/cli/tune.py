@@ -9,7 +9,7 @@ from convkern.cli.arrays import array_maker
 from convkern.cli.layer_flags import Task
 from convkern.layers import ArrayMaker, read_layers
 from convkern.ops.find import tune_call
-from convkern.profiler.output.records import title_of
+from convkern.profiler.output.records import one_line, title_of
 from convkern.tuning.options import options
 from convkern.tuning.records import RECORDS
 
@@ -32,7 +32,7 @@ def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 
 def run(arguments: argparse.Namespace) -> int:
-    """The status is 1 if any layer has failed."""
+    """Returns the exit status, which is 1 if any layer has failed."""
     tasks = layer_flags.tasks_of(read_layers(arguments.file), arguments)
     make_array = array_maker("tuning", random=False)
     names = [title_of(task.layer.name, task.direction) for task in tasks]
@@ -44,7 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
             row = _tune(task, f"{name} ({number} of {len(tasks)})", make_array)
             tuned += 1
         except Exception as error:
-            row = f"failed: {' '.join(str(error).split()) or type(error).__name__}"
+            row = f"failed: {one_line(error)}"
         print(f"{name:<{width}}  {row}", flush=True)
     print(f"Stored winners for {tuned} of {len(tasks)} layers in {RECORDS.folder}")
     return 0 if tuned == len(tasks) else 1

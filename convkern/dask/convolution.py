@@ -32,11 +32,9 @@ def conv2d(
     addends = {name: as_dask(name, a) for name, a in optional.items() if a is not None}
     tensors = {name: described(name, a) for name, a in {"x": x, "w": w, **addends}.items()}
     settings = stride, padding, dilation, groups
-    fprop(
-        2,
-        *(tensors["x"], tensors["w"], tensors.get("bias"), tensors.get("residual"), None),
-        *(*settings, layout, activation),
-    )
+    # Describing the whole call checks it, before any task is made.
+    terms = tensors.get("bias"), tensors.get("residual")
+    fprop(2, tensors["x"], tensors["w"], *terms, None, *settings, layout, activation)
 
     tiling = Tiling.of(x, tensors["w"], layout, precision, *settings)
     images = tiling.with_halos(x)

@@ -1,4 +1,4 @@
-"""The weight gradient: each tile gives a term, and a fixed tree adds them."""
+"""The weight gradient (wgrad): each tile gives a term, and a fixed tree adds them."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -13,7 +13,7 @@ from convkern.ops.conv.functions import Padding, Sizes
 from convkern.runtime.libraries import Array, Shape
 
 FAN_IN = 16
-"""Of the tree. Left to Dask's configuration, the order of the sum would change with it."""
+"""The tree's fan-in. Left to Dask's configuration, the order of the sum would change with it."""
 
 
 def conv2d_grad_weight(

@@ -1,4 +1,4 @@
-"""Cuts one axis of a convolution into parts that are convolutions themselves."""
+"""Splits one axis of a convolution into parts that are convolutions themselves."""
 
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
@@ -13,9 +13,9 @@ class Strip(NamedTuple):
     outputs: int
     start: int
     stop: int
-    """The pixels that they need: about one chunk, and its halo."""
+    """The outputs need the pixels from `start` to `stop`: about one chunk, and its halo."""
     padding: Pair
-    """What their windows cover of the whole image's padding."""
+    """The part of the whole image's padding that the outputs' windows cover."""
 
 
 def strips(window: Window, chunks: Sequence[int]) -> tuple[Strip, ...]:
@@ -29,15 +29,15 @@ def strips(window: Window, chunks: Sequence[int]) -> tuple[Strip, ...]:
         return output * stride - before
 
     firsts = {ceil_div(edge + before - (span - 1) // 2, stride) for edge in accumulate(chunks[:-1])}
-    cuts = [
+    borders = [
         first
         for first in sorted(firsts)
         if 0 < first < window.outputs and start(first - 1) + span > 0 and start(first) < window.size
     ]
-    stops = [*(start(cut - 1) + span for cut in cuts), window.size + window.padding[1]]
+    stops = [*(start(border - 1) + span for border in borders), window.size + window.padding[1]]
     return tuple(
         _clipped(end - first, start(first), stop, window.size)
-        for (first, end), stop in zip(pairwise([0, *cuts, window.outputs]), stops, strict=True)
+        for (first, end), stop in zip(pairwise([0, *borders, window.outputs]), stops, strict=True)
     )
 
 

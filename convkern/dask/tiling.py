@@ -37,7 +37,7 @@ def batched(array: Array) -> Array:
 
 @dataclass(frozen=True)
 class Tiling:
-    """It goes to the workers with each task, and so do the options in it."""
+    """The grid of tiles. It goes to the workers with each task, and so do the options in it."""
 
     rows: tuple[Strip, ...]
     columns: tuple[Strip, ...]
@@ -69,8 +69,10 @@ class Tiling:
         for letter, parts in (("H", self.rows), ("W", self.columns)):
             axis = self.layout.index(letter)
             before = (slice(None),) * axis
-            cut = [x[(*before, slice(part.start, part.stop))].rechunk({axis: -1}) for part in parts]
-            x = da.concatenate(cut, axis)
+            bands = [
+                x[(*before, slice(part.start, part.stop))].rechunk({axis: -1}) for part in parts
+            ]
+            x = da.concatenate(bands, axis)
         return x
 
     def output_chunks(self, images: Array, filters: int) -> Chunks:

@@ -8,10 +8,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from convkern.ir.dtype import DTYPES
 from convkern.layers import LayerCall, placeholder
 from convkern.ops import dispatch
-from convkern.runtime.libraries import Array
+from convkern.runtime.libraries import Array, Shape
+from convkern.runtime.libraries.base import dtype_of
 from convkern.tuning.options import Options
 
 _DLPACK_CPU = 1
@@ -24,26 +24,27 @@ Devices may share out a named axis. One that is written `_` must stay whole.
 
 
 class Operation(Protocol):
-    """It must be hashable, so that equal operations are compiled once."""
+    """A function with its settings. It is hashable, so that equal ones are compiled once."""
 
     @property
     def options(self) -> Options: ...
 
     @property
     def subscripts(self) -> Subscripts:
-        """Of the last axes. All arrays have equally many before them, which broadcast."""
+        """The names of the last axes. All arrays have equally many more, which broadcast."""
+
+    def shape(self, *operands: Array) -> Shape:
+        """The shape of the result."""
 
     def calls(self, out: Array, *operands: Array) -> Iterator[LayerCall]:
-        """What fills `out`. The arrays are contiguous, and may be one device's shards."""
+        """The calls that fill `out`. The arrays are contiguous, and may be a device's shards."""
 
 
 def stand_in(name: str, array: Array) -> Array:
     """A NumPy array of the same shape and type, on which the library can check a call."""
     if array is None:
         return None
-    if array.dtype.name not in DTYPES:
-        raise TypeError(f"{name} has dtype {array.dtype.name}; the dtypes are {', '.join(DTYPES)}")
-    return placeholder(array.shape, array.dtype.name)
+    return placeholder(array.shape, dtype_of(name, array.dtype.name).label)
 
 
 def callback(operation: Operation, context: Any, *buffers: Any) -> tuple[()]:

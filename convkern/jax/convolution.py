@@ -1,4 +1,4 @@
-"""The convolution. It ties `x`, `w` and `y` together, and each derivative is one of the three."""
+"""The convolution. The derivatives of each of fprop, dgrad and wgrad are the other two."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -13,7 +13,6 @@ from jax.sharding import PartitionSpec
 import convkern as ck
 from convkern.jax.callback import Subscripts, stand_in
 from convkern.jax.explicit import with_auto_axes
-from convkern.jax.primitive import compute
 from convkern.jax.varying import differentiable
 from convkern.layers import LayerCall
 from convkern.ops.conv.functions import Padding, Sizes
@@ -47,17 +46,15 @@ def conv2d(
     settings = dict(stride=stride, padding=padding, dilation=dilation, groups=groups, layout=layout)
     given = dict(x=x, w=w, bias=bias, residual=residual)
     stand_ins = {name: stand_in(name, array) for name, array in given.items()}
-    shape = (
-        call_of(ck.conv2d, **stand_ins, **settings, activation=activation).describe().result.shape
-    )
-
+    call = call_of(ck.conv2d, **stand_ins, **settings, activation=activation)
+    shape = call.describe().result.shape
     frozen = tuple((name, _hashable(value)) for name, value in settings.items())
 
     def layer(x: Array, w: Array, bias: Array | None, residual: Array | None) -> Array:
         images = x if x.ndim == 4 else x[None]
         shapes = images.shape, w.shape, (len(images), *shape[-3:])
-        sum_ = _Sum("y", shapes, frozen, captured_options(precision))
-        y = _result(sum_, images, w).reshape(shape)
+        conv = _Conv("y", shapes, frozen, captured_options(precision))
+        y = _convolve(conv, images, w).reshape(shape)
         if bias is not None:
             y += bias[:, None, None] if layout == "NCHW" else bias
         if residual is not None:
@@ -69,8 +66,8 @@ def conv2d(
 
 
 @dataclass(frozen=True)
-class _Sum:
-    """Computes one of the three from the other two, which come in the order x, w, y."""
+class _Conv:
+    """Computes one of x (dgrad), w (wgrad) and y (fprop) from the other two, in that order."""
 
     wanted: str
     shapes: tuple[Shape, Shape, Shape]
@@ -81,8 +78,7 @@ class _Sum:
     def given(self) -> str:
         return "xwy".replace(self.wanted, "")
 
-    @property
-    def shape(self) -> Shape:
+    def shape(self, *operands: Array) -> Shape:
         return self.shapes["xwy".index(self.wanted)]
 
     @property
@@ -90,7 +86,7 @@ class _Sum:
         return ["____" if name == "w" else "n___" for name in self.given + self.wanted]
 
     def calls(self, out: Array, *operands: Array) -> Iterator[LayerCall]:
-        """One for each set of filters. Under one set, the axes that `vmap` adds are more images."""
+        """A call for each set of filters. Under one set, `vmap`'s axes are just more images."""
         arrays = {**dict(zip(self.given, operands, strict=True)), self.wanted: out}
         looped = arrays["w"].shape[:-4]
         while looped[-1:] == (1,):
@@ -113,21 +109,13 @@ def _item(stack: Array, index: tuple[int, ...]) -> Array:
     return stack[index].reshape(-1, *stack.shape[-3:])
 
 
-def _computed(sum_: _Sum, first: Array, second: Array) -> Array:
-    return compute(sum_, sum_.shape, first, second)
+def _backward(conv: _Conv, saved: tuple[Array, Array], gradient: Array) -> tuple[Array, ...]:
+    arrays = {**dict(zip(conv.given, saved, strict=True)), conv.wanted: gradient}
+    others = (replace(conv, wanted=name) for name in conv.given)
+    return tuple(_convolve(other, *(arrays[name] for name in other.given)) for other in others)
 
 
-def _forward(sum_: _Sum, first: Array, second: Array) -> tuple[Array, tuple[Array, Array]]:
-    return _result(sum_, first, second), (first, second)
-
-
-def _backward(sum_: _Sum, saved: tuple[Array, Array], gradient: Array) -> tuple[Array, ...]:
-    arrays = {**dict(zip(sum_.given, saved, strict=True)), sum_.wanted: gradient}
-    others = (replace(sum_, wanted=name) for name in sum_.given)
-    return tuple(_result(other, *(arrays[name] for name in other.given)) for other in others)
-
-
-_result = differentiable(_computed, _forward, _backward)
+_convolve = differentiable(_backward)
 
 
 def _hashable(value: object) -> object:

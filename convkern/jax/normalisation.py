@@ -11,11 +11,10 @@ import numpy as np
 import convkern as ck
 from convkern.jax.callback import Subscripts, stand_in
 from convkern.jax.explicit import with_auto_axes
-from convkern.jax.primitive import compute
 from convkern.jax.varying import differentiable
 from convkern.layers import LayerCall
 from convkern.ops.softmax.describe import parse_axis
-from convkern.runtime.libraries import Array
+from convkern.runtime.libraries import Array, Shape
 from convkern.tuning.options import Options, current_options
 
 _FUNCTIONS = {False: (ck.softmax, ck.softmax_grad), True: (ck.log_softmax, ck.log_softmax_grad)}
@@ -40,10 +39,10 @@ def _normalised(x: Array, axis: int, log: bool) -> Array:
 
 @dataclass(frozen=True)
 class _Softmax:
-    """Takes the logits, or for the gradient `y` and `dy`."""
+    """Softmax of the logits, or its gradient from `y` and `dy`."""
 
     axis: int
-    """Counted from the back, since `vmap` adds to the front."""
+    """The axis counts from the back, since `vmap` adds to the front."""
     log: bool
     options: Options
     is_gradient: bool = False
@@ -53,6 +52,9 @@ class _Softmax:
         names = ["_", *(f"inner{axis}" for axis in range(-self.axis - 1))]
         return [names] * (3 if self.is_gradient else 2)
 
+    def shape(self, *operands: Array) -> Shape:
+        return tuple(operands[0].shape)
+
     def calls(self, out: Array, *operands: Array) -> Iterator[LayerCall]:
         if self.is_gradient:
             operands = tuple(np.broadcast_to(each, out.shape) for each in operands)
@@ -60,23 +62,8 @@ class _Softmax:
         yield LayerCall(function, operands, {"axis": self.axis, "out": out})
 
 
-def _computed(operation: _Softmax, *operands: Array) -> Array:
-    return compute(operation, operands[0].shape, *operands)
-
-
-def _forward(operation: _Softmax, x: Array) -> tuple[Array, Array]:
-    y = _softmax(operation, x)
-    return y, y
-
-
 def _backward(operation: _Softmax, y: Array, dy: Array) -> tuple[Array]:
     return (_gradient(replace(operation, is_gradient=True), y, dy),)
-
-
-def _gradient_forward(
-    operation: _Softmax, y: Array, dy: Array
-) -> tuple[Array, tuple[Array, Array]]:
-    return _gradient(operation, y, dy), (y, dy)
 
 
 def _gradient_backward(
@@ -93,5 +80,5 @@ def _gradient_backward(
     return ddx * (dy - total(y * dy)) - dy * total(ddx * y), _gradient(operation, y, ddx)
 
 
-_softmax = differentiable(_computed, _forward, _backward)
-_gradient = differentiable(_computed, _gradient_forward, _gradient_backward)
+_softmax = differentiable(_backward, saves_result=True)
+_gradient = differentiable(_gradient_backward)

@@ -95,7 +95,7 @@ class _Grid:
 
 
 def _grid(factors: Subscripts, arrays: Sequence[Any]) -> _Grid:
-    """That of the first array which is split evenly along a factor. The others follow it."""
+    """The grid of the first array that is split evenly along a factor. The others follow it."""
     grids = [_grid_of(*each, factors[-1]) for each in zip(arrays, factors, strict=False)]
     return next((grid for grid in grids if grid.splits), grids[0])
 

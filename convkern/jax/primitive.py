@@ -21,9 +21,9 @@ from convkern.runtime.libraries import Array, Shape
 _TARGETS = {"cpu": "xla_buffer_python_cpu_callback", "cuda": "xla_buffer_python_gpu_callback"}
 
 
-def compute(operation: Operation, shape: Shape, *operands: Array) -> Array:
-    """The operation's result, which has this shape. `differentiable` gives it derivatives."""
-    return _primitive.bind(*operands, operation=operation, shape=shape)
+def compute(operation: Operation, *operands: Array) -> Array:
+    """The operation's result. `differentiable` gives it derivatives."""
+    return _primitive.bind(*operands, operation=operation, shape=operation.shape(*operands))
 
 
 def _type(first: Any, *others: Any, operation: Operation, shape: Shape) -> Any:
@@ -40,11 +40,11 @@ def _batched(
         for each, axis in zip(operands, axes, strict=True)
     ]
     count = jnp.broadcast_shapes(*(each.shape[:1] for each in stacks))
-    return compute(operation, (*count, *shape), *stacks), 0
+    return _primitive.bind(*stacks, operation=operation, shape=(*count, *shape)), 0
 
 
 def _lowered(target: str, context: Any, *values: Any, operation: Operation, shape: Shape) -> Any:
-    """As `buffer_callback`, whose callback would be lost inside `custom_partitioning`.
+    """Lowers as `buffer_callback` does, whose callback `custom_partitioning` would lose.
 
     A shard's code is lowered as a module apart, but XLA looks callbacks up in the main one.
     """

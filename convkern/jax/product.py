@@ -11,7 +11,6 @@ from jax.sharding import PartitionSpec
 import convkern as ck
 from convkern.jax.callback import Subscripts, stand_in
 from convkern.jax.explicit import with_auto_axes
-from convkern.jax.primitive import compute
 from convkern.jax.varying import differentiable
 from convkern.layers import LayerCall
 from convkern.ops.public import call_of
@@ -35,59 +34,52 @@ def _spec(a: Array, b: Array) -> PartitionSpec:
     return PartitionSpec(*of_a) if any(of_a) else PartitionSpec(*of_b, None, columns)
 
 
-Turned = tuple[bool, bool]
-"""Whether each of the two is to be transposed, which is cheaper here than for XLA."""
+Transposes = tuple[bool, bool]
+"""Whether each operand is to be transposed, which is cheaper here than for XLA."""
 
 
 @dataclass(frozen=True)
 class _Product:
-    """Of arrays with equally many axes."""
+    """A product of arrays with equally many axes."""
 
-    turned: Turned
+    trans: Transposes
     options: Options
 
     @property
     def subscripts(self) -> Subscripts:
-        return "km" if self.turned[0] else "mk", "nk" if self.turned[1] else "kn", "mn"
+        return "km" if self.trans[0] else "mk", "nk" if self.trans[1] else "kn", "mn"
 
-    def shape(self, a: Array, b: Array) -> Shape:
+    def shape(self, *operands: Array) -> Shape:
+        a, b = operands
         batch = jnp.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-        return (*batch, a.shape[-2 + self.turned[0]], b.shape[-1 - self.turned[1]])
+        return (*batch, a.shape[-2 + self.trans[0]], b.shape[-1 - self.trans[1]])
 
     def calls(self, out: Array, *operands: Array) -> Iterator[LayerCall]:
-        yield LayerCall(ck.matmul, tuple(map(_turn, operands, self.turned)), {"out": out})
-
-
-def _turn(array: Array, wanted: bool) -> Array:
-    return array.swapaxes(-1, -2) if wanted else array
-
-
-def _computed(product: _Product, a: Array, b: Array) -> Array:
-    return compute(product, product.shape(a, b), a, b)
-
-
-def _forward(product: _Product, a: Array, b: Array) -> tuple[Array, tuple[Array, Array]]:
-    return _product(product, a, b), (a, b)
+        pairs = zip(operands, self.trans, strict=True)
+        views = tuple(array.swapaxes(-1, -2) if trans else array for array, trans in pairs)
+        yield LayerCall(ck.matmul, views, {"out": out})
 
 
 def _backward(product: _Product, saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
-    (a, b), turned = saved, product.turned
+    (a, b), trans = saved, product.trans
 
-    def gradient(like: Array, is_turned: bool, turns: Turned, left: Array, right: Array) -> Array:
-        if is_turned:
-            turns, left, right = (not turns[1], not turns[0]), right, left
-        other = replace(product, turned=turns)
-        if turns == (True, False) and like.size == like.shape[-2] * like.shape[-1]:
-            # The batch joins the depth, and needs no result of its own.
+    def gradient(
+        like: Array, is_trans: bool, flags: Transposes, left: Array, right: Array
+    ) -> Array:
+        if is_trans:
+            flags, left, right = (not flags[1], not flags[0]), right, left
+        other = replace(product, trans=flags)
+        if flags == (True, False) and like.size == like.shape[-2] * like.shape[-1]:
+            # The batch joins K, and needs no result of its own.
             left, right = (jax.lax.collapse(each, 0, each.ndim - 1) for each in (left, right))
             return _product(other, left, right).reshape(like.shape)
         repeated = tuple(axis for axis, size in enumerate(like.shape[:-2]) if size == 1)
         return _product(other, left, right).sum(repeated, keepdims=True)
 
     return (
-        gradient(a, turned[0], (False, not turned[1]), dy, b),
-        gradient(b, turned[1], (not turned[0], False), a, dy),
+        gradient(a, trans[0], (False, not trans[1]), dy, b),
+        gradient(b, trans[1], (not trans[0], False), a, dy),
     )
 
 
-_product = differentiable(_computed, _forward, _backward)
+_product = differentiable(_backward)

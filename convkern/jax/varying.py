@@ -8,24 +8,30 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from convkern.jax.callback import Operation
+from convkern.jax.primitive import compute
 from convkern.runtime.libraries import Array
 
 
 def differentiable(
-    computed: Callable[..., Array], forward: Callable[..., Any], backward: Callable[..., Any]
+    backward: Callable[..., Any], *, saves_result: bool = False
 ) -> Callable[..., Array]:
-    """A `custom_vjp` of an operation and one or two operands, which are cast to vary alike.
+    """`compute` as a `custom_vjp`, for one or two operands, which are cast to vary alike.
 
+    `backward` takes the operation, its saved operands or result, and the result's cotangent.
     The cast's transpose is the `psum` of a shared operand's gradient, so it stays outside.
     """
-    function = jax.custom_vjp(computed, nondiff_argnums=(0,))
-    function.defvjp(forward, backward)
 
     def call(operation: Operation, *operands: Array) -> Array:
         if len(operands) == 2 and jax.sharding.get_abstract_mesh().manual_axes:
             operands = _varying_like(*operands), _varying_like(*operands[::-1])
-        return function(operation, *operands)
+        return with_vjp(operation, *operands)
 
+    def forward(operation: Operation, *operands: Array) -> tuple[Array, Any]:
+        result = call(operation, *operands)
+        return result, result if saves_result else operands
+
+    with_vjp: Any = jax.custom_vjp(compute, nondiff_argnums=(0,))
+    with_vjp.defvjp(forward, backward)
     return call
 
 

@@ -73,8 +73,10 @@ def cubins(sources: Sequence[str], architecture: str) -> list[Cubin]:
     keys = [_key(source, architecture) for source in sources]
     wanted = dict(zip(keys, sources, strict=True))
     found = {key: cubin for key in wanted if (cubin := _cached(key))}
-    if missing := {key: source for key, source in wanted.items() if key not in found}:
-        found |= _compile_all(missing, architecture)
+    if missing := [key for key in wanted if key not in found]:
+        with ThreadPoolExecutor(usable_cpus(), thread_name_prefix="convkern-compile") as pool:
+            compiled = pool.map(lambda key: _compile_once(key, wanted[key], architecture), missing)
+            found.update(zip(missing, compiled, strict=True))
         KERNELS.trim(DISK_LIMIT_BYTES)
     return [found[key] for key in keys]
 
@@ -105,12 +107,6 @@ def _cached(key: str) -> Cubin | None:
     cubin = Cubin(image, log.decode())
     _memory.put(key, cubin, compiled=False)
     return cubin
-
-
-def _compile_all(sources: dict[str, str], architecture: str) -> dict[str, Cubin]:
-    with ThreadPoolExecutor(usable_cpus(), thread_name_prefix="convkern-compile") as pool:
-        results = pool.map(lambda key: _compile_once(key, sources[key], architecture), sources)
-        return dict(zip(sources, results, strict=True))
 
 
 def _compile_once(key: str, source: str, architecture: str) -> Cubin:

@@ -17,12 +17,8 @@ FLAGS = ("-std=c++17", "-default-device", "--ptxas-options=-v")
 class CompileError(RuntimeError):
     """NVRTC refused a source. The message ends with its log."""
 
-    def __init__(self, log: str) -> None:
-        super().__init__(log)
-        self.log = log
-
     def __str__(self) -> str:
-        return f"NVRTC could not compile the kernel:\n{self.log}"
+        return f"NVRTC could not compile the kernel:\n{self.args[0]}"
 
 
 @dataclass(frozen=True)
@@ -44,7 +40,7 @@ class Cubin:
 
     @property
     def stack_bytes(self) -> int:
-        """One thread's local memory: its spills, and arrays that are indexed at run time."""
+        """One thread's local memory: its spills, and arrays that are indexed dynamically."""
         return sum(self._reported(r"(\d+) bytes stack frame"))
 
     def _reported(self, pattern: str) -> list[int]:
@@ -63,7 +59,7 @@ def compile_cubin(source: str, architecture: str) -> Cubin:
         # A hit in NVRTC's own cache would come without ptxas's report.
         return _compile(source, [*options, "--no-cache"])
     except CompileError as error:
-        if "--no-cache" not in error.log:
+        if "--no-cache" not in str(error):
             raise
     return _compile(source, options)  # An older NVRTC has neither that cache nor the option.
 
@@ -75,13 +71,8 @@ def compiler_version() -> str:
     Loading NVRTC takes longer than all the rest of a start from the disk cache, so the library
     is asked only if it did not come in a wheel, whose folder's name tells.
     """
-    return f"NVRTC {_wheel_version() or _library_version()}"
-
-
-def _wheel_version() -> str | None:
-    """The version of the only NVRTC wheel. Of several, the bindings may load any."""
-    wheels = _installed("nvidia_cuda_nvrtc*")
-    return wheels.pop() if len(wheels) == 1 else None
+    wheels = _installed("nvidia_cuda_nvrtc*")  # Of several, the bindings may load any.
+    return f"NVRTC {wheels.pop() if len(wheels) == 1 else _library_version()}"
 
 
 def _installed(distribution: str) -> set[str]:

@@ -21,7 +21,7 @@ _FOR_THIS_CPU = "-march=native"
 
 
 def library(source: str) -> ctypes.CDLL | None:
-    """Cached or compiled now. It is None with no compiler, and with a warning if that fails."""
+    """The loaded library. It is None with no compiler, and with a warning if compiling fails."""
     try:
         command = shlex.split(os.environ.get("CC", "")) or ["cc"]
         if not shutil.which(command[0]):

@@ -1,18 +1,21 @@
-"""What a kernel's machine code says of its speed: its main loop, its mix, its bank conflicts."""
+"""A cubin's SASS, read through nvdisasm: its mainloop, instruction mix and bank conflicts."""
 
 import re
+import shutil
+import subprocess
+import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
 
-from convkern.jit.disassembly import Instruction, disassemble
+from convkern.jit.compiler import Cubin
 
-__all__ = [
-    "Instruction",
-    "bank_conflicts",
-    "disassemble",
-    "instruction_mix",
-    "main_loop",
-]
+_INSTRUCTION = re.compile(r"^\s*/\*([0-9a-f]{4,})\*/\s+(.*?)\s*;", re.MULTILINE)
+_PARTS = re.compile(r"(?:@(\S+)\s+)?(\S+)\s*(.*)")
+_LABEL = re.compile(r"^(\S+):(?=(?:\s+\S+:)*\s+/\*([0-9a-f]{4,})\*/)", re.MULTILINE)
+_LABEL_USE = re.compile(r"`\((\S+)\)")
 
 _MULTIPLY_ADDS = {"FFMA": 1, "DFMA": 1, "HMMA": 64, "HGMMA": 512}
 """A thread's rough work in one instruction, so that an epilogue cannot outweigh tensor cores."""
@@ -23,8 +26,44 @@ _PREDICATE = re.compile(r"!?U?P[\dT]")
 _ADDRESS = re.compile(r"(desc)?\[")
 
 
+@dataclass(frozen=True)
+class Instruction:
+    """One machine instruction, such as `@!P0 LDS.128 R4, [R2+0x10]`."""
+
+    address: int
+    predicate: str | None
+    """The condition that it runs under: "!P0"."""
+    opcode: str
+    """The operation alone: "LDS"."""
+    modifiers: tuple[str, ...]
+    """What follows the opcode's dots: ("128",)."""
+    operands: tuple[str, ...]
+    text: str
+    target: int | None
+    """The address of the label that it names, if it names one."""
+
+
+def disassemble(cubin: Cubin) -> list[Instruction]:
+    """The kernel's instructions, in the order of their addresses."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "kernel.cubin")
+        path.write_bytes(cubin.image)
+        command = [_nvdisasm(), "--print-code", str(path)]
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode:
+        raise OSError(f"nvdisasm could not read the kernel: {result.stderr.strip()}")
+    return parse(result.stdout)
+
+
+def parse(listing: str) -> list[Instruction]:
+    """The instructions in a listing of nvdisasm's."""
+    labels = {name: int(address, 16) for name, address in _LABEL.findall(listing)}
+    lines = _INSTRUCTION.findall(listing)
+    return [_instruction(int(address, 16), text, labels) for address, text in lines]
+
+
 def main_loop(instructions: Sequence[Instruction]) -> list[Instruction]:
-    """Of the innermost loops, the one with the most arithmetic; empty if no loop has any.
+    """The innermost loop with the most arithmetic; empty if no loop has any.
 
     A loop with no arithmetic, such as a wait on a barrier, is just a part of the one around it.
     """
@@ -55,6 +94,28 @@ def bank_conflicts(instructions: Sequence[Instruction]) -> list[Instruction]:
         if instruction.opcode == "FFMA" and len({each % _BANKS for each in read}) < len(read):
             found.append(instruction)
     return found
+
+
+def _instruction(address: int, text: str, labels: dict[str, int]) -> Instruction:
+    predicate, operation, rest = _PARTS.findall(text)[0]
+    opcode, *modifiers = operation.split(".")
+    operands = tuple(operand.strip() for operand in rest.split(",")) if rest else ()
+    target = labels.get(use[1]) if (use := _LABEL_USE.search(rest)) else None
+    return Instruction(address, predicate or None, opcode, tuple(modifiers), operands, text, target)
+
+
+def _nvdisasm() -> str:
+    path: str | None = None
+    with suppress(ImportError):
+        from cuda.pathfinder import find_nvidia_binary_utility
+
+        path = find_nvidia_binary_utility("nvdisasm")
+    if path := path or shutil.which("nvdisasm"):
+        return path
+    raise FileNotFoundError(
+        "reading machine code needs nvdisasm: install the package nvidia-cuda-nvdisasm, "
+        "or put the CUDA toolkit's on the PATH"
+    )
 
 
 def _loops(instructions: Sequence[Instruction]) -> Iterator[list[Instruction]]:

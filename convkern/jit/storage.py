@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from convkern.jit.trust import is_trusted, weak_link
 
@@ -35,8 +36,7 @@ def digest(*parts: str) -> str:
     return hashed.hexdigest()
 
 
-@dataclass(frozen=True, order=True)
-class Entry:
+class Entry(NamedTuple):
     """A file of a store. Entries sort from the least recently used."""
 
     last_used: float

@@ -17,10 +17,10 @@ from convkern.ops.public import call_of
 from convkern.runtime.libraries import Array, Shape
 
 ArrayMaker = Callable[[Shape, str], Array]
-"""Makes an array from a shape and the name of a dtype, as `numpy.ones` does."""
-
+"""What makes an array from a shape and the name of a dtype, as `numpy.ones` does."""
 
 DIRECTIONS = ("forward", "grad-input", "grad-weight")
+"""The command line's names for fprop, dgrad and wgrad."""
 
 
 class LayerCall(NamedTuple):
@@ -38,8 +38,8 @@ class LayerCall(NamedTuple):
     def on(self, *arrays: Array) -> "LayerCall":
         """The same call on other arrays."""
         others = iter(arrays)
-        swapped = (each if isinstance(each, tuple) else next(others) for each in self.arguments)
-        return self._replace(arguments=tuple(swapped))
+        arguments = (each if isinstance(each, tuple) else next(others) for each in self.arguments)
+        return self._replace(arguments=tuple(arguments))
 
     def prepared(self) -> Call:
         return call_of(self.function, *self.arguments, **self.keywords)
@@ -89,7 +89,7 @@ class ConvLayer:
 
     @property
     def shapes(self) -> tuple[Shape, Shape, Shape]:
-        """Of the images, the filters and the result, in NCHW order."""
+        """The shapes of the images, the filters and the result, in NCHW order."""
         p, q = (window.outputs for window in self._windows())
         return (
             (self.n, self.c, self.h, self.w),
@@ -103,7 +103,7 @@ class ConvLayer:
 
     @property
     def flops(self) -> int:
-        """Those of the direct algorithm."""
+        """The operations of the direct algorithm."""
         _, filters, result = self.shapes
         return 2 * prod(result) * prod(filters[1:])
 
@@ -154,7 +154,7 @@ class GemmLayer:
 
     @property
     def shapes(self) -> tuple[Shape, Shape, Shape]:
-        """Of the two matrices as they are stored, and of the result."""
+        """The shapes of the two matrices as they are stored, and of the result."""
         return (
             (self.k, self.m) if self.trans_a else (self.m, self.k),
             (self.n, self.k) if self.trans_b else (self.k, self.n),

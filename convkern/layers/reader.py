@@ -1,7 +1,8 @@
-"""From a layer file to its layers. All of it is checked before any layer is handed on."""
+"""The reader of layer files. A whole file is checked before any layer is handed on."""
 
 import re
 import reprlib
+from collections.abc import Collection
 from dataclasses import MISSING, Field, fields
 from os import PathLike
 from pathlib import Path
@@ -11,10 +12,7 @@ from convkern.layers.layer import ConvLayer, GemmLayer, Layer
 from convkern.layers.table import Row, read_table
 from convkern.ops.arguments import INTEGER_LIMIT
 
-_COLUMNS: dict[type[Layer], dict[str, Field[Any]]] = {
-    ConvLayer: {field.name: field for field in fields(ConvLayer)},
-    GemmLayer: {field.name: field for field in fields(GemmLayer)},
-}
+COLUMNS = {kind: {field.name: field for field in fields(kind)} for kind in (ConvLayer, GemmLayer)}
 
 _WHOLE_NUMBER = re.compile(r"\+?([0-9]{1,18})(?:[.,]00?)?")
 """Spreadsheets write 3 as "3.0" or "3,00". "3.000" may mean three thousand, so it is refused."""
@@ -36,7 +34,7 @@ def read_layers(path: str | PathLike[str]) -> list[Layer]:
         ValueError: With the line, and the column where there is one, of the first mistake.
     """
     try:
-        header, rows = read_table(Path(path), _COLUMNS[ConvLayer] | _COLUMNS[GemmLayer])
+        header, rows = read_table(Path(path), COLUMNS[ConvLayer] | COLUMNS[GemmLayer])
         kind = _kind(header)
         if not rows:
             raise ValueError(f"no layers under the header on line {header.line}")
@@ -45,18 +43,22 @@ def read_layers(path: str | PathLike[str]) -> list[Layer]:
         raise ValueError(f"{path}: {error}") from None
 
 
+def missing_columns(kind: type[Layer], given: Collection[str]) -> list[str]:
+    """The fields of a kind of layer that have no default, and are not among those given."""
+    return [name for name, f in COLUMNS[kind].items() if f.default is MISSING and name not in given]
+
+
 def _kind(header: Row) -> type[Layer]:
     """What the header describes. An unknown column is refused: it may be a misspelt "stride"."""
-    kind = max(_COLUMNS, key=lambda kind: len(_COLUMNS[kind].keys() & header.cells))
-    columns = _COLUMNS[kind]
+    kind = max(COLUMNS, key=lambda kind: len(COLUMNS[kind].keys() & header.cells))
+    columns = COLUMNS[kind]
     for index, name in enumerate(header.cells):
         if name and name not in columns and not _NOTES.fullmatch(name):
             problem = f"unknown column {reprlib.repr(name)}; use {', '.join(columns)} or notes"
             raise ValueError(f"{_place(header, index)}: {problem}")
         if name and header.cells.index(name) < index:
             raise ValueError(f"{_place(header, index)}: a second column {name!r}")
-    required = (name for name, field in columns.items() if field.default is MISSING)
-    if missing := [name for name in required if name not in header.cells]:
+    if missing := missing_columns(kind, header.cells):
         raise ValueError(f"line {header.line}: the header lacks {', '.join(missing)}")
     return kind
 
@@ -64,7 +66,7 @@ def _kind(header: Row) -> type[Layer]:
 def _layer(kind: type[Layer], header: Row, row: Row, number: int) -> Layer:
     values: dict[str, Any] = {"name": f"layer{number}"}
     for name, (index, cell) in _named_cells(header, row).items():
-        field = _COLUMNS[kind].get(name)
+        field = COLUMNS[kind].get(name)
         if field and (cell or field.default is MISSING):
             values[name] = cell_value(f"{_place(row, index)}: {name}", field, cell)
     try:

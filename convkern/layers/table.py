@@ -1,4 +1,4 @@
-"""From a CSV file, however it was saved, to a header and rows of cells."""
+"""The header and the rows of a CSV file, however it was saved."""
 
 import csv
 import io

@@ -25,14 +25,14 @@ def rotation(arrays: Sequence[Array], cache_bytes: int) -> list[tuple[Array, ...
 
 
 def widened(array: Array) -> Array:
-    """In float64."""
+    """The array in float64."""
     if array is None:
         return None
     return array.double() if hasattr(array, "double") else array.astype("float64")
 
 
 def relative_error(result: Array, expected: Array) -> float:
-    """In the L2 norm."""
+    """The relative error in the L2 norm."""
     difference = widened(result)
     difference -= expected
     error, size = (float((each * each).sum()) ** 0.5 for each in (difference, expected))

@@ -8,19 +8,19 @@ from convkern.profiler.report import Losses
 
 def works(program: Program, fell_back: bool = False) -> list[Work | None]:
     """For each launch, its work if that went into the result."""
-    fell_back &= program.may_write_twice  # Or a core has fallen back within itself.
+    fell_back &= program.may_write_twice  # Or a mainloop has fallen back within itself.
     return [each.work if each.is_fallback == fell_back else None for each in program.launches]
 
 
 def main_work(works: Sequence[Work | None]) -> Work | None:
-    """That of the kernel which multiplies the most."""
+    """The work of the kernel that multiplies the most."""
     return max(filter(None, works), key=lambda w: w.multiply_adds / w.products, default=None)
 
 
 def losses(
     works: Sequence[Work | None], flops: int, seconds: Sequence[float], whole: float
 ) -> Losses:
-    """`seconds` are those of each launch on its own, and `whole` those of the call."""
+    """A call's losses, from the `seconds` of each launch on its own and those of the `whole`."""
     timed = [(work, time) for work, time in zip(works, seconds, strict=True) if work]
     issued = sum(work.multiply_adds / work.products for work, _ in timed)
     if not issued:

@@ -1,4 +1,4 @@
-"""From a call to its report."""
+"""The measurements that make a call's report."""
 
 from convkern.ops import dispatch
 from convkern.ops.call import Call

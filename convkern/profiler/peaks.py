@@ -20,9 +20,8 @@ COPIED_VECTORS = 4
 COPIED_CACHES = 8
 """The length of the copy, as a multiple of the L2 cache."""
 
-_ELEMENTS = dict(
-    zip(Pipe, (DType.FLOAT32, DType.FLOAT64, DType.FLOAT32, DType.FLOAT16), strict=True)
-)
+_ELEMENTS = {Pipe.FLOAT64: DType.FLOAT64, Pipe.HALF: DType.FLOAT16}
+"""The operands of each pipe that does not take float32."""
 
 
 class Peak(NamedTuple):
@@ -35,12 +34,12 @@ class Peak(NamedTuple):
 
 
 def pipes(target: Target) -> list[Pipe]:
-    """Those that the kernels use on a GPU."""
+    """The pipes that the kernels use on a GPU."""
     return [*Pipe] if target.features.mma_lanes else [Pipe.FLOAT32, Pipe.FLOAT64]
 
 
 def peak(device: driver.Device, pipe: Pipe | None) -> Peak:
-    """A pipe's operations, or with None the memory's bytes. By the clock, if the GPU is known."""
+    """A pipe's peak, or with None the memory's. It goes by the clock if the GPU is known."""
     rate = device.target.published_peak(pipe)
     return Peak(rate or measured(device, pipe), not rate)
 
@@ -53,16 +52,15 @@ def measured(device: driver.Device, pipe: Pipe | None) -> float:
         return moved / _seconds(launch, moved, device)
     launch = multiplying(pipe, device.target)
     assert launch.work
-    return (
-        2 * launch.work.multiply_adds / _seconds(launch, 8 * int(launch.blocks) * THREADS, device)
-    )
+    out_bytes = 8 * int(launch.blocks) * THREADS
+    return 2 * launch.work.multiply_adds / _seconds(launch, out_bytes, device)
 
 
 def multiplying(pipe: Pipe, target: Target) -> Launch:
-    element, tensor = _ELEMENTS[pipe], pipe in (Pipe.TF32, Pipe.HALF)
+    element, tensor = _ELEMENTS.get(pipe, DType.FLOAT32), pipe in (Pipe.TF32, Pipe.HALF)
     hopper = tensor and bool(target.features.wgmma_lanes)
     sums, blocks = 128 if hopper else WARP, 4 * target.multiprocessors
-    depth = SLICE_BYTES // element.itemsize if tensor else 1
+    k = SLICE_BYTES // element.itemsize if tensor else 1
     return Launch(
         "peaks/multiply.cu",
         dict(element=element, tensor=tensor, hopper=hopper, rounds=ROUNDS, sums=sums, columns=256),
@@ -71,7 +69,7 @@ def multiplying(pipe: Pipe, target: Target) -> Launch:
         threads=THREADS,
         shared_bytes=32 * KIB * hopper,
         scalars=("value",),
-        work=Work.of_blocks(pipe, blocks, THREADS * ROUNDS * sums * depth, target),
+        work=Work.of_blocks(pipe, blocks, THREADS * ROUNDS * sums * k, target),
     )
 
 

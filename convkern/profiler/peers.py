@@ -28,7 +28,7 @@ def pytorch() -> Any:
 
 @contextmanager
 def at_its_best(precision: str | None, device: int, stream: int) -> Iterator[None]:
-    """With cuDNN's search on, and on our stream. PyTorch's settings are put back afterwards."""
+    """Runs PyTorch on our stream with cuDNN's search on, and puts its settings back after."""
     torch, tf32 = pytorch(), precision == "tf32"
     cuda, cudnn, products = torch.cuda, torch.backends.cudnn, torch.backends.cuda.matmul
     settings: list[tuple[Any, str, object]] = [

@@ -13,9 +13,9 @@ class Losses(NamedTuple):
     partial_tiles: float
     """The share of the multiply-adds that fall outside the problem."""
     last_wave: float
-    """The share of the main loop's time for which a multiprocessor has no work."""
+    """The share of the mainloop's time for which a multiprocessor has no work."""
     other_passes: float
-    """The share of the time that goes to pre-passes, and to adding up and checking sums."""
+    """The share of the time that goes to pre-passes, split-K reductions and guards."""
 
 
 class PeerResult(NamedTuple):
@@ -35,12 +35,12 @@ class Report:
     """How long one call keeps the device busy."""
     spread: float
     flops: int
-    """Those of the direct algorithm."""
+    """The operations of the direct algorithm."""
     bytes: int
-    """Of the arrays, each read or written once."""
+    """The size of the arrays, each read or written once."""
     pipe: Pipe
     products: int
-    """That the pipe works out for each of the problem's."""
+    """The pipe's products for each of the problem's: 3 under FP16x3."""
     peak: Peak
     bandwidth: Peak
     losses: Losses

@@ -8,7 +8,7 @@ from convkern.arch.target import Target
 from convkern.layers import ArrayMaker, LayerCall, placeholder
 from convkern.ops.dispatch import effective
 from convkern.profiler.measure import measure
-from convkern.profiler.output.records import Result, printable
+from convkern.profiler.output.records import Result, one_line, printable
 from convkern.profiler.report import Report
 from convkern.runtime import driver, executable
 from convkern.tuning import heuristic, winners
@@ -16,7 +16,7 @@ from convkern.tuning.options import Options, current_options
 from convkern.tuning.progress import progress_bar
 
 MakeCall = Callable[..., LayerCall]
-"""Takes an `ArrayMaker`, and any `dtype` to use in place of its own."""
+"""What makes a layer's call from an `ArrayMaker`, and any `dtype` to use in place of its own."""
 Job = tuple[str, str, MakeCall]
 """A layer's name, its direction, and its call."""
 
@@ -31,9 +31,8 @@ def profile_all(jobs: Sequence[Job], make_array: ArrayMaker, *, with_peer: bool)
                 show("compiling", done, len(jobs))
                 _compile(jobs[done : done + COMPILED_TOGETHER])
             show(printable(name), done, len(jobs))
-            results.append(
-                Result(name, direction, outcome(partial(make_call, make_array), with_peer))
-            )
+            report = outcome(partial(make_call, make_array), with_peer)
+            results.append(Result(name, direction, report))
     return results
 
 
@@ -41,14 +40,14 @@ def outcome(make_call: Callable[[], LayerCall], with_peer: bool = True) -> Repor
     try:
         return measure(make_call().prepared(), with_peer=with_peer)
     except Exception as error:
-        message = " ".join(str(error).split()) or type(error).__name__
+        message = one_line(error)
         if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
             return f"it does not fit in memory: {message.partition('. GPU')[0]}"
         return message
 
 
 def _compile(jobs: Sequence[Job]) -> None:
-    """Side by side, and never during a timing. A layer that fails will again in its own turn."""
+    """Compiles in parallel, between timings. A layer that fails will again in its own turn."""
     target, options = driver.device(0).target, current_options()
     with ThreadPoolExecutor() as pool:
         for _, _, make_call in jobs:

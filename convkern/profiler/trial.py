@@ -23,7 +23,7 @@ from convkern.tuning.options import Options
 
 
 class Trial:
-    """It reads the caller's arrays, and writes only to its own."""
+    """A call under test. It reads the caller's arrays, and writes only to its own."""
 
     def __init__(self, call: Call, options: Options, ordinal: int) -> None:
         self.device, self._options = driver.device(ordinal), options
@@ -42,13 +42,11 @@ class Trial:
         return self.device.fallbacks() > before
 
     def error(self) -> float | None:
-        """Against float64, or None if there is no room or nothing better to compare with."""
+        """The error against float64, or None with no room or nothing better to compare with."""
         problem, call = self.problem, self._calls[0]
         try:
             if not problem.is_unique:
-                inputs, results = (
-                    [*map(widened, each)] for each in (call.inputs, self._results(call))
-                )
+                inputs, results = [*map(widened, call.inputs)], [*map(widened, self._results(call))]
                 return relative_error(*problem.residual(inputs, results))
             if problem.dtype is DType.FLOAT64:
                 return None
@@ -73,7 +71,7 @@ class Trial:
         return timing, peer._replace(seconds=peer_timing.seconds)
 
     def kernel_seconds(self) -> list[float]:
-        """Of each launch on its own and with no early start, in a workspace filled by the whole."""
+        """The time of each launch on its own, without PDL, in a workspace filled by the whole."""
         plan, first = self.runner.plan, self._calls[0]
         names, results = first.value_names, self._results(first)
         size, ordinal = plan.workspace_bytes, self.device.ordinal
@@ -83,9 +81,7 @@ class Trial:
         Executable(plan, self.device, names).launch(values[0], self._stream, workspace)
         plans = (replace(plan, kernels=(replace(kernel, pdl=False),)) for kernel in plan.kernels)
         alone = [Executable(each, self.device, names) for each in plans]
-        runs = [
-            [partial(each.launch, v, self._stream, workspace) for v in values] for each in alone
-        ]
+        runs = [[partial(one.launch, v, self._stream, workspace) for v in values] for one in alone]
         return [timing.seconds for timing in self._time(runs, samples=5)]
 
     def _run(self, call: Call) -> Array:
@@ -112,7 +108,7 @@ class Trial:
         return product + beta * c if self.problem.epilogue.addend else product
 
     def _time(self, runs: Sequence[Sequence[timer.Call]], samples: int = 9) -> list[timer.Timing]:
-        """Each takes its turns in order. They share one count, so none finds an input cached."""
+        """Times each rotation of calls. They share one count, so none finds an input cached."""
         turns = cycle(range(len(self._calls)))
         calls = [partial(lambda run: run[next(turns)](), run) for run in runs]
         return timer.measure(calls, self.device, self._stream, samples=samples)

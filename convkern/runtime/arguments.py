@@ -11,7 +11,7 @@ Encoder = Callable[[TensorMap], Callable[[int], bytes]]
 
 
 class ArgumentPacker:
-    """Keeps no state between calls, so that threads can share it."""
+    """Packs one kernel's arguments. It keeps no state between calls, so threads can share it."""
 
     def __init__(self, kernel: Kernel, names: Sequence[str], encoder: Encoder) -> None:
         """`names` are those of the arrays, scalars and buffers whose values `pack` gets."""

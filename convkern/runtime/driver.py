@@ -11,7 +11,7 @@ from convkern.arch.features import FEATURES
 from convkern.arch.target import Target
 
 USUAL_CLOCK_HZ, USUAL_BYTES_A_CYCLE = 1.5e9, 8
-"""Of a multiprocessor. They stand in where a GPU reports a clock of 0, as Jetson Thor does."""
+"""An SM's clock and bandwidth, for a GPU that reports a clock of 0, as Jetson Thor does."""
 _RELAXED_CAPTURE_MODE = 2
 
 
@@ -25,7 +25,7 @@ class NoContextError(DriverError):
 
 @cache
 def bindings() -> Any:
-    """`cuda.bindings.driver`, initialised."""
+    """The module `cuda.bindings.driver`, initialised."""
     try:
         from cuda.bindings import driver
     except ImportError as error:

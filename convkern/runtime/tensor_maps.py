@@ -12,7 +12,7 @@ _LAST_DRIVER_WITH_THE_FAULT = 13010
 
 
 def encoder(tensor_map: TensorMap) -> Callable[[int], bytes]:
-    """What gives the encoded map for an array at an address. It remembers recent addresses."""
+    """A function from an array's address to its `CUtensorMap`. It remembers recent addresses."""
     name, settings, element = _arguments(tensor_map)
     encode, rank = driver.bare(name), len(tensor_map.shape)
     # These drivers may set a bit that must be clear for a small tensor, as CUTLASS has it.

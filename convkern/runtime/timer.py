@@ -16,7 +16,7 @@ from convkern.runtime.executable import Executable
 Call = Callable[[], object]
 
 MOST_CALLS = 64
-"""In one sample: few enough for the driver's queue to take them without blocking."""
+"""The calls in one sample are few enough for the driver's queue to take without blocking."""
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,16 @@
 
 import sys
 from collections.abc import Iterable
-from itertools import combinations, product
+from itertools import combinations
 from numbers import Integral
+from typing import TypeGuard
 
 import numpy as np
 
-from convkern.ops.arguments import integer
 from convkern.runtime import driver
 from convkern.runtime.libraries import library_of
 from convkern.runtime.libraries.of_numpy import NumPy
-from convkern.streaming.devices import Cpu, Device
+from convkern.streaming.devices import Device
 from convkern.streaming.overlap import overlaps, overlaps_itself, overlaps_other_slices
 from convkern.streaming.pieces import Cut, HostArray
 
@@ -35,7 +35,7 @@ def host_arrays(name: str, value: object) -> Named:
 
 
 def parse_cut(inputs: Named, axis: object) -> Cut:
-    if isinstance(axis, bool) or not isinstance(axis, Integral):
+    if not _is_integer(axis):
         raise TypeError(f"axis must be an integer, not {axis!r}")
     index = int(axis)
     lengths = {name: _length(name, array, index) for name, array in inputs.items()}
@@ -48,7 +48,7 @@ def parse_cut(inputs: Named, axis: object) -> Cut:
 def parse_limit(limit: object, cut: Cut) -> int | None:
     if limit is None:
         return None
-    if isinstance(limit, bool) or not isinstance(limit, Integral):
+    if not _is_integer(limit):
         raise TypeError(f"memory_limit must be a whole number of bytes, not {limit!r}")
     if (size := int(limit)) < 1:
         raise ValueError(f"memory_limit must be positive, not {limit}")
@@ -88,20 +88,16 @@ def check_joined(outputs: Named, inputs: Named, cut: Cut) -> None:
                 raise ValueError(f"{name} overlaps other slices of {label} than its own")
 
 
-def is_in_place(outputs: Named, inputs: Named) -> bool:
-    return any(overlaps(out, x) for out, x in product(outputs.values(), inputs.values()))
-
-
 def parse_devices(devices: object) -> list[Device]:
-    """One for each entry. Those that name the same device are the same object."""
+    """A device for each entry. Those that name the same device are the same object."""
     if devices is None:
-        return [_gpu(None) if driver.gpu_count() else Cpu()]
-    entries = (
-        devices if isinstance(devices, Iterable) and not isinstance(devices, str) else [devices]
-    )
+        return [_gpu(None) if driver.gpu_count() else Device()]
+    entries = devices
+    if isinstance(entries, str) or not isinstance(entries, Iterable):
+        entries = [entries]
     if not (ordinals := [*map(_ordinal, entries)]):
         raise ValueError(f"devices must name at least one device, not {devices!r}")
-    made = {each: Cpu() if each is None else _gpu(each) for each in set(ordinals)}
+    made = {each: Device() if each is None else _gpu(each) for each in set(ordinals)}
     return [made[each] for each in ordinals]
 
 
@@ -112,10 +108,9 @@ def _ordinal(device: object) -> int | None:
     if (cupy := sys.modules.get("cupy")) and isinstance(device, cupy.cuda.Device):
         device = device.id
     count = driver.gpu_count()
-    is_number = isinstance(device, Integral) and not isinstance(device, bool)
-    if is_number and device in range(count):
-        return integer("devices", device, minimum=0)
-    error = ValueError if is_number or isinstance(device, str) else TypeError
+    if _is_integer(device) and device in range(count):
+        return int(device)
+    error = ValueError if _is_integer(device) or isinstance(device, str) else TypeError
     raise error(f"unknown device {device!r} in devices; this machine has {[*range(count), 'cpu']}")
 
 
@@ -128,6 +123,10 @@ def _gpu(ordinal: int | None) -> Device:
             'or pass devices="cpu"'
         ) from error
     return Gpu(ordinal)
+
+
+def _is_integer(value: object) -> TypeGuard[int]:
+    return isinstance(value, Integral) and not isinstance(value, bool)
 
 
 def _length(name: str, array: HostArray, axis: int) -> int:

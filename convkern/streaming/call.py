@@ -9,6 +9,7 @@ from convkern.runtime.libraries import Array
 from convkern.streaming import arguments, pipeline
 from convkern.streaming.devices import Device
 from convkern.streaming.job import Job
+from convkern.streaming.overlap import overlaps
 from convkern.streaming.pieces import HostArray
 from convkern.streaming.progress import progress_bar
 from convkern.streaming.results import Joined, Summed
@@ -56,10 +57,12 @@ def map_chunks(
     outputs = arguments.parse_out(out)
     if not summed:
         arguments.check_joined(outputs, inputs, cut)
-    in_place = not summed and arguments.is_in_place(outputs, inputs)
+    in_place = not summed and any(
+        overlaps(target, source) for target in outputs.values() for source in inputs.values()
+    )
     chosen = arguments.parse_devices(devices)
 
-    results = (Summed if summed else Joined)(cut, out)
+    results = (Summed if summed else Joined)(cut, out, outputs)
     job = Job(fn, [*inputs.values()], cut, results, current_options(), in_place)
     try:
         _supervise(job, chosen, limit, shown)
@@ -72,7 +75,7 @@ def map_chunks(
 
 
 def _supervise(job: Job, devices: list[Device], limit: int | None, shown: bool | None) -> None:
-    """Only watches, so that Ctrl-C can land in no copy and in no clean-up."""
+    """Runs the job in another thread, so that Ctrl-C can land in no copy and in no clean-up."""
     with progress_bar(job.cut.length, shown) as report, ThreadPoolExecutor(1) as thread:
         thread.submit(int).result()  # An interrupt while a thread starts would leave it unjoined.
         try:

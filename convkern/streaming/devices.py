@@ -1,9 +1,8 @@
-"""What the pipeline asks of a device, and the CPU's answers."""
+"""What the pipeline asks of a device. These classes serve the CPU, and `gpu` overrides them."""
 
 import ctypes
 import sys
 import threading
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -40,66 +39,35 @@ class Arena:
         """Gives back to the device what no array uses."""
 
 
-class Device(ABC):
-    name: str
-    module: Any
-    """NumPy or CuPy."""
+class Device:
+    name = "the CPU"
+    module: Any = np
+    """The array library: NumPy or CuPy."""
 
-    @abstractmethod
     def use(self) -> None:
         """Makes this the calling thread's device, as all the other methods need."""
 
-    @abstractmethod
     def prepare(self) -> int:
         """Waits for the work that the caller has left on it. Returns the bytes there are to use."""
-
-    @abstractmethod
-    def queue(self) -> Queue: ...
-
-    @abstractmethod
-    def arena(self, size: int, queue: Queue) -> Arena:
-        """For a thread that computes on one of this device's queues."""
-
-    @abstractmethod
-    def adopt(self, result: Array) -> Array:
-        """What the function has returned, as an array on this device."""
-
-    @abstractmethod
-    def pin(self, buffer: HostArray) -> None:
-        """Lets the device copy some whole pages of host memory at full speed."""
-
-    @abstractmethod
-    def unpin(self, buffer: HostArray) -> None: ...
-
-    @abstractmethod
-    def copy(self, target: int, source: int, size: int, upward: bool) -> None:
-        """From the address of a pinned buffer up to the device, or down. It waits for the end."""
-
-
-class Cpu(Device):
-    name = "the CPU"
-    module = np
-
-    def use(self) -> None:
-        pass
-
-    def prepare(self) -> int:
         return sys.maxsize
 
     def queue(self) -> Queue:
         return Queue()
 
     def arena(self, size: int, queue: Queue) -> Arena:
+        """The memory for a thread that computes on one of this device's queues."""
         return Arena()
 
     def adopt(self, result: Array) -> Array:
+        """What the function has returned, as an array on this device."""
         return np.asarray(result)
 
     def pin(self, buffer: HostArray) -> None:
-        pass
+        """Lets the device copy some whole pages of host memory at full speed."""
 
     def unpin(self, buffer: HostArray) -> None:
-        pass
+        """Undoes `pin`."""
 
     def copy(self, target: int, source: int, size: int, upward: bool) -> None:
+        """Copies from a pinned buffer up to the device, or down, and waits for the end."""
         ctypes.memmove(target, source, size)

@@ -13,7 +13,7 @@ from convkern.streaming.devices import Arena, Device, Queue
 from convkern.streaming.pieces import HostArray
 
 USABLE = 0.9
-"""Of the free memory. The rest is for kernels' code, and for what other libraries allocate."""
+"""The share of the free memory to use. The rest is for kernels' code and for other libraries."""
 
 _runtime = cupy.cuda.runtime
 
@@ -22,7 +22,7 @@ class Gpu(Device):
     module = cupy
 
     def __init__(self, ordinal: int | None) -> None:
-        """None is the calling thread's current GPU."""
+        """An ordinal of None means the calling thread's current GPU."""
         self._ordinal = _runtime.getDevice() if ordinal is None else ordinal
         self.name = f"GPU {self._ordinal}"
 
@@ -118,7 +118,7 @@ def _stream() -> Any:
 
 
 def _mark(stream: Any) -> Any:
-    """An event whose waiter sleeps, and leaves its core to the threads that copy."""
+    """An event whose waiter sleeps, and leaves its CPU to the threads that copy."""
     return stream.record(cupy.cuda.Event(block=True, disable_timing=True))
 
 

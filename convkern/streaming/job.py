@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 
 from convkern.runtime.libraries import Array
 from convkern.streaming.pieces import Cut, HostArray, Piece
@@ -14,26 +15,23 @@ class StoppedError(Exception):
     """Ends a lane, as another has failed or the caller was interrupted."""
 
 
+@dataclass(eq=False)
 class Job:
-    def __init__(
-        self,
-        fn: Callable[..., Array],
-        inputs: list[HostArray],
-        cut: Cut,
-        results: Results,
-        options: Options,
-        in_place: bool,
-    ) -> None:
-        self.fn, self.inputs, self.cut = fn, inputs, cut
-        self.results, self.options = results, options
-        self.in_place = in_place
-        """Whether the results overwrite the inputs."""
+    fn: Callable[..., Array]
+    inputs: list[HostArray]
+    cut: Cut
+    results: Results
+    options: Options
+    in_place: bool
+    """Whether the results overwrite the inputs."""
+
+    def __post_init__(self) -> None:
         self.finished = 0
         """How many of the first slices are done."""
         self.failure: BaseException | None = None
-        """The first."""
+        """The error that stopped the job."""
         self._under_way: dict[int, Piece] = {}
-        """By their starts, which halving keeps."""
+        """The pieces under way by their starts, which halving keeps."""
         self._ahead: dict[int, int] = {}
         """The start and the stop of each piece that has finished before an earlier one."""
         self._admitted = 0
@@ -44,10 +42,10 @@ class Job:
 
     def begin(self, piece: Piece) -> None:
         with self._changed:
-            self.go_on()
+            self.raise_if_stopped()
             self._under_way[piece.start] = piece
 
-    def go_on(self) -> None:
+    def raise_if_stopped(self) -> None:
         if self._stopped:
             raise StoppedError
 
@@ -55,7 +53,7 @@ class Job:
         if self.results.ordered:
             with self._changed:
                 self._changed.wait_for(lambda: self._stopped or self.finished == piece.start)
-            self.go_on()
+            self.raise_if_stopped()
         self.results.commit(targets)
         self._count(piece)
 
@@ -64,7 +62,7 @@ class Job:
         """Pieces enter in their order, and none after a stop. Many may be inside at once."""
         with self._changed:
             self._changed.wait_for(lambda: self._stopped or self._admitted == piece.start)
-            self.go_on()
+            self.raise_if_stopped()
             self._admitted = piece.stop
             self._writers += 1
             self._changed.notify_all()
@@ -91,7 +89,7 @@ class Job:
                 return
 
     def earliest(self) -> Piece | None:
-        """Of the pieces under way."""
+        """The first of the pieces under way."""
         with self._changed:
             return self._under_way[min(self._under_way)] if self._under_way else None
 

@@ -37,7 +37,7 @@ class Lane:
         """The most slices that it tries at once."""
 
     def run(self, pieces: Iterable[Piece]) -> None:
-        """A failure goes to the job."""
+        """Does the pieces in turn, and hands any failure to the job."""
         try:
             with self._at_work() as arena:
                 for piece in pieces:
@@ -104,7 +104,7 @@ class Lane:
         job, module = self._job, self._device.module
         inputs = [self._stager.upload(job.cut.take(array, piece)) for array in job.inputs]
         with self._queue.turn():
-            job.go_on()
+            job.raise_if_stopped()
             parts = self._apply(piece, inputs)
             if (size := sum(array.nbytes for array in (*inputs, *parts))) > self._share:
                 raise MemoryError(f"x and the result take {size} bytes, of {self._share}")

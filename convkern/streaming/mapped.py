@@ -12,7 +12,7 @@ from convkern.streaming.pieces import HostArray
 MAPS = Path("/proc/self/maps")
 
 
-class Mapping(NamedTuple):
+class FileMap(NamedTuple):
     file: Hashable
     origin: int
     """The address that the file's first byte would have."""
@@ -20,7 +20,7 @@ class Mapping(NamedTuple):
     """Whether writes reach the file."""
 
 
-def mapping_of(array: HostArray) -> Mapping | None:
+def mapping_of(array: HostArray) -> FileMap | None:
     whole = _whole(array)
     if whole.flags.owndata:
         return None
@@ -34,18 +34,18 @@ def _whole(view: Any) -> Any:
     return _whole(view.base) if isinstance(view.base, np.ndarray) else view
 
 
-def _listed(address: int, maps: bytes) -> Mapping | None:
+def _listed(address: int, maps: bytes) -> FileMap | None:
     """Linux gives the device and the inode of every map, whoever has made it."""
     for line in maps.splitlines():
         span, access, offset, device, inode = line.split()[:5]
         start, stop = (int(each, 16) for each in span.split(b"-"))
         if start <= address < stop and int(inode):
-            return Mapping((device, inode), start - int(offset, 16), access.endswith(b"s"))
+            return FileMap((device, inode), start - int(offset, 16), access.endswith(b"s"))
     return None
 
 
-def _presumed(whole: Any) -> Mapping | None:
+def _presumed(whole: Any) -> FileMap | None:
     """Elsewhere a map tells only its file's size, so files of one size must pass for one."""
     if not (isinstance(whole, np.memmap) and isinstance(whole.base, mmap.mmap)):
         return None
-    return Mapping(whole.base.size(), whole.ctypes.data - whole.offset, whole.mode != "c")
+    return FileMap(whole.base.size(), whole.ctypes.data - whole.offset, whole.mode != "c")

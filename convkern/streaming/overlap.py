@@ -8,7 +8,7 @@ from convkern.streaming.mapped import mapping_of
 from convkern.streaming.pieces import Cut, HostArray
 
 EFFORT = 10**5
-"""For NumPy's exact test of overlap, which can take exponential time."""
+"""The limit on NumPy's exact test of overlap, which can take exponential time."""
 
 
 def overlaps(out: HostArray, other: HostArray) -> bool:
@@ -23,7 +23,7 @@ def overlaps_itself(out: HostArray) -> bool:
 
 
 def overlaps_other_slices(out: HostArray, x: HostArray, cut: Cut) -> bool:
-    """For an `out` that does not overlap itself."""
+    """Whether a slice of `out`, which must not overlap itself, overlaps another slice of `x`."""
     out = _beside(out, x)
     if _layout(out) == _layout(x):
         return False

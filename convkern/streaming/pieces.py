@@ -18,20 +18,22 @@ Order = tuple[int, ...]
 HEADROOM = 6
 """A lane's memory over its piece's input: room for a result, and for what lies between the two."""
 AMPLE_BYTES = 2**26
-"""An input large enough to hide what each piece costs the host."""
+"""The size of an input that is large enough to hide what each piece costs the host."""
 AMPLE_COUNT = 32
-"""Pieces enough that the first one's upload and the last one's download hardly count."""
+"""With so many pieces, the first one's upload and the last one's download hardly count."""
 PIECES_A_DEVICE = 8
-"""With several devices. The others wait for the first piece, so it must be a small part."""
+"""Several devices get at least so many pieces each, as all of them wait for the first piece."""
 
 
 @dataclass(frozen=True)
 class Cut:
+    """The axis along which the inputs are sliced."""
+
     axis: int
-    """As given. A negative one counts from the end of each array."""
+    """A negative axis counts from the end of each array."""
     length: int
     slice_bytes: int
-    """Of all the inputs together."""
+    """The size of one slice of all the inputs together."""
 
     def take(self, array: HostArray, piece: Piece) -> HostArray:
         before = (slice(None),) * (self.axis % array.ndim)
@@ -41,7 +43,7 @@ class Cut:
         return f"the piece {piece.start}:{piece.stop} along axis {self.axis}"
 
     def piece_length(self, share: int, devices: int, large: bool) -> int:
-        """For lanes of `share` bytes. Only `large` allows pieces that are over ample."""
+        """The slices of a piece, in lanes of `share` bytes. Only `large` passes `AMPLE_BYTES`."""
         ample = max(AMPLE_BYTES, large * self.length * self.slice_bytes // AMPLE_COUNT)
         length = min(share // HEADROOM, ample) // max(self.slice_bytes, 1)
         if devices > 1:

@@ -13,20 +13,20 @@ from convkern.streaming.lane import Lane, SliceTooLargeError, Station
 from convkern.streaming.staging import Stager, thread_count
 
 LANES = 4
-"""For each device: one for each stage, and one so that a stage need not wait for its next piece."""
+"""A device's lanes: one for each stage, and one so that no stage waits for its next piece."""
 
 
 class Division(NamedTuple):
     lanes: int
-    """On each device."""
+    """The number of lanes on each device."""
     share: int
     """The bytes of each lane."""
     length: int
-    """Of a piece."""
+    """The number of slices in a piece."""
 
 
 def run(job: Job, devices: Sequence[Device], limit: int | None) -> None:
-    """It changes the calling thread's device, so it gets a thread of its own."""
+    """Does the whole job. It changes the calling thread's device, so it needs its own thread."""
     entries = Counter(devices)
     with ExitStack() as stack:
         stations, rooms = [], [limit] if limit else []

@@ -8,16 +8,16 @@ from contextlib import ExitStack, contextmanager
 PATIENCE_SECONDS = 1.0
 """Work that is over sooner gets no bar unless it asks for one."""
 
-Report = Callable[[int], None]
-"""Takes how many slices are done."""
+Update = Callable[[int], None]
+"""A function that is told how many slices are done."""
 
 
 @contextmanager
-def progress_bar(total: int, shown: bool | None) -> Iterator[Report]:
-    """On stderr. With None, it is for terminals only, and goes when the work is done."""
+def progress_bar(total: int, shown: bool | None) -> Iterator[Update]:
+    """A bar on stderr. If `shown` is None it is for terminals only, and goes at the end."""
     wanted = bool(sys.stderr and sys.stderr.isatty()) if shown is None else shown
     due = time.monotonic() + (0 if shown else PATIENCE_SECONDS)
-    update: Report | None = None
+    update: Update | None = None
 
     def report(done: int) -> None:
         nonlocal update
@@ -30,7 +30,7 @@ def progress_bar(total: int, shown: bool | None) -> Iterator[Report]:
 
 
 @contextmanager
-def _bar(total: int, transient: bool) -> Iterator[Report]:
+def _bar(total: int, transient: bool) -> Iterator[Update]:
     from rich.console import Console
     from rich.progress import Progress
 

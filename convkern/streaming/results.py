@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convkern.runtime.libraries import Array, Shape
-from convkern.streaming.arguments import host_arrays
+from convkern.streaming.arguments import Named
 from convkern.streaming.pieces import Cut, HostArray, Order, Piece, empty, native, order_of
 
 
 class Form(NamedTuple):
-    """Of one array of the whole result."""
+    """The shape and type of one array of the whole result."""
 
     shape: Shape
     dtype: np.dtype[Any]
@@ -24,9 +24,9 @@ class Results(ABC):
     ordered = False
     """Whether `commit` must see the pieces in their order."""
 
-    def __init__(self, cut: Cut, out: HostArray | tuple[HostArray, ...] | None) -> None:
-        self._cut, self._out = cut, out
-        self._given = {} if out is None else host_arrays("out", out)
+    def __init__(self, cut: Cut, out: object, given: Named) -> None:
+        """Takes the caller's `out`, and the views of it that `parse_out` has made."""
+        self._cut, self._out, self._given = cut, out, given
         self._forms: list[Form] = []
         self._is_tuple = False
         self._arrays: list[HostArray] = []
@@ -103,7 +103,7 @@ class Joined(Results):
         return [self._cut.take(array, piece) for array in self._arrays]
 
     def commit(self, targets: list[HostArray]) -> None:
-        """They are in their places already."""
+        """Does nothing, as the targets are views of the whole result."""
 
     def _whole_shape(self, piece: Piece, shape: Shape) -> Shape:
         axis, whole = self._cut.axis, list(shape)
@@ -121,22 +121,18 @@ class Summed(Results):
 
     ordered = True
 
-    def __init__(self, cut: Cut, out: HostArray | tuple[HostArray, ...] | None) -> None:
-        super().__init__(cut, out)
-        self._sums: list[HostArray] = []
-
     def targets(self, piece: Piece) -> list[HostArray]:
         return self._allocate()
 
     def commit(self, targets: list[HostArray]) -> None:
-        if not self._sums:
-            self._sums = [part.astype(_accumulator(part.dtype)) for part in targets]
+        if not self._arrays:
+            self._arrays = [part.astype(_accumulator(part.dtype)) for part in targets]
             return
-        for total, part in zip(self._sums, targets, strict=True):
+        for total, part in zip(self._arrays, targets, strict=True):
             total += part
 
     def whole(self) -> Array:
-        pairs = zip(self._sums, self._forms, strict=True)
+        pairs = zip(self._arrays, self._forms, strict=True)
         self._arrays = [total.astype(self._whole_dtype(form.dtype)) for total, form in pairs]
         for out, array in zip(self._given.values(), self._arrays, strict=False):
             out[...] = array
@@ -146,7 +142,7 @@ class Summed(Results):
         return shape
 
     def _whole_dtype(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
-        """As `numpy.sum` has it."""
+        """Integers are widened, as by `numpy.sum`."""
         return _accumulator(dtype) if dtype.kind in "biu" else dtype
 
 

@@ -1,8 +1,8 @@
 """Copies between host arrays and a device, through a few reused, pinned buffers.
 
-One core copies far slower than the bus, so many threads fill or empty a buffer, a block each. It
-then crosses the bus whole: with so many threads after the GIL, a call to CUDA for each block would
-cost more than the block.
+One CPU core copies far slower than the bus, so many threads fill or empty a buffer, a block each.
+It then crosses the bus whole: with so many threads after the GIL, a call to CUDA for each block
+would cost more than the block.
 """
 
 from collections import deque
@@ -22,20 +22,20 @@ from convkern.streaming.pieces import HostArray, empty, native, order_of
 BUFFER_BYTES = 2**26
 """A larger piece goes through in sections."""
 BLOCK_BYTES = 2**23
-"""Smaller ones would occupy more threads, but cost more to hand out than that gains."""
+"""Smaller blocks would occupy more threads, but cost more to hand out than that gains."""
 HUGE_PAGE_BYTES = 2**21
 CACHE_LINE_BYTES = 64
 MOST_THREADS = 16
-"""For one device."""
+"""The most copying threads for one device."""
 
 
 def thread_count(devices: int) -> int:
-    """For each of so many devices."""
+    """The copying threads for each of so many devices."""
     return max(min(usable_cpus() // devices, MOST_THREADS), 1)
 
 
 class Stager:
-    """It has as many buffers as it has had callers at once."""
+    """One device's copier. It has as many buffers as it has had callers at once."""
 
     def __init__(self, device: Device, threads: int) -> None:
         self._device = device
@@ -55,7 +55,7 @@ class Stager:
         return target
 
     def download(self, source: Array, target: HostArray) -> None:
-        """`source` is dense, and no work on it is pending."""
+        """Copies a dense array to the host. No work on it may be pending."""
         self._move(target, source, upward=False)
 
     def download_all_or_none(
@@ -96,7 +96,7 @@ class Stager:
                 address += staged.nbytes
 
     def _copy(self, target: HostArray, source: HostArray) -> None:
-        """It must not end half done, so it does without the threads once one cannot be started."""
+        """A copy must not end half done, so it goes on alone if a thread cannot be started."""
         try:
             self._copy_in_blocks(target, source)
         except (RuntimeError, MemoryError):

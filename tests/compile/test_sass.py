@@ -5,8 +5,7 @@ import sys
 import pytest
 
 from convkern.jit.compiler import Cubin, compile_cubin
-from convkern.jit.disassembly import parse
-from convkern.jit.sass import bank_conflicts, disassemble, instruction_mix, main_loop
+from convkern.jit.sass import bank_conflicts, disassemble, instruction_mix, main_loop, parse
 
 NESTED_LOOPS = """
 extern "C" __global__ void nested(float* x, volatile int* flag, int outer, int inner) {

@@ -14,10 +14,10 @@ def report(layer: Layer) -> list[tuple[str, str]]:
     problem = layer.call(placeholder).prepared().describe().problem
     algorithm, program = heuristic.choose(problem, H100, Options(precision="ieee"))
     head = "Kernel", f"{algorithm}, as an {H100.name} would run a whole batch"
-    (core,) = (launch for launch in program.launches if launch.work)
+    (mainloop,) = (launch for launch in program.launches if launch.work)
     try:
-        (cubin,) = cubins([render(core).source], H100.architecture)
-        return [head, *summary(core, cubin, H100)]
+        (cubin,) = cubins([render(mainloop).source], H100.architecture)
+        return [head, *summary(mainloop, cubin, H100)]
     except (ImportError, FileNotFoundError) as error:
         tool = "NVRTC" if isinstance(error, ImportError) else "nvdisasm"
         return [head, ("Not shown", f"its machine code needs {tool}: install convkern[nvrtc].")]

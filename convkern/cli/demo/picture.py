@@ -25,9 +25,9 @@ _WHITE_16 = 2**16 - 1
 @dataclass(frozen=True)
 class Picture:
     planes: Array
-    """Colours by rows by columns: one plane for grey, or three."""
+    """An array of colours by rows by columns: one plane for grey, or three."""
     dtype: type[np.uint8] | type[np.uint16]
-    """What a value is saved as."""
+    """The type that a value is saved as."""
     alpha: Array | None = None
     """The opacity, which is not filtered."""
 

@@ -77,7 +77,7 @@ def _bars(axes: Axes, titled: Sequence[tuple[str, Report]]) -> None:
 
 
 def _label(number: int, title: str) -> str:
-    """The number is that of its point on the roofline."""
+    """A bar's label, with the number of its point on the roofline."""
     if len(title) > LONGEST_LABEL:
         title = f"{title[: LONGEST_LABEL // 4]}…{title[-3 * LONGEST_LABEL // 4 + 1 :]}"
     return f"{title} ({number})"

@@ -16,9 +16,6 @@ except ImportError as error:
 
 def as_html(settings: Mapping[str, object], results: Sequence[Result]) -> str:
     text = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
-    template = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(
-        text
-    )
-    return template.render(
-        settings=settings, results=results, columns=columns, chart=chart(results)
-    )
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    page = environment.from_string(text)
+    return page.render(settings=settings, results=results, columns=columns, chart=chart(results))

@@ -18,7 +18,7 @@ class Result(NamedTuple):
     name: str
     direction: str
     outcome: Report | str
-    """Or why there is none."""
+    """The report, or why there is none."""
 
     @property
     def title(self) -> str:
@@ -53,8 +53,12 @@ def title_of(name: str, direction: str) -> str:
 
 
 def printable(text: str) -> str:
-    """With escapes for whatever a terminal would act on."""
+    """The text, with escapes for whatever a terminal would act on."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def one_line(error: Exception) -> str:
+    return " ".join(str(error).split()) or type(error).__name__
 
 
 def as_json(settings: Mapping[str, object], records: Sequence[Record]) -> str:

@@ -8,7 +8,7 @@ from convkern.profiler.output import columns
 from convkern.profiler.output.records import Result
 
 WIDEST_NAME = 64
-"""A longer one pushes only its own row to the right."""
+"""A longer name pushes only its own row to the right."""
 
 
 def results_table(results: Sequence[Result]) -> Iterator[str]:
@@ -20,7 +20,7 @@ def results_table(results: Sequence[Result]) -> Iterator[str]:
 def table(
     headings: Sequence[str], rows: Iterable[Sequence[str]], numeric: Collection[str]
 ) -> Iterator[str]:
-    """Unlike rich's table, it is never squeezed until digits go, and is quick on 100,000 rows."""
+    """A table that, unlike rich's, is never squeezed until digits go, and takes 100,000 rows."""
     lines = [headings, *rows]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     widths[0] = min(widths[0], WIDEST_NAME)

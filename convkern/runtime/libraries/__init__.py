@@ -35,6 +35,7 @@ def _library_of(kind: type) -> Library | None:
     return None
 
 
+# The typed aliases are for mypy, which will not pass a class to a cached function.
 library_of: Callable[[type], Library | None] = _library_of
 """The library whose own arrays are of a type. Others must be borrowed (see `foreign`)."""
 

@@ -34,7 +34,7 @@ class Library(ABC):
         """What makes new arrays of a dense description, of the type and on the device of `like`."""
 
     def allocator_of_all(self, tensors: Sequence[Tensor], like: Array) -> Allocator:
-        """Likewise, for the one or two results of a call."""
+        """What makes the one or two results of a call, as `allocator` does."""
         first, *others = (self.allocator(tensor, like) for tensor in tensors)
         if not others:
             return lambda: (first(),)
@@ -96,7 +96,7 @@ def alignment_of(address: int) -> int:
 
 
 def strided(name: str, array: Array, address: int) -> Tensor:
-    """Describes an array whose strides are in bytes."""
+    """The description of an array whose strides are in bytes."""
     dtype = dtype_of(name, array.dtype.name)
     pairs = list(zip(array.shape, array.strides, strict=True))
     if any(size > 1 and stride % dtype.itemsize for size, stride in pairs):

@@ -26,7 +26,7 @@ class Loan(NamedTuple):
     """The stream that the owner works on, if it names one."""
 
     def end(self) -> None:
-        """Follows the launches that use the view, for which CuPy's current stream must wait."""
+        """Ends the loan after the view's launches, which CuPy's current stream must follow."""
         device = driver.device(self.view.device.id)
         with device.current():
             stream = _current_stream(self.view)
@@ -107,10 +107,9 @@ def _interface_of(array: Array, optional: bool) -> dict[str, Any] | None:
 def _flags_of(capsule: object) -> int:
     """A capsule from before DLPack 1.0 has another name, and no flags."""
     prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    get_pointer = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))
     try:
-        address = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(
-            capsule, b"dltensor_versioned"
-        )
+        address = get_pointer(capsule, b"dltensor_versioned")
     except ValueError:
         return 0
     return int(_VersionedTensor.from_address(address).flags)

@@ -30,15 +30,10 @@ class CuPy(DeviceLibrary):
         self.current_device = self.module.cuda.runtime.getDevice
 
     def identify(self, array: Array) -> Identity:
-        address, device = (data := array.data).ptr, data.device_id
-        return address, (
-            self,
-            array.shape,
-            array.strides,
-            array.dtype,
-            device,
-            address % VECTOR_BYTES,
-        )
+        data = array.data
+        address, device = data.ptr, data.device_id
+        key = self, array.shape, array.strides, array.dtype, device, address % VECTOR_BYTES
+        return address, key
 
     def describe(self, name: str, array: Array) -> Tensor:
         return aligned(strided(name, array, self.address(array)))
