@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
 from math import prod
 
 from convkern.ir.contraction import Axes, Contraction, Linear, Operand
@@ -12,13 +11,13 @@ from convkern.ir.tensor import VECTOR_BYTES
 Place = tuple[Dim, ...]
 
 TABLE_ENTRIES = 1024
-"""The most in a table in constant memory, of which a kernel has 64 KiB."""
+"""The most entries of a table in constant memory, of which a kernel has 64 KiB."""
 ARGUMENT_TABLE_ENTRIES = 32
-"""The most in a table among a kernel's arguments, of which it has 4 KiB."""
+"""The most entries of a table among a kernel's arguments, of which it has 4 KiB."""
 OVERRUN = 1 << 27
 """Room for the threads and tiles that count on past the last element before they stop."""
 FAR = 1 << 20
-"""Stands for a stride that is not known, or for no stride, when layouts are weighed."""
+"""The stand-in for a dynamic stride, or for no stride, when layouts are weighed."""
 
 
 @dataclass(frozen=True)
@@ -31,11 +30,11 @@ class Leg:
 
 @dataclass(frozen=True)
 class Walk:
-    """A place as a function of a flat index: a table for the innermost axes, sums for the rest."""
+    """A place as a function of a flat index: a table for the inner axes, divmod for the rest."""
 
     start: Place
     legs: tuple[Leg, ...]
-    """Innermost first."""
+    """The axes that are not in the table, innermost first."""
     table: tuple[Place, ...] = ()
     table_axes: Axes = ()
     unit: int = 1
@@ -72,7 +71,7 @@ class Walk:
         return not all(is_static(*place) for place in self.table)
 
     def at(self, index: Dim) -> Place:
-        """For a walk with no table."""
+        """The place at a flat index, for a walk with no table."""
         place = self.start
         for leg in self.legs:
             index, along = index // leg.size, index % leg.size
@@ -82,22 +81,13 @@ class Walk:
     def tabulated(self) -> "Walk":
         """The same walk with a table for as many inner legs as fit, the outermost aside."""
         for count in reversed(range(1, len(self.legs))):
-            legs = self.legs[:count][::-1]
-            fixed = all(is_static(*leg.move) for leg in legs)
-            entries = prod(leg.size for leg in legs)
-            if is_static(entries) and entries <= (
-                TABLE_ENTRIES if fixed else ARGUMENT_TABLE_ENTRIES
-            ):
-                table = tuple(
-                    tuple(
-                        sum(
-                            index * leg.move[part] for index, leg in zip(indices, legs, strict=True)
-                        )
-                        for part in range(self.width)
-                    )
-                    for indices in product(*(range(leg.size) for leg in legs))
-                )
-                return Walk(self.start, self.legs[count:], table, tuple(leg.axis for leg in legs))
+            inner = Walk((0,) * self.width, self.legs[:count])
+            static_moves = all(is_static(*leg.move) for leg in inner.legs)
+            most = TABLE_ENTRIES if static_moves else ARGUMENT_TABLE_ENTRIES
+            if is_static(entries := prod(leg.size for leg in inner.legs)) and entries <= most:
+                axes = tuple(leg.axis for leg in reversed(inner.legs))
+                table = tuple(map(inner.at, range(entries)))
+                return Walk(self.start, self.legs[count:], table, axes)
         return self
 
 
@@ -119,7 +109,7 @@ def vector_length(operand: Operand, sizes: Mapping[str, Dim], axis: str | None, 
 
 
 def distance(operand: Operand, axis: str | None) -> int:
-    """The elements between neighbours along an axis, as far as that is sure."""
+    """The elements between neighbours along an axis, or `FAR` if that is not static."""
     stride = operand.offset[axis] if axis else FAR
     return FAR if isinstance(stride, Dynamic) else abs(stride)
 

@@ -1,4 +1,4 @@
-"""The parts of the cost model that all cores share. Times are in seconds."""
+"""The parts of the cost model that all kernel families share. Times are in seconds."""
 
 from functools import lru_cache
 from math import inf
@@ -11,19 +11,19 @@ remembered = lru_cache(256)
 """Keeps recent results, as listing, weighing and building a candidate all need the same ones."""
 
 LAUNCH = 1.5e-6
-"""From the end of one kernel to the first results of the next."""
+"""The time from the end of one kernel to the first results of the next."""
 HOST_CALL, HOST_LAUNCH = 10e-6, 5e-6
 """What the host spends on a call, and on each of its launches."""
 USABLE_BANDWIDTH = 0.87
 
 
 def streaming(size: float, target: Target) -> float:
-    """To read or write `size` bytes of device memory."""
+    """The time to read or write `size` bytes of device memory."""
     return size / (USABLE_BANDWIDTH * target.bytes_per_second)
 
 
 def extra_pass(size: float, target: Target) -> float:
-    """For a further kernel that only moves `size` bytes."""
+    """The time of a further kernel that only moves `size` bytes."""
     return LAUNCH + streaming(size, target)
 
 
@@ -40,7 +40,7 @@ def tensor_bound(problem: Problem, target: Target, lanes: int) -> float:
 
 
 def of_threads(problem: GemmProblem, target: Target, threads: int, instructions: float) -> float:
-    """For a kernel of independent threads. A lone warp starts an instruction in four cycles."""
+    """The time of a kernel of independent threads. A lone warp issues once in four cycles."""
     lanes = target.features.fma_lanes * 4 / problem.accumulator.itemsize
     cycles = instructions * max(threads / target.multiprocessors / lanes / 0.75, 4)
     return overlapped(cycles / target.clock_hz, streaming(moved_bytes(problem), target))
@@ -55,7 +55,7 @@ def of_staged_blocks(
     instructions: float,
     staged_bytes: int,
 ) -> float:
-    """For blocks of which a multiprocessor has so many `computing` at a time, on the FMA pipe."""
+    """The time of blocks on the FMA pipe, of which an SM has so many `computing` at once."""
     queue = ceil_div(blocks, target.multiprocessors)
     a_scheduler = max(min(queue, computing) * warps / 4, 0.25)
     issue_rate = min(a_scheduler / (a_scheduler + 0.5), target.features.fma_lanes / 128)
@@ -66,7 +66,7 @@ def of_staged_blocks(
 
 
 def overlapped(*times: float) -> float:
-    """For work of several kinds at once. Those of like length get in each other's way."""
+    """The time of work of several kinds at once. Those of like length get in each other's way."""
     return float(sum(time**5 for time in times) ** 0.2)
 
 
@@ -74,14 +74,12 @@ def overlapped(*times: float) -> float:
 def moved_bytes(problem: GemmProblem) -> int:
     """The bytes of the arrays, but for those that a stride steps over."""
     c = problem.contraction
-    read = (
-        c.count(c.batch + axes + c.k_axes) * c.a.dtype.itemsize for axes in (c.m_axes, c.n_axes)
-    )
+    read = (c.count(c.batch) * mn * c.k * c.a.dtype.itemsize for mn in (c.m, c.n))
     inputs = sum(map(min, read, (tensor.stored_bytes for tensor in problem.inputs)))
     written = c.count(c.batch + c.m_axes + c.n_axes) * c.out.dtype.itemsize
     return int(inputs + written)
 
 
 def as_the_caller_sees(device_seconds: float, launches: int) -> float:
-    """A small call is bound by the host, which favours fewer launches."""
+    """The time of a call. A small one is bound by the host, which favours fewer launches."""
     return max(device_seconds, HOST_CALL + launches * HOST_LAUNCH) + 0.1 * device_seconds

@@ -1,4 +1,4 @@
-"""The epilogue of a main loop (see `templates/common/epilogue.cuh`)."""
+"""The epilogue of a mainloop (see `templates/common/epilogue.cuh`)."""
 
 from dataclasses import replace
 
@@ -7,22 +7,24 @@ from convkern.ir.tensor import VECTOR_BYTES
 from convkern.kernels.addressing import Place, Walk, innermost, vector_length
 
 
-def rows_are_contiguous(c: Contraction) -> bool:
-    """Whether the output's nearest neighbours are in neighbouring rows, rather than columns."""
+def output_is_m_major(c: Contraction) -> bool:
+    """Whether the output's nearest neighbours lie along M, rather than N."""
 
     def stride(axis: str | None) -> float:
         return abs(int(c.out.offset[axis])) if axis else float("inf")
 
-    rows, columns = (merge_axes(axes, dict(c.sizes), c.out.forms) for axes in (c.m_axes, c.n_axes))
-    return stride(innermost(rows)) < stride(innermost(columns))
+    m_axes, n_axes = (merge_axes(axes, dict(c.sizes), c.out.forms) for axes in (c.m_axes, c.n_axes))
+    return stride(innermost(m_axes)) < stride(innermost(n_axes))
 
 
 def with_columns_contiguous(c: Contraction) -> Contraction:
-    """The contraction or its transpose, whichever has the output's neighbours as columns."""
-    return c.transposed() if rows_are_contiguous(c) else c
+    """The contraction or its transpose, whichever has an N-major output."""
+    return c.transposed() if output_is_m_major(c) else c
 
 
 class Output:
+    """The output as a kernel addresses it, by batch, row (M) and column (N)."""
+
     def __init__(self, c: Contraction) -> None:
         self.dtype, self.accumulator, self.epilogue = c.out.dtype, c.accumulator, c.epilogue
         self.scalars = ("alpha", "beta") if c.epilogue.scaled else ()
@@ -31,9 +33,9 @@ class Output:
         self.forms = [each.offset for each in c.outputs] + [b.coordinate for b in self.bounds]
         # Axes that the inputs keep apart may run on in the output, which allows longer vectors.
         sizes = dict(c.sizes)
-        rows, columns = (merge_axes(axes, sizes, self.forms) for axes in (c.m_axes, c.n_axes))
-        sizes = {axis: sizes[axis] for axis in c.batch + rows + columns}
-        self._merged = replace(c, sizes=sizes, m_axes=rows, n_axes=columns)
+        m_axes, n_axes = (merge_axes(axes, sizes, self.forms) for axes in (c.m_axes, c.n_axes))
+        sizes = {axis: sizes[axis] for axis in c.batch + m_axes + n_axes}
+        self._merged = replace(c, sizes=sizes, m_axes=m_axes, n_axes=n_axes)
 
     @property
     def arrays(self) -> dict[str, str]:
@@ -49,7 +51,7 @@ class Output:
 
     @property
     def vector(self) -> int:
-        """For a thread that has 16 bytes of neighbouring sums."""
+        """The elements of one store, for a thread with 16 bytes of neighbouring accumulators."""
         return min(self.longest_vector, VECTOR_BYTES // self.accumulator.itemsize)
 
     @property

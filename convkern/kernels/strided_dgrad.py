@@ -1,4 +1,4 @@
-"""An algorithm for each part of a strided input gradient."""
+"""A strided dgrad, as a dense problem for each phase of the stride, each with its algorithm."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -21,10 +21,9 @@ class StridedDgrad(Algorithm):
     name = "strided_dgrad"
 
     def build(self, problem: GemmProblem, target: Target) -> Program:
-        program = Program()
-        for algorithm, part in zip(self.parts, problem.parts, strict=True):
-            program += algorithm.build(part, target)
-        return program.without_repeats()
+        pairs = zip(self.parts, problem.parts, strict=True)
+        programs = (algorithm.build(part, target) for algorithm, part in pairs)
+        return sum(programs, Program()).without_repeats()
 
     def build_shared(
         self, problem: GemmProblem, versions: Iterable[GemmProblem], target: Target
@@ -46,7 +45,7 @@ class StridedDgrad(Algorithm):
 
 
 def families(of_a_part: Sequence[KernelFamily]) -> list[KernelFamily]:
-    """One for each family that a part may take."""
+    """A strided-dgrad family for each family that a part may take."""
     return [
         KernelFamily(partial(_candidates, of_a_part[turn:]), family.lower_bound)
         for turn, family in enumerate(of_a_part)
@@ -56,7 +55,7 @@ def families(of_a_part: Sequence[KernelFamily]) -> list[KernelFamily]:
 def _candidates(
     families: Sequence[KernelFamily], problem: GemmProblem, target: Target, precision: str | None
 ) -> Iterator[StridedDgrad]:
-    """From the first family. A part that it has nothing for takes the next family that has."""
+    """Candidates of the first family. A part that it cannot serve takes the next one that can."""
     rankings, served = [], False
     for part in problem.parts:
         offers = (list(family.candidates(part, target, precision)) for family in families)

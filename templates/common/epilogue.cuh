@@ -1,5 +1,5 @@
 //% import "common/walk.j2" as walk with context
-// The epilogue: out = activation(alpha * sum + bias + beta * addend).
+// The epilogue: out = activation(alpha * acc + bias + beta * addend).
 template <class T>
 inline T activate(T x) {
 //% if output.epilogue.activation == "relu"
@@ -13,7 +13,8 @@ inline T activate(T x) {
 //% endif
 }
 
-// A place is the offset into each of: ${ output.arrays | join(", ") }. Where some sums have no element,
+// The output, by batch, row (M) and column (N).
+// A place is the offset into each of: ${ output.arrays | join(", ") }. Where some accumulators have no element,
 // the coordinates that tell follow.
 struct Output {
   using Element = ${ output.dtype.cuda };
@@ -35,25 +36,25 @@ ${ walk.function("column", output.column) }
     return inside(at) ? at : At{};
   }
 
-  // The finished value, from the sum that belongs at `at`. The compiler is left no choice of what to fuse.
-  Accumulator finish(At at, Accumulator sum) const {
+  // The epilogue of the accumulator that belongs at `at`. The compiler is left no choice of what to fuse.
+  Accumulator finish(At at, Accumulator acc) const {
 //% if output.epilogue.scaled
-    sum *= args.alpha;
+    acc *= args.alpha;
 //% endif
 //% for name in output.arrays if name != "out"
     const Accumulator ${ name } = widen(load_global<Element>(static_cast<const Element*>(args.${ name }) + at[${ loop.index }]));
-    sum = ${ "fma(args.beta, %s, sum)" % name if output.epilogue.scaled else "sum + " ~ name };
+    acc = ${ "fma(args.beta, %s, acc)" % name if output.epilogue.scaled else "acc + " ~ name };
 //% endfor
 //% if output.epilogue.rounding
-    return widen(narrow<${ output.epilogue.rounding.cuda }>(activate(sum)));
+    return widen(narrow<${ output.epilogue.rounding.cuda }>(activate(acc)));
 //% else
-    return activate(sum);
+    return activate(acc);
 //% endif
   }
 
   Element* address(At at) const { return static_cast<Element*>(args.out) + at[0]; }
 
-  // Finishes and stores the sums of VECTOR columns.
+  // Applies the epilogue to VECTOR accumulators along N, and stores them.
   void store(At at, const Accumulator* acc) const {
     if (!inside(at)) return;
     Pack<Element, VECTOR> values;

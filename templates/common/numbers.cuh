@@ -1,4 +1,4 @@
-// Between an element type and the type in which it is summed.
+// Conversions between an element type and its accumulator type.
 inline float widen(Half x) { return half_to_float(x.bits); }
 inline float widen(BFloat x) { return bit_cast<float>(u32(x.bits) << 16); }
 inline float widen(float x) { return x; }
@@ -38,7 +38,7 @@ inline Pack<Widened<T>, N> widened(Pack<T, N> values) {
   return result;
 }
 
-// One instruction an element, where the compiler would first take each word apart.
+// Widens in one instruction an element, where the compiler would first take each word apart.
 template <int N>
 inline Pack<float, N> widened(Pack<BFloat, N> values) {
   if constexpr (N == 1) return {widen(values[0])};

@@ -29,7 +29,7 @@ struct Arguments {
   float ${ name };
 //% endfor
 //% if sizes
-  Offset sizes[${ sizes | length }];  // whatever varies among the problems that share this kernel
+  Offset sizes[${ sizes | length }];  // the dynamic sizes, which differ among the problems that share this kernel
 //% endif
 };
 

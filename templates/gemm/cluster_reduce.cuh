@@ -1,17 +1,17 @@
-// The blocks of a cluster, which each hold a piece of one tile in shared memory, add the pieces up,
-// always in the same order. Each takes its share of the tile, so it needs no workspace or `finish`.
+// Split-K in a cluster. Each block holds one split's accumulators in its shared memory, and reduces its
+// share of the tile from all of them, in a fixed order. That needs no workspace and no second kernel.
 //% include "ptx/cluster.cuh"
 
 inline void cluster_reduce(const Arguments& args, Coord tile) {
   using Accumulator = Output::Accumulator;
   constexpr int TILE_M = ${ schedule.tile_m }, TILE_N = ${ schedule.tile_n };
-  constexpr int THREADS = ${ launch.threads }, SPLITS = ${ launch.cluster }, GROUP = 16 / sizeof(Accumulator), GROUPS_ACROSS = TILE_N / GROUP;
+  constexpr int THREADS = ${ launch.threads }, SPLITS = ${ launch.cluster }, GROUP = 16 / sizeof(Accumulator), GROUPS_N = TILE_N / GROUP;
   using Group = Pack<Accumulator, GROUP>;
   const Output output{args};
-  cluster_sync();  // all pieces are there
+  cluster_sync();  // every split's accumulators are in shared memory
 #pragma unroll 1
-  for (u32 index = blockIdx.x % SPLITS * THREADS + threadIdx.x; index < TILE_M * GROUPS_ACROSS; index += SPLITS * THREADS) {
-    const int row = index / GROUPS_ACROSS, column = index % GROUPS_ACROSS * GROUP;
+  for (u32 index = blockIdx.x % SPLITS * THREADS + threadIdx.x; index < TILE_M * GROUPS_N; index += SPLITS * THREADS) {
+    const int row = index / GROUPS_N, column = index % GROUPS_N * GROUP;
     if (tile.row + row >= output.rows()) break;
     Group acc{};
 #pragma unroll

@@ -1,4 +1,4 @@
-// Results on their way out: ROWS rows by 128 bytes of columns, in shared memory. Fragments go in,
+// An epilogue subtile: ROWS of M by 128 bytes of N, in shared memory. Accumulator fragments go in,
 // and whole lines of the output come out. A line's 16-byte chunks are swizzled, so that neither
 // direction has bank conflicts.
 template <int ROWS>
@@ -10,8 +10,8 @@ struct EpilogueSubtile {
 
   u32 base;
 
-  // A warp finishes one block of its sums, from column FIRST on, and puts it at `row`.
-  // `corner` is the element of the output that the warp's sums start at.
+  // A warp applies the epilogue to one block of its accumulators, from column FIRST on, and puts it at `row`.
+  // `corner` is the element of the output that the warp's accumulators start at.
   template <int FIRST, class Accumulators>
   void fill(const Output& output, Coord corner, Accumulators& acc, int block, int row) const {
     const u32 origin = opaque(base + first_of_lane(row));
@@ -21,18 +21,18 @@ struct EpilogueSubtile {
 #pragma unroll
       for (int k = 0; k < 8; ++k) {
         const int i = 2 * block + k / 2 % 2, j = (FIRST + column) / 4 + k / 4 * 2 + k % 2;
-        const Coord element = turned({corner.batch, corner.row + Accumulators::row(i), corner.column + Accumulators::column(j)});
+        const Coord element = oriented({corner.batch, corner.row + Accumulators::row(i), corner.column + Accumulators::column(j)});
         square[k] = output.finish(output.nearest(element), acc(i, j));
       }
       put(origin, column, square);
     }
   }
 
-  // A warp stores the slab's first WIDTH columns, which start at the element `corner`.
+  // A warp stores the subtile's first WIDTH columns, which start at the element `corner`.
   template <int WIDTH>
   void drain(const Output& output, Coord corner) const {
     constexpr int USED_LINES = TRANSPOSED ? WIDTH : ROWS, USED_LENGTH = TRANSPOSED ? ROWS : WIDTH;
-    const Coord first = turned(corner);
+    const Coord first = oriented(corner);
     const Index end = least<Index>(first.row + USED_LINES, output.rows());
 #pragma unroll 1
     for (int place = lane() % ACROSS * VECTOR; place < USED_LENGTH; place += ACROSS * VECTOR) {
@@ -54,7 +54,7 @@ struct EpilogueSubtile {
   static constexpr u32 swizzled(u32 line, u32 place) { return place * u32(sizeof(Element)) ^ line % 8 * 16 % LINE_BYTES; }
   static constexpr u32 offset(u32 line, u32 place) { return line * LINE_BYTES + swizzled(line, place); }
 
-  // From one address to another, for a move whose bits the first's line and place do not have.
+  // Moves a swizzled address. The move must have no bit in common with the address's line and place.
   static u32 moved(u32 address, u32 lines, u32 places) { return (address ^ swizzled(lines, places)) + lines * LINE_BYTES; }
 
   static u32 first_of_lane(u32 row) {

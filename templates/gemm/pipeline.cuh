@@ -1,5 +1,5 @@
-// One side's view of STAGES buffers in shared memory, which one side fills and the other empties,
-// in turn. Each stage has a barrier that says it is full, and one that says it is empty.
+// A producer's or a consumer's view of a circular buffer of STAGES stages in shared memory. Each stage
+// has two mbarriers: "full" protects the consumer's reads, and "empty" the producer's next writes.
 template <int STAGES, int STAGE_BYTES>
 struct Pipeline {
   static constexpr u32 DATA_BYTES = ceil_div(STAGES * STAGE_BYTES, 1024) * 1024, BARRIER_BYTES = 16 * STAGES;
@@ -9,8 +9,8 @@ struct Pipeline {
   u32 full() const { return first_barrier + 16 * stage; }
   u32 empty() const { return full() + 8; }
 
-  void init(u32 fillers, u32 emptiers) const {
-    for (int i = 0; i < STAGES; ++i) mbarrier_init(first_barrier + 16 * i, fillers), mbarrier_init(first_barrier + 16 * i + 8, emptiers);
+  void init(u32 producers, u32 consumers) const {
+    for (int i = 0; i < STAGES; ++i) mbarrier_init(first_barrier + 16 * i, producers), mbarrier_init(first_barrier + 16 * i + 8, consumers);
   }
 
   void wait_until_full() const { mbarrier_wait(full(), parity); }

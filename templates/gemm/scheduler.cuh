@@ -1,17 +1,18 @@
-// Which sums a piece of work covers. The first pieces are whole tiles. The tiles left over, too few
-// to fill the GPU, are each cut along the depth into SPLITS pieces, which `finish` adds up.
-// If they are CLUSTER_REDUCTION, all tiles are cut, and the pieces of one are a cluster (see cluster_reduce.cuh).
+// The tile scheduler: which output tile, and which k-tiles of it, a work tile covers. The first work
+// tiles are whole. The tiles left over, too few to fill the GPU, each have splits() work tiles along K,
+// which split_k_reduce.cu adds up. With CLUSTER_REDUCTION, all tiles are split, and the splits of
+// one are a cluster (see cluster_reduce.cuh).
 constexpr bool SPLIT_K = ${ schedule.may_split }, CLUSTER_REDUCTION = ${ schedule.cluster_reduction };
 
 struct Coord {
-  Index batch, row, column;  // of its first element
+  Index batch, row, column;  // a row is an M, and a column an N; a tile goes by its first element
 };
 
 struct WorkTile {
   Coord tile;
   Index first_k_tile, end_k_tile;
-  bool partial;
-  Index slot;  // of a partial piece, in the workspace
+  bool partial;  // whether it is one split of several
+  Index partial_index;  // where a split's accumulators go in the workspace
 };
 
 struct Schedule {
@@ -22,40 +23,41 @@ struct Schedule {
   Index whole_tiles() const { return ${ schedule.whole_tiles }; }
   Index splits() const { return ${ schedule.splits }; }
 
-  // Tiles go down a band, then across it.
+  // Rasterization: tiles go along M within a group of GROUP_M, then along N.
   Coord tile(Index index) const {
     constexpr Index GROUP_M = ${ schedule.group_m };
-    const Index down = ${ schedule.tiles_m }, across = ${ schedule.tiles_n };
-    const Index within = take(index, down * across);
-    const Index top = within / (GROUP_M * across) * GROUP_M;
-    Index rest = within - top * across;
-    const Index row = top + (top + GROUP_M <= down ? take(rest, GROUP_M) : take(rest, down % GROUP_M + (down % GROUP_M == 0)));
+    const Index tiles_m = ${ schedule.tiles_m }, tiles_n = ${ schedule.tiles_n };
+    const Index within = take(index, tiles_m * tiles_n);
+    const Index top = within / (GROUP_M * tiles_n) * GROUP_M;
+    Index rest = within - top * tiles_n;
+    const Index row = top + (top + GROUP_M <= tiles_m ? take(rest, GROUP_M) : take(rest, tiles_m % GROUP_M + (tiles_m % GROUP_M == 0)));
     return {index, row * tile_m(), rest * tile_n()};
   }
 
   WorkTile work_tile(Index index) const {
     const Index k_tiles = ${ schedule.k_tiles };
     if (!SPLIT_K || index < whole_tiles()) return {tile(index), 0, k_tiles, false, 0};
-    const Index slot = index - whole_tiles(), share = ${ schedule.k_tiles_per_split };
-    const Index left_over = ${ schedule.split_tiles + (not schedule.split_tiles) };
-    const Index first = (CLUSTER_REDUCTION ? slot % splits() : slot / left_over) * share;
-    return {tile(CLUSTER_REDUCTION ? slot / splits() : whole_tiles() + slot % left_over), first, least(first + share, k_tiles), true, slot};
+    const Index partial_index = index - whole_tiles(), per_split = ${ schedule.k_tiles_per_split };
+    const Index split_tiles = ${ schedule.split_tiles + (not schedule.split_tiles) };
+    const Index first = (CLUSTER_REDUCTION ? partial_index % splits() : partial_index / split_tiles) * per_split;
+    return {tile(CLUSTER_REDUCTION ? partial_index / splits() : whole_tiles() + partial_index % split_tiles),
+            first, least(first + per_split, k_tiles), true, partial_index};
   }
 
-  // Keeps sums of a partial piece, from a row and column of its tile on.
+  // Stores some accumulators of a split, from a row and column of its tile on.
   template <class Accumulator, int COUNT>
-  void keep(Index slot, int row, int column, const Pack<Accumulator, COUNT>& acc) const {
+  void store_partial(Index partial_index, int row, int column, const Pack<Accumulator, COUNT>& acc) const {
     if constexpr (CLUSTER_REDUCTION) store_shared(in_shared<Accumulator>(row, column), acc);
-    else store_global(partial<Accumulator>(slot, row, column), acc);
+    else store_global(partial<Accumulator>(partial_index, row, column), acc);
   }
 
   template <class Accumulator>
   u32 in_shared(int row, int column) const { return shared_base() + (row * tile_n() + column) * sizeof(Accumulator) + 16 * row; }
 
   template <class Accumulator>
-  Accumulator* partial(Index slot, int row, int column) const {
+  Accumulator* partial(Index partial_index, int row, int column) const {
 //% if schedule.arrays
-    return static_cast<Accumulator*>(args.partials) + (u64(slot) * tile_m() + row) * tile_n() + column;
+    return static_cast<Accumulator*>(args.partials) + (u64(partial_index) * tile_m() + row) * tile_n() + column;
 //% else
     return nullptr;
 //% endif

@@ -1,9 +1,9 @@
-//% import "load/cp_async.j2" as input with context
-// out[row, column] = sum over the depth of a[row, depth] * b[column, depth], on the FMA pipe.
+//% import "load/cp_async.j2" as cp_async with context
+// Implicit GEMM on the FMA pipe: out[m, n] = sum over k of a[m, k] * b[n, k].
 //
-// A block owns a tile of TILE_M by TILE_N, and goes through the depth in steps of TILE_K.
-// A step's operands lie in shared memory as [slot][row], in a ring of STAGES stages.
-// A thread owns THREAD_M by THREAD_N sums, in squares of GROUP, which is what one 128-bit
+// A block owns a tile of TILE_M by TILE_N, and goes through K in k-tiles of TILE_K.
+// A k-tile's operands lie MN-major in shared memory, as [k][m] and [k][n], in a pipeline of STAGES stages.
+// A thread owns THREAD_M by THREAD_N accumulators, in squares of GROUP, which is what one 128-bit
 // load brings. Its warp's other lanes own the squares in between, so no load has a bank conflict.
 //% include "gemm/scheduler.cuh"
 //% include "load/cp_async.cuh"
@@ -11,13 +11,13 @@
 //% if schedule.cluster_reduction
 //% include "gemm/cluster_reduce.cuh"
 //% endif
-${ input.declare("A", a) }
-${ input.declare("B", b) }
+${ cp_async.declare("A", a) }
+${ cp_async.declare("B", b) }
 
 constexpr int THREADS = ${ launch.threads }, TILE_K = ${ tile_k }, STAGES = ${ stages };
 constexpr int TILE_M = A::TILE_MN, TILE_N = B::TILE_MN;
-constexpr int THREAD_M = ${ shape.thread[0] }, THREAD_N = ${ shape.thread[1] };
-constexpr int LANES_M = ${ shape.lanes_down }, LANES_N = 32 / LANES_M;
+constexpr int THREAD_M = ${ thread_tile.shape[0] }, THREAD_N = ${ thread_tile.shape[1] };
+constexpr int LANES_M = ${ thread_tile.lanes_m }, LANES_N = 32 / LANES_M;
 
 using Accumulator = Output::Accumulator;
 constexpr int GROUP = 16 / sizeof(Accumulator);
@@ -27,9 +27,9 @@ constexpr u32 STAGE_BYTES = A::STAGE_BYTES + B::STAGE_BYTES;
 static_assert(STAGES * STAGE_BYTES <= ${ launch.shared_bytes });
 static_assert(THREADS * THREAD_M * THREAD_N == TILE_M * TILE_N);
 
-// A thread's rows, or its columns: COUNT of them, in groups that lie LANES groups apart.
+// A thread's rows (M), or its columns (N): COUNT of them, in groups that lie LANES groups apart.
 template <int COUNT, int LANES>
-struct Strip {
+struct ThreadSlice {
   int first;
   int operator[](int i) const { return first + i / GROUP * GROUP * LANES + i % GROUP; }
 
@@ -46,11 +46,11 @@ struct Strip {
   }
 };
 
-using Rows = Strip<THREAD_M, LANES_M>;
-using Columns = Strip<THREAD_N, LANES_N>;
+using Rows = ThreadSlice<THREAD_M, LANES_M>;
+using Columns = ThreadSlice<THREAD_N, LANES_N>;
 using Accumulators = Accumulator[THREAD_M][THREAD_N];
 
-// Walks to and fro, so that each multiply-add finds one operand in the register reuse cache.
+// Goes in serpentine order, so that each multiply-add finds one operand in the register reuse cache.
 inline void add_outer_product(Accumulators& acc, const Rows::Values& a, const Columns::Values& b) {
 #pragma unroll
   for (int t = 0; t < THREAD_M * THREAD_N; ++t) {
@@ -59,8 +59,8 @@ inline void add_outer_product(Accumulators& acc, const Rows::Values& a, const Co
   }
 }
 
-// Adds the products of the steps from `first` up to `end`.
-inline void multiply(const Arguments& args, Coord tile, Index first, Index end, Rows rows, Columns columns, Accumulators& acc) {
+// Accumulates the k-tiles from `first` up to `end`.
+inline void mainloop(const Arguments& args, Coord tile, Index first, Index end, Rows rows, Columns columns, Accumulators& acc) {
   const u32 shared_a = shared_base(), shared_b = shared_a + A::STAGE_BYTES;
   Gather<A, THREADS> gather_a({args}, tile.batch, tile.row, shared_a);
   Gather<B, THREADS> gather_b({args}, tile.batch, tile.column, shared_b);
@@ -70,13 +70,13 @@ inline void multiply(const Arguments& args, Coord tile, Index first, Index end, 
 #pragma unroll
   for (int i = 0; i < STAGES - 1; ++i) start(first + i, i * STAGE_BYTES), land(i * STAGE_BYTES);
   cp_async_wait<STAGES - 2>();
-  __syncthreads();  // the first step is there for all to read
+  __syncthreads();  // the first k-tile has landed, for all to read
 
   u32 reading = 0, writing = (STAGES - 1) * STAGE_BYTES;
   auto a = rows.load(shared_a);
   auto b = columns.load(shared_b);
-  // For each slot: THREAD_M * THREAD_N FFMA and (THREAD_M + THREAD_N) / 4 LDS.
-  // For each step: the copies, in one burst as ptxas pads every burst, a barrier and a branch.
+  // For each k: THREAD_M * THREAD_N FFMA and (THREAD_M + THREAD_N) / 4 LDS.
+  // For each k-tile: the copies, in one burst as ptxas pads every burst, a barrier and a branch.
 #pragma unroll 1
   for (Index k_tile = first; k_tile < end; ++k_tile) {
     start(k_tile + STAGES - 1, writing);
@@ -84,7 +84,7 @@ inline void multiply(const Arguments& args, Coord tile, Index first, Index end, 
       if (slot == TILE_K - 1) {
         land(writing);
         cp_async_wait<STAGES - 2>();
-        __syncthreads();  // the next step is there, and all have read this one, whose stage is free
+        __syncthreads();  // the next k-tile has landed, and all have read this one, whose stage is free
         writing = reading;
         reading = reading == (STAGES - 1) * STAGE_BYTES ? 0 : reading + STAGE_BYTES;
       }
@@ -108,19 +108,19 @@ inline void for_each_accumulator(Visit visit) {
 inline void accumulate(const Arguments& args, const WorkTile& work, Rows rows, Columns columns, Accumulators& acc) {
   for_each_accumulator([&](int i, int j) { acc[i][j] = 0; });
 //% if run is none
-  multiply(args, work.tile, work.first_k_tile, work.end_k_tile, rows, columns, acc);
-  // Adding zero frees the sums from the aligned registers that a vector store wants them in.
+  mainloop(args, work.tile, work.first_k_tile, work.end_k_tile, rows, columns, acc);
+  // Adding zero frees the accumulators from the aligned registers that a vector store wants them in.
   // There, most multiply-adds would read two operands from one register bank.
   for_each_accumulator([&](int i, int j) { acc[i][j] += 0; });
 //% else
-  // The rounding error grows with the length of a sum, so a long one is done in runs of steps.
+  // The rounding error grows with the length of a sum, so a long K is accumulated in runs of k-tiles.
   const Index run = ${ run };
   volatile Accumulators totals;  // in local memory
   for_each_accumulator([&](int i, int j) { totals[i][j] = 0; });
   for (Index first = work.first_k_tile; first < work.end_k_tile; first += run) {
-    multiply(args, work.tile, first, least(first + run, work.end_k_tile), rows, columns, acc);
+    mainloop(args, work.tile, first, least(first + run, work.end_k_tile), rows, columns, acc);
     for_each_accumulator([&](int i, int j) { totals[i][j] = totals[i][j] + acc[i][j], acc[i][j] = 0; });
-    __syncthreads();  // all have done with the stages
+    __syncthreads();  // all have read the stages, which the next run overwrites
   }
   for_each_accumulator([&](int i, int j) { acc[i][j] = totals[i][j]; });
 //% endif
@@ -141,7 +141,7 @@ inline void store(const Output& output, const Coord& tile, Rows rows, Columns co
   }
 }
 
-inline void store_partial(const Schedule& schedule, Index slot, Rows rows, Columns columns, const Accumulators& acc) {
+inline void store_partial(const Schedule& schedule, Index partial_index, Rows rows, Columns columns, const Accumulators& acc) {
 #pragma unroll
   for (int i = 0; i < THREAD_M; ++i)
 #pragma unroll
@@ -149,14 +149,14 @@ inline void store_partial(const Schedule& schedule, Index slot, Rows rows, Colum
       Group group;
 #pragma unroll
       for (int k = 0; k < GROUP; ++k) group[k] = acc[i][j + k];
-      schedule.keep(slot, rows[i], columns[j], group);
+      schedule.store_partial(partial_index, rows[i], columns[j], group);
     }
 }
 
 inline void compute_work_tile(const Arguments& args, Index index) {
   const Schedule schedule{args};
   const WorkTile work = schedule.work_tile(index);
-  // Lanes pair up along the columns, the pattern that shared memory broadcasts fastest.
+  // Lanes pair up along N, the pattern that shared memory broadcasts fastest.
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
   const Rows rows{warp / WARPS_N * THREAD_M * LANES_M + lane / 2 % LANES_M * GROUP};
   const Columns columns{warp % WARPS_N * THREAD_N * LANES_N +
@@ -164,8 +164,8 @@ inline void compute_work_tile(const Arguments& args, Index index) {
 
   Accumulators acc;
   accumulate(args, work, rows, columns, acc);
-  if constexpr (CLUSTER_REDUCTION) __syncthreads();  // all have done with the stages, whose memory the piece takes over
-  if (work.partial) store_partial(schedule, work.slot, rows, columns, acc);
+  if constexpr (CLUSTER_REDUCTION) __syncthreads();  // all have read the stages, whose memory the accumulators take over
+  if (work.partial) store_partial(schedule, work.partial_index, rows, columns, acc);
   else store(Output{args}, work.tile, rows, columns, acc);
 //% if schedule.cluster_reduction
   cluster_reduce(args, work.tile);
@@ -175,14 +175,14 @@ inline void compute_work_tile(const Arguments& args, Index index) {
 //% if launch.is_fallback
 //% include "emulation/fallbacks.cuh"
 
-// As the fallback of a tensor core, it runs only if that has raised the flag (see guard.cuh).
+// As the fallback of FP16x3, it runs only if the guard has raised the flag (see emulation/guard.cuh).
 KERNEL(THREADS, ${ resident }) simt_gemm(const __grid_constant__ Arguments args) {
   pdl_sync();
   if (!load_global<u32>(args.flag)) return;
   if (blockIdx.x == 0) count_fallback();
   for (Index index = blockIdx.x; index < Schedule{args}.work_tiles(); index += gridDim.x) {
     compute_work_tile(args, index);
-    __syncthreads();  // all have done with the stages
+    __syncthreads();  // all have read the stages, which the next work tile overwrites
   }
 }
 //% else

@@ -1,10 +1,10 @@
-//% import "load/cp_async.j2" as input with context
-// out[row, column] = sum over the depth of a[row, depth] * b[column, depth], with mma.sync.
+//% import "load/cp_async.j2" as cp_async with context
+// Implicit GEMM with mma.sync: out[m, n] = sum over k of a[m, k] * b[n, k].
 //
-// A block owns a tile of A::TILE_MN by B::TILE_MN, and goes through the depth in steps. A step's operands
-// lie in shared memory, in a ring of STAGES stages: as [row][slot], or as [slot][row] if one is
-// MN_MAJOR, as a weight gradient's are. Lines are padded or swizzled, so that no load has a bank conflict.
-// A warp owns WARP_M by WARP_N sums.
+// A block owns a tile of A::TILE_MN by B::TILE_MN, and goes through K in k-tiles. cp.async brings them to
+// a pipeline of STAGES stages in shared memory, where an operand is K-major, or MN-major as a wgrad's
+// are. Lines are padded or swizzled, so that no load has a bank conflict.
+// A warp owns WARP_M by WARP_N accumulators (see accumulators.cuh).
 //% include "ptx/sm80.cuh"
 //% include "gemm/scheduler.cuh"
 //% include "load/cp_async.cuh"
@@ -17,37 +17,37 @@
 //% if scales
 //% include scales.template
 //% endif
-${ input.declare("A", a) }
-${ input.declare("B", b) }
+${ cp_async.declare("A", a) }
+${ cp_async.declare("B", b) }
 
 constexpr int THREADS = ${ launch.threads }, STAGES = ${ stages }, PRODUCTS = ${ products | length };
 constexpr int WARP_M = ${ warp[0] }, WARP_N = ${ warp[1] }, WARPS_N = B::TILE_MN / WARP_N;
 constexpr u32 STAGE_BYTES = A::STAGE_BYTES + B::STAGE_BYTES;
 
 using Accumulators = Fragments<WARP_M / 16, 16, WARP_N>;
-constexpr int SUBTILE_ROWS = TRANSPOSED ? WARP_M & -WARP_M : WARP_M;  // a slab's lines are a power of two long
+constexpr int SUBTILE_ROWS = TRANSPOSED ? WARP_M & -WARP_M : WARP_M;  // a subtile's lines are a power of two long
 using Subtile = EpilogueSubtile<SUBTILE_ROWS>;
 static_assert(A::ASYNC && B::ASYNC);
 static_assert(STAGES * STAGE_BYTES <= ${ launch.shared_bytes } && THREADS / 32 * Subtile::BYTES <= ${ launch.shared_bytes });
 
-// Reads squares of 16 rows by 32 bytes of depth, each as four matrices. The instruction wants the
-// first operand's matrices DOWN the rows first, and the second's along the depth first.
-template <class Operand, bool DOWN>
-struct Squares {
+// Loads fragments of 16 in M or N by 32 bytes of K, each as four matrices. mma.sync wants A's
+// matrices along M first (MN_FIRST), and B's along K first.
+template <class Operand, bool MN_FIRST>
+struct FragmentLoader {
   static constexpr int SLOTS = 16 / sizeof(typename Operand::Element);  // of a matrix
   static constexpr bool MN_MAJOR = Operand::MN_MAJOR, BY_WORD = MN_MAJOR && SLOTS == 4;  // only halves can be transposed on the way
 
   static constexpr u32 offset(u32 row, u32 slot) { return row * Operand::ROW_PITCH + slot * Operand::SLOT_PITCH; }
-  static constexpr u32 matrix(u32 m) { return DOWN ? offset(m % 2 * 8, m / 2 * SLOTS) : offset(m / 2 * 8, m % 2 * SLOTS); }
+  static constexpr u32 matrix(u32 m) { return MN_FIRST ? offset(m % 2 * 8, m / 2 * SLOTS) : offset(m / 2 * 8, m % 2 * SLOTS); }
 
-  u32 shared, own;  // the address of stage 0, and what this lane names in the warp's first square
+  u32 shared, own;  // the address of stage 0, and what this lane names in the warp's first fragment
 
-  Squares(u32 shared, int first_row) : shared(shared), own(offset(first_row, 0)) {
+  FragmentLoader(u32 shared, int first_row) : shared(shared), own(offset(first_row, 0)) {
     own += BY_WORD ? offset(lane() / 4, lane() % 4) : matrix(lane() / 8) + (MN_MAJOR ? offset(0, lane() % 8) : offset(lane() % 8, 0));
   }
 
-  Pack<u32, 4> load(u32 stage, int square, int slice) const {
-    const u32 from = shared + stage + Operand::in_stage(own, offset(16 * square, 2 * SLOTS * slice));
+  Pack<u32, 4> load(u32 stage, int fragment, int slice) const {
+    const u32 from = shared + stage + Operand::in_stage(own, offset(16 * fragment, 2 * SLOTS * slice));
     Pack<u32, 4> words;
     if constexpr (!BY_WORD) words = ldmatrix<MN_MAJOR>(from);
 #pragma unroll
@@ -59,7 +59,7 @@ struct Squares {
   }
 };
 
-// A warp's share of both operands over 32 bytes of depth.
+// A warp's share of both operands over 32 bytes of K, which is one MMA's.
 struct Slice {
   Pack<u32, 4> a[Accumulators::BLOCKS], b[WARP_N / 16];
 };
@@ -74,26 +74,26 @@ inline void add_products(const Pack<u32, 4>* a, const Pack<u32, 4>* b, Accumulat
 //% include "emulation/tf32x3.cuh"
 //% endif
 
-// Calls visit(step, for_each_slice) for each step, which must call that once.
+// Calls visit(k_tile, for_each_slice) for each k-tile. It must call for_each_slice once.
 template <class Visit>
 inline void mainloop(const Arguments& args, const WorkTile& work, int first_row, int first_column, Visit visit) {
-  const Coord tile = turned(work.tile);
+  const Coord tile = oriented(work.tile);
   const u32 shared_a = shared_base(), shared_b = shared_a + A::STAGE_BYTES;
   Gather<A, THREADS> gather_a({args}, tile.batch, tile.row, shared_a);
   Gather<B, THREADS> gather_b({args}, tile.batch, tile.column, shared_b);
   auto start = [&](Index k_tile, u32 stage) {
     gather_a.start(k_tile, k_tile < work.end_k_tile, stage), gather_b.start(k_tile, k_tile < work.end_k_tile, stage), cp_async_commit();
   };
-  const Squares<A, true> squares_a(shared_a, first_row);
-  const Squares<B, false> squares_b(shared_b, first_column);
+  const FragmentLoader<A, true> loader_a(shared_a, first_row);
+  const FragmentLoader<B, false> loader_b(shared_b, first_column);
   u32 reading = 0, writing = (STAGES - 1) * STAGE_BYTES;
   auto load = [&](int product) {
     constexpr int SLICES[PRODUCTS][2] = {/*% for pair in products %*/{${ pair | join(", ") }}, /*% endfor %*/};
     Slice slice;
 #pragma unroll
-    for (int i = 0; i < Accumulators::BLOCKS; ++i) slice.a[i] = squares_a.load(reading, i, SLICES[product][0]);
+    for (int i = 0; i < Accumulators::BLOCKS; ++i) slice.a[i] = loader_a.load(reading, i, SLICES[product][0]);
 #pragma unroll
-    for (int j = 0; j < WARP_N / 16; ++j) slice.b[j] = squares_b.load(reading, j, SLICES[product][1]);
+    for (int j = 0; j < WARP_N / 16; ++j) slice.b[j] = loader_b.load(reading, j, SLICES[product][1]);
     return slice;
   };
 
@@ -101,7 +101,7 @@ inline void mainloop(const Arguments& args, const WorkTile& work, int first_row,
 #pragma unroll
   for (int i = 0; i < STAGES - 1; ++i) start(work.first_k_tile + i, i * STAGE_BYTES);
   cp_async_wait<STAGES - 2>();
-  __syncthreads();  // the first step is there for all to read
+  __syncthreads();  // the first k-tile has landed, for all to read
   Slice slice = load(0);
 #pragma unroll 1
   for (Index k_tile = work.first_k_tile; k_tile < work.end_k_tile; ++k_tile)
@@ -110,7 +110,7 @@ inline void mainloop(const Arguments& args, const WorkTile& work, int first_row,
       unrolled<PRODUCTS>([&](auto product) {
         if (product == PRODUCTS - 1) {
           cp_async_wait<STAGES - 2>();
-          __syncthreads();  // the next step is there, and all have read this one, whose stage is free
+          __syncthreads();  // the next k-tile has landed, and all have read this one, whose stage is free
           writing = reading;
           reading = reading == (STAGES - 1) * STAGE_BYTES ? 0 : reading + STAGE_BYTES;
         }
@@ -129,9 +129,9 @@ inline void store(const Output& output, Coord corner, Accumulators& acc, Subtile
     for (int top = 0; top < WARP_M; top += SUBTILE_ROWS) {
 #pragma unroll
       for (int row = 0; row < SUBTILE_ROWS; row += 16) subtile.fill<FIRST>(output, corner, acc, (top + row) / 16, row);
-      __syncwarp();  // the slab is full
+      __syncwarp();  // all lanes have written the subtile
       subtile.drain<least(Subtile::COLUMNS, WARP_N - FIRST)>(output, {corner.batch, corner.row + top, corner.column + FIRST});
-      __syncwarp();  // the slab is free
+      __syncwarp();  // all lanes have read it, so the next may overwrite it
     }
   });
 }
@@ -141,7 +141,7 @@ KERNEL(THREADS, ${ resident }) sm80_mma_gemm(const __grid_constant__ Arguments a
   const WorkTile work = schedule.work_tile(blockIdx.x);
   const u32 warp = threadIdx.x / 32;
   const int first_row = warp / WARPS_N * WARP_M, first_column = warp % WARPS_N * WARP_N;
-  const Coord tile = turned(work.tile), corner{tile.batch, tile.row + first_row, tile.column + first_column};
+  const Coord tile = oriented(work.tile), corner{tile.batch, tile.row + first_row, tile.column + first_column};
 
   Accumulators acc{};
 //% if scales
@@ -154,8 +154,8 @@ KERNEL(THREADS, ${ resident }) sm80_mma_gemm(const __grid_constant__ Arguments a
   });
   guard.finish(acc, work.partial);
 //% elif is_3xtf32
-  // A tensor core rounds toward zero, so it sums only one step.
-  auto sum_in_runs = [&](u64 wanted, auto add) {
+  // A tensor core rounds toward zero, so its accumulators are promoted after each k-tile.
+  auto accumulate_in_runs = [&](u64 wanted, auto add) {
     mainloop(args, work, first_row, first_column, [&](Index, auto for_each_slice) {
       Accumulators run{};
       for_each_slice([&](const Slice& slice) { add(slice, run); });
@@ -165,18 +165,18 @@ KERNEL(THREADS, ${ resident }) sm80_mma_gemm(const __grid_constant__ Arguments a
     });
   };
   Tf32x3 emulation(work);
-  sum_in_runs(~u64(0), [&](const Slice& slice, Accumulators& run) { emulation.add_products(slice, run); });
+  accumulate_in_runs(~u64(0), [&](const Slice& slice, Accumulators& run) { emulation.add_products(slice, run); });
   if (const u64 spoilt = Tf32x3::finish(acc); Tf32x3::any_in_block(spoilt)) {
     count_fallback();
-    sum_in_runs(spoilt, [](const Slice& slice, Accumulators& run) { add_plain_products(slice, run); });
+    accumulate_in_runs(spoilt, [](const Slice& slice, Accumulators& run) { add_plain_products(slice, run); });
   }
 //% else
   mainloop(args, work, first_row, first_column, [&](Index, auto for_each_slice) {
     for_each_slice([&](const Slice& slice) { add_products(slice.a, slice.b, acc); });
   });
 //% endif
-  __syncthreads();  // all have done with the stages, whose memory the results take over
-  if (work.partial) acc.store_partial(schedule, work.slot, first_row, first_column);
+  __syncthreads();  // all have read the stages, whose memory the results take over
+  if (work.partial) acc.store_partial(schedule, work.partial_index, first_row, first_column);
   else store(Output{args}, corner, acc, {shared_base() + warp * Subtile::BYTES});
 //% if schedule.cluster_reduction
   cluster_reduce(args, work.tile);

@@ -1,18 +1,19 @@
 //% import "load/tma.j2" as tma with context
-// out[row, column] = sum over the depth of a[row, depth] * b[column, depth], on Hopper's tensor cores.
+// Implicit GEMM with TMA and wgmma: out[m, n] = sum over k of a[m, k] * b[n, k].
 //
-// A block stays on its multiprocessor, and takes one tile of A::TILE_MN by B::TILE_MN after another.
-// Its warps each have one job, and hand their work on through rings in shared memory:
+// The kernel is persistent: a block takes one tile of A::TILE_MN by B::TILE_MN after another.
+// Its warps are specialized, and hand their work on through pipelines in shared memory:
 //
-//     warp 0 copies A \ / warpgroup 1 multiplies the tile's upper half -> warp 2 stores it
-//                      X
-//     warp 1 copies B / \ warpgroup 2 multiplies the tile's lower half -> warp 3 stores it
+//     warp 0 loads A \ / warpgroup 1 multiplies the tile's first half in M  -> warp 2 stores it
+//                     X
+//     warp 1 loads B / \ warpgroup 2 multiplies the tile's second half in M -> warp 3 stores it
 //
-// So the next tile's operands arrive, and the last tile's results leave, during this one's products.
+// So the next tile's operands arrive, and the last tile's results leave, during this one's MMAs.
+// An operand's stage is K-major or MN-major, in the swizzle that TMA writes and wgmma reads.
 //
-// A step is PARTS stages deep. An operand in strips needs only one stage for them all: the taps of
-// a filter row see the same pixels, each TAP_ROWS further on. In a pair of blocks, the two have
-// neighbouring tiles, and each copies half of the MULTICAST operand for both.
+// A k-tile is PARTS stages. An operand in strips needs only one stage for them all: the taps of
+// a filter row see the same pixels, each TAP_ROWS further on. In a cluster of two, the blocks have
+// neighbouring tiles, and each loads half of the MULTICAST operand for both.
 //% include "ptx/sm80.cuh"
 //% include "ptx/sm90.cuh"
 //% include "gemm/scheduler.cuh"
@@ -26,11 +27,11 @@
 ${ tma.declare("A", a, stages.a) }
 ${ tma.declare("B", b, stages.b) }
 
-constexpr int PARTS = ${ parts }, CLUSTER = ${ launch.cluster }, HALF_ROWS = A::TILE_MN / 2;
+constexpr int PARTS = ${ parts }, CLUSTER = ${ launch.cluster }, CONSUMER_M = A::TILE_MN / 2;
 constexpr int PRODUCER_REGISTERS = ${ producer_registers }, CONSUMER_REGISTERS = (504 - PRODUCER_REGISTERS) / 2;
 
 using Element = ${ element.cuda };
-using Accumulators = Fragments<HALF_ROWS / 64, 64, B::TILE_MN>;
+using Accumulators = Fragments<CONSUMER_M / 64, 64, B::TILE_MN>;
 using Subtile = EpilogueSubtile<64>;
 using Subtiles = Pipeline<${ stages.subtiles }, Subtile::BYTES>;
 template <class Load>
@@ -48,35 +49,35 @@ struct Pipelines {
   Subtiles subtiles(int half) const { return {base + SUBTILE_DATA + half * Subtiles::DATA_BYTES, base + SUBTILE_BARRIERS + half * Subtiles::BARRIER_BYTES}; }
 };
 
-// Where this block's tile starts within its pair's.
+// Where this block's tile starts within its cluster's.
 inline u32 rank() { return blockIdx.x % CLUSTER; }
 inline int own_row() { return B::MULTICAST ? rank() * A::TILE_MN : 0; }
 inline int own_column() { return A::MULTICAST ? rank() * B::TILE_MN : 0; }
 
-// Calls visit(piece, corner) for each piece of this block.
+// Calls visit(work, corner) for each work tile of this block.
 template <class Visit>
 inline void for_each_work_tile(const Arguments& args, Visit visit) {
   const Schedule schedule{args};
 #pragma unroll 1
   for (Index index = blockIdx.x / CLUSTER; index < schedule.work_tiles(); index += gridDim.x / CLUSTER) {
     const WorkTile work = schedule.work_tile(index);
-    const Coord tile = turned(work.tile);
+    const Coord tile = oriented(work.tile);
     visit(work, Coord{tile.batch, tile.row + own_row(), tile.column + own_column()});
   }
 }
 
-// Calls visit(block, first column) for each slab of half a tile.
+// Calls visit(block, first column) for each epilogue subtile of half a tile.
 template <class Visit>
 inline void for_each_subtile(Visit visit) {
-  constexpr int ACROSS = ceil_div(B::TILE_MN, Subtile::COLUMNS);
-  unrolled<Accumulators::BLOCKS * ACROSS>([&](auto subtile) { visit(subtile / ACROSS, Constant<subtile % ACROSS * Subtile::COLUMNS>{}); });
+  constexpr int SUBTILES_N = ceil_div(B::TILE_MN, Subtile::COLUMNS);
+  unrolled<Accumulators::BLOCKS * SUBTILES_N>([&](auto subtile) { visit(subtile / SUBTILES_N, Constant<subtile % SUBTILES_N * Subtile::COLUMNS>{}); });
 }
 
-// The job of one thread for each operand. `start` says whether its rows are the tile's rows or columns.
+// The producer: one thread for each operand. `start` says whether the operand's rows are M or N.
 template <class Load>
 inline void produce(const Arguments& args, Stages<Load> pipeline, Index Coord::*start) {
   constexpr int COPIES = Load::TILE_MN / (Load::MULTICAST ? 2 : 1) / least(Load::COPY_ROWS, Load::TILE_MN);
-  constexpr int STAGES_A_K_TILE = Load::TAP_ROWS ? 1 : PARTS;
+  constexpr int STAGES_PER_K_TILE = Load::TAP_ROWS ? 1 : PARTS;
   const Load load{args};
   const int first_row = Load::MULTICAST ? rank() * Load::TILE_MN / 2 : 0;
   for_each_work_tile(args, [&](const WorkTile& work, Coord corner) {
@@ -84,7 +85,7 @@ inline void produce(const Arguments& args, Stages<Load> pipeline, Index Coord::*
 #pragma unroll
     for (int i = 0; i < COPIES; ++i) rows[i] = load.batch(corner.batch) + load.row(corner.*start + first_row + i * Load::COPY_ROWS);
 #pragma unroll 1
-    for (Index k_tile = work.first_k_tile * STAGES_A_K_TILE; k_tile < work.end_k_tile * STAGES_A_K_TILE; ++k_tile, pipeline.advance()) {
+    for (Index k_tile = work.first_k_tile * STAGES_PER_K_TILE; k_tile < work.end_k_tile * STAGES_PER_K_TILE; ++k_tile, pipeline.advance()) {
       pipeline.wait_until_empty();
       arrive_expect_tx(pipeline.full(), Load::STAGE_BYTES);
 #pragma unroll
@@ -103,8 +104,8 @@ inline void produce(const Arguments& args, Stages<Load> pipeline, Index Coord::*
     for (int i = 0; i < Load::STAGES; ++i, pipeline.advance()) pipeline.wait_until_empty();
 }
 
-// The multipliers' side of an operand's ring. A stage is given back once the products that read it
-// are done, which is known only after the next ones have been started.
+// A consumer's side of an operand's pipeline. A stage is released once the MMAs that read it
+// are done, which is known only after the next ones have been issued.
 template <class Load>
 struct Reader {
   Stages<Load> pipeline;
@@ -114,7 +115,7 @@ struct Reader {
     if (part == 0 || !Load::TAP_ROWS) pipeline.wait_until_full();
   }
 
-  // For wgmma: the stage from `row` on, at its `slice`th 32 bytes of depth.
+  // The matrix descriptor of the stage from `row` on, at its `slice`th 32 bytes of K.
   u64 descriptor(int part, int row, int slice) const {
     constexpr u64 SWIZZLE = Load::MN_MAJOR || Load::WIDTH == 128 ? 1 : Load::WIDTH == 64 ? 2 : 3;
     constexpr u64 TO_NEXT_64_ROWS = Load::MN_MAJOR ? 64 * Load::WIDTH : 16, TO_NEXT_8_LINES = Load::MN_MAJOR ? 1024 : 8 * Load::WIDTH;
@@ -123,13 +124,13 @@ struct Reader {
     return low | TO_NEXT_8_LINES / 16 << 32 | SWIZZLE << 62;
   }
 
-  void give_back() {
+  void release() {
     if (spent && lane() < (Load::MULTICAST ? 2 : 1)) Load::MULTICAST ? arrive_cluster(spent, lane()) : arrive(spent);
     spent = 0;
   }
 
-  void move_on(int part) {
-    give_back();
+  void advance(int part) {
+    release();
     if (part == PARTS - 1 || !Load::TAP_ROWS) spent = pipeline.empty(), pipeline.advance();
   }
 };
@@ -139,7 +140,7 @@ struct Consumer {
   Reader<B> b;
   int first_row;
 
-  // Starts one step's products. They replace the sums unless `add`.
+  // Issues one k-tile's MMAs. They overwrite the accumulators unless `add`.
   void start(Accumulators& acc, bool add) {
 #pragma unroll
     for (int part = 0; part < PARTS; ++part) {
@@ -150,13 +151,13 @@ struct Consumer {
 //% endfor
       wgmma_commit();
       wgmma_wait<1>();
-      a.move_on(part), b.move_on(part);
+      a.advance(part), b.advance(part);
     }
   }
 
   void finish(Accumulators& acc) {
     wgmma_wait<0>();
-    a.give_back(), b.give_back();
+    a.release(), b.release();
     Accumulators::for_each([&](int i, int j) { fence_operand(acc(i, j)); });
   }
 
@@ -167,11 +168,11 @@ struct Consumer {
   }
 };
 
-// The job of a warpgroup.
+// The consumer: a warpgroup runs the mainloop, and fills epilogue subtiles.
 inline void consume(const Arguments& args, Pipelines pipelines, int half) {
-  Consumer consumer{{pipelines.a()}, {pipelines.b()}, half * HALF_ROWS};
+  Consumer consumer{{pipelines.a()}, {pipelines.b()}, half * CONSUMER_M};
   Subtiles subtiles = pipelines.subtiles(half);
-  const int row_in_slab = threadIdx.x / 32 % 4 * 16, first_row = half * HALF_ROWS + row_in_slab;
+  const int row_in_subtile = threadIdx.x / 32 % 4 * 16, first_row = half * CONSUMER_M + row_in_subtile;
   for_each_work_tile(args, [&](const WorkTile& work, Coord corner) {
     corner.row += first_row;
 //% if scales
@@ -191,23 +192,23 @@ inline void consume(const Arguments& args, Pipelines pipelines, int half) {
     for (Index k_tile = work.first_k_tile; k_tile < work.end_k_tile; ++k_tile) consumer.start(acc, k_tile > work.first_k_tile);
     consumer.finish(acc);
 //% endif
-    if (work.partial) return acc.store_partial(Schedule{args}, work.slot, own_row() + first_row, own_column());
+    if (work.partial) return acc.store_partial(Schedule{args}, work.partial_index, own_row() + first_row, own_column());
     for_each_subtile([&](int block, auto column) {
       subtiles.wait_until_empty();
-      Subtile{subtiles.data()}.fill<column>(Output{args}, corner, acc, block, row_in_slab);
+      Subtile{subtiles.data()}.fill<column>(Output{args}, corner, acc, block, row_in_subtile);
       arrive(subtiles.full());
       subtiles.advance();
     });
   });
 }
 
-// The job of one warp for each warpgroup.
+// The store warp of a consumer drains its epilogue subtiles to global memory.
 inline void store_half(const Arguments& args, Subtiles subtiles, int half) {
   for_each_work_tile(args, [&](const WorkTile& work, Coord corner) {
     if (work.partial) return;
     for_each_subtile([&](int block, auto column) {
       subtiles.wait_until_full();
-      const Coord first{corner.batch, corner.row + half * HALF_ROWS + 64 * block, corner.column + column};
+      const Coord first{corner.batch, corner.row + half * CONSUMER_M + 64 * block, corner.column + column};
       Subtile{subtiles.data()}.drain<least(Subtile::COLUMNS, B::TILE_MN - column)>(Output{args}, first);
       arrive(subtiles.empty());
       subtiles.advance();
@@ -225,7 +226,7 @@ KERNEL(384, 1) sm90_wgmma_gemm(const __grid_constant__ Arguments args) {
     fence_mbarrier_init();
   }
   __syncwarp();
-  CLUSTER > 1 ? cluster_sync() : __syncthreads();  // the barriers are ready
+  CLUSTER > 1 ? cluster_sync() : __syncthreads();  // no warp, in either block, uses an mbarrier before its init
   pdl_sync();
 
   if (warp < 4) {

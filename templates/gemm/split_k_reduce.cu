@@ -1,6 +1,6 @@
-// Adds up the partial pieces of each split tile, always in the same order, and stores the result.
-// A thread owns 16 bytes of sums: VECTORS of the output's vectors, spread over a row of the tile.
-// Where the sums are few and their pieces many, several workers, LANES threads apart, share those pieces.
+// The split-K reduction: out = epilogue(sum over the splits of partials[split][tile][m][n]), in a fixed order.
+// A thread owns 16 bytes of accumulators: VECTORS of the output's vectors, spread along N.
+// Where the elements are few and their splits many, several workers, LANES threads apart, share the splits.
 //% include "gemm/scheduler.cuh"
 //% include "common/epilogue.cuh"
 
@@ -18,13 +18,13 @@ KERNEL(THREADS, 1) split_k_reduce(const __grid_constant__ Arguments args) {
   const u32 workers = ${ workers }, worker = threadIdx.x / LANES & workers - 1;
   Index index = (Index(blockIdx.x) * THREADS + threadIdx.x) / (LANES * workers) * LANES + threadIdx.x % LANES;
   const int column = take(index, spread / Output::VECTOR) * Output::VECTOR, row = take(index, schedule.tile_m());
-  const Index left_over = ${ schedule.split_tiles };
+  const Index split_tiles = ${ schedule.split_tiles };
   const Coord tile = schedule.tile(schedule.whole_tiles() + index);
   pdl_sync();
 //% if "flag" in launch.arrays
   if (!load_global<u32>(args.flag)) return;
 //% endif
-  const bool inside = index < left_over && tile.row + row < output.rows() && tile.column + column < output.columns();
+  const bool inside = index < split_tiles && tile.row + row < output.rows() && tile.column + column < output.columns();
 
   Accumulators acc{};
   if (inside) {
@@ -32,14 +32,14 @@ KERNEL(THREADS, 1) split_k_reduce(const __grid_constant__ Arguments args) {
     for (Index split = worker; split < schedule.splits(); split += workers)
 #pragma unroll
       for (int i = 0; i < VECTORS; ++i) {
-        const auto part = load_global<Vector>(schedule.partial<Accumulator>(split * left_over + index, row, column) + i * spread);
+        const auto part = load_global<Vector>(schedule.partial<Accumulator>(split * split_tiles + index, row, column) + i * spread);
 #pragma unroll
         for (int j = 0; j < Output::VECTOR; ++j) acc[i * Output::VECTOR + j] += part[j];
       }
   }
   if (workers > 1) {
     store_shared(shared_base() + 16 * threadIdx.x, acc);
-    __syncthreads();  // each worker's sums are there
+    __syncthreads();  // each worker's accumulators are in shared memory
     if (worker) return;
     for (u32 other = 1; other < workers; ++other) {
       const Accumulators part = load_shared<Accumulators>(shared_base() + 16 * (threadIdx.x + other * LANES));
@@ -52,7 +52,7 @@ KERNEL(THREADS, 1) split_k_reduce(const __grid_constant__ Arguments args) {
   const auto at = output.batch(tile.batch) + output.row(tile.row + row);
 #pragma unroll
   for (int i = 0; i < VECTORS; ++i) {
-    const Index across = tile.column + column + i * spread;
-    if (across < output.columns()) output.store(at + output.column(across), &acc[i * Output::VECTOR]);
+    const Index n = tile.column + column + i * spread;
+    if (n < output.columns()) output.store(at + output.column(n), &acc[i * Output::VECTOR]);
   }
 }

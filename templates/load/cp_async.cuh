@@ -1,8 +1,8 @@
-// Brings one operand's share of a step, ROWS rows by one box of the depth axes, to shared memory.
-// Each position in the box has a slot there. What falls in the padding becomes zero.
+// Brings one operand's k-tile to shared memory: TILE_MN rows (its M or N) by one box of the K axes.
+// Each position in the box has a slot there, its k within the k-tile. The padding reads as zero.
 //
 // The threads form a grid of ROW_LANES by SLOT_LANES that sweeps the tile in passes. A thread keeps
-// the places of its few rows. A step adds one entry of the offset table to them, and each pass adds
+// the places of its few rows. A k-tile adds one entry of the offset table to them, and each pass adds
 // a literal, so that a copy is one instruction where the box stays clear of the padding.
 template <class Operand, int THREADS>
 class Gather {
@@ -56,7 +56,7 @@ class Gather {
     }
   }
 
-  // Starts the step's copies into the stage at byte offset `stage`. One not `live` reads nothing.
+  // Starts the k-tile's copies into the stage at byte offset `stage`. One not `live` reads nothing.
   void start(Index k_tile, bool live, u32 stage) {
 #pragma unroll
     for (int i = 0; i < ROW_PASSES; ++i) {

@@ -1,4 +1,4 @@
-// Blocks that run together, and reach each other's shared memory. They need sm_90.
+// Thread block clusters and their distributed shared memory. They need sm_90.
 #ifdef __CUDACC__
 
 inline void cluster_sync() {

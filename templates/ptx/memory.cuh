@@ -22,8 +22,8 @@ inline Address opaque(Address address) {
   return address;
 }
 
-// Comes before a kernel's first access to global memory. It waits for the kernels ahead in the
-// stream, and lets the next one start as far as its own call of this.
+// Programmatic dependent launch (PDL). Call it before the kernel's first access to global memory. It
+// waits for the kernels ahead in the stream, and lets the next one start as far as its own call.
 inline void pdl_sync() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
@@ -75,7 +75,7 @@ inline void store_shared(u32 to, const T& value) {
 }
 
 // The compiler may move a read-only load (__ldg) anywhere: ahead of stores, but also ahead of
-// `pdl_sync`. So a kernel that starts early, while others still write, makes plain loads.
+// `pdl_sync`. So a PDL kernel, which starts while others still write, makes plain loads.
 template <class Word>
 inline Word load_word(const void* from) {
 #if __CUDA_ARCH__ >= 900 && ${ launch.pdl }
@@ -86,7 +86,7 @@ inline Word load_word(const void* from) {
 #endif
 }
 
-// For data that no other thread of this kernel writes.
+// Loads data that no other thread of this kernel writes.
 template <class T>
 inline T load_global(const void* from) {
   if constexpr (sizeof(T) == 16) return bit_cast<T>(load_word<uint4>(from));

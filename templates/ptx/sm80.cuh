@@ -14,7 +14,7 @@ inline Pack<u32, 4> ldmatrix(u32 line) {
   return v;
 }
 
-// The reverse. Needs sm_90.
+// Stores four matrices, laid out as for ldmatrix. Needs sm_90.
 template <bool TRANSPOSED>
 inline void stmatrix(u32 line, Pack<u32, 4> v) {
 //% for transposed in (false, true)
@@ -24,7 +24,7 @@ inline void stmatrix(u32 line, Pack<u32, 4> v) {
 //% endfor
 }
 
-// Adds the product of 16 rows by 8 columns, over 32 bytes of depth, to four sums of each lane.
+// Adds the product of M = 16 by N = 8, over 32 bytes of K, to four accumulators of each lane.
 // The first argument gives the type of the operands, where float stands for TF32.
 //% for type, shape, name in (("Half", "k16", "f16"), ("BFloat", "k16", "bf16"), ("float", "k8", "tf32"))
 inline void mma(${ type }, float* acc, Pack<u32, 4> a, u32 b0, u32 b1) {
@@ -34,7 +34,7 @@ inline void mma(${ type }, float* acc, Pack<u32, 4> a, u32 b0, u32 b1) {
 }
 //% endfor
 
-// A tensor core would drop the last 13 bits instead.
+// Rounds to nearest, where a tensor core would truncate the last 13 bits.
 inline u32 round_to_tf32(u32 bits) {
   asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(bit_cast<float>(bits)));
   return bits;

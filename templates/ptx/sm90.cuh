@@ -1,4 +1,4 @@
-// Hopper's own instructions: barriers in shared memory, the copy engine (TMA), and wgmma.
+// Hopper's own instructions: mbarriers, TMA, and wgmma.
 //% include "ptx/cluster.cuh"
 #ifdef __CUDACC__
 
@@ -7,7 +7,7 @@ inline void mbarrier_init(u32 barrier, u32 arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" :: "r"(barrier), "r"(arrivals));
 }
 
-// Makes new barriers visible to the copy engine and to the cluster.
+// Makes new barriers visible to TMA and to the cluster.
 inline void fence_mbarrier_init() {
   asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;" ::: "memory");
 }
@@ -32,7 +32,7 @@ inline void mbarrier_wait(u32 barrier, u32 parity) {
                :: "r"(barrier), "r"(parity) : "memory");
 }
 
-// Each thread of a warpgroup calls one of these. Those that take wait for those that give.
+// Each thread of a warpgroup calls one of these. reg_alloc waits for the registers that reg_dealloc frees.
 template <int LEFT>
 inline void reg_dealloc() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" :: "n"(LEFT)); }
 template <int TOTAL>
@@ -45,30 +45,30 @@ inline void prefetch_tensormap(const TensorMap& map) { asm volatile("prefetch.te
 template <bool MULTICAST, int RANK>
 inline void tma_load(u32 to, const TensorMap& map, u32 barrier, const int (&at)[RANK]) {
 //% for rank in range(2, 6)
-//% for both in (false, true)
-  if constexpr (RANK == ${ rank } && MULTICAST == ${ both })
-    asm volatile("cp.async.bulk.tensor.${ rank }d.shared::cluster.global.mbarrier::complete_tx::bytes${ ".multicast::cluster" * both }"
-                 " [%0], [%1, {${ "%4, %5, %6, %7, %8"[:4 * rank - 2] }}], [%2]${ ", %3" * both };"
+//% for multicast in (false, true)
+  if constexpr (RANK == ${ rank } && MULTICAST == ${ multicast })
+    asm volatile("cp.async.bulk.tensor.${ rank }d.shared::cluster.global.mbarrier::complete_tx::bytes${ ".multicast::cluster" * multicast }"
+                 " [%0], [%1, {${ "%4, %5, %6, %7, %8"[:4 * rank - 2] }}], [%2]${ ", %3" * multicast };"
                  :: "r"(to), "l"(&map), "r"(barrier), "h"(u16(3))/*% for i in range(rank) %*/, "r"(at[${ i }])/*% endfor %*/ : "memory");
 //% endfor
 //% endfor
 }
 
-// The same for a run of pixels under one tap (im2col). `at` holds the channel, the left and top of
+// Starts an im2col copy of a run of pixels under one tap. `at` holds the channel, the left and top of
 // the first pixel's window, its image, and how far right and down in the window the tap is.
 template <bool MULTICAST>
 inline void tma_load_im2col(u32 to, const TensorMap& map, u32 barrier, const int (&at)[6]) {
-//% for both in (false, true)
-  if constexpr (MULTICAST == ${ both })
-    asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes${ ".multicast::cluster" * both }"
-                 " [%0], [%1, {%4, %5, %6, %7}], [%2], {%8, %9}${ ", %3" * both };"
+//% for multicast in (false, true)
+  if constexpr (MULTICAST == ${ multicast })
+    asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes${ ".multicast::cluster" * multicast }"
+                 " [%0], [%1, {%4, %5, %6, %7}], [%2], {%8, %9}${ ", %3" * multicast };"
                  :: "r"(to), "l"(&map), "r"(barrier), "h"(u16(3)), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]),
                     "h"(u16(at[4])), "h"(u16(at[5])) : "memory");
 //% endfor
 }
 
-// Starts the product of 64 rows by ${ columns } columns, over 32 bytes of depth, for a warpgroup. It adds to
-// the sums or replaces them. `a` and `b` are descriptors; an operand is ACROSS if MN-major.
+// Issues a warpgroup's MMA of M = 64 by N = ${ columns }, over 32 bytes of K. It adds to the accumulators
+// or overwrites them. `a` and `b` are matrix descriptors.
 //% set count = columns // 2
 //% set type = {"Half": "f16", "BFloat": "bf16", "float": "tf32"}[element.cuda]
 template <bool A_MN_MAJOR, bool B_MN_MAJOR>
@@ -81,7 +81,7 @@ inline void wgmma(${ element.cuda }, float (&acc)[${ count }], u64 a, u64 b, boo
                : "l"(a), "l"(b), "r"(u32(add)), "n"(int(A_MN_MAJOR)), "n"(int(B_MN_MAJOR)));
 }
 
-// A group of products lies between these two.
+// A group of MMAs lies between these two.
 inline void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 inline void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
@@ -89,7 +89,7 @@ inline void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" :::
 template <int PENDING>
 inline void wgmma_wait() { asm volatile("wgmma.wait_group.sync.aligned %0;" :: "n"(PENDING) : "memory"); }
 
-// Keeps the compiler from reading a sum ahead of the wait for it.
-inline void fence_operand(float& sum) { asm volatile("" : "+f"(sum) :: "memory"); }
+// Keeps the compiler from reading an accumulator ahead of the wait for it.
+inline void fence_operand(float& accumulator) { asm volatile("" : "+f"(accumulator) :: "memory"); }
 
 #endif

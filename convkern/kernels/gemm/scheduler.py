@@ -1,4 +1,4 @@
-"""How the output is cut into pieces of work (see `templates/gemm/scheduler.cuh`)."""
+"""The tile scheduler: work tiles, and their split-K (see `templates/gemm/scheduler.cuh`)."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
@@ -12,7 +12,7 @@ from convkern.ir.tensor import VECTOR_BYTES
 TileShape = tuple[int, int]
 
 REDUCTION_SPLITS = 4
-"""The fewest partial sums that are worth a thread of the reduction."""
+"""The fewest splits that are worth a thread of the split-K reduction."""
 REDUCTION_BUSY = 1 << 16
 """The threads that keep the memory busy."""
 MOST_REDUCTION_WORKERS = 16
@@ -21,7 +21,7 @@ LARGEST_CLUSTER = 8
 
 @dataclass(frozen=True)
 class Schedule:
-    """Whole tiles for as long as they come in full waves, and the rest cut along the depth."""
+    """Whole tiles for as long as they come in full waves, and split-K for the rest."""
 
     contraction: Contraction
     tile_m: Dim
@@ -30,29 +30,32 @@ class Schedule:
     wave: int
     """The tiles that the GPU works on at once."""
     split_k: int = 1
-    """The most pieces that a tile of the last wave is cut into."""
+    """The most splits of a tile of the last wave."""
     cluster_reduction: bool = False
-    """Whether the pieces of a tile are a cluster, which adds them up in its shared memory."""
+    """Whether a tile's splits are a cluster, which reduces them in distributed shared memory."""
     model: "Schedule | None" = None
-    """For a kernel that is shared among sizes: the schedule whose cuts it must repeat."""
+    """For a kernel with dynamic sizes: the static schedule whose splits it must repeat."""
+
+    def split(self, split_k: int, cluster_reduction: bool = False) -> "Schedule":
+        return replace(self, split_k=split_k, cluster_reduction=cluster_reduction)
 
     def following(self, model: "Schedule") -> "Schedule":
         return replace(self, split_k=model.split_k, model=model)
 
     @property
     def has_tail(self) -> bool:
-        """Whether only some tiles are cut, so that the bits of a result depend on the tiling."""
+        """Whether only some tiles are split, so that the bits of a result depend on the tiling."""
         return bool(self.whole_tiles and self.split_tiles)
 
     @property
     def summation(self) -> Hashable:
-        split_k = self.splits_any and (self.k_tiles_per_split, self.reduction_workers)
+        splits = self.splits_any and (self.k_tiles_per_split, self.reduction_workers)
         tiles = self.tile_m, self.tile_n, self.group_m, self.whole_tiles
-        return self.k_tiles, split_k, self.has_tail and (tiles, self.numbering)
+        return self.k_tiles, splits, self.has_tail and (tiles, self.numbering)
 
     @property
     def numbering(self) -> Hashable:
-        """Which elements of the output the batch, the rows and the columns count through."""
+        """Which elements of the output the batch, M and N count through."""
         c = self.contraction
         sizes: dict[str, Dim] = {**as_static(c.sizes)}
         groups = [merge_axes(axes, sizes, [c.out.offset]) for axes in (c.batch, c.m_axes, c.n_axes)]
@@ -72,19 +75,18 @@ class Schedule:
 
     @property
     def group_m(self) -> int:
-        """The tiles down that run together, and so share their inputs in the L2 cache.
+        """The tiles along M that run together, and so share their inputs in the L2 cache.
 
-        The taps of a weight gradient may lie side by side in memory, yet in different tiles across.
+        The taps of a wgrad may lie side by side in memory, yet in different tiles along N.
         Those must run together instead, or each would fetch the same lines to fill in a part.
         """
         c = self.contraction
-        return (
-            1 if c.is_wgrad and any(int(c.out.offset[axis]) == 1 for axis in c.n_axes[:-1]) else 8
-        )
+        adjacent_taps = c.is_wgrad and any(int(c.out.offset[axis]) == 1 for axis in c.n_axes[:-1])
+        return 1 if adjacent_taps else 8
 
     @property
     def k_tiles_per_split(self) -> Dim:
-        return ceil_div(self.k_tiles, dynamic(self.split_k) if self._is_shared else self.split_k)
+        return ceil_div(self.k_tiles, dynamic(self.split_k) if self._is_dynamic else self.split_k)
 
     @property
     def splits(self) -> Dim:
@@ -110,8 +112,8 @@ class Schedule:
 
     @property
     def may_split(self) -> bool:
-        """A kernel that is shared among sizes can always split, so that one serves them all."""
-        return self.splits_any or self._is_shared
+        """Whether the kernel has split-K. One with dynamic sizes always has, to serve them all."""
+        return self.splits_any or self._is_dynamic
 
     @property
     def partial_bytes(self) -> Dim:
@@ -132,12 +134,12 @@ class Schedule:
 
     @property
     def cluster_bytes(self) -> Dim:
-        """The shared memory that holds a piece. Its rows are padded, to spread over the banks."""
+        """The shared memory for a split's accumulators, in rows padded against bank conflicts."""
         row = self.tile_n * self.contraction.accumulator.itemsize + VECTOR_BYTES
         return self.tile_m * row * self.cluster_reduction
 
     def work(self, pipe: Pipe, tile_k: int, target: Target, products: int = 1) -> Work:
-        """For steps that each issue `depth` multiply-adds a sum."""
+        """The load on `pipe`, if a k-tile issues `tile_k` multiply-adds to each accumulator."""
         count, k_tiles = target.multiprocessors, int(self.tiles * self.k_tiles)
         longest = ceil_div(self.whole_tiles, count) * self.k_tiles
         longest += ceil_div(self.split_tiles * self.splits, count) * self.k_tiles_per_split
@@ -146,7 +148,7 @@ class Schedule:
 
     @property
     def reduction_workers(self) -> Dim:
-        """The threads that share the pieces of one sum. A cluster adds them as one thread does."""
+        """The threads that share an element's splits. A cluster adds them as one thread does."""
         if self.model:
             return dynamic(self.model.reduction_workers)
         if not self.needs_reduction or not is_static(self.tiles, self.split_k):
@@ -159,5 +161,5 @@ class Schedule:
         return self.partial_bytes // self.splits // VECTOR_BYTES
 
     @property
-    def _is_shared(self) -> bool:
+    def _is_dynamic(self) -> bool:
         return self.model is not None or not is_static(self.tiles)

@@ -1,8 +1,8 @@
-"""The FMA core (see `templates/gemm/simt_gemm.cu`): any problem, any type, any GPU."""
+"""The SIMT implicit GEMM (see `templates/gemm/simt_gemm.cu`): any problem, any type, any GPU."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import partial
 from itertools import product
 from math import prod
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from convkern.arch.occupancy import occupancy
 from convkern.arch.target import Target
 from convkern.ir.algorithm import Algorithm, KernelFamily
 from convkern.ir.contraction import Contraction
-from convkern.ir.dim import dynamic, is_static
+from convkern.ir.dim import ceil_div, dynamic, is_static
 from convkern.ir.dtype import DType
 from convkern.ir.problem import GemmProblem
 from convkern.ir.program import Launch, Program
@@ -20,26 +20,26 @@ from convkern.kernels import cost
 from convkern.kernels.addressing import innermost, needs_64_bits, vector_length
 from convkern.kernels.cost import remembered
 from convkern.kernels.epilogue import Output, with_columns_contiguous
-from convkern.kernels.gemm.scheduler import Schedule
-from convkern.kernels.gemm.split_k import gemm_seconds, reduction, useful_clusters, useful_splits
+from convkern.kernels.gemm.scheduler import Schedule, TileShape
+from convkern.kernels.gemm.split_k import gemm_seconds, reduction, split_options, useful_splits
 from convkern.kernels.gemm.tiles import promising_tiles, ranked_tiles, shared_tile
 from convkern.kernels.load.cp_async import CpAsyncLoad
 from convkern.kernels.load.k_tiling import KTiling
 from convkern.kernels.prepass.pack import pack
 
 RUN = 1024
-"""The most terms that are summed one after another, under "auto" and in a weight gradient."""
-LARGEST_SHARED_TILE_K = 64
+"""The most terms that are summed one after another, under "auto" and in a wgrad."""
+LARGEST_DYNAMIC_TILE_K = 64
 
 # The cost model, fitted to timings on an H100. In instructions of one thread:
 COPY = 0.894
 COPIED_LINE = 0.0625
 COPY_UPKEEP = 3.85
-TILE_OF_A_SLOT = 1.59
+PROLOGUE_PER_K = 1.59
 STORE = 22.5
 # In cycles:
 LATENCY = 6020.0
-STEP_LATENCY = 500.0
+K_TILE_LATENCY = 500.0
 # The instructions that a scheduler starts in a cycle, and the share of them that one warp misses:
 ISSUE_RATE = 0.942
 LONE_WARP = 0.367
@@ -48,16 +48,16 @@ LONG_LOOP = 0.04
 
 
 class ThreadTile(NamedTuple):
-    """How a tile is shared among threads."""
+    """How a block's tile is shared among its threads."""
 
-    thread: tuple[int, int]
-    lanes_down: int
+    shape: TileShape
+    lanes_m: int
     registers: int
     slowness: float = 1
-    """As measured, against what its instructions suggest."""
+    """Its measured time over the time that its instructions suggest."""
 
 
-SHAPES = {
+THREAD_TILES = {
     (128, 128): ThreadTile((8, 8), 4, 128),
     (64, 128): ThreadTile((8, 8), 4, 128),
     (128, 64): ThreadTile((8, 8), 4, 128),
@@ -70,7 +70,7 @@ SHAPES = {
     (16, 64): ThreadTile((4, 4), 4, 128),
     (64, 16): ThreadTile((4, 4), 8, 128),
 }
-DOUBLE_SHAPES = {
+FP64_THREAD_TILES = {
     (64, 64): ThreadTile((4, 4), 4, 128),
     (32, 32): ThreadTile((4, 4), 4, 168),
     (16, 64): ThreadTile((4, 4), 4, 168),
@@ -80,13 +80,13 @@ DOUBLE_SHAPES = {
 
 @dataclass(frozen=True, repr=False)
 class Simt(Algorithm):
-    tile: tuple[int, int]
+    tile: TileShape
     tile_k: int = 16
     split_k: int = 1
     packed: str = ""
-    """Which of the operands "a" and "b" a pre-pass makes contiguous across the tile."""
+    """Which of the operands "a" and "b" a pre-pass makes MN-major."""
     in_runs: bool = False
-    """Whether long sums are done in runs, which keeps their error from growing."""
+    """Whether a long K is accumulated in runs, which keeps the error from growing."""
     cluster_reduction: bool = False
 
     name = "simt"
@@ -98,9 +98,8 @@ class Simt(Algorithm):
 
     def estimate(self, problem: GemmProblem, target: Target) -> float:
         mainloop, schedule = self._mainloop(problem, target)
-        packs = [
-            cost.extra_pass(2.4 * int(size), target) for size in mainloop.prepasses.buffers.values()
-        ]
+        sizes = mainloop.prepasses.buffers.values()
+        packs = [cost.extra_pass(2.4 * int(size), target) for size in sizes]
         seconds = sum(packs) + gemm_seconds(problem, schedule, target, mainloop.wave_cycles)
         return cost.as_the_caller_sees(seconds, 1 + len(packs) + schedule.needs_reduction)
 
@@ -109,18 +108,16 @@ class Simt(Algorithm):
         c = with_columns_contiguous(varying.contraction)
         k_tiling = own.k_tiling.over(c)
         if k_tiling and not any(is_static(c.sizes[axis]) for axis in c.k_axes):
-            k_tiling = k_tiling.with_any_box()
-        if not k_tiling or k_tiling.tile_k > LARGEST_SHARED_TILE_K:
+            k_tiling = k_tiling.with_dynamic_box()
+        if not k_tiling or k_tiling.tile_k > LARGEST_DYNAMIC_TILE_K:
             return None
-        tile = self.tile if model.has_tail else shared_tile(c, _shapes(problem), target, 3)
+        tile = self.tile if model.has_tail else shared_tile(c, _thread_tiles(problem), target, 3)
         mainloop = _Mainloop(varying, target, Simt(tile, in_runs=self.in_runs), k_tiling, own.run)
         return mainloop.program(mainloop.schedule.following(model))
 
     def _mainloop(self, problem: GemmProblem, target: Target) -> "tuple[_Mainloop, Schedule]":
         mainloop = _unsplit(problem, target, replace(self, split_k=1, cluster_reduction=False))
-        return mainloop, replace(
-            mainloop.schedule, split_k=self.split_k, cluster_reduction=self.cluster_reduction
-        )
+        return mainloop, mainloop.schedule.split(self.split_k, self.cluster_reduction)
 
 
 def candidates(problem: GemmProblem, target: Target, precision: str | None) -> Iterator[Simt]:
@@ -131,31 +128,25 @@ def candidates(problem: GemmProblem, target: Target, precision: str | None) -> I
     tile_ks = (16, 32) if c.k >= 512 else (16,)
     if problem.dtype is DType.FLOAT64:
         tile_ks = (8,)
-    tiles = promising_tiles(c, _shapes(problem), target)
+    tiles = promising_tiles(c, _thread_tiles(problem), target)
     for tile, tile_k, packed in product(tiles, tile_ks, _packings(c)):
         algorithm = Simt(tile, tile_k, packed=packed, in_runs=in_runs)
         mainloop = _unsplit(problem, target, algorithm)
         if mainloop.shared_bytes <= target.block_shared_bytes:
-            yield from (
-                replace(algorithm, split_k=split_k)
-                for split_k in useful_splits(mainloop.schedule, target)
-            )
-            joins = useful_clusters(mainloop.schedule, target)
-            yield from (
-                replace(algorithm, split_k=split_k, cluster_reduction=True) for split_k in joins
-            )
+            for split_k, in_cluster in split_options(mainloop.schedule, target):
+                yield replace(algorithm, split_k=split_k, cluster_reduction=in_cluster)
 
 
 def fallback(problem: GemmProblem, target: Target, flag: str) -> Program:
     """Computes the problem again if the buffer `flag` is set. One kernel serves all sizes."""
     shared = next(problem.size_classes()).dynamic.with_any_taps()
     c = with_columns_contiguous(shared.contraction)
-    tile = ranked_tiles(c, SHAPES, target)[0]
+    tile = ranked_tiles(c, THREAD_TILES, target)[0]
     mainloop = _Mainloop(shared, target, Simt(tile, in_runs=_is_long(c)))
     schedule = mainloop.schedule
-    # Cuts cost a launch that mostly does nothing, so they are only for a few very long sums.
+    # Split-K costs a launch that mostly does nothing, so it is only for few tiles of a long K.
     if 2 * schedule.tiles < schedule.wave and schedule.k_tiles > 512:
-        schedule = replace(schedule, split_k=useful_splits(schedule, target)[-1])
+        schedule = schedule.split(useful_splits(schedule, target)[-1])
     return Program((mainloop.launch(schedule, flag),)) + reduction(schedule, flag)
 
 
@@ -163,21 +154,18 @@ def _is_long(c: Contraction) -> bool:
     return not is_static(c.k) or c.k > 2 * RUN
 
 
-def _shapes(problem: GemmProblem) -> dict[tuple[int, int], ThreadTile]:
-    return DOUBLE_SHAPES if problem.dtype is DType.FLOAT64 else SHAPES
+def _thread_tiles(problem: GemmProblem) -> dict[TileShape, ThreadTile]:
+    return FP64_THREAD_TILES if problem.dtype is DType.FLOAT64 else THREAD_TILES
 
 
 def _packings(c: Contraction) -> list[str]:
     """Packing pays for an operand that cannot be copied in vectors, and is read many times."""
     options = [
-        ("", name)
-        for name, operand, axes, others in (
-            ("a", c.a, c.m_axes, c.n_axes),
-            ("b", c.b, c.n_axes, c.m_axes),
-        )
+        ("", role)
+        for role, (operand, axes), others in (("a", c.side("a"), c.n), ("b", c.side("b"), c.m))
         if not operand.bounds
         and c.count(axes + c.k_axes)
-        and c.count(others) >= 1024
+        and others >= 1024
         and c.count(axes[-1:]) % 4 == 0
         and vector_length(operand, c.sizes, innermost(axes), 4) == 1
     ]
@@ -185,7 +173,7 @@ def _packings(c: Contraction) -> list[str]:
 
 
 class _Mainloop:
-    """The main kernel for one problem, apart from how its last wave is cut."""
+    """The main kernel for one problem, whatever its split-K."""
 
     def __init__(
         self,
@@ -195,10 +183,10 @@ class _Mainloop:
         k_tiling: KTiling | None = None,
         run: int = 0,
     ) -> None:
-        """A kernel that is shared among sizes is told its steps, and how many make a run."""
+        """A kernel with dynamic sizes is given its k-tiles, and how many of them make a run."""
         self.target, self.algorithm = target, algorithm
-        self.shape = _shapes(problem)[algorithm.tile]
-        self.threads = prod(algorithm.tile) // prod(self.shape.thread)
+        self.thread_tile = _thread_tiles(problem)[algorithm.tile]
+        self.threads = prod(algorithm.tile) // prod(self.thread_tile.shape)
         c = with_columns_contiguous(problem.contraction)
         self.prepasses = Program()
         for name in algorithm.packed:
@@ -207,41 +195,32 @@ class _Mainloop:
         self.contraction, self.stored_vector = c, Output(c).vector
         self.k_tiling = k_tiling or KTiling.choose(c, algorithm.tile_k)
         self.run = run or RUN // self.k_tiling.tile_k
-        staged = problem.accumulator
-        self.a = CpAsyncLoad(
-            self.k_tiling, c.a, c.m_axes, algorithm.tile[0], self.threads, staged, target
-        )
-        self.b = CpAsyncLoad(
-            self.k_tiling, c.b, c.n_axes, algorithm.tile[1], self.threads, staged, target
+        self.a, self.b = (
+            CpAsyncLoad(self.k_tiling, *c.side(role), mn, self.threads, problem.accumulator, target)
+            for role, mn in zip("ab", algorithm.tile, strict=True)
         )
         stage_bytes = self.a.stage_bytes + self.b.stage_bytes
         # Copies through registers need some of their own, and gain nothing from a third stage.
-        direct = self.a.asynchronous and self.b.asynchronous
-        registers = self.shape.registers + 40 * (not direct)
-        held = [
-            occupancy(target, self.threads, registers, n * stage_bytes).blocks for n in range(4)
-        ]
-        self.stages = 3 if direct and held[3] == held[0] else 2
+        asynchronous = self.a.asynchronous and self.b.asynchronous
+        registers = self.thread_tile.registers + 40 * (not asynchronous)
+        limits = partial(occupancy, target, self.threads, registers)
+        held = [limits(n * stage_bytes).blocks for n in range(4)]
+        self.stages = 3 if asynchronous and held[3] == held[0] else 2
         self.shared_bytes, self.resident = self.stages * stage_bytes, max(held[self.stages], 1)
-
-    @cached_property
-    def schedule(self) -> Schedule:
-        wave = self.target.multiprocessors * self.resident
-        return Schedule(self.contraction, *self.algorithm.tile, self.k_tiling.k_tiles, wave)
+        wave = target.multiprocessors * self.resident
+        self.schedule = Schedule(c, *algorithm.tile, self.k_tiling.k_tiles, wave)
 
     def program(self, schedule: Schedule) -> Program:
         return self.prepasses + Program((self.launch(schedule),)) + reduction(schedule)
 
     def launch(self, schedule: Schedule, flag: str | None = None) -> Launch:
-        """With a `flag`, one wave of blocks that do nothing unless that buffer is set."""
+        """The kernel. With a `flag`, it is one wave that does nothing unless that buffer is set."""
         c, output, tile_k = self.contraction, Output(self.contraction), self.k_tiling.tile_k
         longest = schedule.k_tiles if schedule.whole_tiles else schedule.k_tiles_per_split
         run = self.run if self.algorithm.in_runs else max(longest, 1)
-        if not is_static(schedule.k_tiles):  # One kernel then serves short sums and long ones.
+        if not is_static(schedule.k_tiles):  # One kernel then serves a short K and a long one.
             run = dynamic(run)
-        needs_runs = not is_static(run) or (
-            run < longest if is_static(longest) else self.algorithm.in_runs
-        )
+        is_long = run < longest if is_static(longest) else self.algorithm.in_runs
         inputs = {"a": c.a.name, "b": c.b.name} | ({"flag": flag} if flag else {})
         return Launch(
             "gemm/simt_gemm.cu",
@@ -250,11 +229,11 @@ class _Mainloop:
                 b=self.b,
                 output=output,
                 schedule=schedule,
-                shape=self.shape,
+                thread_tile=self.thread_tile,
                 tile_k=tile_k,
                 stages=self.stages,
                 resident=self.resident,
-                run=run if needs_runs else None,
+                run=run if is_long or not is_static(run) else None,
             ),
             inputs | output.arrays | schedule.arrays,
             blocks=min(schedule.work_tiles, schedule.wave) if flag else schedule.work_tiles,
@@ -263,7 +242,7 @@ class _Mainloop:
             cluster=schedule.cluster,
             scalars=output.scalars,
             wide=needs_64_bits(c),
-            # Many blocks that start early crowd onto the first free multiprocessors.
+            # Under PDL, many blocks crowd onto the first free multiprocessors.
             pdl=bool(flag) or schedule.cluster_reduction,
             work=schedule.work(c.a.dtype.fma_pipe, tile_k, self.target),
             is_fallback=bool(flag),
@@ -271,22 +250,20 @@ class _Mainloop:
         )
 
     def wave_cycles(self, blocks: int, k_tiles: int) -> float:
-        """Shared memory feeds four schedulers, and so limits small thread tiles."""
-        accumulators, loads = prod(self.shape.thread), sum(self.shape.thread) / 4
+        """The cycles of `blocks` on one SM. Shared memory bandwidth limits small thread tiles."""
+        accumulators, loads = prod(self.thread_tile.shape), sum(self.thread_tile.shape) / 4
         slowness = 128 / self.target.features.fma_lanes * self.contraction.accumulator.itemsize / 4
-        step = self.k_tiling.tile_k * max(accumulators * slowness + loads, 12 * loads)
-        step *= self.shape.slowness + LONG_LOOP * (self.k_tiling.tile_k > 24)
+        k_tile = self.k_tiling.tile_k * max(accumulators * slowness + loads, 12 * loads)
+        k_tile *= self.thread_tile.slowness + LONG_LOOP * (self.k_tiling.tile_k > 24)
         for each in (self.a, self.b):
-            step += each.lanes.copies * (COPY + COPIED_LINE * each.lines(each.lanes))
-            step += COPY_UPKEEP * each.cost(each.lanes)
-        ends = TILE_OF_A_SLOT * self.k_tiling.tile_k + STORE * accumulators / self.stored_vector
-        warps = -(-blocks * self.threads // (4 * WARP))
+            k_tile += each.lanes.copies * (COPY + COPIED_LINE * each.lines(each.lanes))
+            k_tile += COPY_UPKEEP * each.cost(each.lanes)
+        ends = PROLOGUE_PER_K * self.k_tiling.tile_k + STORE * accumulators / self.stored_vector
+        warps = ceil_div(blocks * self.threads, 4 * WARP)
         issue_rate = ISSUE_RATE * (1 - LONE_WARP / warps**2)
-        busy = warps * (k_tiles * step + ends) / issue_rate
-        return max(busy, STEP_LATENCY * k_tiles) + LATENCY / blocks
+        busy = warps * (k_tiles * k_tile + ends) / issue_rate
+        return max(busy, K_TILE_LATENCY * k_tiles) + LATENCY / blocks
 
 
 _unsplit = remembered(_Mainloop)
-
-
 FAMILY = KernelFamily(candidates, cost.fma_bound)

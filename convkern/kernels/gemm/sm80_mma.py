@@ -1,7 +1,8 @@
-"""The portable tensor core (see `templates/gemm/sm80_mma_gemm.cu`), for sm_80 and later."""
+"""The mma.sync implicit GEMM (see `templates/gemm/sm80_mma_gemm.cu`), for sm_80 and later."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from math import prod
 
@@ -17,10 +18,11 @@ from convkern.kernels.cost import remembered
 from convkern.kernels.emulation.fp16x3 import SALTS, Scales
 from convkern.kernels.gemm import tensor_op
 from convkern.kernels.gemm.scheduler import Schedule, TileShape
-from convkern.kernels.gemm.sm80_operands import Staging, operands_of, staging
-from convkern.kernels.gemm.split_k import gemm_seconds, useful_clusters, useful_splits
-from convkern.kernels.gemm.tensor_op import SLICE_BYTES, SUBTILE_LINE_BYTES
+from convkern.kernels.gemm.sm80_operands import k_tiling_of, load_type, operands_of
+from convkern.kernels.gemm.split_k import gemm_seconds, split_options
+from convkern.kernels.gemm.tensor_op import SLICE_BYTES, SUBTILE_LINE_BYTES, Operands
 from convkern.kernels.gemm.tiles import promising_tiles, shared_tile
+from convkern.kernels.load.k_tiling import KTiling
 
 WARP_TILES = {
     (256, 128): (64, 64),
@@ -43,7 +45,7 @@ FP16X3_WARP_TILES = {
     (64, 64): (32, 32),
     (128, 32): (32, 32),
 }
-"""A thread has two of each sum, so these are smaller."""
+"""Smaller warp tiles, as a thread holds two sets of accumulators."""
 TF32X3_WARP_TILES = FP16X3_WARP_TILES | {
     (64, 128): (32, 64),
     (128, 96): (32, 48),
@@ -51,19 +53,19 @@ TF32X3_WARP_TILES = FP16X3_WARP_TILES | {
     (160, 64): (80, 16),
     (32, 64): (32, 16),
 }
-SPLITTING = 9
-"""The cycles in which a warp splits a value of each lane, under "3xtf32"."""
-CACHE_BYTES_A_CYCLE = 30
-"""For each multiprocessor, while all of them read."""
+TF32X3_SPLIT_CYCLES = 9
+"""The cycles in which a warp splits a value of each lane, under 3xTF32."""
+L2_BYTES_PER_CYCLE = 30
+"""The L2 bandwidth of one multiprocessor, while all of them read."""
 PADDED_COPY = 1.6
 
 
 @dataclass(frozen=True, repr=False)
 class Sm80Mma(Algorithm):
     math: str
-    tile: tuple[int, int]
+    tile: TileShape
     width: int = 128
-    """The most bytes of depth in a step."""
+    """The most bytes of K in a k-tile."""
     split_k: int = 1
     cluster_reduction: bool = False
 
@@ -85,20 +87,18 @@ class Sm80Mma(Algorithm):
         if not (k_tiling := own.k_tiling.over(operands.contraction)):
             return None
         if operands.is_3xtf32 or operands.contraction.is_wgrad:
-            k_tiling = k_tiling.with_any_box()
+            k_tiling = k_tiling.with_dynamic_box()
         tile = self.tile
         if not (model.has_tail or operands.is_guarded_by_tile):
             alike = [t for t, warp in _warp_tiles(self.math).items() if own.rounds_as(warp)]
             tile = shared_tile(varying.contraction, alike, target)
-        mainloop = _Mainloop(Staging(operands, k_tiling), target, self.math, tile)
+        mainloop = _Mainloop(operands, k_tiling, target, self.math, tile)
         schedule = mainloop.schedule.following(model)
         return operands.program(problem, target, mainloop.launch(schedule), schedule)
 
     def _mainloop(self, problem: GemmProblem, target: Target) -> "tuple[_Mainloop, Schedule]":
         mainloop = _unsplit(problem, target, replace(self, split_k=1, cluster_reduction=False))
-        return mainloop, replace(
-            mainloop.schedule, split_k=self.split_k, cluster_reduction=self.cluster_reduction
-        )
+        return mainloop, mainloop.schedule.split(self.split_k, self.cluster_reduction)
 
 
 def candidates(problem: GemmProblem, target: Target, precision: str | None) -> Iterator[Sm80Mma]:
@@ -109,65 +109,59 @@ def candidates(problem: GemmProblem, target: Target, precision: str | None) -> I
         tiles = promising_tiles(c, _warp_tiles(math), target, 5)
         for tile, width in product(tiles, (128, 64) if math in ("16bit", "tf32") else (128,)):
             mainloop = _unsplit(problem, target, algorithm := Sm80Mma(math, tile, width))
-            is_new = (
-                width == 128 or staging(problem, target, math, 128).k_tiling != mainloop.k_tiling
-            )
+            is_new = width == 128 or k_tiling_of(problem, target, math, 128) != mainloop.k_tiling
             if is_new and mainloop.shared_bytes <= target.block_shared_bytes:
-                split_k = useful_splits(mainloop.schedule, target)[:3]
-                yield from (replace(algorithm, split_k=n) for n in split_k)
-                joins = useful_clusters(mainloop.schedule, target)
-                yield from (replace(algorithm, split_k=n, cluster_reduction=True) for n in joins)
+                for split_k, in_cluster in split_options(mainloop.schedule, target, 3):
+                    yield replace(algorithm, split_k=split_k, cluster_reduction=in_cluster)
 
 
-def _warp_tiles(math: str) -> dict[tuple[int, int], tuple[int, int]]:
+def _warp_tiles(math: str) -> dict[TileShape, TileShape]:
     return {"fp16x3": FP16X3_WARP_TILES, "3xtf32": TF32X3_WARP_TILES}.get(math, WARP_TILES)
 
 
 @remembered
 def _unsplit(problem: GemmProblem, target: Target, algorithm: Sm80Mma) -> "_Mainloop":
-    staged = staging(problem, target, algorithm.math, algorithm.width)
-    return _Mainloop(staged, target, algorithm.math, algorithm.tile)
+    k_tiling = k_tiling_of(problem, target, math := algorithm.math, algorithm.width)
+    return _Mainloop(operands_of(problem, target, math), k_tiling, target, math, algorithm.tile)
 
 
 class _Mainloop:
-    """The main kernel for one problem, apart from how its last wave is cut."""
+    """The main kernel for one problem, whatever its split-K."""
 
-    def __init__(self, staged: Staging, target: Target, math: str, tile: TileShape) -> None:
+    def __init__(
+        self, operands: Operands, k_tiling: KTiling, target: Target, math: str, tile: TileShape
+    ) -> None:
         self.target, self.math, self.tile = target, math, tile
-        self.operands, self.k_tiling = staged.operands, staged.k_tiling
+        self.operands, self.k_tiling = operands, k_tiling
         self.warp = _warp_tiles(math)[tile]
         self.threads = WARP * prod(self.tile) // prod(self.warp)
-        c = self.operands.contraction
+        c = operands.contraction
         self.a, self.b = (
-            staged.input(role)(self.k_tiling, *c.side(role), rows, self.threads, c.a.dtype, target)
-            for role, rows in zip("ab", self.tile, strict=True)
+            load_type(operands, role)(k_tiling, *c.side(role), mn, self.threads, c.a.dtype, target)
+            for role, mn in zip("ab", tile, strict=True)
         )
-        accumulators = prod(self.warp) // WARP * (2 if self.operands.in_runs else 1)
-        operands = sum(self.warp) // (1 if self.operands.is_3xtf32 else 2)
-        registers = min(accumulators + operands + (60 if accumulators > 16 else 56), 255)
+        accumulators = prod(self.warp) // WARP * (2 if operands.in_runs else 1)
+        fragments = sum(self.warp) // (1 if operands.is_3xtf32 else 2)
+        registers = min(accumulators + fragments + (60 if accumulators > 16 else 56), 255)
+        limits = partial(occupancy, target, self.threads, registers)
         stage_bytes = self.a.stage_bytes + self.b.stage_bytes
-        held = [
-            occupancy(target, self.threads, registers, n * stage_bytes).blocks for n in range(5)
-        ]
+        held = [limits(n * stage_bytes).blocks for n in range(5)]
         self.stages = max(held.count(held[0]) - 1, 2)
         subtiles = self.threads // WARP * self.warp[0] * SUBTILE_LINE_BYTES
         self.shared_bytes = max(self.stages * stage_bytes, subtiles)
-        self.resident = max(occupancy(target, self.threads, registers, self.shared_bytes).blocks, 1)
+        self.resident = max(limits(self.shared_bytes).blocks, 1)
         wave = target.multiprocessors * self.resident
-        self.stored = self.operands.unfolded or c
-        k_tiles = self.k_tiling.k_tiles
-        self.schedule = tensor_op.oriented_schedule(self.stored, self.tile, k_tiles, wave)
-        self.products = self.operands.products(self.k_tiling.tile_k * c.a.dtype.itemsize)
+        self.stored = operands.unfolded or c
+        self.schedule = tensor_op.oriented_schedule(self.stored, tile, k_tiling.k_tiles, wave)
+        self.products = operands.products(k_tiling.tile_k * c.a.dtype.itemsize)
 
     def rounds_as(self, warp: TileShape) -> bool:
-        """Under "3xtf32", the shape of a warp's sums decides which operand is dithered."""
+        """Whether that warp tile rounds alike. Under 3xTF32 it picks the operand to dither."""
         return not self.operands.is_3xtf32 or (warp[0] > warp[1]) == (self.warp[0] > self.warp[1])
 
     def launch(self, schedule: Schedule) -> Launch:
         c = self.operands.contraction
-        epilogue, arrays, scalars = tensor_op.epilogue_parts(
-            self.stored, self.operands, schedule, self.target
-        )
+        epilogue, output = self.operands.epilogue(self.stored, schedule, self.target)
         constants: dict[str, object] = dict(
             a=self.a,
             b=self.b,
@@ -183,12 +177,12 @@ class _Mainloop:
         return Launch(
             "gemm/sm80_mma_gemm.cu",
             constants | epilogue,
-            {"a": c.a.name, "b": c.b.name} | arrays,
+            {"a": c.a.name, "b": c.b.name} | output.arrays | schedule.arrays | self.operands.arrays,
             blocks=schedule.work_tiles,
             threads=self.threads,
             shared_bytes=max(self.shared_bytes, schedule.cluster_bytes),
             cluster=schedule.cluster,
-            scalars=scalars,
+            scalars=output.scalars,
             wide=needs_64_bits(c) or needs_64_bits(self.stored),
             pdl=schedule.cluster_reduction,
             work=self.operands.work(schedule, len(self.products), self.target),
@@ -201,18 +195,18 @@ class _Mainloop:
         )
 
     def wave_cycles(self, blocks: int, k_tiles: int) -> float:
-        """The tensor cores, shared memory at 128 bytes a cycle, and the L2 cache mostly overlap."""
+        """The cycles of `blocks` on one SM. MMAs, shared memory (128 B a cycle) and L2 overlap."""
         warps, slices = self.threads // WARP, len(self.products)
         multiplying = slices * 16 * prod(self.tile) / self.target.features.mma_lanes
         copying = warps * sum(i.cost(i.lanes) for i in (self.a, self.b)) / 2
         if self.operands.is_3xtf32:  # Its other instructions hardly overlap the products.
-            splitting = slices * warps * sum(self.warp) / 4 * SPLITTING / 4
+            splitting = slices * warps * sum(self.warp) / 4 * TF32X3_SPLIT_CYCLES / 4
             multiplying = 3 * multiplying + splitting + copying / 2
         reading = slices * warps * sum(self.warp) * SLICE_BYTES / 128
         fetching = sum(i.stage_bytes * (1 if i.swizzled else PADDED_COPY) for i in (self.a, self.b))
-        step = cost.overlapped(multiplying, reading + copying, fetching / CACHE_BYTES_A_CYCLE)
+        k_tile = cost.overlapped(multiplying, reading + copying, fetching / L2_BYTES_PER_CYCLE)
         ends = 300 + prod(self.tile) / 16
-        return float(blocks * (k_tiles * step + ends) + (2500 + 150 * k_tiles) / blocks)
+        return float(blocks * (k_tiles * k_tile + ends) + (2500 + 150 * k_tiles) / blocks)
 
 
 def lower_bound(problem: GemmProblem, target: Target) -> float:

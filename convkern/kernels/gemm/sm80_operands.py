@@ -1,9 +1,9 @@
-"""How the portable core's operands reach shared memory, whatever the tile.
+"""How the operands of the mma.sync mainloop reach shared memory, whatever the tile.
 
-Copies go straight there, so an operand that has no vectors is packed first.
+cp.async takes them straight there, so an operand that has no vectors is packed first.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from convkern.arch.target import Target
 from convkern.ir.contraction import Contraction
@@ -22,35 +22,28 @@ from convkern.kernels.prepass.pack import pack
 SHORTEST_COPY_BYTES = 8
 
 
-@dataclass(frozen=True)
-class Staging:
-    operands: Operands
-    k_tiling: KTiling
-
-    def input(self, role: str) -> type[KMajorLoad | MnMajorLoad]:
-        c = self.operands.contraction
-        if self.operands.is_3xtf32:
-            operand, rows = c.side(role)
-            mn_major = distance(operand, rows[-1]) == 1 and distance(operand, c.k_axes[-1]) > 4
-            return MnMajorLoad if mn_major else PixelLoad
-        return MnMajorLoad if c.is_wgrad or _is_mn_major(c, role) else KMajorLoad
+def load_type(operands: Operands, role: str) -> type[KMajorLoad | MnMajorLoad]:
+    c = operands.contraction
+    if operands.is_3xtf32:
+        operand, mn_axes = c.side(role)
+        mn_major = distance(operand, mn_axes[-1]) == 1 and distance(operand, c.k_axes[-1]) > 4
+        return MnMajorLoad if mn_major else PixelLoad
+    return MnMajorLoad if c.is_wgrad or _is_mn_major(c, role) else KMajorLoad
 
 
 @remembered
-def staging(problem: GemmProblem, target: Target, math: str, width: int) -> Staging:
-    """For steps of up to `width` bytes of depth."""
-    operands = operands_of(problem, target, math)
-    c = operands.contraction
+def k_tiling_of(problem: GemmProblem, target: Target, math: str, width: int) -> KTiling:
+    """The best k-tiles of up to `width` bytes."""
+    c = operands_of(problem, target, math).contraction
     itemsize = c.a.dtype.itemsize
     if math == "3xtf32":
-        return Staging(operands, KTiling.along_memory(c, width // itemsize))
+        return KTiling.along_memory(c, width // itemsize)
     if c.is_wgrad:
-        return Staging(operands, KTiling.of_pixels(c, width // itemsize))
+        return KTiling.of_pixels(c, width // itemsize)
     if math == "fp16x3":
-        box = dict.fromkeys(c.k_axes, 1) | {c.k_axes[-1]: width // itemsize}
-        return Staging(operands, KTiling(c, box))
-    depths = [n // itemsize for n in range(SLICE_BYTES, width + 1, SLICE_BYTES)]
-    return Staging(operands, KTiling.choose_exactly(c, depths, VECTOR_BYTES // itemsize // 2))
+        return KTiling(c, dict.fromkeys(c.k_axes, 1) | {c.k_axes[-1]: width // itemsize})
+    tile_ks = [n // itemsize for n in range(SLICE_BYTES, width + 1, SLICE_BYTES)]
+    return KTiling.choose_exactly(c, tile_ks, VECTOR_BYTES // itemsize // 2)
 
 
 @remembered
@@ -64,20 +57,20 @@ def operands_of(problem: GemmProblem, target: Target, math: str) -> Operands:
             return replace(operands, contraction=fp16x3_wgrad.in_planes(operands.contraction))
         return operands
     if stated.is_wgrad and (stated.slides or _has_vectors(stated)):
-        return _of_a_weight_gradient(stated)
+        return _wgrad_operands(stated)
     if _has_vectors(c):
         return Operands(c)
     c = tensor_op.plain_form(problem)
-    operands, along = Operands(c), [role for role in "ba" if not _is_mn_major(c, role)]
-    for role in along:
+    operands, k_major = Operands(c), [role for role in "ba" if not _is_mn_major(c, role)]
+    for role in k_major:
         operands = _in_vectors(operands, role, c)
-    if len(along) < 2:  # Simplifying would put the depth axes in the order of `b`.
+    if len(k_major) < 2:  # Simplifying would put the K axes in the order of `b`.
         return operands
     return replace(operands, contraction=operands.contraction.simplified())
 
 
-def _of_a_weight_gradient(c: Contraction) -> Operands:
-    """The channels are among the rows, so those that a pre-pass adds are summed but not stored."""
+def _wgrad_operands(c: Contraction) -> Operands:
+    """A wgrad's channels are in M and N, so those that packing adds are computed but not stored."""
     operands = _in_vectors(_in_vectors(Operands(c), "b", c), "a", c)
     channel = c.channel("a")
     return replace(operands, unfolded=c.padded(channel, operands.contraction.sizes[channel]))
@@ -98,10 +91,10 @@ def _in_vectors(operands: Operands, role: str, original: Contraction) -> Operand
 
 
 def _is_mn_major(c: Contraction, role: str) -> bool:
-    """Whether whole vectors lie along an operand's rows, and its depth needs no padding."""
-    (operand, rows), vector = c.side(role), VECTOR_BYTES // c.a.dtype.itemsize
+    """Whether an operand has whole vectors in M or N, and its K needs no padding."""
+    (operand, mn_axes), vector = c.side(role), VECTOR_BYTES // c.a.dtype.itemsize
     whole = not c.sizes[c.k_axes[-1]] % vector
-    return whole and vector_length(operand, as_static(c.sizes), rows[-1], vector) == vector
+    return whole and vector_length(operand, as_static(c.sizes), mn_axes[-1], vector) == vector
 
 
 def _has_vectors(c: Contraction) -> bool:

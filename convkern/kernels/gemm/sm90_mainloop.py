@@ -1,4 +1,4 @@
-"""The kernel of the Hopper family for one tile (see `templates/gemm/sm90_wgmma_gemm.cu`)."""
+"""The wgmma kernel for one tile (see `templates/gemm/sm90_wgmma_gemm.cu`)."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
@@ -21,27 +21,26 @@ from convkern.kernels.load.tma import TmaLoad
 from convkern.kernels.load.tma_layout import TmaLayout
 
 THREADS = 384
-BLOCK_ROWS = 64
-"""Of one instruction."""
-SUBTILE_BYTES = BLOCK_ROWS * SUBTILE_LINE_BYTES
+WGMMA_M = 64
+SUBTILE_BYTES = WGMMA_M * SUBTILE_LINE_BYTES
 BARRIER_BYTES = 16
 MOST_STAGES = 12
 LEAD_CYCLES = 2500
-"""How far ahead of the products the copies should be."""
+"""How far ahead of the MMAs the TMA loads should be."""
 
 
 @dataclass(frozen=True)
 class Setup:
-    """All that does not depend on the tile."""
+    """All of a wgmma kernel that does not depend on its tile."""
 
     operands: Operands
     contraction: Contraction
-    """With `a` as wgmma's first operand, over the rows and columns that tiles go through."""
+    """The contraction with `a` as wgmma's A, over the padded M and N that tiles go through."""
     layouts: tuple[TmaLayout, TmaLayout]
     order: Axes
-    """Of the depth axes, as the stages go through them."""
+    """The K axes, in the order that the stages go through them."""
     parts: int
-    """The stages of a step."""
+    """The stages of a k-tile."""
     run: int
     """The stages in a row that take neighbouring channels, wherever those come in the order."""
 
@@ -61,21 +60,17 @@ class Setup:
         if strips and a and a.im2col:
             down, across, channel = c.k_axes
             vector = vector_length(c.out, as_static(c.sizes), c.m_axes[-1], 8)
-            a, order, parts = (
-                a.in_strips(across, vector),
-                (down, channel, across),
-                int(c.sizes[across]),
-            )
+            a, order = a.in_strips(across, vector), (down, channel, across)
+            parts = int(c.sizes[across])
         if not (a and b) or (strips and not a.im2col):
             return None
         c = operands.unfolded or b.pad(a.pad(c))
-        if swap_ab:
-            return Setup(operands, c.transposed(), (b, a), order, parts, run)
-        return Setup(operands, c, (a, b), order, parts, run)
+        c, layouts = (c.transposed(), (b, a)) if swap_ab else (c, (a, b))
+        return Setup(operands, c, layouts, order, parts, run)
 
     @cached_property
     def width(self) -> int:
-        """The bytes of depth in a stage. Narrow stages cost more, but may hold less padding."""
+        """The bytes of K in a stage. Narrow stages cost more, but may hold less padding."""
         c = self.contraction
         if c.is_wgrad:
             return 128
@@ -91,8 +86,8 @@ class Setup:
         c = self.contraction
         if c.is_wgrad:
             return ceil_div(c.k, 64)  # A stage of pixels, or two of their halves.
-        stages_a_tap = ceil_div(c.sizes[c.k_axes[-1]] * c.a.dtype.itemsize, self.width)
-        return c.count(c.k_axes[:-1]) * stages_a_tap // self.parts
+        stages_per_tap = ceil_div(c.sizes[c.k_axes[-1]] * c.a.dtype.itemsize, self.width)
+        return c.count(c.k_axes[:-1]) * stages_per_tap // self.parts
 
     @property
     def summation(self) -> Hashable:
@@ -107,7 +102,7 @@ class Setup:
 
 
 class Stages(NamedTuple):
-    """The stages of each operand, and the slabs of each warpgroup."""
+    """The pipeline stages of each operand, and the epilogue subtiles of each consumer."""
 
     a: int
     b: int
@@ -120,14 +115,17 @@ class Mainloop:
         c = setup.contraction
         planes = 2 if setup.operands.scales and c.is_wgrad else 1
         self.a, self.b = (
-            TmaLoad(c, layout, rows, setup.width, setup.order, setup.run, planes, multicast == role)
-            for role, layout, rows in zip("ab", setup.layouts, tile, strict=True)
+            TmaLoad(c, layout, mn, setup.width, setup.order, setup.run, planes, multicast == role)
+            for role, layout, mn in zip("ab", setup.layouts, tile, strict=True)
         )
         self.target = replace(target, multiprocessors=target.multiprocessors // self.cluster)
-        """As the schedule sees it, for which a pair of blocks is one."""
-        joint = tile[0] * (2 if multicast == "b" else 1), tile[1] * (2 if multicast == "a" else 1)
+        """The GPU as the scheduler sees it, with a cluster as one multiprocessor."""
+        cluster_tile = (
+            tile[0] * (2 if multicast == "b" else 1),
+            tile[1] * (2 if multicast == "a" else 1),
+        )
         wave = self.target.multiprocessors
-        self.schedule = tensor_op.oriented_schedule(c, joint, setup.k_tiles, wave)
+        self.schedule = tensor_op.oriented_schedule(c, cluster_tile, setup.k_tiles, wave)
         self.products = setup.operands.products(setup.width)
 
     @property
@@ -135,52 +133,43 @@ class Mainloop:
         fits = self._bytes(Stages(2, 3, 2)) <= self.target.block_shared_bytes
         return fits and self.a.is_legal and self.b.is_legal and self.schedule.wave > 0
 
-    @property
-    def accumulators(self) -> int:
-        """Of one thread."""
-        return prod(self.tile) // 256 * (2 if self.setup.operands.scales else 1)
-
     @cached_property
-    def subtiles_a_tile(self) -> int:
+    def subtiles_per_tile(self) -> int:
         columns = SUBTILE_LINE_BYTES // self.setup.contraction.out.dtype.itemsize
-        return self.tile[0] // (2 * BLOCK_ROWS) * ceil_div(self.tile[1], columns)
+        return self.tile[0] // (2 * WGMMA_M) * ceil_div(self.tile[1], columns)
 
     @cached_property
     def stages(self) -> Stages:
-        """Stages until both operands are well ahead, then slabs for a tile, then more stages."""
-        stages = Stages(2, 2, 2)
+        """Stages until both operands are well ahead, then subtiles for a tile, then more stages."""
+        counts = {"a": 2, "b": 2, "subtiles": 2}
 
         def grow(name: str) -> bool:
-            nonlocal stages
-            larger = stages._replace(**{name: getattr(stages, name) + 1})
+            larger = Stages(**counts | {name: counts[name] + 1})
             fits = self._bytes(larger) <= self.target.block_shared_bytes
-            stages = larger if fits else stages
+            counts[name] += fits
             return fits
 
         def lead(name: str) -> int:
             reuse = self.setup.parts if getattr(self, name).tap_rows else 1
-            return int((getattr(stages, name) - 1) * reuse * self.stage_cycles)
+            return int((counts[name] - 1) * reuse * self.stage_cycles)
 
         def grow_stages(cycles: float) -> None:
             names = ["a", "b"]
-            while names := [
-                n for n in names if lead(n) < cycles and getattr(stages, n) < MOST_STAGES
-            ]:
+            while names := [n for n in names if lead(n) < cycles and counts[n] < MOST_STAGES]:
                 if not grow(name := min(names, key=lead)):
                     names.remove(name)
 
         tile_cycles = int(self.setup.k_tiles) * self.setup.parts * self.stage_cycles
         grow_stages(min(LEAD_CYCLES, tile_cycles) if is_static(self.setup.k_tiles) else LEAD_CYCLES)
-        while stages.subtiles < self.subtiles_a_tile and grow("subtiles"):
+        while counts["subtiles"] < self.subtiles_per_tile and grow("subtiles"):
             pass
         grow_stages(float("inf"))
-        return stages
+        return Stages(**counts)
 
     def launch(self, schedule: Schedule) -> Launch:
         setup, c = self.setup, self.setup.contraction
-        epilogue, arrays, scalars = tensor_op.epilogue_parts(
-            c, setup.operands, schedule, self.target
-        )
+        epilogue, output = setup.operands.epilogue(c, schedule, self.target)
+        accumulators = prod(self.tile) // 256 * (2 if setup.operands.scales else 1)
         constants: dict[str, object] = dict(
             a=self.a,
             b=self.b,
@@ -189,18 +178,18 @@ class Mainloop:
             stages=self.stages,
             parts=setup.parts,
             products=self.products,
-            producer_registers=40 if self.accumulators > 160 else 56,
+            producer_registers=40 if accumulators > 160 else 56,
         )
         if isinstance(scales := setup.operands.scales, fp16x3.Scales):
             constants["runs"] = scales.runs(setup.order, setup.run)
         return Launch(
             "gemm/sm90_wgmma_gemm.cu",
             constants | epilogue,
-            arrays,
+            output.arrays | schedule.arrays | setup.operands.arrays,
             blocks=min(schedule.work_tiles, schedule.wave) * self.cluster,
             threads=THREADS,
             shared_bytes=self._bytes(self.stages),
-            scalars=scalars,
+            scalars=output.scalars,
             wide=needs_64_bits(c),
             maps={"a": self.a.map, "b": self.b.map},
             cluster=self.cluster,
@@ -214,16 +203,12 @@ class Mainloop:
 
     @cached_property
     def stage_cycles(self) -> float:
-        """An instruction takes as long as its products, or as its reads of shared memory."""
-        rows, columns = self.tile
-        return (
-            len(self.products) * rows / BLOCK_ROWS * max(columns / 2, (BLOCK_ROWS + columns) / 3.5)
-        )
+        """The cycles of a stage. A wgmma is bound by its math or by its reads of shared memory."""
+        m, n = self.tile
+        return len(self.products) * m / WGMMA_M * max(n / 2, (WGMMA_M + n) / 3.5)
 
     def _bytes(self, stages: Stages) -> int:
-        a, b = (
-            round_up(stages.a * self.a.stage_bytes, KIB),
-            round_up(stages.b * self.b.stage_bytes, KIB),
-        )
+        a = round_up(stages.a * self.a.stage_bytes, KIB)
+        b = round_up(stages.b * self.b.stage_bytes, KIB)
         subtiles = 2 * stages.subtiles
         return a + b + subtiles * SUBTILE_BYTES + (stages.a + stages.b + subtiles) * BARRIER_BYTES

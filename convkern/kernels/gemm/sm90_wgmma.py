@@ -1,4 +1,4 @@
-"""The Hopper family: which tiles and arrangements of its core are worth trying."""
+"""The wgmma implicit GEMM, for sm_90: which of its tiles and configurations are worth trying."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -20,13 +20,9 @@ from convkern.kernels.gemm.tiles import shared_tile
 from convkern.kernels.load.tma_layout import CHUNK
 
 MOST_ACCUMULATORS = 192
-"""Of one thread."""
-TILES = [
-    (rows, columns)
-    for rows, columns in product((128, 256, 512), range(16, 257, 16))
-    if rows * columns <= 256 * MOST_ACCUMULATORS
-]
-TILES_AN_ARRANGEMENT = 3
+"""The most accumulators of one consumer thread."""
+TILES = list(product((128, 256, 512), range(16, 257, 16)))
+TILES_PER_SETUP = 3
 MOST_CANDIDATES = 20
 FEWEST_CHANNEL_BYTES = 32
 
@@ -34,13 +30,13 @@ FEWEST_CHANNEL_BYTES = 32
 @dataclass(frozen=True, repr=False)
 class Sm90Wgmma(Algorithm):
     math: str
-    tile: tuple[int, int]
+    tile: TileShape
     swap_ab: bool = False
-    """Whether the tile's rows are the problem's columns. Only its columns come in fine sizes."""
+    """Whether wgmma's M is the problem's N. Only wgmma's N comes in fine sizes."""
     strips: bool = False
     """Whether one copy of the pixels serves all taps of a filter row."""
     multicast: str = ""
-    """The operand of the core, "a" or "b", whose copies a pair of blocks share."""
+    """The operand of wgmma, "a" or "b", that TMA multicasts to a cluster of two blocks."""
     split_k: int = 1
 
     name = "sm90_wgmma"
@@ -72,7 +68,7 @@ class Sm90Wgmma(Algorithm):
 
     def _mainloop(self, problem: GemmProblem, target: Target) -> tuple[Mainloop, Schedule]:
         mainloop = _unsplit(problem, target, replace(self, split_k=1))
-        return mainloop, replace(mainloop.schedule, split_k=self.split_k)
+        return mainloop, mainloop.schedule.split(self.split_k)
 
 
 def candidates(problem: GemmProblem, target: Target, precision: str | None) -> Iterator[Sm90Wgmma]:
@@ -81,49 +77,47 @@ def candidates(problem: GemmProblem, target: Target, precision: str | None) -> I
     for math in tensor_op.math_modes(problem, precision):
         if math == "3xtf32" or (math == "tf32" and tensor_op.plain_form(problem).is_wgrad):
             continue  # wgmma transposes only 16-bit operands.
-        every = variants(problem, target, math)
+        every = _variants(problem, target, math)
         yield from sorted(every, key=lambda each: each.estimate(problem, target))[:MOST_CANDIDATES]
 
 
-def variants(problem: GemmProblem, target: Target, math: str) -> Iterator[Sm90Wgmma]:
-    """A pixel's scale applies to a row of sums, so a split is neither swapped nor in strips."""
+def _variants(problem: GemmProblem, target: Target, math: str) -> Iterator[Sm90Wgmma]:
+    """All configurations. FP16x3 scales a row of accumulators, so it has no swap_ab or strips."""
     either = (False, True) if math != "fp16x3" else (False,)
     for swap_ab, strips in product(either, either):
         if not (setup := _setup(problem, target, math, swap_ab, strips)):
             continue
         for tile, multicast in product(_tiles(setup, target), ("", "a", "b")):
-            mainloop = _unsplit(
-                problem, target, algorithm := Sm90Wgmma(math, tile, swap_ab, strips, multicast)
-            )
-            if mainloop.is_legal and (
-                not multicast or _tile_counts(setup, tile)[multicast == "a"] > 1
-            ):
-                split_k = useful_splits(mainloop.schedule, mainloop.target)
-                yield from (replace(algorithm, split_k=n) for n in split_k[:3])
+            algorithm = Sm90Wgmma(math, tile, swap_ab, strips, multicast)
+            mainloop = _unsplit(problem, target, algorithm)
+            has_neighbour = not multicast or _tile_counts(setup, tile)[multicast == "a"] > 1
+            if mainloop.is_legal and has_neighbour:
+                splits = useful_splits(mainloop.schedule, mainloop.target)
+                yield from (replace(algorithm, split_k=split_k) for split_k in splits[:3])
 
 
 def _possible_tiles(setup: Setup) -> list[TileShape]:
-    a, b = setup.layouts
+    (a, b), sets = setup.layouts, 2 if setup.operands.scales else 1
     return [
-        (rows, columns)
-        for rows, columns in TILES
-        if not (setup.operands.scales and 2 * rows * columns > 256 * MOST_ACCUMULATORS)
-        and not (a.in_chunks and rows > 4 * CHUNK)
-        and not (b.in_chunks and columns % CHUNK)
+        (m, n)
+        for m, n in TILES
+        if sets * m * n <= 256 * MOST_ACCUMULATORS
+        and not (a.in_chunks and m > 4 * CHUNK)
+        and not (b.in_chunks and n % CHUNK)
     ]
 
 
 def _tiles(setup: Setup, target: Target) -> list[TileShape]:
-    """Those that waste the least, on padding, on the last wave and on copies."""
+    """The tiles that waste the least, on padding, on the last wave and on copies."""
     c = setup.contraction
 
     def time(tile: TileShape) -> float:
-        down, across = _tile_counts(setup, tile)
-        waves = int(c.count(c.batch)) * down * across / target.multiprocessors
-        if_cut = waves + 40 / int(setup.k_tiles) / setup.parts
-        return min(-(-waves // 1), if_cut) * (tile[0] * tile[1] + 24 * sum(tile))
+        tiles_m, tiles_n = _tile_counts(setup, tile)
+        waves = int(c.count(c.batch)) * tiles_m * tiles_n / target.multiprocessors
+        with_split_k = waves + 40 / int(setup.k_tiles) / setup.parts
+        return min(-(-waves // 1), with_split_k) * (tile[0] * tile[1] + 24 * sum(tile))
 
-    return sorted(_possible_tiles(setup), key=time)[:TILES_AN_ARRANGEMENT]
+    return sorted(_possible_tiles(setup), key=time)[:TILES_PER_SETUP]
 
 
 def _tile_counts(setup: Setup, tile: TileShape) -> tuple[int, int]:

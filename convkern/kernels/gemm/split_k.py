@@ -1,6 +1,6 @@
 """Split-K: the splits worth trying, their cost, and the reduction that follows the mainloop."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from convkern.arch.target import Target
@@ -15,7 +15,7 @@ from convkern.kernels.gemm.scheduler import LARGEST_CLUSTER, Schedule
 
 THREADS, LANES = 128, 8
 FEWEST_K_TILES = 4
-"""That a split is worth."""
+"""The fewest k-tiles that are worth a split."""
 CLUSTERED_SHARE = 0.85
 """The share of the multiprocessors that clusters can fill, as each stays within one GPC."""
 CLUSTER_REDUCTION_CYCLES = 1500
@@ -26,33 +26,34 @@ CROWDING, SHORT_KERNEL_CYCLES = 0.6, 30_000
 def useful_splits(schedule: Schedule, target: Target) -> list[int]:
     """No split, and the few that best share the last wave among the multiprocessors."""
     tiles, k_tiles, wave = int(schedule.tiles), int(schedule.k_tiles), schedule.wave
-    if not (left_over := tiles % wave) or tiles > 16 * wave:
+    if not (remainder := tiles % wave) or tiles > 16 * wave:
         return [1]
-    most = min(k_tiles // FEWEST_K_TILES, max(4 * wave // left_over, 1))
+    most = min(k_tiles // FEWEST_K_TILES, max(4 * wave // remainder, 1))
 
     def longest_queue(splits: int) -> float:
-        return ceil_div(left_over * splits, target.multiprocessors) * (
-            ceil_div(k_tiles, splits) + 1
-        )
+        queue = ceil_div(remainder * splits, target.multiprocessors)
+        return queue * (ceil_div(k_tiles, splits) + 1)
 
-    fills = {n * target.multiprocessors // left_over for n in range(1, 17)} | {most}
+    fills = {n * target.multiprocessors // remainder for n in range(1, 17)} | {most}
     best = sorted((n for n in fills if 1 < n <= most), key=longest_queue)[:4]
     return [1, *sorted(n for n in best if longest_queue(n) < longest_queue(1))]
 
 
-def useful_clusters(schedule: Schedule, target: Target) -> list[int]:
-    """The splits worth a cluster reduction, where most multiprocessors would get no tile."""
-    if not (target.features.clusters and schedule.tiles):
-        return []
-    usable = int(CLUSTERED_SHARE * target.multiprocessors)
-    resident = schedule.wave // target.multiprocessors
-    fills = (min(n, resident) * usable // int(schedule.tiles) for n in (1, 2, 4))
-    splits = {min(n, int(schedule.k_tiles) // 2, LARGEST_CLUSTER) for n in fills}
-    return sorted(n for n in splits if n > 1)
+def split_options(
+    schedule: Schedule, target: Target, most: int | None = None
+) -> Iterator[tuple[int, bool]]:
+    """Each `(split_k, cluster_reduction)` worth trying, up to `most` of them with no cluster."""
+    yield from ((n, False) for n in useful_splits(schedule, target)[:most])
+    if target.features.clusters and schedule.tiles:  # They pay where most SMs would get no tile.
+        usable = int(CLUSTERED_SHARE * target.multiprocessors)
+        resident = schedule.wave // target.multiprocessors
+        fills = (min(n, resident) * usable // int(schedule.tiles) for n in (1, 2, 4))
+        splits = {min(n, int(schedule.k_tiles) // 2, LARGEST_CLUSTER) for n in fills}
+        yield from ((n, True) for n in sorted(splits) if n > 1)
 
 
 def reduction(schedule: Schedule, flag: str | None = None) -> Program:
-    """What must follow the mainloop. With a `flag`, it runs only if that buffer is set."""
+    """The split-K reduction, if any. With a `flag`, it runs only if that buffer is set."""
     if not schedule.needs_reduction:
         return Program(buffers=dict.fromkeys(schedule.arrays, 0))
     if schedule.model:  # One kernel then serves all tile shapes and lengths of K.
@@ -79,7 +80,7 @@ def gemm_seconds(
     target: Target,
     wave_cycles: Callable[[int, int], float],
 ) -> float:
-    """For a mainloop and its reduction.
+    """The time of a mainloop and its split-K reduction.
 
     `wave_cycles(blocks, k_tiles)` is how long a multiprocessor takes over so many blocks at once.
     """

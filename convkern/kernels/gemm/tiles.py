@@ -15,7 +15,7 @@ def promising_tiles(
 ) -> list[TileShape]:
     """The few tiles worth a closer look."""
     ranked = ranked_tiles(c, tiles, target)
-    # Clusters cut a tile into few pieces, so a small problem needs small tiles too.
+    # A cluster reduction allows few splits, so a small problem needs small tiles too.
     small = (t for t in ranked if _count(c, t) * LARGEST_CLUSTER >= 0.8 * target.multiprocessors)
     return list(dict.fromkeys([*ranked[:most], *islice(small, 2)]))
 
@@ -23,24 +23,24 @@ def promising_tiles(
 def shared_tile(
     c: Contraction, tiles: Collection[TileShape], target: Target, waves: float = 0.5
 ) -> TileShape:
-    """One of two for all sizes: that of large problems, if this one has so many `waves` of it."""
+    """The tile for dynamic sizes: that of large problems given `waves` of it, or a small one."""
     large = ranked_tiles(c, tiles, target)[0]
     fills = _count(c, large) >= waves * target.multiprocessors
-    return large if fills else ranked_tiles(c, tiles, target, unknown=3 << 8)[0]
+    return large if fills else ranked_tiles(c, tiles, target, if_dynamic=3 << 8)[0]
 
 
 def ranked_tiles(
-    c: Contraction, tiles: Iterable[TileShape], target: Target, unknown: int = 3 << 16
+    c: Contraction, tiles: Iterable[TileShape], target: Target, if_dynamic: int = 3 << 16
 ) -> list[TileShape]:
-    """The least wasteful first. Rows or columns that vary are taken to be `unknown` many."""
-    m, n = (max(size, 1) if isinstance(size, int) else unknown for size in (c.m, c.n))
+    """The tiles, least wasteful first. A dynamic M or N is taken to be `if_dynamic`."""
+    m, n = (max(size, 1) if isinstance(size, int) else if_dynamic for size in (c.m, c.n))
     batch = int(c.count(c.batch)) if is_static(c.count(c.batch)) else 1
-    fixed = [int(c.sizes[axis]) for axis in c.k_axes if is_static(c.sizes[axis])]
-    depth = prod(fixed) if fixed or not c.k_axes else 1 << 16
+    static_k = [int(c.sizes[axis]) for axis in c.k_axes if is_static(c.sizes[axis])]
+    k = prod(static_k) if static_k or not c.k_axes else 1 << 16
 
     def time(tile: TileShape) -> float:
         area = round_up(m, tile[0]) * round_up(n, tile[1]) * max(batch, 1)
-        work_tiles = area / (tile[0] * tile[1]) * max(depth / 512, 1)
+        work_tiles = area / (tile[0] * tile[1]) * max(k / 512, 1)
         idle = max(target.multiprocessors / work_tiles, 1)
         return area * idle * (1 + 8 / tile[0] + 8 / tile[1])
 

@@ -18,12 +18,12 @@ from convkern.kernels.load.k_tiling import KTiling
 
 
 @dataclass(frozen=True)
-class Lanes:
-    """A grid of threads over a tile's rows and a step's box."""
+class ThreadMap:
+    """A grid of threads over an operand's rows (its M or N) and the slots of a k-tile (its K)."""
 
     rows: int
     box: Mapping[str, int]
-    """The lanes along each depth axis."""
+    """The lanes along each K axis."""
     slots_first: bool
     """Whether neighbouring threads take neighbouring slots, rather than rows."""
     vector: int
@@ -57,11 +57,11 @@ class Lanes:
 
 @dataclass(frozen=True)
 class CpAsyncLoad:
-    """One operand of a main loop, staged in shared memory as [slot][row]."""
+    """One operand of a mainloop, staged in shared memory as [slot][row]."""
 
     k_tiling: KTiling
     source: Operand
-    row_axes: Axes
+    mn_axes: Axes
     tile_mn: int
     threads: int
     staged: DType
@@ -70,7 +70,7 @@ class CpAsyncLoad:
     mn_major: ClassVar[bool] = True
     """Whether neighbouring rows lie side by side in shared memory."""
     spare_registers: ClassVar[int] = 14
-    """For the places of a thread's rows, beside its sums and their operands."""
+    """The registers for the places of a thread's rows, beside its accumulators and fragments."""
 
     @cached_property
     def operand(self) -> Operand:
@@ -78,10 +78,10 @@ class CpAsyncLoad:
 
     @property
     def rows(self) -> Dim:
-        return self.k_tiling.contraction.count(self.row_axes)
+        return self.k_tiling.contraction.count(self.mn_axes)
 
     @cached_property
-    def lanes(self) -> Lanes:
+    def lanes(self) -> ThreadMap:
         return min(self._grids(), key=self.cost)
 
     @property
@@ -96,7 +96,7 @@ class CpAsyncLoad:
 
     @property
     def slot_pitch(self) -> int:
-        """Padded, where threads write down the slots, to spread them over the banks."""
+        """The bytes of a slot, padded against bank conflicts if threads write along K."""
         return self.tile_mn * self.staged.itemsize + VECTOR_BYTES * self.lanes.slots_first
 
     @property
@@ -117,7 +117,7 @@ class CpAsyncLoad:
 
     @property
     def row(self) -> Walk:
-        return Walk.over(self.operand.forms, self.k_tiling.contraction.sizes, self.row_axes)
+        return Walk.over(self.operand.forms, self.k_tiling.contraction.sizes, self.mn_axes)
 
     @property
     def k_tile(self) -> Walk:
@@ -125,7 +125,7 @@ class CpAsyncLoad:
 
     @property
     def lane(self) -> Walk:
-        if self.k_tiling.is_fixed:
+        if self.k_tiling.is_static:
             return self._lane_walk(self.operand.forms)
         return Walk.over(self.operand.forms, self.k_tiling.box, tuple(self.k_tiling.box))
 
@@ -135,7 +135,7 @@ class CpAsyncLoad:
 
     @property
     def pass_(self) -> Walk:
-        if self.k_tiling.is_fixed:
+        if self.k_tiling.is_static:
             return self._pass_walk(self.operand.forms)
         # The extents are powers of two, so the place of a slot is its lane's plus its pass's.
         firsts = range(0, self.k_tiling.tile_k, self.lanes.slots)
@@ -145,8 +145,8 @@ class CpAsyncLoad:
     def pass_slot(self) -> Walk:
         return self._pass_walk((self._slot,))
 
-    def cost(self, lanes: Lanes) -> float:
-        """About how many instructions' time a thread spends on copying one step."""
+    def cost(self, lanes: ThreadMap) -> float:
+        """About how many instructions' time a thread spends on copying one k-tile."""
         operand, reach = self.operand, lanes.reach
         swept = [axis for axis, extent in self.k_tiling.slots.items() if extent > reach[axis]]
         tests = any(bound.coordinate[axis] for bound in operand.bounds for axis in swept)
@@ -156,10 +156,10 @@ class CpAsyncLoad:
         per_copy = 1 + tests + self.lines(lanes) / 3
         return lanes.copies * per_copy + lanes.row_passes * per_row + crowding
 
-    def lines(self, lanes: Lanes) -> float:
+    def lines(self, lanes: ThreadMap) -> float:
         """How many cache lines one copy of a warp touches."""
         operand, itemsize = self.operand, self.source.dtype.itemsize
-        row_bytes = min(distance(operand, innermost(self.row_axes)) * itemsize, LINE_BYTES)
+        row_bytes = min(distance(operand, innermost(self.mn_axes)) * itemsize, LINE_BYTES)
         if lanes.slots_first:
             slots = min(lanes.slots, WARP)
             runs = slots / min(max(run_length(operand, lanes.reach) // lanes.vector, 1), slots)
@@ -169,21 +169,21 @@ class CpAsyncLoad:
 
     @property
     def _vector_sizes(self) -> Mapping[str, Dim]:
-        """16-bit values need vectors, at the price of a kernel for each alignment of a size."""
+        """The sizes to align by. 16-bit types need vectors, even at a kernel for each alignment."""
         sizes = self.k_tiling.contraction.sizes
         return as_static(sizes) if self.staged.is_half else sizes
 
     @property
     def _slot(self) -> Linear:
-        k_tiles, slots = {}, 1
+        strides, slots = {}, 1
         for axis, extent in reversed(list(self.k_tiling.slots.items())):
-            k_tiles[axis] = slots
+            strides[axis] = slots
             slots *= extent
-        return Linear(k_tiles)
+        return Linear(strides)
 
     @property
     def _box_axes(self) -> Axes:
-        """In this operand's memory order."""
+        """The K axes, in this operand's memory order."""
         return tuple(sorted(self.k_tiling.slots, key=lambda axis: -distance(self.source, axis)))
 
     def _lane_walk(self, forms: tuple[Linear, ...]) -> Walk:
@@ -194,25 +194,25 @@ class CpAsyncLoad:
         passes = {axis: extent // reach[axis] for axis, extent in self.k_tiling.slots.items()}
         return Walk.over(forms, passes, self._box_axes, reach)
 
-    def _grids(self) -> Iterator[Lanes]:
+    def _grids(self) -> Iterator[ThreadMap]:
         box, sizes = self.k_tiling.slots, self._vector_sizes
         widest = VECTOR_BYTES // self.staged.itemsize
-        row_vector = vector_length(self.operand, sizes, innermost(self.row_axes), widest)
+        row_vector = vector_length(self.operand, sizes, innermost(self.mn_axes), widest)
         for counts, slots_first in product(_divisions(box.values()), (False, True)):
-            vector = 1 if slots_first else row_vector
-            if rows := min(self.threads // prod(counts), self.tile_mn // vector):
-                yield Lanes(
-                    rows,
-                    dict(zip(box, counts, strict=True)),
-                    slots_first,
-                    vector,
-                    row_passes=ceil_div(self.tile_mn, rows * vector),
-                    slot_passes=self.k_tiling.tile_k // prod(counts),
-                )
+            yield from self._grid(counts, slots_first, 1 if slots_first else row_vector)
+
+    def _grid(self, counts: tuple[int, ...], slots_first: bool, vector: int) -> Iterator[ThreadMap]:
+        """The thread map with so many lanes along each K axis, if the block has the threads."""
+        row_vector, slot_vector = (1, vector) if slots_first else (vector, 1)
+        if rows := min(self.threads // prod(counts), self.tile_mn // row_vector):
+            box = dict(zip(self.k_tiling.slots, counts, strict=True))
+            row_passes = ceil_div(self.tile_mn, rows * row_vector)
+            slot_passes = self.k_tiling.tile_k // slot_vector // prod(counts)
+            yield ThreadMap(rows, box, slots_first, vector, row_passes, slot_passes)
 
 
 class MnMajorLoad(CpAsyncLoad):
-    """An operand with vectors along the innermost row axis, staged for tensor cores."""
+    """An operand with vectors along the innermost M or N axis, staged for tensor cores."""
 
     spare_registers = 32
 
@@ -222,15 +222,15 @@ class MnMajorLoad(CpAsyncLoad):
 
     @property
     def slot_pitch(self) -> int:
-        """Padded or swizzled, to spread the slots of a matrix over the banks."""
+        """The bytes of a slot, padded or swizzled to spread an 8x8 matrix over the banks."""
         return (self.tile_mn + 8 * (not self.swizzled)) * self.staged.itemsize
 
-    def _grids(self) -> Iterator[Lanes]:
+    def _grids(self) -> Iterator[ThreadMap]:
         return (lanes for lanes in super()._grids() if not lanes.slots_first)
 
 
 class KMajorLoad(CpAsyncLoad):
-    """An operand with vectors along the innermost depth axis, staged as [row][slot]."""
+    """An operand with vectors along the innermost K axis, staged as [row][slot]."""
 
     mn_major = False
     spare_registers = 32
@@ -241,7 +241,7 @@ class KMajorLoad(CpAsyncLoad):
 
     @property
     def row_pitch(self) -> int:
-        """Padded or swizzled, to spread eight rows over the banks."""
+        """The bytes of a row, padded or swizzled to spread eight rows over the banks."""
         return self.k_tiling.tile_k * self.slot_pitch + VECTOR_BYTES * (not self.swizzled)
 
     @property
@@ -252,31 +252,23 @@ class KMajorLoad(CpAsyncLoad):
     def stage_bytes(self) -> int:
         return self.tile_mn * self.row_pitch
 
-    def _grids(self) -> Iterator[Lanes]:
+    def _grids(self) -> Iterator[ThreadMap]:
         box, c = self.k_tiling.slots, self.k_tiling.contraction
         extent = box[c.k_axes[-1]]
         vector = vector_length(self.operand, self._vector_sizes, c.k_axes[-1], extent & -extent)
         for counts in _divisions({**box, c.k_axes[-1]: extent // vector}.values()):
-            rows = min(self.threads // prod(counts), self.tile_mn)
-            yield Lanes(
-                rows,
-                dict(zip(box, counts, strict=True)),
-                True,
-                vector,
-                row_passes=ceil_div(self.tile_mn, rows),
-                slot_passes=self.k_tiling.tile_k // vector // prod(counts),
-            )
+            yield from self._grid(counts, True, vector)
 
 
 class PixelLoad(KMajorLoad):
-    """An operand of a weight gradient as it lies, with pixels nearer together than channels."""
+    """A wgrad operand as it lies, with pixels nearer together than channels."""
 
     spare_registers = 20
 
-    def lines(self, lanes: Lanes) -> float:
-        """Counted, with sectors that are fetched for a part. No pre-pass spares the cache here."""
+    def lines(self, lanes: ThreadMap) -> float:
+        """An exact count, with partly used sectors, as no pre-pass spares the cache here."""
         offset, sizes = self.operand.offset, self.k_tiling.contraction.sizes
-        axes = [(range(sizes[axis]), offset[axis]) for axis in self.row_axes]
+        axes = [(range(sizes[axis]), offset[axis]) for axis in self.mn_axes]
         axes += [(range(lanes.box[a]), offset[a] * lanes.jumps[a]) for a in self._box_axes]
         moves = ([i * int(step) for i in indices[:WARP]] for indices, step in axes)
         places = [sum(each) * self.staged.itemsize for each in islice(product(*moves), WARP)]

@@ -31,11 +31,11 @@ class Halo:
     columns: Dim
     strides: tuple[Dim, Dim]
     sizes: tuple[Dim, Dim]
-    """Of the image."""
+    """The height and width of the image."""
 
     @staticmethod
     def under(c: Contraction, channels: int, tile: tuple[Dim, Dim]) -> "Halo":
-        """All that the windows of a tile of outputs hold."""
+        """The halo that holds all the windows of a tile of outputs."""
         rows, columns = (span(c, axis, outputs) for axis, outputs in enumerate(tile))
         down, across = c.a.bounds
         strides, sizes = (down.stride, across.stride), (down.limit, across.limit)
@@ -50,7 +50,7 @@ class Halo:
         return round_up(self.rows * self.columns * self.pixel_bytes, LINE_BYTES)
 
     def instructions(self, threads: int) -> int:
-        """That a thread spends on copying it."""
+        """The instructions that a thread spends on copying the halo."""
         passes = ceil_div(self.columns * self.pixel_bytes, threads * VECTOR_BYTES)
         return int(self.rows * (1 + 3 * passes))
 
@@ -58,9 +58,8 @@ class Halo:
 def span(c: Contraction, axis: int, outputs: Dim) -> Dim:
     """The pixels under so many neighbouring outputs, down (0) or across (1)."""
     coordinate, place, tap = c.a.bounds[axis].coordinate, "pq"[axis], "rs"[axis]
-    return (
-        (outputs - 1) * static(coordinate[place]) + (c.fixed(tap) - 1) * static(coordinate[tap]) + 1
-    )
+    stride, dilation = static(coordinate[place]), static(coordinate[tap])
+    return (outputs - 1) * stride + (c.fixed(tap) - 1) * dilation + 1
 
 
 def can_stage(c: Contraction, target: Target) -> bool:

@@ -1,4 +1,4 @@
-"""How a main loop goes through the depth axes: in steps, each a small box of them."""
+"""How a mainloop goes through the K axes: in k-tiles, each a small box of them."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -24,7 +24,7 @@ from convkern.kernels.addressing import Walk, distance, innermost, run_length
 class KTiling:
     contraction: Contraction
     box: Mapping[str, Dim]
-    """The extent along each depth axis."""
+    """The extent along each K axis."""
 
     @staticmethod
     def choose(contraction: Contraction, tile_k: int) -> "KTiling":
@@ -55,45 +55,39 @@ class KTiling:
 
     @staticmethod
     def of_pixels(contraction: Contraction, tile_k: int) -> "KTiling":
-        """A box of `tile_k` elements for a weight gradient. Axes before the images are whole.
+        """A box of `tile_k` elements for a wgrad. Axes before the images are whole.
 
         A few pixels of each of several images need the fewest tests for padding.
         """
         *whole, image, down, across = contraction.k_axes
         sizes, pixels = as_static(contraction.sizes), tile_k // contraction.fixed(*whole)
-        axes = image, down, across
-        powers = [1 << i for i in range(pixels.bit_length())]
-        boxes = (dict(zip(axes, extents, strict=True)) for extents in product(powers, repeat=3))
 
         def cost(box: dict[str, int]) -> tuple[int, ...]:
             covered = prod(round_up(sizes[axis], extent) for axis, extent in box.items())
             return covered, abs(box[down] * box[across] - 8), box[down]
 
-        best = min((box for box in boxes if prod(box.values()) == pixels), key=cost)
+        best = min(_power_of_two_boxes((image, down, across), pixels), key=cost)
         return KTiling(contraction, {axis: sizes[axis] for axis in whole} | best)
 
     @staticmethod
     def along_memory(contraction: Contraction, tile_k: int) -> "KTiling":
-        """A box of `tile_k` elements that is well filled, and lies in few pieces of memory."""
-        powers = [1 << i for i in range(tile_k.bit_length())]
-        every = product(powers, repeat=len(contraction.k_axes))
-        boxes = (dict(zip(contraction.k_axes, e, strict=True)) for e in every if prod(e) == tile_k)
+        """A box of `tile_k` elements that is well filled, and lies in few runs of memory."""
+        axes = contraction.k_axes
 
         def cost(tiling: KTiling) -> float:
-            runs = tile_k // tiling.slots[contraction.k_axes[-1]]
-            return (
-                1 + runs * 1.5 / tile_k + tiling.slots[contraction.k_axes[0]] / 1e3
-            ) / tiling._filled
+            runs = tile_k // tiling.slots[axes[-1]]
+            return (1 + runs * 1.5 / tile_k + tiling.slots[axes[0]] / 1e3) / tiling._filled
 
-        return min((KTiling(contraction, box) for box in boxes), key=cost)
+        tilings = (KTiling(contraction, box) for box in _power_of_two_boxes(axes, tile_k))
+        return min(tilings, key=cost)
 
     def over(self, other: Contraction) -> "KTiling | None":
-        """The same boxes over the same sums, as another contraction has them."""
+        """The same k-tiles over another contraction, or None if they would sum in another order."""
         tiling = KTiling(other, {axis: self.box.get(axis, 1) for axis in other.k_axes})
         return tiling if tiling.summation == self.summation else None
 
-    def with_any_box(self) -> "KTiling":
-        """The box at run time, as a power of two along each axis whose size varies.
+    def with_dynamic_box(self) -> "KTiling":
+        """The tiling with a dynamic box: a power of two along each axis of dynamic size.
 
         An extent that is no power of two is a whole axis, so what is added to it reads as zeros.
         """
@@ -104,7 +98,7 @@ class KTiling:
 
     @property
     def summation(self) -> Hashable:
-        """The order of the terms: within a step, and from one step to the next."""
+        """The order of the terms: within a k-tile, and from one k-tile to the next."""
         sizes = self.contraction.sizes
         box = tuple((a, sizes[a], min(n, sizes[a])) for a, n in self.box.items() if sizes[a] > 1)
         return by_value(box), tuple(axis for axis in self.order if self.counts[axis] > 1)
@@ -114,19 +108,19 @@ class KTiling:
         return int(prod(self.box.values()))
 
     @property
-    def is_fixed(self) -> bool:
+    def is_static(self) -> bool:
         return is_static(*self.box.values())
 
     @property
     def slots(self) -> Mapping[str, int]:
-        """The box as threads share it out. To them, one that is not fixed is a line."""
-        if self.is_fixed:
+        """The box as threads share it out. To them, a dynamic one is a line."""
+        if self.is_static:
             return as_static(self.box)
         return dict.fromkeys(self.box, 1) | {self.contraction.k_axes[-1]: self.tile_k}
 
     @property
     def counts(self) -> dict[str, Dim]:
-        """The steps along each axis."""
+        """The k-tiles along each axis."""
         sizes = self.contraction.sizes
         return {axis: ceil_div(sizes[axis], extent) for axis, extent in self.box.items()}
 
@@ -136,7 +130,7 @@ class KTiling:
 
     @property
     def sliding(self) -> Axes:
-        """The depth axes along which an operand may run into its padding."""
+        """The K axes along which an operand may run into its padding."""
         bounds = self.contraction.a.bounds + self.contraction.b.bounds
         return tuple(axis for axis in self.box if any(b.coordinate[axis] for b in bounds))
 
@@ -151,11 +145,11 @@ class KTiling:
 
     @property
     def order(self) -> Axes:
-        """Of the steps. Sliding axes go fastest, as their steps read the same lines."""
+        """The K axes in mainloop order. Sliding ones go fastest, as they read the same lines."""
         return tuple(sorted(self.box, key=lambda axis: axis in self.sliding))
 
     def walk(self, operand: Operand) -> Walk:
-        """Where each step starts."""
+        """Where each k-tile starts."""
         return Walk.over(operand.forms, self.counts, self.order, self.box).tabulated()
 
     @property
@@ -165,17 +159,19 @@ class KTiling:
         return prod(sizes[a] / round_up(sizes[a], n) for a, n in self.slots.items() if a in sizes)
 
     def _cost(self, tile_k: int) -> float:
-        """The time of a useful element of depth, where 1 is that of its arithmetic alone."""
+        """The time of a useful element of K, where 1 is that of its arithmetic alone."""
         time = self.tile_k + tile_k / 32 + 0.08 * prod(self.slots[axis] for axis in self.sliding)
         time += 0.04 * abs(self.tile_k - tile_k)
-        for operand, rows in (
-            (self.contraction.a, self.contraction.m_axes),
-            (self.contraction.b, self.contraction.n_axes),
-        ):
-            if distance(operand, innermost(rows)) * operand.dtype.itemsize >= SECTOR_BYTES:
+        for operand, mn_axes in map(self.contraction.side, "ab"):
+            if distance(operand, innermost(mn_axes)) * operand.dtype.itemsize >= SECTOR_BYTES:
                 used = run_length(operand, self.slots) * operand.dtype.itemsize
                 time += 0.05 * self.tile_k * max(SECTOR_BYTES / used - 1, 0)
         return float(time / (self.tile_k * self._filled))
+
+
+def _power_of_two_boxes(axes: Axes, elements: int) -> Iterator[dict[str, int]]:
+    every = product([1 << i for i in range(elements.bit_length())], repeat=len(axes))
+    return (dict(zip(axes, each, strict=True)) for each in every if prod(each) == elements)
 
 
 def _boxes(contraction: Contraction, tile_k: int) -> Iterator[dict[str, int]]:
@@ -190,6 +186,6 @@ def _boxes(contraction: Contraction, tile_k: int) -> Iterator[dict[str, int]]:
         for size in sizes
     ]
     for extents in product(*choices):
-        cut = sum(1 < extent != int(size) for extent, size in zip(extents, sizes, strict=True))
-        if cut <= 1 and prod(extents) <= most:
+        partial = sum(1 < extent != int(size) for extent, size in zip(extents, sizes, strict=True))
+        if partial <= 1 and prod(extents) <= most:
             yield dict(zip(contraction.k_axes, extents, strict=True))

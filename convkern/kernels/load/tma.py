@@ -1,4 +1,4 @@
-"""An operand as Hopper's copy engine brings it to shared memory (see `templates/load/tma.j2`)."""
+"""An operand as TMA brings it to shared memory (see `templates/load/tma.j2`)."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,21 +14,21 @@ LONGEST_BOX = 256
 
 @dataclass(frozen=True)
 class TmaLoad:
-    """A layout cut into the stages of one tile."""
+    """The TMA loads of one operand's stages. Its rows are its M or N."""
 
     contraction: Contraction
     layout: TmaLayout
     tile_mn: int
     width: int
-    """The bytes of depth in a stage."""
+    """The bytes of K in a stage."""
     order: Axes
-    """Of the depth axes, as the stages go through them."""
+    """The K axes, in the order that the stages go through them."""
     run: int
     """The stages in a row that take neighbouring channels."""
     planes: int
     """2 if a chunk's stage is its pixels' high halves and then their low ones, each one copy."""
     multicast: bool
-    """Whether both blocks of a pair want the same rows, and so each copies half."""
+    """Whether both blocks of a cluster want the same rows, and so each copies half."""
 
     @property
     def is_legal(self) -> bool:
@@ -44,9 +44,8 @@ class TmaLoad:
 
     @cached_property
     def stage_rows(self) -> int:
-        return self.tile_mn + round_up(
-            int(self.layout.sizes[self.order[-1]] - 1) * self.tap_rows, 8
-        )
+        further_taps = int(self.layout.sizes[self.order[-1]] - 1)
+        return self.tile_mn + round_up(further_taps * self.tap_rows, 8)
 
     @property
     def stage_bytes(self) -> int:
@@ -62,7 +61,7 @@ class TmaLoad:
     @property
     def map(self) -> TensorMap:
         layout, operand = self.layout, self.layout.operand
-        box = (CHUNK, self._depth) if layout.mn_major else (self._depth, self.copy_rows)
+        box = (CHUNK, self._box_k) if layout.mn_major else (self._box_k, self.copy_rows)
         return TensorMap(
             operand.name,
             operand.dtype,
@@ -79,7 +78,7 @@ class TmaLoad:
 
     @property
     def row(self) -> Walk:
-        """Rows past the last run on along the outermost axis, even if that has one element."""
+        """The walk over rows. Those past the last run on along the outermost axis, even of 1."""
         sizes = {**self.layout.walked_sizes, self.layout.rows[0]: 2}
         return replace(Walk.over(self._coordinates, sizes, self.layout.rows), unit=self.planes)
 
@@ -88,20 +87,17 @@ class TmaLoad:
         if self.contraction.is_wgrad:
             axes = self.layout.pixel_axes
             pixels = Walk.over(self._coordinates, {**self.layout.sizes, axes[0]: 2}, axes)
-            return replace(pixels, unit=self._depth)
-        channel, forms, reach = (
-            self.contraction.k_axes[-1],
-            self._coordinates,
-            self.run * self._depth,
-        )
+            return replace(pixels, unit=self._box_k)
+        channel, forms = self.contraction.k_axes[-1], self._coordinates
+        reach = self.run * self._box_k
         counts = {**self.layout.sizes, channel: ceil_div(self.layout.sizes[channel], reach)}
         axes = self.order[:-1] if self.tap_rows else self.order
         runs = Walk.over(forms, counts, axes, {channel: reach})
-        within = Walk.over(forms, {channel: self.run}, (channel,), {channel: self._depth})
+        within = Walk.over(forms, {channel: self.run}, (channel,), {channel: self._box_k})
         return replace(runs, legs=within.legs + runs.legs)
 
     @property
-    def _depth(self) -> int:
+    def _box_k(self) -> int:
         return self.width // self.layout.operand.dtype.itemsize // self.planes
 
     @property

@@ -1,4 +1,4 @@
-"""An operand as Hopper's copy engine (TMA) can see it, whatever the tile."""
+"""An operand as TMA can see it, whatever the tile."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -24,13 +24,13 @@ class Dimension(NamedTuple):
 
 @dataclass(frozen=True)
 class TmaLayout:
-    """An operand's axes as the copy engine sees them, innermost first."""
+    """An operand's axes as TMA sees them, innermost first. Its rows are its M or N."""
 
     operand: Operand
     dimensions: tuple[Dimension, ...]
     rows: Axes
     pixel_axes: Axes
-    """Those that one copy runs along without a break: images, down and across, or one for all."""
+    """The axes that one copy runs along without a break: image, height and width, or all in one."""
     sizes: Mapping[str, Dim]
     mn_major: bool = False
     """Whether it is the rows that are contiguous, rather than the channels."""
@@ -39,7 +39,7 @@ class TmaLayout:
 
     @staticmethod
     def of(c: Contraction, role: str) -> "TmaLayout | None":
-        """None if the engine cannot read the operand as it lies."""
+        """The layout of an operand, or None if TMA cannot read it as it lies."""
         layout = _pixels(c, role) if c.side(role)[0].bounds else _matrix(c, role)
         return layout if layout and layout._is_legal() else None
 
@@ -119,15 +119,12 @@ class TmaLayout:
     @property
     def taps(self) -> list[Linear]:
         """How far right, and how far down, a tap is in its window."""
-        windows = (bound.coordinate.steps for bound in reversed(self.operand.bounds))
-        return [
-            Linear({a: n for a, n in steps.items() if a not in self.pixel_axes})
-            for steps in windows
-        ]
+        windows = (bound.coordinate.steps.items() for bound in reversed(self.operand.bounds))
+        return [Linear({a: n for a, n in each if a not in self.pixel_axes}) for each in windows]
 
 
 def _pixels(c: Contraction, role: str) -> TmaLayout | None:
-    """Groups go side by side along the channels, so a step must not run from one into the next."""
+    """The im2col layout. Groups lie along the channels, so no k-tile may straddle two."""
     (operand, rows), (image, *places), channel = c.side(role), c.pixels, c.channel(role)
     groups = {axis: operand.offset[axis] for axis in c.batch if c.sizes[axis] > 1}
     groups = {axis: stride for axis, stride in groups.items() if stride}
@@ -150,31 +147,31 @@ def _pixels(c: Contraction, role: str) -> TmaLayout | None:
 
 
 def _matrix(c: Contraction, role: str) -> TmaLayout | None:
-    (operand, rows), depth, sizes = c.side(role), c.k_axes, dict(c.sizes)
+    (operand, rows), k_axes, sizes = c.side(role), c.k_axes, dict(c.sizes)
     if c.is_wgrad:  # It must keep step with an im2col copy.
-        depth = merge_axes(depth, sizes, [operand.offset])
-        if len(depth) != 1 or int(operand.offset[c.channel(role)]) != 1:
+        k_axes = merge_axes(k_axes, sizes, [operand.offset])
+        if len(k_axes) != 1 or int(operand.offset[c.channel(role)]) != 1:
             return None
-    channel = depth[-1]
+    channel = k_axes[-1]
     padded: Dim = 0
-    if len(merged := merge_axes(rows, sizes, [operand.offset])) == 1:
+    if not (merged := merge_axes(rows, sizes, [operand.offset])):
+        return None
+    if len(merged) == 1:
         rows = merged
-    elif merged:
+    else:
         sizes |= {axis: c.sizes[axis] for axis in rows}
         padded = round_up(sizes[rows[-1]], CHUNK)
         if int(padded) > MOST_PADDING * int(sizes[rows[-1]]):
             return None
-    else:
-        return None
     mn_major = int(operand.offset[channel]) != 1 and operand.dtype.is_half
     inner = (rows[-1], channel) if mn_major else (channel, rows[-1])
-    others = (*depth[-2::-1], *rows[-2::-1], *c.batch[::-1])
+    others = (*k_axes[-2::-1], *rows[-2::-1], *c.batch[::-1])
     outer = (axis for axis in others if operand.offset[axis] and not is_one(sizes[axis]))
     dimensions = (
         *(_along(axis, operand, sizes) for axis in inner),
         *(_upwards(_along(axis, operand, sizes)) for axis in outer),
     )
-    return TmaLayout(operand, dimensions, rows, depth * c.is_wgrad, sizes, mn_major, padded)
+    return TmaLayout(operand, dimensions, rows, k_axes * c.is_wgrad, sizes, mn_major, padded)
 
 
 def _along(axis: str, operand: Operand, sizes: Mapping[str, Dim]) -> Dimension:
@@ -182,7 +179,7 @@ def _along(axis: str, operand: Operand, sizes: Mapping[str, Dim]) -> Dimension:
 
 
 def _upwards(dimension: Dimension) -> Dimension:
-    """The engine takes no negative stride, but an axis can be counted from its other end."""
+    """The dimension counted from its other end if its stride is negative, which TMA refuses."""
     coordinate, size, stride = dimension
     if stride > 0:
         return dimension
