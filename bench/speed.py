@@ -46,7 +46,9 @@ def compile_ahead(layers: Sequence[Layer], settings: Settings) -> None:
 def measure(layer: Layer, settings: Settings) -> Row:
     workload = workload_for(layer, settings).fill()
     if settings.portable:
-        offered = (candidate.algorithm for candidate in shortlist.everyone(*_task(workload)))
+        offered = (
+            candidate.algorithm for candidate in shortlist.ranked_candidates(*_task(workload))
+        )
         workload.call.keywords["algorithm"] = next(a for a in offered if isinstance(a, Sm80Mma))
     untuned = workload.plan()
     if not settings.tuned:

@@ -16,7 +16,7 @@ import numpy as np
 
 import convkern as ck
 from convkern.runtime.libraries import Array
-from convkern.streaming.gpu import Gpu
+from convkern.streaming.gpu import GpuProcessor
 from convkern.streaming.staging import Stager, thread_count
 
 GIB = 2**30
@@ -97,7 +97,7 @@ def network(layers: int) -> Network:
 
 
 def copies_alone(x: Array, destination: Callable[[], Array]) -> dict[str, float]:
-    gpu, size = Gpu(None), PLAIN_PIECE
+    gpu, size = GpuProcessor(None), PLAIN_PIECE
     gpu.prepare()
     starts, on_device = range(0, len(x), size), cupy.asarray(x[:size])
     pinned = cupy.cuda.PinnedMemory(on_device.nbytes)

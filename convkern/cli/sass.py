@@ -9,7 +9,7 @@ from convkern.cli import layer_flags
 from convkern.ir.program import Launch
 from convkern.jit.cache import cubins
 from convkern.jit.compiler import Cubin
-from convkern.jit.render import render
+from convkern.jit.render import lower
 from convkern.jit.sass import bank_conflicts, disassemble, instruction_mix, main_loop
 from convkern.layers import placeholder
 from convkern.ops.dispatch import effective
@@ -40,13 +40,12 @@ def run(arguments: argparse.Namespace) -> int:
         call = task.call(placeholder).prepared()
         options = effective(call, Options())
         algorithm, program = heuristic.choose(call.describe().problem, target, options)
-        compiled = cubins(
-            [render(launch).source for launch in program.launches], target.architecture
-        )
+        kernels = lower(program).kernels
+        compiled = cubins([kernel.source for kernel in kernels], target.architecture)
         print(f"{printable(task.layer.name)}, {task.direction}, for {target.name}: {algorithm}")
-        for launch, cubin in zip(program.launches, compiled, strict=True):
+        for launch, kernel, cubin in zip(program.launches, kernels, compiled, strict=True):
             role = ", as the fallback" * launch.is_fallback
-            print(f"\n{launch.name}{role}: {launch.blocks} blocks of {launch.threads} threads")
+            print(f"\n{kernel.name}{role}: {kernel.blocks} blocks of {kernel.threads} threads")
             for label, text in summary(launch, cubin, target):
                 print(f"  {label:<11}{text}")
             if arguments.listing and launch.work and not launch.is_fallback:
@@ -57,11 +56,10 @@ def run(arguments: argparse.Namespace) -> int:
 
 def summary(launch: Launch, cubin: Cubin, target: Target) -> Iterator[tuple[str, str]]:
     """Labelled lines. Only a kernel that does the multiplying has a mainloop worth showing."""
-    blocks, share, limit = occupancy(
-        target, int(launch.threads), cubin.registers, int(launch.shared_bytes)
-    )
+    shared_bytes = int(launch.shared_bytes)
+    blocks, share, limit = occupancy(target, int(launch.threads), cubin.registers, shared_bytes)
     yield "Registers", f"{cubin.registers} a thread, {cubin.spill_bytes} bytes spilled"
-    yield "Shared", f"{launch.shared_bytes} bytes a block"
+    yield "Shared", f"{shared_bytes} bytes a block"
     yield "Occupancy", f"{share:.0%}: blocks on a multiprocessor are held to {blocks} by {limit}"
     if not launch.work or launch.is_fallback:
         return

@@ -5,7 +5,6 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from convkern.ir.dim import ceil_div
-from convkern.kernels.load.halo import Pair
 from convkern.ops.conv.windows import Window
 
 
@@ -14,7 +13,7 @@ class Strip(NamedTuple):
     start: int
     stop: int
     """The outputs need the pixels from `start` to `stop`: about one chunk, and its halo."""
-    padding: Pair
+    padding: tuple[int, int]
     """The part of the whole image's padding that the outputs' windows cover."""
 
 

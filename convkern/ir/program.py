@@ -10,7 +10,7 @@ from convkern.ir.plan import WORKSPACE_ALIGNMENT, TensorMap
 
 @dataclass(frozen=True)
 class Work:
-    """What a main loop asks of its pipe."""
+    """What a mainloop asks of its pipe."""
 
     pipe: Pipe
     multiply_adds: int
@@ -37,7 +37,8 @@ class Launch:
     constants: Mapping[str, object]
     """The template's variables."""
     arrays: Mapping[str, str]
-    """For each address among the kernel's arguments, its array or workspace buffer."""
+    """For each address among the kernel's arguments, its array or workspace buffer. A pre-pass
+    calls the one that it writes "target"."""
     blocks: Dim
     threads: Dim
     shared_bytes: Dim = 0

@@ -23,7 +23,7 @@ Devices may share out a named axis. One that is written `_` must stay whole.
 """
 
 
-class Operation(Protocol):
+class Computation(Protocol):
     """A function with its settings. It is hashable, so that equal ones are compiled once."""
 
     @property
@@ -47,7 +47,7 @@ def stand_in(name: str, array: Array) -> Array:
     return placeholder(array.shape, dtype_of(name, array.dtype.name).label)
 
 
-def callback(operation: Operation, context: Any, *buffers: Any) -> tuple[()]:
+def callback(operation: Computation, context: Any, *buffers: Any) -> tuple[()]:
     """What XLA calls, with the buffers of the operands and then of the result."""
     kind, ordinal = buffers[0].__dlpack_device__()
     if kind == _DLPACK_CPU:
@@ -58,7 +58,7 @@ def callback(operation: Operation, context: Any, *buffers: Any) -> tuple[()]:
     return ()
 
 
-def _run(operation: Operation, *arrays: Array) -> None:
+def _run(operation: Computation, *arrays: Array) -> None:
     *operands, out = arrays
     for call in operation.calls(out, *operands):
         dispatch.run(call.prepared(), operation.options)

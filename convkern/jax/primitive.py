@@ -14,26 +14,26 @@ from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir, xla
 from jax.sharding import NamedSharding, PartitionSpec
 
-from convkern.jax.callback import Operation, callback
+from convkern.jax.callback import Computation, callback
 from convkern.jax.partitioning import partitioned
 from convkern.runtime.libraries import Array, Shape
 
 _TARGETS = {"cpu": "xla_buffer_python_cpu_callback", "cuda": "xla_buffer_python_gpu_callback"}
 
 
-def compute(operation: Operation, *operands: Array) -> Array:
+def compute(operation: Computation, *operands: Array) -> Array:
     """The operation's result. `differentiable` gives it derivatives."""
     return _primitive.bind(*operands, operation=operation, shape=operation.shape(*operands))
 
 
-def _type(first: Any, *others: Any, operation: Operation, shape: Shape) -> Any:
+def _type(first: Any, *others: Any, operation: Computation, shape: Shape) -> Any:
     """The result varies over the same mesh axes as the operands, which vary alike."""
     sharding = NamedSharding(first.sharding.mesh, PartitionSpec())
     return first.update(shape=shape, weak_type=False, sharding=sharding)
 
 
 def _batched(
-    operands: Sequence[Array], axes: Sequence[int | None], *, operation: Operation, shape: Shape
+    operands: Sequence[Array], axes: Sequence[int | None], *, operation: Computation, shape: Shape
 ) -> tuple[Array, int]:
     stacks = [
         each[None] if axis is None else jnp.moveaxis(each, axis, 0)
@@ -43,7 +43,7 @@ def _batched(
     return _primitive.bind(*stacks, operation=operation, shape=(*count, *shape)), 0
 
 
-def _lowered(target: str, context: Any, *values: Any, operation: Operation, shape: Shape) -> Any:
+def _lowered(target: str, context: Any, *values: Any, operation: Computation, shape: Shape) -> Any:
     """Lowers as `buffer_callback` does, whose callback `custom_partitioning` would lose.
 
     A shard's code is lowered as a module apart, but XLA looks callbacks up in the main one.

@@ -7,7 +7,7 @@ import jax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from convkern.jax.callback import Operation
+from convkern.jax.callback import Computation
 from convkern.jax.primitive import compute
 from convkern.runtime.libraries import Array
 
@@ -21,12 +21,12 @@ def differentiable(
     The cast's transpose is the `psum` of a shared operand's gradient, so it stays outside.
     """
 
-    def call(operation: Operation, *operands: Array) -> Array:
+    def call(operation: Computation, *operands: Array) -> Array:
         if len(operands) == 2 and jax.sharding.get_abstract_mesh().manual_axes:
             operands = _varying_like(*operands), _varying_like(*operands[::-1])
         return with_vjp(operation, *operands)
 
-    def forward(operation: Operation, *operands: Array) -> tuple[Array, Any]:
+    def forward(operation: Computation, *operands: Array) -> tuple[Array, Any]:
         result = call(operation, *operands)
         return result, result if saves_result else operands
 

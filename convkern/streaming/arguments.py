@@ -11,7 +11,7 @@ import numpy as np
 from convkern.runtime import driver
 from convkern.runtime.libraries import library_of
 from convkern.runtime.libraries.of_numpy import NumPy
-from convkern.streaming.devices import Device
+from convkern.streaming.devices import Processor
 from convkern.streaming.overlap import overlaps, overlaps_itself, overlaps_other_slices
 from convkern.streaming.pieces import Cut, HostArray
 
@@ -88,16 +88,16 @@ def check_joined(outputs: Named, inputs: Named, cut: Cut) -> None:
                 raise ValueError(f"{name} overlaps other slices of {label} than its own")
 
 
-def parse_devices(devices: object) -> list[Device]:
+def parse_devices(devices: object) -> list[Processor]:
     """A device for each entry. Those that name the same device are the same object."""
     if devices is None:
-        return [_gpu(None) if driver.gpu_count() else Device()]
+        return [_gpu(None) if driver.gpu_count() else Processor()]
     entries = devices
     if isinstance(entries, str) or not isinstance(entries, Iterable):
         entries = [entries]
     if not (ordinals := [*map(_ordinal, entries)]):
         raise ValueError(f"devices must name at least one device, not {devices!r}")
-    made = {each: Device() if each is None else _gpu(each) for each in set(ordinals)}
+    made = {each: Processor() if each is None else _gpu(each) for each in set(ordinals)}
     return [made[each] for each in ordinals]
 
 
@@ -114,15 +114,15 @@ def _ordinal(device: object) -> int | None:
     raise error(f"unknown device {device!r} in devices; this machine has {[*range(count), 'cpu']}")
 
 
-def _gpu(ordinal: int | None) -> Device:
+def _gpu(ordinal: int | None) -> Processor:
     try:
-        from convkern.streaming.gpu import Gpu
+        from convkern.streaming.gpu import GpuProcessor
     except ImportError as error:
         raise ImportError(
             "map_chunks needs CuPy to use a GPU: install convkern[cuda12] or convkern[cuda13], "
             'or pass devices="cpu"'
         ) from error
-    return Gpu(ordinal)
+    return GpuProcessor(ordinal)
 
 
 def _is_integer(value: object) -> TypeGuard[int]:

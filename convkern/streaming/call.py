@@ -7,7 +7,7 @@ from contextvars import copy_context
 from convkern.ops.arguments import choice, flag
 from convkern.runtime.libraries import Array
 from convkern.streaming import arguments, pipeline
-from convkern.streaming.devices import Device
+from convkern.streaming.devices import Processor
 from convkern.streaming.job import Job
 from convkern.streaming.overlap import overlaps
 from convkern.streaming.pieces import HostArray
@@ -74,7 +74,7 @@ def map_chunks(
         raise
 
 
-def _supervise(job: Job, devices: list[Device], limit: int | None, shown: bool | None) -> None:
+def _supervise(job: Job, devices: list[Processor], limit: int | None, shown: bool | None) -> None:
     """Runs the job in another thread, so that Ctrl-C can land in no copy and in no clean-up."""
     with progress_bar(job.cut.length, shown) as report, ThreadPoolExecutor(1) as thread:
         thread.submit(int).result()  # An interrupt while a thread starts would leave it unjoined.

@@ -39,7 +39,7 @@ class Arena:
         """Gives back to the device what no array uses."""
 
 
-class Device:
+class Processor:
     name = "the CPU"
     module: Any = np
     """The array library: NumPy or CuPy."""

@@ -9,7 +9,7 @@ import cupy
 import numpy as np
 
 from convkern.runtime.libraries import Array
-from convkern.streaming.devices import Arena, Device, Queue
+from convkern.streaming.devices import Arena, Processor, Queue
 from convkern.streaming.pieces import HostArray
 
 USABLE = 0.9
@@ -18,7 +18,7 @@ USABLE = 0.9
 _runtime = cupy.cuda.runtime
 
 
-class Gpu(Device):
+class GpuProcessor(Processor):
     module = cupy
 
     def __init__(self, ordinal: int | None) -> None:

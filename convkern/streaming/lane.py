@@ -10,7 +10,7 @@ import numpy as np
 
 from convkern.ir.dim import ceil_div
 from convkern.runtime.libraries import Array
-from convkern.streaming.devices import Arena, Device, Queue
+from convkern.streaming.devices import Arena, Processor, Queue
 from convkern.streaming.job import Job
 from convkern.streaming.pieces import Piece, empty
 from convkern.streaming.staging import Stager
@@ -24,7 +24,7 @@ class SliceTooLargeError(MemoryError):
 class Station(NamedTuple):
     """What the lanes of one entry of `devices` have in common."""
 
-    device: Device
+    device: Processor
     stager: Stager
     queue: Queue
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 from contextvars import copy_context
 from typing import NamedTuple
 
-from convkern.streaming.devices import Device
+from convkern.streaming.devices import Processor
 from convkern.streaming.job import Job
 from convkern.streaming.lane import Lane, SliceTooLargeError, Station
 from convkern.streaming.staging import Stager, thread_count
@@ -25,7 +25,7 @@ class Division(NamedTuple):
     """The number of slices in a piece."""
 
 
-def run(job: Job, devices: Sequence[Device], limit: int | None) -> None:
+def run(job: Job, devices: Sequence[Processor], limit: int | None) -> None:
     """Does the whole job. It changes the calling thread's device, so it needs its own thread."""
     entries = Counter(devices)
     with ExitStack() as stack:

@@ -16,7 +16,7 @@ from convkern.cpu.tiling import Tile, tiles
 from convkern.ir.dim import round_up
 from convkern.jit.cache import usable_cpus
 from convkern.runtime.libraries import Array, library_of
-from convkern.streaming.devices import Device
+from convkern.streaming.devices import Processor
 from convkern.streaming.pieces import HostArray, empty, native, order_of
 
 BUFFER_BYTES = 2**26
@@ -37,7 +37,7 @@ def thread_count(devices: int) -> int:
 class Stager:
     """One device's copier. It has as many buffers as it has had callers at once."""
 
-    def __init__(self, device: Device, threads: int) -> None:
+    def __init__(self, device: Processor, threads: int) -> None:
         self._device = device
         self._threads = ThreadPoolExecutor(threads, "convkern-copy")
         self._spare: deque[HostArray] = deque()

@@ -27,7 +27,7 @@ class Judge:
     def __init__(self, problem: Problem, target: Target, precision: str | None) -> None:
         launches, samples = zip(*problem.checks(target, precision), strict=True)
         self.program, self._samples = Program(launches), sum(samples)
-        self.verdict_bytes = 8 * sum(launch.blocks * launch.threads for launch in launches)
+        self.verdict_bytes = 8 * int(sum(each.blocks * each.threads for each in launches))
         self._elements = sum(tensor.size for tensor in problem.outputs)
 
     def fault(self, verdict: bytes) -> str | None:

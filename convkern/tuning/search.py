@@ -32,7 +32,7 @@ QUICK = (Round(None, (1, 3), 5e-4), Round(5, (3, 9), 2e-3))
 THOROUGH = (Round(None, (5, 9), 2e-3),)
 
 
-class Finisher(NamedTuple):
+class Timed(NamedTuple):
     candidate: Candidate
     launcher: Launcher
     seconds: float
@@ -49,7 +49,7 @@ def search(
     rounds: Sequence[Round],
     gpu: Gpu,
     report: Report,
-) -> list[Finisher]:
+) -> list[Timed]:
     """The candidates of the last round, best first. Each that fails is left out with a warning."""
     with gpu.in_use():
         workspace_bytes = max(candidate.program.workspace_bytes for candidate in candidates)
@@ -65,7 +65,7 @@ def search(
 
 def _compiled(
     candidates: Sequence[Candidate], scratch: Scratch, gpu: Gpu, report: Report
-) -> list[Finisher]:
+) -> list[Timed]:
     field = []
     pool = ThreadPoolExecutor(thread_name_prefix="convkern-search")
     try:
@@ -76,7 +76,7 @@ def _compiled(
         for done, (candidate, load) in enumerate(zip(candidates, loads, strict=True)):
             report("Compiling", done, len(candidates))
             try:
-                field.append(Finisher(candidate, load.result(), candidate.estimate))
+                field.append(Timed(candidate, load.result(), candidate.estimate))
             except (CompileError, DriverError) as error:
                 _warn(candidate, f"did not compile or load: {error}")
         prepared.result()
@@ -85,7 +85,7 @@ def _compiled(
     return field
 
 
-def _checked(field: Sequence[Finisher], scratch: Scratch, report: Report) -> list[Finisher]:
+def _checked(field: Sequence[Timed], scratch: Scratch, report: Report) -> list[Timed]:
     scratch.fill()
     passed = []
     for done, each in enumerate(field):
@@ -101,13 +101,13 @@ def _checked(field: Sequence[Finisher], scratch: Scratch, report: Report) -> lis
     return passed
 
 
-def _timed(field: Sequence[Finisher], round_: Round, scratch: Scratch, gpu: Gpu) -> list[Finisher]:
+def _timed(field: Sequence[Timed], round_: Round, scratch: Scratch, gpu: Gpu) -> list[Timed]:
     fewest, most = round_.samples
     affordable = int(ROUND_SECONDS / sum(each.seconds for each in field))
     calls = [partial(scratch.run, each.launcher) for each in field]
     times = gpu.time(calls, min(max(affordable, fewest), most), round_.sample_seconds)
     timed = (each._replace(seconds=seconds) for each, seconds in zip(field, times, strict=True))
-    return sorted(timed, key=Finisher.as_the_caller_sees)
+    return sorted(timed, key=Timed.as_the_caller_sees)
 
 
 def _warn(candidate: Candidate, problem: str) -> None:

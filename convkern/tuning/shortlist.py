@@ -23,7 +23,7 @@ class Candidate(NamedTuple):
     estimate: float
 
 
-def everyone(problem: Problem, target: Target, options: Options) -> Iterator[Candidate]:
+def ranked_candidates(problem: Problem, target: Target, options: Options) -> Iterator[Candidate]:
     """The candidates within the options' filters, the best estimate first."""
     limit = heuristic.workspace_limit(problem, options)
     algorithms = heuristic.candidates(problem, target, options)
@@ -38,7 +38,7 @@ def shortlist(
     problem: Problem, target: Target, options: Options, holder: Algorithm | None = None
 ) -> list[Candidate]:
     """The winner so far, the untuned choice, the best of each family, then the best of the rest."""
-    ranked = list(everyone(problem, target, options))
+    ranked = list(ranked_candidates(problem, target, options))
     untuned, _ = heuristic.choose(problem, target, options)
     leaders = {type(each.algorithm): each.algorithm for each in reversed(ranked)}
     seeded = {holder, untuned, *leaders.values()}

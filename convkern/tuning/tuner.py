@@ -41,7 +41,7 @@ def tune(
         return Outcome([Measurement(heuristic.choose(problem, target, options)[0], 0.0)], False)
     with _lock:
         if thorough:
-            field = list(shortlist.everyone(problem, target, options))
+            field = list(shortlist.ranked_candidates(problem, target, options))
         else:
             held = winners.recall(problem, target, options)
             field = shortlist.shortlist(problem, target, options, held[0] if held else None)

@@ -81,7 +81,9 @@ def _serving(
         return winner.workspace_limit < limit or winner.deterministic > options.deterministic
 
     def favourite(filters: Options) -> Algorithm | None:
-        return next((each.algorithm for each in shortlist.everyone(problem, target, filters)), None)
+        return next(
+            (each.algorithm for each in shortlist.ranked_candidates(problem, target, filters)), None
+        )
 
     def missed_the_favourite(winner: Winner) -> bool:
         """A search without the cost model's favourite does not show its winner to be faster."""

@@ -37,7 +37,7 @@ ${ walk.function("column", output.column) }
   }
 
   // The epilogue of the accumulator that belongs at `at`. The compiler is left no choice of what to fuse.
-  Accumulator finish(At at, Accumulator acc) const {
+  Accumulator epilogue(At at, Accumulator acc) const {
 //% if output.epilogue.scaled
     acc *= args.alpha;
 //% endif
@@ -59,7 +59,7 @@ ${ walk.function("column", output.column) }
     if (!inside(at)) return;
     Pack<Element, VECTOR> values;
 #pragma unroll
-    for (int i = 0; i < VECTOR; ++i) values[i] = narrow<Element>(finish(at + i * At${ walk.place(output.next_column) }, acc[i]));
+    for (int i = 0; i < VECTOR; ++i) values[i] = narrow<Element>(epilogue(at + i * At${ walk.place(output.next_column) }, acc[i]));
     store_global(address(at), values);
   }
 };

@@ -74,7 +74,7 @@ inline void store_row(const Arguments& args, Corner corner, const AccumulatorRow
     if (corner.across + q >= ${ c.sizes.q } || !output.inside(place(0))) continue;
     Pack<Output::Element, Q * K * G> values;
 #pragma unroll
-    for (int j = 0; j < Q * K * G; ++j) values[j] = narrow<Output::Element>(output.finish(place(j), acc[q + j % Q][k + j % K][g + j % G]));
+    for (int j = 0; j < Q * K * G; ++j) values[j] = narrow<Output::Element>(output.epilogue(place(j), acc[q + j % Q][k + j % K][g + j % G]));
     store_global(output.address(place(0)), values);
   }
 }

@@ -97,7 +97,7 @@ class Guard {
 
   // Applies the columns' scales, and raises the flag if a bound fails. Split-K partials may cancel later,
   // but no further than to 1 / sqrt(K) of the promise's scale.
-  void finish(Accumulators& acc, bool partial) {
+  void unscale(Accumulators& acc, bool partial) {
     const float strictness = partial ? 0x1p39f * sqrt(scales.k()) : 0x1p39f;
     Scale all_rows{}, all_columns{};
     float row_magnitudes[ROWS] = {};

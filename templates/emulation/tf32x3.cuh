@@ -37,7 +37,7 @@ class Tf32x3 {
 
   // Undoes the lift. An accumulator that is not finite is spoilt: the lift may have overflowed, or an
   // infinity have become a NaN. It is set to 0, and its bit is set in the returned mask.
-  static u64 finish(Accumulators& acc) {
+  static u64 unscale(Accumulators& acc) {
     u64 spoilt = 0;
     Accumulators::for_each([&](int i, int j) {
       if (!isfinite(acc(i, j) *= 1 / (LIFT * LIFT))) acc(i, j) = 0, spoilt |= bit(i, j);

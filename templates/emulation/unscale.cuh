@@ -16,7 +16,7 @@ class Guard {
     Accumulators::for_each([&](int i, int j) { acc(i, j) += run(i, j); });
   }
 
-  void finish(Accumulators& acc, bool) {
+  void unscale(Accumulators& acc, bool) {
     Accumulators::for_each([&](int i, int j) {
       acc(i, j) *= scale_for(channels.of_row(corner.batch, corner.row + Accumulators::row(i)).largest);
       acc(i, j) *= scale_for(channels.of_column(corner.batch, corner.column + Accumulators::column(j)).largest);

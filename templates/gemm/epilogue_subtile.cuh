@@ -6,7 +6,7 @@ struct EpilogueSubtile {
   using Element = Output::Element;
   static constexpr int COLUMNS = 128 / sizeof(Element), BYTES = ROWS * 128;
   static constexpr int LINES = TRANSPOSED ? COLUMNS : ROWS, LENGTH = TRANSPOSED ? ROWS : COLUMNS;
-  static constexpr bool MATRIX_STORES = ${ matrix_stores } && sizeof(Element) == 2;
+  static constexpr bool MATRIX_STORES = ${ matrix_stores and output.dtype.is_half };
 
   u32 base;
 
@@ -22,7 +22,7 @@ struct EpilogueSubtile {
       for (int k = 0; k < 8; ++k) {
         const int i = 2 * block + k / 2 % 2, j = (FIRST + column) / 4 + k / 4 * 2 + k % 2;
         const Coord element = oriented({corner.batch, corner.row + Accumulators::row(i), corner.column + Accumulators::column(j)});
-        square[k] = output.finish(output.nearest(element), acc(i, j));
+        square[k] = output.epilogue(output.nearest(element), acc(i, j));
       }
       put(origin, column, square);
     }

@@ -152,7 +152,7 @@ KERNEL(THREADS, ${ resident }) sm80_mma_gemm(const __grid_constant__ Arguments a
     for_each_slice([&](const Slice& slice) { add_products(slice.a, slice.b, run); });
     guard.add_run(acc, run);
   });
-  guard.finish(acc, work.partial);
+  guard.unscale(acc, work.partial);
 //% elif is_3xtf32
   // A tensor core rounds toward zero, so its accumulators are promoted after each k-tile.
   auto accumulate_in_runs = [&](u64 wanted, auto add) {
@@ -166,7 +166,7 @@ KERNEL(THREADS, ${ resident }) sm80_mma_gemm(const __grid_constant__ Arguments a
   };
   Tf32x3 emulation(work);
   accumulate_in_runs(~u64(0), [&](const Slice& slice, Accumulators& run) { emulation.add_products(slice, run); });
-  if (const u64 spoilt = Tf32x3::finish(acc); Tf32x3::any_in_block(spoilt)) {
+  if (const u64 spoilt = Tf32x3::unscale(acc); Tf32x3::any_in_block(spoilt)) {
     count_fallback();
     accumulate_in_runs(spoilt, [](const Slice& slice, Accumulators& run) { add_plain_products(slice, run); });
   }

@@ -155,7 +155,7 @@ struct Consumer {
     }
   }
 
-  void finish(Accumulators& acc) {
+  void drain(Accumulators& acc) {
     wgmma_wait<0>();
     a.release(), b.release();
     Accumulators::for_each([&](int i, int j) { fence_operand(acc(i, j)); });
@@ -182,15 +182,15 @@ inline void consume(const Arguments& args, Pipelines pipelines, int half) {
     for (Index k_tile = work.first_k_tile; k_tile < work.end_k_tile; ++k_tile) {
       guard.begin_run(k_tile);
       consumer.start(run, false);
-      consumer.finish(run);
+      consumer.drain(run);
       guard.add_run(acc, run);
     }
-    guard.finish(acc, work.partial);
+    guard.unscale(acc, work.partial);
 //% else
     Accumulators acc{};
 #pragma unroll 1
     for (Index k_tile = work.first_k_tile; k_tile < work.end_k_tile; ++k_tile) consumer.start(acc, k_tile > work.first_k_tile);
-    consumer.finish(acc);
+    consumer.drain(acc);
 //% endif
     if (work.partial) return acc.store_partial(Schedule{args}, work.partial_index, own_row() + first_row, own_column());
     for_each_subtile([&](int block, auto column) {

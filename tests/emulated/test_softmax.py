@@ -55,7 +55,7 @@ def test_an_empty_array_launches_nothing(shape):
 def test_a_search_drops_wrong_kernels(function, dtype):
     arguments = case_of(function, normal((5, 150), dtype)).arguments()
     problem = call_of(function, **arguments).describe().problem
-    right = next(shortlist.everyone(problem, H100, Options()))
+    right = next(shortlist.ranked_candidates(problem, H100, Options()))
     other = heuristic.build(right.algorithm, replace(problem, log=True), H100)
     wrong = right._replace(program=other)
     idle = right._replace(program=replace(other, launches=()))

@@ -21,9 +21,9 @@ class OnAGpu:
 
     @property
     def kind(self):
-        from convkern.streaming.gpu import Gpu
+        from convkern.streaming.gpu import GpuProcessor
 
-        return Gpu
+        return GpuProcessor
 
 
 class TestJoined(OnAGpu, results.TestJoined):

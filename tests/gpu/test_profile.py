@@ -43,7 +43,7 @@ def test_a_report_names_the_pipe_that_did_the_work(name):
             fell_back,
             Pipe.FLOAT32 if fell_back else Pipe.HALF,
         )
-        assert {"fp16x3", "simt_gemm"} < set(report.kernels)
+        assert {"fp16x3_split", "simt_gemm"} < set(report.kernels)
 
 
 @pytest.mark.lengthy

@@ -102,6 +102,8 @@ class Broken(ck.Algorithm):
     flaw: str
     sound: ck.Algorithm
 
+    name = "broken"
+
     def build(self, problem, target):
         if self.flaw == "wrong":
             problem = replace(problem, epilogue=replace(problem.epilogue, activation="relu"))

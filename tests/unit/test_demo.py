@@ -10,7 +10,7 @@ from PIL import ExifTags, Image
 
 from convkern.cli import main, sass
 from convkern.cli.demo import kernel
-from convkern.cli.demo.machines import Cpu
+from convkern.cli.demo.machines import OnCpu
 from convkern.runtime import driver
 
 
@@ -59,7 +59,7 @@ def test_a_gpu_without_cupy_is_told_its_extra(monkeypatch, capsys, dot, version,
 @pytest.mark.parametrize("factor", [1.001, np.nan])
 @pytest.mark.parametrize("arguments", [[], ["dot.png"]])
 def test_a_wrong_result_fails_and_is_not_saved(monkeypatch, capsys, dot, factor, arguments):
-    monkeypatch.setattr(Cpu, "compute", lambda self, call: call.run() * factor)
+    monkeypatch.setattr(OnCpu, "compute", lambda self, call: call.run() * factor)
     assert main(["demo", *arguments]) == 1
     assert "FAILED" in capsys.readouterr().out
     assert list(Path().iterdir()) == [Path("dot.png")]

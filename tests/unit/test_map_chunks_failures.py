@@ -16,13 +16,13 @@ from numpy.lib.stride_tricks import as_strided
 import convkern as ck
 from convkern.runtime import driver
 from convkern.streaming import call, pieces, pipeline, staging
-from convkern.streaming.devices import Device
+from convkern.streaming.devices import Processor
 from tests.gpu.processes import output_of
 from tests.unit.test_map_chunks import OnTheCpu, numbered, same, start_of
 
 
 class TestFailures(OnTheCpu):
-    kind = Device
+    kind = Processor
 
     @pytest.fixture(autouse=True)
     def held(self, monkeypatch):
@@ -164,7 +164,7 @@ class TestFailures(OnTheCpu):
 class TestPrefix(OnTheCpu):
     """After a failure in place, exactly the first `slices_done` slices are written."""
 
-    kind = Device
+    kind = Processor
 
     @pytest.fixture
     def x(self):

@@ -8,7 +8,7 @@ import numpy as np
 
 from convkern.cli.demo import kernel, picture
 from convkern.cli.demo.check import TOLERANCE, relative_error
-from convkern.cli.demo.machines import Cpu, Machine, find_machine
+from convkern.cli.demo.machines import Machine, OnCpu, find_machine
 from convkern.layers import ConvLayer, LayerCall, named_layer
 from convkern.runtime.libraries import Array, Shape
 
@@ -44,7 +44,7 @@ def _convolve_batch() -> int:
     machine = _machine()
     whole = named_layer(LAYER)
     assert isinstance(whole, ConvLayer)
-    layer = replace(whole, n=CPU_IMAGES) if isinstance(machine, Cpu) else whole
+    layer = replace(whole, n=CPU_IMAGES) if isinstance(machine, OnCpu) else whole
     x, w, _ = ("x".join(map(str, shape)) for shape in layer.shapes)
     _say("Layer", f"{layer.name} of {layer.suite}: images {x}, filters {w}, float32")
     random = np.random.default_rng(0)
@@ -54,7 +54,7 @@ def _convolve_batch() -> int:
 
     if _convolve(machine, layer.call(noise, precision="ieee"), layer.flops) is None:
         return 1
-    if isinstance(machine, Cpu):
+    if isinstance(machine, OnCpu):
         print()
         for label, text in kernel.report(whole):
             _say(label, text)

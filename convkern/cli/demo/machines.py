@@ -9,7 +9,7 @@ from convkern.runtime import driver, timer
 from convkern.runtime.libraries import Array
 
 
-class Gpu:
+class OnGpu:
     def __init__(self, cupy: Any) -> None:
         self._cupy = cupy
         self._device = driver.device(cupy.cuda.Device().id)
@@ -37,7 +37,7 @@ class Gpu:
         return call.on(*map(self._cupy.asarray, call.arrays))
 
 
-class Cpu:
+class OnCpu:
     def __init__(self, reason: str) -> None:
         self.description = f"CPU. {reason}"
 
@@ -56,15 +56,15 @@ class Cpu:
         return f"{flops_per_second / 1e9:.2f} GFLOP/s"
 
 
-Machine = Gpu | Cpu
+Machine = OnGpu | OnCpu
 
 
 def find_machine() -> Machine:
     if not driver.gpu_count():
-        return Cpu("No GPU was found: one needs its driver, and convkern[cuda12] or [cuda13].")
+        return OnCpu("No GPU was found: one needs its driver, and convkern[cuda12] or [cuda13].")
     try:
         import cupy
     except ImportError:
         extra = "cuda13" if driver.call("cuDriverGetVersion") >= 13000 else "cuda12"
-        return Cpu(f"There is a GPU, but no CuPy to use it with: install convkern[{extra}].")
-    return Gpu(cupy)
+        return OnCpu(f"There is a GPU, but no CuPy to use it with: install convkern[{extra}].")
+    return OnGpu(cupy)

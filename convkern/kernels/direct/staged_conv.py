@@ -54,7 +54,7 @@ def _kernels(problem: GemmProblem, target: Target, algorithm: Staged) -> "list[_
     c, itemsize = thread.c, problem.dtype.itemsize
     channels = c.fixed(c.k_axes[-1])
     multiple = lcm(VECTOR_BYTES // itemsize, channels * thread.groups)
-    block_c = halo.slab(c.fixed("g") * channels, multiple, LINE_BYTES // itemsize)
+    block_c = halo.block_channels(c.fixed("g") * channels, multiple, LINE_BYTES // itemsize)
     if not (block_c and thread.fits):
         return []
     tilings = halo.tilings(c, algorithm.patch, MOST_THREADS * channels * thread.groups // block_c)

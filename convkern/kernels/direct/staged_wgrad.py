@@ -89,7 +89,7 @@ class _Team:
         grouped = lcm(whole, channels * whole // min(filters & -filters, whole))
         multiple = whole if groups == 1 else grouped
         most = min(LINE_BYTES // itemsize, MOST_THREADS // tap_groups * vector)
-        self.block_c = halo.slab(groups * channels, multiple, most)
+        self.block_c = halo.block_channels(groups * channels, multiple, most)
         self.owners = self.block_c // vector * tap_groups
         used = ceil_div(vector, channels) * filters
         self.loaded_gradients = 1 << (used - 1).bit_length()

@@ -81,7 +81,7 @@ def lies_in_vectors(c: Contraction, role: str) -> bool:
     )
 
 
-def slab(channels: int, multiple: int, most: int) -> int:
+def block_channels(channels: int, multiple: int, most: int) -> int:
     """The most channels for one block that divide them all, or 0 if no `multiple` does."""
     return max((n for n in range(multiple, most + 1, multiple) if channels % n == 0), default=0)
 

@@ -17,7 +17,7 @@ from convkern.jit.host_compiler import library
 from convkern.jit.render import render_text
 
 Function = Callable[[object, ctypes.c_long], None]
-"""Takes the address of a `Job`, and its threads."""
+"""Takes the address of its `_Arguments`, and its threads."""
 
 SUMS, WRITES = 1, 2
 VECTOR_BYTES = 64
@@ -32,7 +32,7 @@ THREAD_ELEMENTS = 1 << 15
 MOST_JOBS = 256
 
 
-class Job(ctypes.Structure):
+class _Arguments(ctypes.Structure):
     _fields_ = (
         ("tensors", ctypes.c_void_p * 3),
         *((name, ctypes.c_void_p) for name in ("shape", "strides", "totals", "buffers")),
@@ -41,7 +41,7 @@ class Job(ctypes.Structure):
     )
 
 
-class Task(NamedTuple):
+class TaskShape(NamedTuple):
     """What one task takes. It depends on the problem alone, and so the result does too."""
 
     across: bool
@@ -49,14 +49,14 @@ class Task(NamedTuple):
     chunk: int
 
     @staticmethod
-    def of(problem: SoftmaxProblem) -> "Task":
+    def of(problem: SoftmaxProblem) -> "TaskShape":
         inner, length = problem.out.shape[-2:]
         across = (problem.is_inner and inner >= 4) or (length < 16 and inner > length)
         fewest, most = WIDTHS if across else (1, TILE)
         width = min(max(TILE // length // fewest, 1) * fewest, most, inner)
         plenty = int(problem.lines) >= FEW_TASKS * width
         is_whole = width * length <= (LARGEST_TILE if plenty else 2 * TILE)
-        return Task(across, width, length if is_whole else 2 * TILE // width)
+        return TaskShape(across, width, length if is_whole else 2 * TILE // width)
 
     def buffer_bytes(self, problem: SoftmaxProblem) -> int:
         size = problem.accumulator.itemsize
@@ -81,13 +81,13 @@ class Jobs:
     """All of a problem's jobs but their addresses and threads."""
 
     def __init__(self, problem: SoftmaxProblem) -> None:
-        tile, (inner, length) = Task.of(problem), problem.out.shape[-2:]
+        tile, (inner, length) = TaskShape.of(problem), problem.out.shape[-2:]
         chunks, tensors = ceil_div(length, tile.chunk), (*problem.inputs, problem.out)
         tasks = int(problem.lines) // inner * ceil_div(inner, tile.width) * chunks
         self._most_threads = min(tasks, ceil_div(problem.out.size, THREAD_ELEMENTS))
         self._problem, self._chunks = problem, chunks
         self._layout = np.array([problem.out.shape, *(t.byte_strides for t in tensors)], np.int64)
-        self._job = Job(
+        self._job = _Arguments(
             shape=self._layout.ctypes.data,
             strides=self._layout[1:].ctypes.data,
             buffer_bytes=tile.buffer_bytes(problem),
@@ -97,7 +97,7 @@ class Jobs:
         )
 
     def compute(self, kernel: Function, arrays: Sequence[Array]) -> None:
-        job = Job.from_buffer_copy(self._job)
+        job = _Arguments.from_buffer_copy(self._job)
         job.threads = threads = min(thread_count(), self._most_threads)
         buffers = np.empty(threads * job.buffer_bytes + VECTOR_BYTES, np.uint8)
         job.buffers = round_up(buffers.ctypes.data, VECTOR_BYTES)
