@@ -9,7 +9,7 @@ LINE_BYTES, SECTOR_BYTES = 128, 32
 
 
 class Features(NamedTuple):
-    """The counts are those of one multiprocessor, and lanes are multiply-adds a cycle."""
+    """One architecture. Counts are per multiprocessor, and lanes are multiply-adds a cycle."""
 
     warps: int
     blocks: int
@@ -17,7 +17,7 @@ class Features(NamedTuple):
     mma_lanes: int = 0
     """What `mma.sync` reaches in the 16-bit types, or 0 where it lacks our shapes."""
     wgmma_lanes: int = 0
-    """The same for `wgmma`, which comes with TMA."""
+    """What `wgmma` reaches in the 16-bit types, or 0 where there is none. TMA comes with it."""
     cp_async: bool = True
     stmatrix: bool = False
     pdl: bool = False
@@ -39,11 +39,11 @@ FEATURES = {
     89: Features(48, 24, 128, 512),
     90: _SM90,
     100: _SM100,
-    101: _SM120._replace(first_nvrtc=(12, 8)),
+    101: _SM120,
     103: _SM100._replace(first_nvrtc=(12, 9)),
     107: _SM100._replace(first_nvrtc=(13, 4)),
     110: _SM120._replace(first_nvrtc=(13, 0)),
     120: _SM120,
     121: _SM120._replace(first_nvrtc=(12, 9)),
 }
-"""By compute capability. One that is not listed has the features of the last one before it."""
+"""The features of each compute capability. One not listed has those of the last before it."""

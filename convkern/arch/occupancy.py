@@ -8,7 +8,7 @@ from convkern.arch.target import Target
 
 SCHEDULERS = 4
 REGISTERS = 512
-"""Of each lane of a scheduler. Threads get them 8 at a time."""
+"""The registers of each lane of a warp scheduler. Threads get them 8 at a time."""
 
 
 class Occupancy(NamedTuple):

@@ -51,7 +51,7 @@ class Target:
 
     @property
     def architecture(self) -> str:
-        return f"sm_{self.capability}" + "a" * bool(self.features.wgmma_lanes)
+        return f"sm_{self.capability}" + ("a" if self.features.wgmma_lanes else "")
 
     def flops_per_second(self, lanes: int) -> float:
         return 2 * lanes * self.multiprocessors * self.clock_hz
@@ -64,8 +64,9 @@ class Target:
         """A pipe's operations a second, or with None the memory's bytes, if the GPU is known."""
         for names, lanes in _PUBLISHED_LANES.items():
             if re.search(rf"\b({names})\b", self.name):
-                in_pipe = pipe and self.flops_per_second(lanes[[*Pipe].index(pipe)])
-                return self.bytes_per_second if in_pipe is None else in_pipe
+                if pipe is None:
+                    return self.bytes_per_second
+                return self.flops_per_second(lanes[[*Pipe].index(pipe)])
         return None
 
 

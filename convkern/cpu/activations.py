@@ -8,10 +8,10 @@ import numpy as np
 from convkern.cpu.tiling import Array
 
 _CHUNK = 2**14
-"""Elements taken at once: few enough that the temporaries stay in the processor's cache."""
+"""The elements taken at once: few enough that the temporaries stay in the processor's cache."""
 
 _STEP = 0.5
-"""Of the quadrature in `_erfc`, whose relative error is about exp(-(pi / step)**2), or 7e-18."""
+"""The step of `_erfc`'s quadrature, whose relative error is about exp(-(pi / step)**2): 7e-18."""
 
 _SQUARED_NODES = [((i + 0.5) * _STEP) ** 2 for i in reversed(range(13))]
 """Nodes further out weigh too little to show in float64."""
@@ -45,7 +45,7 @@ def _silu(x: Array) -> Array:
 
 
 def _erfc(z: Array) -> Array:
-    """For z >= 0: 2 z exp(-z²) / pi times the integral of exp(-t²) / (z² + t²) over t >= 0.
+    """erfc(z >= 0) as 2 z exp(-z²) / pi times the integral of exp(-t²) / (z² + t²) over t >= 0.
 
     The midpoint rule converges exponentially on this once it is corrected for the pole at t = iz
     (Matta and Reichel, Mathematics of Computation 25, 1971). No term is negative, so none cancels.

@@ -1,4 +1,4 @@
-"""From a tile of sums to a tile of the result."""
+"""The CPU's epilogue: from a tile of accumulators to a tile of the result."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from convkern.ir.problem import Problem
 
 @dataclass(frozen=True)
 class CpuEpilogue:
-    """Takes sums, and stores `activation(alpha * sums + bias + beta * addend)`, rounded once."""
+    """Stores `activation(alpha * acc + bias + beta * addend)`, rounded once."""
 
     out: Array
     bias: Array | None
@@ -25,7 +25,7 @@ class CpuEpilogue:
 
     @staticmethod
     def of(problem: Problem, arrays: Sequence[Array], scalars: Sequence[float]) -> "CpuEpilogue":
-        """From a view of each of the problem's tensors."""
+        """The epilogue of a problem, given a view of each of its tensors."""
         epilogue, (*terms, out) = problem.epilogue, arrays[len(problem.inputs) :]
         bias, addend = (terms.pop(0) if t else None for t in (epilogue.bias, epilogue.addend))
         alpha, beta = scalars or (1, 1)
@@ -41,17 +41,17 @@ class CpuEpilogue:
         return replace(self, out=arrange(self.out), bias=bias, addend=addend)
 
     def zeros(self, tile: Tile) -> Array:
-        """Where to add up the sums of a tile."""
+        """The accumulators of a tile, at zero."""
         return np.zeros(self.out[tile].shape, self.accumulator.label)
 
-    def store(self, tile: Tile, sums: Array) -> None:
-        """Finishes the sums in place and writes them out."""
+    def store(self, tile: Tile, acc: Array) -> None:
+        """Applies the epilogue to the accumulators in place, and writes them out."""
         if self.alpha != 1:
-            sums *= self.alpha
+            acc *= self.alpha
         if self.bias is not None:
-            sums += self.bias[tile]
+            acc += self.bias[tile]
         if self.addend is not None:
-            sums += np.multiply(self.addend[tile], self.beta, dtype=sums.dtype)
+            acc += np.multiply(self.addend[tile], self.beta, dtype=acc.dtype)
         if self.activation:
-            activate(self.activation, sums)
-        self.out[tile] = sums
+            activate(self.activation, acc)
+        self.out[tile] = acc

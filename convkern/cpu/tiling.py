@@ -1,6 +1,7 @@
-"""Cuts work into tiles, so that temporary memory does not grow with the problem."""
+"""Splits work into tiles, so that temporary memory does not grow with the problem."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import product
 from typing import Any
 
 from numpy.typing import NDArray
@@ -24,12 +25,11 @@ def fit(sizes: Sequence[int], footprint: Callable[[Shape], int]) -> Shape:
 
 def tiles(sizes: Sequence[int], shape: Sequence[int]) -> Iterator[Tile]:
     """The tiles of `shape` that cover an array of `sizes`, cut short at its edges."""
-    if not sizes:
-        yield ()
-        return
-    for start in range(0, sizes[0], shape[0]):
-        for rest in tiles(sizes[1:], shape[1:]):
-            yield slice(start, min(start + shape[0], sizes[0])), *rest
+    axes = (
+        [slice(start, min(start + step, size)) for start in range(0, size, step)]
+        for size, step in zip(sizes, shape, strict=True)
+    )
+    return product(*axes)
 
 
 def length(part: slice) -> int:

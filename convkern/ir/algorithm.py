@@ -16,7 +16,7 @@ class Algorithm(ABC):
     name: ClassVar[str]
     """What its printed form starts with, in tuning records too."""
     takes_any_taps: ClassVar[bool] = False
-    """Whether its shared kernels can take the size of a filter at run time."""
+    """Whether its shared kernels can take a dynamic filter size."""
 
     @abstractmethod
     def build(self, problem: Any, target: Target) -> Program:
@@ -29,7 +29,7 @@ class Algorithm(ABC):
     def build_shared(self, problem: Any, versions: Iterable[Any], target: Target) -> Program:
         """Launches that give the bits of `build`, and whose kernels serve other sizes if they can.
 
-        Each of the `versions` to try is the same problem, with some sizes left to run time.
+        Each of the `versions` to try is the same problem, with some sizes dynamic.
         """
         own = self.build(problem, target)
         for varying in versions:
@@ -39,7 +39,7 @@ class Algorithm(ABC):
         return own
 
     def _share(self, problem: Any, varying: Any, target: Target) -> Program | None:
-        """A try at the same summation. To compile less, it settles all else in few ways."""
+        """Tries the summation of `problem` on its dynamic twin, with few choices of all else."""
         return self.build(varying, target)
 
     def __repr__(self) -> str:

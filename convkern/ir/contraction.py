@@ -6,10 +6,10 @@ Each of the batch, M, N and K runs over several named axes. An operand's address
 function of the indices along them, and so is each coordinate that may fall in the padding.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from math import prod
+from math import inf, prod
 
 from convkern.ir.dim import Dim, is_one, is_static, static
 from convkern.ir.dtype import DType
@@ -46,7 +46,7 @@ class Bound:
     coordinate: Linear
     limit: Dim
     stride: Dim = 0
-    """Where the coordinate is an index of the array: the elements from one to the next."""
+    """The array's stride along the coordinate, if that is one of its indices."""
 
 
 @dataclass(frozen=True)
@@ -93,11 +93,11 @@ class Contraction:
     bias: Operand | None = None
     addend: Operand | None = None
     is_wgrad: bool = False
-    """Whether the windows of `a` move along the depth, with their taps among the rows."""
+    """Whether the windows of `a` move along K, with their taps in M."""
 
     @property
     def outputs(self) -> tuple[Operand, ...]:
-        """The operands that are indexed by batch, row and column."""
+        """The operands that are indexed by the batch, M and N."""
         return tuple(operand for operand in (self.out, self.bias, self.addend) if operand)
 
     @property
@@ -116,7 +116,7 @@ class Contraction:
         return prod(self.sizes[axis] for axis in axes)
 
     def fixed(self, *axes: str) -> int:
-        """The count of axes that are static, as a filter's are."""
+        """The product of the sizes of axes that must be static, as a filter's are."""
         return static(self.count(axes))
 
     @property
@@ -132,7 +132,7 @@ class Contraction:
         return self.count(self.k_axes)
 
     def side(self, role: str) -> tuple[Operand, Axes]:
-        """The operand "a" with the rows, or "b" with the columns."""
+        """The operand "a" with the axes of M, or "b" with those of N."""
         return (self.a, self.m_axes) if role == "a" else (self.b, self.n_axes)
 
     def channel(self, role: str) -> str:
@@ -153,7 +153,7 @@ class Contraction:
         return replace(self, a=operand) if role == "a" else replace(self, b=operand)
 
     def padded(self, axis: str, size: Dim) -> "Contraction":
-        """With a longer axis of rows or columns, whose further sums are not stored."""
+        """The same GEMM with a longer axis of M or N, whose further results are not stored."""
         if int(size) == int(self.sizes[axis]):
             return self
         end = Bound(Linear({axis: 1}), self.sizes[axis])
@@ -161,29 +161,29 @@ class Contraction:
         return replace(self, sizes={**self.sizes, axis: size}, out=out)
 
     def transposed(self) -> "Contraction":
-        """The same sums with rows and columns, and so `a` and `b`, swapped."""
+        """The same GEMM with M and N, and so `a` and `b`, swapped."""
         return replace(self, m_axes=self.n_axes, n_axes=self.m_axes, a=self.b, b=self.a)
 
     def simplified(self) -> "Contraction":
-        """The same sums with the fewest axes and bounds, and each group of axes in memory order.
+        """The same GEMM with the fewest axes and bounds, and each group of axes in memory order.
 
         A 1x1 convolution of channels-last arrays comes out as a plain matrix product.
         """
-        result = replace(self, a=self._without_idle_bounds(self.a))
-        result = replace(result, b=self._without_idle_bounds(self.b))
-        result = replace(result, out=self._without_idle_bounds(self.out))
+        a, b, out = map(self._without_idle_bounds, (self.a, self.b, self.out))
+        result = replace(self, a=a, b=b, out=out, is_wgrad=self.is_wgrad and self.slides)
         sizes = dict(self.sizes)
 
         def tidy(axes: Axes, leader: Operand) -> Axes:
             if empty := [axis for axis in axes if not sizes[axis]]:
                 return (empty[0],)
-            kept = sorted(_long_axes(axes, sizes), key=_outermost_first(leader, sizes))
+            # By the leader's strides, 0 first. Of two axes with one stride, the longer is outer.
+            strides = {axis: abs(int(leader.offset[axis])) or inf for axis in axes}
+            kept = sorted(axes, key=lambda axis: (-strides[axis], -int(sizes[axis])))
             return merge_axes(tuple(kept), sizes, list(result.forms))
 
         batch, m_axes, n_axes = (tidy(g, self.out) for g in (self.batch, self.m_axes, self.n_axes))
         k_axes = tidy(self.k_axes, self.b)
         sizes = {axis: sizes[axis] for axis in batch + m_axes + n_axes + k_axes}
-        result = replace(result, is_wgrad=self.is_wgrad and self.slides)
         return replace(
             result, sizes=sizes, batch=batch, m_axes=m_axes, n_axes=n_axes, k_axes=k_axes
         )
@@ -193,9 +193,11 @@ class Contraction:
 
     def _is_idle(self, bound: Bound) -> bool:
         low, high = bound.coordinate.extremes(self.sizes)
-        # A kernel that takes its taps at run time serves all of them with one test.
-        varying = sum(not is_static(self.sizes.get(axis, 1)) for axis in bound.coordinate.steps)
-        return low >= 0 and high < bound.limit and varying < 2
+        # A kernel with dynamic taps serves all of them with one test.
+        dynamic_axes = sum(
+            not is_static(self.sizes.get(axis, 1)) for axis in bound.coordinate.steps
+        )
+        return low >= 0 and high < bound.limit and dynamic_axes < 2
 
 
 def merge_axes(axes: Axes, sizes: dict[str, Dim], forms: Sequence[Linear]) -> Axes:
@@ -213,12 +215,3 @@ def merge_axes(axes: Axes, sizes: dict[str, Dim], forms: Sequence[Linear]) -> Ax
 
 def _long_axes(axes: Iterable[str], sizes: Mapping[str, Dim]) -> list[str]:
     return [axis for axis in axes if not is_one(sizes[axis])]
-
-
-def _outermost_first(leader: Operand, sizes: Mapping[str, Dim]) -> Callable[[str], tuple[int, ...]]:
-    """By the leader's strides, those of 0 first. Of two with one stride, the longer is outer."""
-    return lambda axis: (
-        bool(leader.offset[axis]),
-        -abs(int(leader.offset[axis])),
-        -int(sizes[axis]),
-    )

@@ -1,4 +1,4 @@
-"""What happens to a sum before it is stored."""
+"""What happens to an accumulator before it is stored."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ ACTIVATIONS = ("relu", "gelu", "silu")
 
 @dataclass(frozen=True)
 class Epilogue:
-    """`activation(alpha * sum + bias + beta * addend)`, with both tensors in the result's shape."""
+    """`activation(alpha * acc + bias + beta * addend)`, with both tensors in the result's shape."""
 
     bias: Tensor | None = None
     addend: Tensor | None = None

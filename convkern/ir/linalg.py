@@ -11,7 +11,7 @@ from convkern.ir.tensor import Tensor
 @dataclass(frozen=True)
 class Factorisation(Problem):
     a: Tensor
-    """The matrices lie along its last two axes. The kernels always take the batch at run time."""
+    """The matrices lie along its last two axes. The batch is always dynamic."""
 
     @property
     def inputs(self) -> tuple[Tensor]:
@@ -62,7 +62,7 @@ class QrProblem(Factorisation):
     """`a = q @ r`, where `q` has orthonormal columns and `r` is upper triangular."""
 
     mode: str
-    """As NumPy's: "reduced", "complete" or "r"."""
+    """NumPy's name for the mode: "reduced", "complete" or "r"."""
 
     @property
     def reflections(self) -> int:
@@ -84,7 +84,7 @@ class QrProblem(Factorisation):
 
     @property
     def flops(self) -> int:
-        """Four for each entry that a reflection meets."""
+        """Four operations for each entry that a reflection meets."""
         met = sum(
             (self.rows - k) * (self.columns - k + max(self.q_columns - k, 0))
             for k in range(self.reflections)

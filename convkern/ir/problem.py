@@ -83,7 +83,7 @@ class Problem(ABC):
         raise NotImplementedError
 
     def size_classes(self) -> Iterator[SizeClass[Self]]:
-        """Those that it may share its kernels with, the narrowest first."""
+        """The size classes that it may share its kernels with, the narrowest first."""
         return iter(())
 
     def with_wide_output(self) -> Self | None:
@@ -128,7 +128,7 @@ class GemmProblem(Problem):
     @cached_property
     @abstractmethod
     def implicit_gemm(self) -> Contraction:
-        """With every axis in its place."""
+        """The GEMM before it is simplified, with every axis in its place."""
 
     @cached_property
     def contraction(self) -> Contraction:

@@ -18,11 +18,11 @@ class Work:
     balance: float
     """The mean load of a multiprocessor, as a share of the largest."""
     products: int = 1
-    """For each product of the problem."""
+    """The products that it issues for each of the problem's: 3 under FP16x3 and 3xTF32."""
 
     @staticmethod
     def of_blocks(pipe: Pipe, blocks: Dim, each: Dim, target: Target) -> "Work":
-        """For blocks that all issue the same number of multiply-adds."""
+        """The work of blocks that all issue the same number of multiply-adds."""
         blocks, each = int(blocks), int(each)
         slots = ceil_div(blocks, target.multiprocessors) * target.multiprocessors
         return Work(pipe, blocks * each, blocks / slots if slots else 1)
@@ -52,7 +52,7 @@ class Launch:
     pdl: bool = False
     """Programmatic dependent launch: it calls `pdl_sync`, so may start before the last ends."""
     work: Work | None = None
-    """None for all but the kernels that do the problem's multiplying."""
+    """What its mainloop does, or None if it does none of the problem's multiplying."""
     is_fallback: bool = False
     """Whether it does nothing unless a guard has raised its flag."""
     summation: Hashable = None

@@ -50,7 +50,7 @@ class SoftmaxProblem(Problem):
         return self.lines > 1 and (across < along or self.out.shape[-1] == 1)
 
     def size_classes(self) -> Iterator[SizeClass[Self]]:
-        """Any number of lines of this length, then lines of any length."""
+        """Its classes: any number of lines of this length, then lines of any length."""
         key = self.kind, self.dtype, self.log, len(self.inputs), self.is_inner
         yield SizeClass((key, self.length), self._dynamic(self.out.ndim - 1), kernels=5)
         yield SizeClass(key, self._dynamic(self.out.ndim), kernels=24)

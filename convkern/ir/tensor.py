@@ -19,12 +19,12 @@ class Tensor:
     dtype: DType
     shape: tuple[int, ...]
     strides: tuple[int, ...]
-    """In elements. They may be negative or zero."""
+    """The strides in elements. They may be negative or zero."""
     alignment: int = VECTOR_BYTES
     """The largest power of two, up to `VECTOR_BYTES`, that divides the address."""
     dynamic_sizes: tuple[int, ...] = ()
     dynamic_strides: tuple[int, ...] = ()
-    """The axes whose sizes, and whose strides, a kernel is to take at run time."""
+    """The axes whose sizes, and whose strides, are dynamic."""
 
     @staticmethod
     def dense(
@@ -55,7 +55,7 @@ class Tensor:
 
     @property
     def stored_bytes(self) -> int:
-        """Unlike `nbytes`, this counts an element that is broadcast once."""
+        """The bytes in memory: unlike `nbytes`, this counts a broadcast element once."""
         pairs = zip(self.shape, self.strides, strict=True)
         return prod(size for size, stride in pairs if stride) * self.dtype.itemsize
 
@@ -108,7 +108,7 @@ def _marked(values: Sequence[int], dynamic: Collection[int]) -> tuple[Dim, ...]:
 
 
 def axis_order(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...]:
-    """Outermost first in memory. An axis that is broadcast, or of length 1, keeps its place."""
+    """The axes, outermost first in memory. One that is broadcast, or of length 1, stays put."""
     telling = [axis for axis, size in enumerate(shape) if size > 1 and strides[axis]]
     ranked = iter(sorted(telling, key=lambda axis: -abs(strides[axis])))
     return tuple(next(ranked) if axis in telling else axis for axis in range(len(shape)))

@@ -36,9 +36,9 @@ class Operation:
     arrays: tuple[str, ...]
     """The names of the array arguments. "out" is the last, if there is one."""
     required: int
-    """How many of them cannot be None."""
+    """How many of the arrays cannot be None."""
     precision: str | None = None
-    """The default, or None if the operation has no choice of precision."""
+    """The default precision, or None if the operation has no choice of it."""
 
     @property
     def has_out(self) -> bool:
@@ -60,9 +60,9 @@ class Call:
     precision: Any = None
     algorithm: Any = None
     scalars: tuple[float, ...] = ()
-    """None, or one for each of `SCALARS`."""
+    """Either no values, or one for each of `SCALARS`."""
     loans: tuple[Loan, ...] = ()
-    """Of the foreign arrays that the call has adopted."""
+    """The loans of the foreign arrays that the call has adopted."""
 
     @property
     def inputs(self) -> tuple[Array, ...]:
@@ -74,7 +74,7 @@ class Call:
 
     @property
     def value_names(self) -> list[str]:
-        """Of what a launch is given: the addresses of the inputs and results, then the scalars."""
+        """The names of a launch's values: the inputs' and results' addresses, then the scalars."""
         results = ["out"] if self.operation.has_out else [t.name for t in self.describe().results]
         return [*self.operation.inputs, *results, *SCALARS[: len(self.scalars)]]
 
@@ -120,9 +120,9 @@ class Call:
         for name, other in others:
             if other != device:
                 error = TypeError if None in (device, other) else ValueError
-                raise error(f"{first} is on {_place(device)}, but {name} is on {_place(other)}")
+                raise error(f"{first} is on {place_of(device)}, but {name} is on {place_of(other)}")
         return device
 
 
-def _place(device: int | None) -> str:
+def place_of(device: int | None) -> str:
     return "the host" if device is None else f"GPU {device}"

@@ -6,7 +6,7 @@ from typing import Any
 
 from convkern.ir.algorithm import Algorithm
 from convkern.ops import dispatch
-from convkern.ops.call import Call
+from convkern.ops.call import Call, place_of
 from convkern.ops.public import call_of
 from convkern.runtime.libraries import Array
 from convkern.tuning.options import current_options
@@ -75,7 +75,7 @@ def plan(function: Callable[..., Array], /, *args: Any, **kwargs: Any) -> Plan:
 
 def _summaries(call: Call) -> dict[str, str]:
     """What must be the same of each array for a plan to serve it."""
-    place = "the host" if (device := call.device()) is None else f"GPU {device}"
+    place = place_of(call.device())
     return {
         name: f"{t.dtype.label} of shape {t.shape} and strides {t.strides} on {place}"
         for name, t in call.tensors().items()

@@ -42,11 +42,8 @@ def convert(model: Model) -> Model:
 
 
 def _is_convolution(module: nn.Module) -> bool:
-    scripted_name = getattr(module, "original_name", "")
-    return isinstance(module, nn.modules.conv._ConvNd) or scripted_name in (
-        "Conv2d",
-        "ConvTranspose2d",
-    )
+    is_scripted = getattr(module, "original_name", "") in ("Conv2d", "ConvTranspose2d")
+    return is_scripted or isinstance(module, nn.modules.conv._ConvNd)
 
 
 def _obstacle(module: nn.Module) -> str | None:

@@ -48,7 +48,7 @@ def may_differentiate() -> bool:
 
 
 def is_watched() -> bool:
-    """By the compiler, a mode or forward derivatives, which `ByTensors` does not notice."""
+    """Whether the compiler, a mode or forward AD is active, which `ByTensors` does not notice."""
     return bool(
         torch.compiler.is_compiling()
         or forward_ad._current_level >= 0

@@ -1,5 +1,6 @@
 """What `FlopCounterMode` counts for the operators: PyTorch's own formulas, on their shapes."""
 
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -11,15 +12,11 @@ from convkern.torch.operators import Settings
 Shape = tuple[int, ...]
 
 
-def _convolution(x: Shape, w: Shape, *_: Any, out_shape: Shape) -> Any:
-    return conv_flop_count(x, w, out_shape)
+def _conv(x: Shape, w: Shape, *_: Any, out_shape: Shape, transposed: bool = False) -> Any:
+    return conv_flop_count(x, w, out_shape, transposed)
 
 
-def _transposed(x: Shape, w: Shape, *_: Any, out_shape: Shape) -> Any:
-    return conv_flop_count(x, w, out_shape, transposed=True)
-
-
-def _weight_gradient(x: Shape, dy: Shape, w: Shape, *others: Any, out_shape: Shape) -> Any:
+def _wgrad(x: Shape, dy: Shape, w: Shape, *others: Any, out_shape: Shape) -> Any:
     """PyTorch's count for groups is not that of the forward pass, and `convert` must keep it."""
     stride, padding, dilation, groups, _ = Settings.of(*others[1:])
     geometry = stride, padding, dilation, False, (0, 0), groups
@@ -27,11 +24,11 @@ def _weight_gradient(x: Shape, dy: Shape, w: Shape, *others: Any, out_shape: Sha
     return formula(dy, x, w, None, *geometry, (False, True, False), out_val=(None, w, None))
 
 
-def _product(a: Shape, *_: Any, out_shape: Shape) -> int:
+def _matmul(a: Shape, *_: Any, out_shape: Shape) -> int:
     return 2 * a[-1] * prod(out_shape)
 
 
-register_flop_formula(torch.ops.convkern.conv2d)(_convolution)
-register_flop_formula(torch.ops.convkern.conv_transpose2d)(_transposed)
-register_flop_formula(torch.ops.convkern.conv2d_grad_weight)(_weight_gradient)
-register_flop_formula(torch.ops.convkern.matmul)(_product)
+register_flop_formula(torch.ops.convkern.conv2d)(_conv)
+register_flop_formula(torch.ops.convkern.conv_transpose2d)(partial(_conv, transposed=True))
+register_flop_formula(torch.ops.convkern.conv2d_grad_weight)(_wgrad)
+register_flop_formula(torch.ops.convkern.matmul)(_matmul)

@@ -124,15 +124,13 @@ def _convolve(
         residual = _as_nchw(residual, axes)
     x, w = _as_nchw(x, axes), _as_nchw(w, layout)
     settings = _parse(x, w, len(layout), geometry, precision)
-    apart = (
-        activation is not None
-        and choice("activation", activation, ACTIVATIONS)
-        and may_differentiate()
-    )
-    fused = None if apart else activation
     order = gives_channels_last(x, w)
-    y = operators.convolve(x, w, bias, residual, fused, order, *settings)
-    return _from_nchw(getattr(functional, str(activation))(y) if apart else y, axes)
+    if activation is not None:
+        activation = choice("activation", activation, ACTIVATIONS)
+    if activation and may_differentiate():
+        y = operators.convolve(x, w, bias, residual, None, order, *settings)
+        return _from_nchw(getattr(functional, activation)(y), axes)
+    return _from_nchw(operators.convolve(x, w, bias, residual, activation, order, *settings), axes)
 
 
 def _transpose(
@@ -160,7 +158,7 @@ def _parse(
 def bare_conv2d(
     x: Tensor, w: Tensor, bias: Tensor | None, geometry: tuple[Any, ...], precision: str | None
 ) -> Tensor:
-    """In NCHW, with no residual or activation. A call that has been made before is quicker."""
+    """`conv2d` in NCHW with no residual or activation. A call seen before takes the shortcut."""
     tensors, settings = (x, w) if bias is None else (x, w, bias), (geometry, precision)
     if layer := shortcut.find(tensors, settings):
         return layer.run(*tensors)
@@ -174,7 +172,7 @@ def bare_conv2d(
 
 
 def _prepared(**tensors: Any) -> list[Any]:
-    """Checked, and in the type that autocast asks for."""
+    """The tensors, checked and in the type that autocast asks for."""
     for turn, (name, tensor) in enumerate(tensors.items()):
         if not isinstance(tensor, Tensor) and (turn < 2 or tensor is not None):
             raise TypeError(f"{name} must be a tensor, got {type(tensor).__name__}")
@@ -189,21 +187,15 @@ def _autocast(tensor: Tensor | None) -> Tensor | None:
     device = "cuda" if tensor.is_cuda else "cpu"
     if not torch.is_autocast_enabled(device):
         return tensor
-    return (
-        tensor if tensor.dtype == (dtype := torch.get_autocast_dtype(device)) else tensor.to(dtype)
-    )
+    dtype = torch.get_autocast_dtype(device)
+    return tensor if tensor.dtype == dtype else tensor.to(dtype)
 
 
 def _settings(windows: Sequence[Window], groups: int, precision: str | None) -> tuple[Any, ...]:
     down, across = windows
     strides, dilations = [down.stride, across.stride], [down.dilation, across.dilation]
-    return (
-        strides,
-        [*down.padding, *across.padding],
-        dilations,
-        groups,
-        *captured_options(precision),
-    )
+    padding = [*down.padding, *across.padding]
+    return strides, padding, dilations, groups, *captured_options(precision)
 
 
 def _axes(x: Tensor, w: Tensor, layout: str) -> str:

@@ -63,7 +63,7 @@ def mark_as_leaf(module: nn.Module) -> None:
 
 @unused  # type: ignore[untyped-decorator]
 def _is_recorded(x: Tensor) -> bool:
-    """By `jit.trace`, `torch.fx` or `torch.export`, on which the ONNX exporters stand."""
+    """Whether `jit.trace`, `torch.fx` or `torch.export` is recording, as ONNX exporters do."""
     return bool(_get_tracing_state() or isinstance(x, Proxy) or getattr(compiler, _EXPORTING))
 
 

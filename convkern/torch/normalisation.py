@@ -46,7 +46,7 @@ class _Softmax(Operator):
     def compute(out: Tensor, x: Tensor, *settings: Any) -> None:
         axis, log, *options = settings
         function = ck.log_softmax if log else ck.softmax
-        run((*options,), function, array_of(x), axis, out=array_of(out))
+        run(out, options, function, array_of(x), axis)
 
     @classmethod
     def batched(cls, x: Tensor, axis: int, *others: Any) -> Tensor:
@@ -70,7 +70,7 @@ class _Softmax(Operator):
 
 
 class _Gradient(Operator):
-    """It is linear in `dy`, but not in `y`."""
+    """The gradient of softmax or its logarithm, which is linear in `dy`, but not in `y`."""
 
     schema = f"softmax_grad(Tensor y, Tensor dy, {SETTINGS}) -> Tensor"
 
@@ -82,7 +82,7 @@ class _Gradient(Operator):
     def compute(out: Tensor, y: Tensor, dy: Tensor, *settings: Any) -> None:
         axis, log, *options = settings
         function = ck.log_softmax_grad if log else ck.softmax_grad
-        run((*options,), function, array_of(y), array_of(dy), axis, out=array_of(out))
+        run(out, options, function, array_of(y), array_of(dy), axis)
 
     @classmethod
     def batched(cls, y: Tensor, dy: Tensor, axis: int, *others: Any) -> Tensor:

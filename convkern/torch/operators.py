@@ -41,12 +41,11 @@ class Settings(NamedTuple):
 
 
 class _Convolve(Operator):
-    """Only with no activation can it be differentiated."""
+    """Fprop, which can be differentiated only if it has no activation."""
 
     schema = (
         "conv2d(Tensor x, Tensor w, Tensor? bias, Tensor? residual, str? activation, "
-        "bool channels_last, "
-        f"{SETTINGS}) -> Tensor"
+        f"bool channels_last, {SETTINGS}) -> Tensor"
     )
 
     @staticmethod
@@ -58,17 +57,8 @@ class _Convolve(Operator):
     def compute(out: Tensor, *arguments: Any) -> None:
         x, w, bias, residual = map(array_of, arguments[:4])
         *geometry, options = Settings.of(*arguments[6:])
-        run(
-            options,
-            ck.conv2d,
-            x,
-            w,
-            bias,
-            *geometry,
-            residual=residual,
-            activation=arguments[4],
-            out=array_of(out),
-        )
+        epilogue = {"residual": residual, "activation": arguments[4]}
+        run(out, options, ck.conv2d, x, w, bias, *geometry, **epilogue)
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
@@ -88,7 +78,7 @@ class _Convolve(Operator):
 
 
 class _Transpose(Operator):
-    """The input gradient of the convolution from images of `shape` to `x`, plus a bias."""
+    """The dgrad of the convolution from images of `shape` to `x`, plus a bias."""
 
     schema = f"conv_transpose2d(Tensor x, Tensor w, Tensor? bias, {RESULT}, {SETTINGS}) -> Tensor"
 
@@ -101,32 +91,11 @@ class _Transpose(Operator):
         x, w, bias = map(array_of, arguments[:3])
         stride, padding, dilation, groups, options = settings = Settings.of(*arguments[5:])
         if bias is None:
-            run(
-                options,
-                ck.conv2d_grad_input,
-                tuple(out.shape),
-                w,
-                x,
-                *settings[:4],
-                out=array_of(out),
-            )
+            run(out, options, ck.conv2d_grad_input, tuple(out.shape), w, x, *settings[:4])
             return
-        spare = [
-            (each.padded_size - each.span) % each.stride for each in settings.windows(out.shape, w)
-        ]
-        run(
-            options,
-            ck.conv_transpose2d,
-            x,
-            w,
-            bias,
-            stride,
-            padding,
-            spare,
-            groups,
-            dilation,
-            out=array_of(out),
-        )
+        windows = settings.windows(out.shape, w)
+        spare = [(each.padded_size - each.span) % each.stride for each in windows]
+        run(out, options, ck.conv_transpose2d, x, w, bias, stride, padding, spare, groups, dilation)
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
@@ -154,15 +123,8 @@ class _WeightGradient(Operator):
     @staticmethod
     def compute(out: Tensor, x: Tensor, dy: Tensor, *others: Any) -> None:
         *geometry, options = Settings.of(*others[2:])
-        run(
-            options,
-            ck.conv2d_grad_weight,
-            array_of(x),
-            tuple(out.shape),
-            array_of(dy),
-            *geometry,
-            out=array_of(out),
-        )
+        w_shape = tuple(out.shape)
+        run(out, options, ck.conv2d_grad_weight, array_of(x), w_shape, array_of(dy), *geometry)
 
     @staticmethod
     def backward(ctx: Any, w: Tensor) -> tuple[Tensor | None, ...]:
@@ -177,7 +139,7 @@ class _WeightGradient(Operator):
 
 
 class _Multiply(Operator):
-    """Of tensors that have two axes or more."""
+    """The matrix product of tensors that have two axes or more."""
 
     schema = f"matmul(Tensor a, Tensor b, {OPTIONS}) -> Tensor"
 
@@ -188,7 +150,7 @@ class _Multiply(Operator):
 
     @staticmethod
     def compute(out: Tensor, a: Tensor, b: Tensor, *options: Any) -> None:
-        run(options, ck.matmul, array_of(a), array_of(b), out=array_of(out))
+        run(out, options, ck.matmul, array_of(a), array_of(b))
 
     @classmethod
     def batched(cls, a: Tensor, b: Tensor, *options: Any) -> Tensor:
@@ -200,7 +162,7 @@ class _Multiply(Operator):
         a, b = ctx.saved_tensors
 
         def summed(left: Tensor, right: Tensor, like: Tensor) -> Tensor:
-            if like.ndim == 2:  # The batch joins the depth, and needs no result of its own.
+            if like.ndim == 2:  # The batch joins K, and needs no result of its own.
                 left, right = _rows(left.mT).mT, _rows(right)
             return multiply(left, right, *ctx.others).sum_to_size(like.shape)
 
@@ -221,17 +183,17 @@ def _product_rule(operator: Callable[..., Tensor], ctx: Any, *tangents: Tensor) 
 
 
 def _rows(x: Tensor) -> Tensor:
-    """Of all its matrices. `flatten` would raise under `is_grads_batched`."""
+    """The rows of all its matrices. `flatten` would raise under `is_grads_batched`."""
     return x.reshape(prod(x.shape[:-1]), x.shape[-1])
 
 
-def _linear_settings(ctx: Any) -> list[Any]:
+def _linear_settings(ctx: Any) -> Any:
     _, _, activation, _, *settings = ctx.others
     if activation:
         raise NotImplementedError(
             f"a fused {activation} has no derivative: use convkern.torch.conv2d"
         )
-    return [*settings]
+    return settings
 
 
 def _convolve(
@@ -249,7 +211,7 @@ def input_gradient_of(x: Tensor, w: Tensor, dy: Tensor, settings: Sequence[Any])
 
 
 def weight_gradient_of(x: Tensor, w: Tensor, dy: Tensor, settings: Sequence[Any]) -> Tensor:
-    """It has the memory order of `w`, as optimisers and DistributedDataParallel want."""
+    """Wgrad in the memory order of `w`, as optimisers and DistributedDataParallel want."""
     return weight_gradient(x, dy, [*w.shape], is_channels_last(w), *settings)
 
 
@@ -258,5 +220,5 @@ def bias_gradient_of(dy: Tensor, settings: Sequence[Any]) -> Tensor:
     if torch.compiler.is_compiling() or may_differentiate() or not is_idle((dy,)):
         return dy.sum((0, 2, 3))
     out = dy.new_empty(dy.shape[1])
-    run(Settings.of(*settings).options, ck.conv2d_grad_bias, array_of(dy), out=array_of(out))
+    run(out, Settings.of(*settings).options, ck.conv2d_grad_bias, array_of(dy))
     return out

@@ -20,7 +20,7 @@ from convkern.tuning.progress import progress_bar
 
 
 class Table(list[Result]):
-    """Print it."""
+    """The profiler's results, which print as a table."""
 
     def __repr__(self) -> str:
         return "\n".join(results_table(self))
@@ -78,10 +78,8 @@ def _calls(
         yield "grad-weight", LayerCall(ck.conv2d_grad_weight, (x, (*w.shape,), y), settings)
         return
     _, settings["padding"], extra, *_ = transposed_settings(module, x, output_size)
-    yield (
-        "forward",
-        LayerCall(ck.conv_transpose2d, (x, w, bias), settings | {"output_padding": extra}),
-    )
+    forward = settings | {"output_padding": extra}
+    yield "forward", LayerCall(ck.conv_transpose2d, (x, w, bias), forward)
     if np.less(extra, module.stride).all():
         yield "grad-input", LayerCall(ck.conv2d, (y, w), settings)
         yield "grad-weight", LayerCall(ck.conv2d_grad_weight, (y, (*w.shape,), x), settings)

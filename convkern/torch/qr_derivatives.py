@@ -23,33 +23,32 @@ class QrDerivatives(NamedTuple):
     options: Sequence[Any]
 
     def tangents(self, da: Tensor) -> tuple[Tensor, Tensor]:
-        q, r, options = self
-        quotient = _product(options, da[..., : q.shape[-1]], self._inverse())
-        c = _product(options, q.mT, quotient)
+        q, r, _ = self
+        quotient = self._product(da[..., : q.shape[-1]], self._inverse())
+        c = self._product(q.mT, quotient)
         skew = c.tril(-1) - c.tril(-1).mT
-        dr = _product(options, q.mT, da) - _product(options, skew, r)
-        return _product(options, q, skew - c) + quotient, dr.triu()
+        dr = self._product(q.mT, da) - self._product(skew, r)
+        return self._product(q, skew - c) + quotient, dr.triu()
 
     def gradient(self, dq: Tensor | None, dr: Tensor) -> Tensor:
-        q, r, options = self
+        q, r, _ = self
         dq, dr = torch.zeros_like(q) if dq is None else dq, dr.triu()
-        along_q = _product(options, q.mT, dq)
-        turn = along_q - _product(options, dr, r.mT)
-        dividend = dq + _product(options, q, (turn - turn.mT).tril() - along_q)
-        leading = _product(options, dividend, self._inverse().mT)
-        return _product(options, q, dr) + functional.pad(leading, (0, r.shape[-1] - r.shape[-2]))
+        along_q = self._product(q.mT, dq)
+        turn = along_q - self._product(dr, r.mT)
+        dividend = dq + self._product(q, (turn - turn.mT).tril() - along_q)
+        leading = self._product(dividend, self._inverse().mT)
+        return self._product(q, dr) + functional.pad(leading, (0, r.shape[-1] - r.shape[-2]))
 
     def _inverse(self) -> Tensor:
-        """Of R's leading square. Each step joins the inverses of pairs of diagonal blocks."""
+        """The inverse of R's leading square. Each step joins those of pairs of diagonal blocks."""
         size = self.r.shape[-2]
         square, blocks = self.r[..., :size], torch.arange(size, device=self.r.device)
         inverse, width = torch.diag_embed(1 / square.diagonal(0, -2, -1)), 1
         while width < size:
             corners = (blocks[:, None] % 2 == 0) & (blocks[:, None] + 1 == blocks)
-            inverse = inverse - _product(self.options, inverse, square * corners, inverse)
+            inverse = inverse - self._product(inverse, square * corners, inverse)
             blocks, width = blocks // 2, 2 * width
         return inverse
 
-
-def _product(options: Sequence[Any], *factors: Tensor) -> Tensor:
-    return reduce(lambda left, right: multiply(left, right, *options), factors)
+    def _product(self, *factors: Tensor) -> Tensor:
+        return reduce(lambda left, right: multiply(left, right, *self.options), factors)

@@ -1,7 +1,8 @@
 """What makes a function of the library an operator of PyTorch's, differentiable in both modes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import zip_longest
 from typing import Any, ClassVar
 
 import torch
@@ -9,6 +10,7 @@ import torch
 from convkern.ops import dispatch
 from convkern.ops.public import call_of
 from convkern.torch.dispatcher import is_idle, may_differentiate
+from convkern.torch.tensors import array_of
 from convkern.tuning.options import Options
 
 OPTIONS = "bool tune, str? precision, bool deterministic, int? workspace_limit"
@@ -73,7 +75,7 @@ class _Whole(tuple[int, ...]):
 
 
 def _transforms() -> list[str]:
-    """Those of `torch.func` that are in force."""
+    """The transforms of `torch.func` that are in force."""
     return [each.key().name for each in torch._C._functorch.get_interpreter_stack() or ()]
 
 
@@ -114,14 +116,12 @@ def register(operator: type[Operator]) -> Callable[..., torch.Tensor]:
     return call
 
 
-def run(options: tuple[Any, ...], function: Any, *args: Any, **kwargs: Any) -> None:
-    dispatch.run(call_of(function, *args, **kwargs), Options(*options))
+def run(out: torch.Tensor, options: Sequence[Any], function: Any, *args: Any, **named: Any) -> None:
+    """Calls a public function of the library with its result in `out`."""
+    dispatch.run(call_of(function, *args, out=array_of(out), **named), Options(*options))
 
 
 def gradients(ctx: Any, *formulas: Any) -> tuple[torch.Tensor | None, ...]:
     """For each argument: the result of its formula if it has one and needs it, or else None."""
-    found = (
-        formula() if needed else None
-        for formula, needed in zip(formulas, ctx.needs_input_grad, strict=False)
-    )
-    return *found, *[None] * (len(ctx.needs_input_grad) - len(formulas))
+    pairs = zip_longest(formulas, ctx.needs_input_grad)
+    return tuple(formula() if formula and needed else None for formula, needed in pairs)

@@ -60,12 +60,12 @@ def _key(tensors: tuple[Tensor, ...], settings: tuple[Any, ...]) -> Hashable:
 
 
 class Layer:
-    """Under autocast it casts the parameters and their gradients itself, among its kernels."""
+    """One `conv2d` call to replay. Under autocast it casts parameters and gradients itself."""
 
     def __init__(
         self, tensors: tuple[Tensor, ...], y: Tensor, channels_last: bool, settings: tuple[Any, ...]
     ) -> None:
-        """From a call's tensors and result, and the last arguments of its operator."""
+        """Takes a call's tensors and result, and the last arguments of its operator."""
         x, w, *bias = tensors
         self._dtype, self._result = y.dtype, (y.shape, channels_last)
         # A computed weight is cast beforehand, or the graph would keep it in both types.
@@ -76,7 +76,7 @@ class Layer:
         self._settings, self._options = settings, Options(*options)
         self.forward = Replayed(self._forward)
         self.backward = ByTensors[Replayed](MOST_LAYOUTS)
-        """By how `dy` lies, and the saved tensors too, as a hook may have repacked them."""
+        """A replay for each layout of `dy` and of the saved tensors, which a hook may repack."""
 
     def run(self, x: Tensor, w: Tensor, *bias: Tensor) -> Tensor:
         if self._casts_first:
@@ -86,7 +86,7 @@ class Layer:
         return self.forward.run(x, w, *bias)[0]
 
     def gradients(self, x: Tensor, w: Tensor, dy: Tensor, uncast: Tensor | None) -> Results:
-        """For a backward pass of a kind that is new, or that cannot be replayed."""
+        """The gradients in a backward pass of a kind that is new, or that cannot be replayed."""
         if not (is_watched() or torch.is_grad_enabled()) and are_plain((x, w, dy)):
             self.backward.put(None, (x, w, dy), replayed := Replayed(self._backward))
             return replayed.run(x, w, dy)

@@ -48,10 +48,6 @@ def array_of(tensor: torch.Tensor | None) -> Array:
     return tensor.numpy()
 
 
-def described(name: str, tensor: torch.Tensor) -> Tensor:
-    return Tensor(name, TYPES[tensor.dtype], tuple(tensor.shape), tensor.stride())
-
-
 def is_channels_last(tensor: torch.Tensor) -> bool:
     """Where the elements lie in both orders, the strides of the axes of length 1 tell."""
     if tensor.is_contiguous():
@@ -60,7 +56,8 @@ def is_channels_last(tensor: torch.Tensor) -> bool:
             return False
     if tensor.is_contiguous(memory_format=torch.channels_last):
         return True
-    return layouts.is_channels_last(described("x", tensor), default=False)
+    view = Tensor("x", TYPES[tensor.dtype], tuple(tensor.shape), tensor.stride())
+    return layouts.is_channels_last(view, default=False)
 
 
 def gives_channels_last(x: torch.Tensor, w: torch.Tensor) -> bool:

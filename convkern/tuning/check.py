@@ -16,13 +16,12 @@ def fill(dtype: DType, count: int, seed: int, target: Target) -> Program:
     blocks = min(ceil_div(count, THREADS), 4 * target.multiprocessors)
     sizes = {"count": count, "seed": seed, "all_threads": blocks * THREADS}
     constants = {"dtype": dtype, **{name: dynamic(size) for name, size in sizes.items()}}
-    return Program(
-        (Launch("check/fill.cu", constants, {"out": "out"}, blocks, THREADS, wide=True),)
-    )
+    launch = Launch("check/fill.cu", constants, {"out": "out"}, blocks, THREADS, wide=True)
+    return Program((launch,))
 
 
 class Judge:
-    """Its program reads the problem's tensors, and writes to "verdict"."""
+    """The check of a result. Its program reads the problem's tensors, and writes to "verdict"."""
 
     def __init__(self, problem: Problem, target: Target, precision: str | None) -> None:
         launches, samples = zip(*problem.checks(target, precision), strict=True)

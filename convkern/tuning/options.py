@@ -45,7 +45,7 @@ def current_options() -> Options:
 
 
 def captured_options(precision: str | None) -> Options:
-    """The current ones with a call's own precision, for work that runs later."""
+    """The current options with a call's own precision, for work that runs later."""
     check_precision(precision)
     tune, usual, deterministic, workspace_limit = current_options()
     return Options(tune, precision or usual, deterministic, workspace_limit)

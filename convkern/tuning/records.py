@@ -38,7 +38,7 @@ class Winner(NamedTuple):
 class Record(NamedTuple):
     subject: Subject
     winners: tuple[Winner, ...]
-    """The newest first."""
+    """Its winners, the newest first."""
 
 
 def subject_of(problem: Problem, target: Target, precision: str | None) -> Subject:
@@ -60,7 +60,7 @@ def sources_of(program: Program) -> str:
 
 
 def read(key: str) -> Record | None:
-    """None if the record is absent, damaged, or of a later version."""
+    """The record of a key, or None if it is absent, damaged, or of a later version."""
     if (payload := RECORDS.read(key)) is None:
         return None
     try:
@@ -100,7 +100,7 @@ def _winner(entry: object) -> Winner:
 
 
 def _plain(value: object) -> Any:
-    """As JSON. Fields at their defaults are left out, so that adding one changes no key."""
+    """A value as JSON. Fields at their defaults are left out, so adding one changes no key."""
     if is_dataclass(value):
         pairs = ((field, getattr(value, field.name)) for field in fields(value))
         return {field.name: _plain(item) for field, item in pairs if not _is_usual(field, item)}

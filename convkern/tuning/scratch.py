@@ -22,7 +22,7 @@ class _StandIn(NamedTuple):
     pitch: int
     copies: int
     lead: int
-    """From the start of a copy's memory to its address."""
+    """The bytes from the start of a copy's memory to its address."""
 
     @staticmethod
     def of(tensor: Tensor, copies: int, gpu: Gpu) -> "_StandIn":

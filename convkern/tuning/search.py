@@ -23,7 +23,7 @@ class Round(NamedTuple):
     places: int | None
     """How many of the best take part, or None for all."""
     samples: tuple[int, int]
-    """The fewest and the most. Slow candidates get as many as fit in `ROUND_SECONDS`."""
+    """The fewest and the most samples. Slow candidates get what fits in `ROUND_SECONDS`."""
     sample_seconds: float
 
 
@@ -36,7 +36,7 @@ class Timed(NamedTuple):
     candidate: Candidate
     launcher: Launcher
     seconds: float
-    """On the device. It is the estimate until the first round."""
+    """Its time on the device, or its estimate until the first round."""
 
     def as_the_caller_sees(self) -> float:
         return as_the_caller_sees(self.seconds, len(self.candidate.program.launches))
@@ -54,42 +54,40 @@ def search(
     with gpu.in_use():
         workspace_bytes = max(candidate.program.workspace_bytes for candidate in candidates)
         scratch = Scratch(problem, gpu, Judge(problem, gpu.target, precision), workspace_bytes)
-        field = _checked(_compiled(candidates, scratch, gpu, report), scratch, report)
-        if not field:
+        remaining = _checked(_compiled(candidates, scratch, gpu, report), scratch, report)
+        if not remaining:
             raise RuntimeError(f"all {len(candidates)} algorithms failed; the warnings say how")
         for done, round_ in enumerate(rounds):
             report("Timing", done, len(rounds))
-            field = _timed(field[: round_.places], round_, scratch, gpu)
-        return field
+            remaining = _timed(remaining[: round_.places], round_, scratch, gpu)
+        return remaining
 
 
 def _compiled(
     candidates: Sequence[Candidate], scratch: Scratch, gpu: Gpu, report: Report
 ) -> list[Timed]:
-    field = []
+    loaded = []
     pool = ThreadPoolExecutor(thread_name_prefix="convkern-search")
     try:
         prepared = pool.submit(scratch.prepare)
-        loads = [
-            pool.submit(gpu.load, candidate.program, scratch.names) for candidate in candidates
-        ]
+        loads = [pool.submit(gpu.load, each.program, scratch.names) for each in candidates]
         for done, (candidate, load) in enumerate(zip(candidates, loads, strict=True)):
             report("Compiling", done, len(candidates))
             try:
-                field.append(Timed(candidate, load.result(), candidate.estimate))
+                loaded.append(Timed(candidate, load.result(), candidate.estimate))
             except (CompileError, DriverError) as error:
                 _warn(candidate, f"did not compile or load: {error}")
         prepared.result()
     finally:
         pool.shutdown(cancel_futures=True)
-    return field
+    return loaded
 
 
-def _checked(field: Sequence[Timed], scratch: Scratch, report: Report) -> list[Timed]:
+def _checked(remaining: Sequence[Timed], scratch: Scratch, report: Report) -> list[Timed]:
     scratch.fill()
     passed = []
-    for done, each in enumerate(field):
-        report("Checking", done, len(field))
+    for done, each in enumerate(remaining):
+        report("Checking", done, len(remaining))
         try:
             fault = scratch.fault(each.launcher, each.candidate.program.workspace_bytes)
         except DriverError as error:  # A kernel has crashed, and the context with it.
@@ -101,15 +99,15 @@ def _checked(field: Sequence[Timed], scratch: Scratch, report: Report) -> list[T
     return passed
 
 
-def _timed(field: Sequence[Timed], round_: Round, scratch: Scratch, gpu: Gpu) -> list[Timed]:
+def _timed(remaining: Sequence[Timed], round_: Round, scratch: Scratch, gpu: Gpu) -> list[Timed]:
     fewest, most = round_.samples
-    affordable = int(ROUND_SECONDS / sum(each.seconds for each in field))
-    calls = [partial(scratch.run, each.launcher) for each in field]
+    affordable = int(ROUND_SECONDS / sum(each.seconds for each in remaining))
+    calls = [partial(scratch.run, each.launcher) for each in remaining]
     times = gpu.time(calls, min(max(affordable, fewest), most), round_.sample_seconds)
-    timed = (each._replace(seconds=seconds) for each, seconds in zip(field, times, strict=True))
+    timed = (each._replace(seconds=seconds) for each, seconds in zip(remaining, times, strict=True))
     return sorted(timed, key=Timed.as_the_caller_sees)
 
 
-def _warn(candidate: Candidate, problem: str) -> None:
-    message = f"convkern leaves out {candidate.algorithm}, which {problem}"
+def _warn(candidate: Candidate, reason: str) -> None:
+    message = f"convkern leaves out {candidate.algorithm}, which {reason}"
     warnings.warn(message, RuntimeWarning, stacklevel=2)

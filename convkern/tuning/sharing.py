@@ -4,7 +4,7 @@ import threading
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from convkern.ir.problem import Problem, SizeClass
+from convkern.ir.problem import Problem
 from convkern.ir.program import Program
 from convkern.jit.render import render
 
@@ -33,12 +33,10 @@ def dynamic_twin(problem: Problem, own: Program, context: Hashable) -> Problem |
     if not own.launches:
         return None
     sizes = tuple(tensor.shape for tensor in (*problem.inputs, *problem.outputs))
-    classes: list[SizeClass[Problem]] = [*problem.size_classes()]
+    classes = [*problem.size_classes()]
     with _lock:
-        records = [
-            _records.setdefault((size_class.key, context), _Record()) for size_class in classes
-        ]
-        new = [(f, r) for f, r in zip(classes, records, strict=True) if sizes not in r.programs]
+        records = [(each, _records.setdefault((each.key, context), _Record())) for each in classes]
+        new = [(each, record) for each, record in records if sizes not in record.programs]
         for size_class, record in new:
             if record.programs and not record.closed:
                 record.closed = len(record.kernels_with(own)) > size_class.kernels

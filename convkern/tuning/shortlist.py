@@ -11,7 +11,7 @@ from convkern.tuning import heuristic
 from convkern.tuning.options import Options
 
 SHORTLIST = 12
-"""With their pre-passes, about as many as 16 cores compile at once."""
+"""The candidates of a quick search: with their pre-passes, what 16 cores compile at once."""
 HOPELESS = 2.5
 """The ratio to the best estimate beyond which the cost model is trusted."""
 
@@ -19,7 +19,7 @@ HOPELESS = 2.5
 class Candidate(NamedTuple):
     algorithm: Algorithm
     program: Program
-    """For the problem's exact sizes."""
+    """Its launches, with every size static."""
     estimate: float
 
 
@@ -43,9 +43,6 @@ def shortlist(
     leaders = {type(each.algorithm): each.algorithm for each in reversed(ranked)}
     seeded = {holder, untuned, *leaders.values()}
     certain = [each for each in ranked if each.algorithm in seeded]
-    hopeful = [
-        each
-        for each in ranked
-        if each.algorithm not in seeded and each.estimate <= HOPELESS * ranked[0].estimate
-    ]
+    others = (each for each in ranked if each.algorithm not in seeded)
+    hopeful = [each for each in others if each.estimate <= HOPELESS * ranked[0].estimate]
     return certain + hopeful[: max(SHORTLIST - len(certain), 0)]

@@ -41,14 +41,14 @@ def tune(
         return Outcome([Measurement(heuristic.choose(problem, target, options)[0], 0.0)], False)
     with _lock:
         if thorough:
-            field = list(shortlist.ranked_candidates(problem, target, options))
+            candidates = list(shortlist.ranked_candidates(problem, target, options))
         else:
             held = winners.recall(problem, target, options)
-            field = shortlist.shortlist(problem, target, options, held[0] if held else None)
+            candidates = shortlist.shortlist(problem, target, options, held[0] if held else None)
         rounds = THOROUGH if thorough else QUICK
-        finishers = search(problem, options.precision, field, rounds, gpu, report)
-        ranking = [Measurement(each.candidate.algorithm, each.seconds) for each in finishers]
-        choice = ranking[0].algorithm, finishers[0].candidate.program
+        timed = search(problem, options.precision, candidates, rounds, gpu, report)
+        ranking = [Measurement(each.candidate.algorithm, each.seconds) for each in timed]
+        choice = ranking[0].algorithm, timed[0].candidate.program
         return Outcome(ranking, winners.store(choice, ranking[0].seconds, problem, target, options))
 
 

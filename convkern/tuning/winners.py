@@ -15,10 +15,9 @@ from convkern.tuning.options import Options
 from convkern.tuning.records import Winner
 
 MOST_WINNERS = 8
-"""Of one record."""
+"""The most winners that one record keeps."""
 
 Choice = tuple[Algorithm, Program]
-
 
 _known: dict[str, tuple[Winner, ...]] = {}
 """The winners of each key, as they were when it was first asked for."""
@@ -62,7 +61,7 @@ def _on_disk(key: str) -> tuple[Winner, ...]:
 
 
 def _distinct(winners: Iterable[Winner]) -> tuple[Winner, ...]:
-    """The first for each setting of the filters."""
+    """The first winner for each setting of the filters."""
     firsts: dict[tuple[bool, int], Winner] = {}
     for winner in winners:
         firsts.setdefault((winner.deterministic, winner.workspace_limit), winner)
@@ -81,9 +80,8 @@ def _serving(
         return winner.workspace_limit < limit or winner.deterministic > options.deterministic
 
     def favourite(filters: Options) -> Algorithm | None:
-        return next(
-            (each.algorithm for each in shortlist.ranked_candidates(problem, target, filters)), None
-        )
+        ranked = shortlist.ranked_candidates(problem, target, filters)
+        return next((each.algorithm for each in ranked), None)
 
     def missed_the_favourite(winner: Winner) -> bool:
         """A search without the cost model's favourite does not show its winner to be faster."""

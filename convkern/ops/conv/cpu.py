@@ -32,7 +32,7 @@ class Sliding(NamedTuple):
         return (outputs - 1) * self.stride + (taps - 1) * self.dilation + 1
 
     def pixels(self, outputs: slice, taps: slice) -> range:
-        """Those pixels' coordinates. Any outside the image are padding."""
+        """The coordinates of the pixels that `extent` counts. Any outside the image are padding."""
         first = outputs.start * self.stride + taps.start * self.dilation - self.padding
         return range(first, first + self.extent(length(outputs), length(taps)))
 
@@ -64,13 +64,13 @@ def wgrad(x: Array, dy: Array, axes: Sequence[Sliding], groups: int, output: Cpu
     shape = fit(dy.shape + output.shape[2:], partial(_footprint, axes))
     for tile in tiles(output.shape, shape[:2] + shape[dy.ndim :]):
         g, k, c, *taps = tile
-        sums = output.zeros(tile)
-        totals = np.zeros(sums.shape)  # In float64, as there may be any number of tiles.
+        acc = output.zeros(tile)
+        totals = np.zeros(acc.shape)  # In float64, as there may be any number of tiles.
         for n, *outputs in tiles(dy.shape[2:], shape[2 : dy.ndim]):
-            patches = _patches(x[g, c, n], axes, outputs, taps, sums.dtype)
-            gradient = np.ascontiguousarray(dy[g, k, n, *outputs], sums.dtype)
-            totals += (gradient.reshape(*sums.shape[:2], -1) @ patches.mT).reshape(sums.shape)
-        output.store(tile, totals.astype(sums.dtype))
+            patches = _patches(x[g, c, n], axes, outputs, taps, acc.dtype)
+            gradient = np.ascontiguousarray(dy[g, k, n, *outputs], acc.dtype)
+            totals += (gradient.reshape(*acc.shape[:2], -1) @ patches.mT).reshape(acc.shape)
+        output.store(tile, totals.astype(acc.dtype))
 
 
 def bias_grad(dy: Array, output: CpuEpilogue) -> None:
@@ -84,16 +84,16 @@ def _correlate(x: Array, w: Array, axes: Sequence[Sliding], output: CpuEpilogue)
     shape = fit(output.shape + w.shape[2:], partial(_footprint, axes))
     for tile in tiles(output.shape, shape[: x.ndim]):
         g, k, n, *outputs = tile
-        sums = output.zeros(tile)
+        acc = output.zeros(tile)
         for c, *taps in tiles(w.shape[2:], shape[x.ndim :]):
-            patches = _patches(x[g, c, n], axes, outputs, taps, sums.dtype)
-            filters = np.ascontiguousarray(w[g, k, c, *taps], sums.dtype)
-            sums += (filters.reshape(*sums.shape[:2], -1) @ patches).reshape(sums.shape)
-        output.store(tile, sums)
+            patches = _patches(x[g, c, n], axes, outputs, taps, acc.dtype)
+            filters = np.ascontiguousarray(w[g, k, c, *taps], acc.dtype)
+            acc += (filters.reshape(*acc.shape[:2], -1) @ patches).reshape(acc.shape)
+        output.store(tile, acc)
 
 
 def _remainders(phase: Phase) -> Iterable[tuple[Sliding, slice, slice]]:
-    """For each: how its taps slide over the gradient, its pixels, and its taps in reverse."""
+    """For each remainder: how its taps slide over `dy`, its pixels, and its taps in reverse."""
     pixel, output, tap = phase.pixel("p", "i"), phase.output("p", "r"), phase.tap("r", "i")
     for i in range(phase.remainders):
         skipped, first = divmod(int(pixel.start + i * pixel["i"]), phase.stride)
@@ -108,11 +108,11 @@ def _by_group(groups: int, images: Array) -> Array:
 
 
 def _footprint(axes: Sequence[Sliding], shape: Shape) -> int:
-    """The region, its patches, the filters, the sums, and what is being added to the sums."""
+    """A tile's region, its patches, the filters, the accumulators, and what is added to them."""
     (g, k, n, *outputs), (c, *taps) = shape[: 3 + len(axes)], shape[3 + len(axes) :]
     region = c * n * prod(map(Sliding.extent, axes, outputs, taps))
-    pixels, depth = n * prod(outputs), c * prod(taps)
-    return g * (region + depth * pixels + k * depth + 2 * k * pixels)
+    pixels, k_size = n * prod(outputs), c * prod(taps)
+    return g * (region + k_size * pixels + k * k_size + 2 * k * pixels)
 
 
 def _patches(

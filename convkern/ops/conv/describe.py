@@ -31,7 +31,7 @@ class Geometry(NamedTuple):
 
     @staticmethod
     def parse(rank: int, x: Tensor, w: Tensor, *settings: object) -> "Geometry":
-        """The settings are the stride, padding, dilation, groups and layout."""
+        """Checks `x` and `w` against the stride, padding, dilation, groups and layout."""
         *sliding, groups, letters = settings
         layout = Layout.parse(letters, rank)
         check_rank(w, rank + 2)
@@ -45,7 +45,7 @@ class Geometry(NamedTuple):
         return [images, filters, *(window.outputs for window in self.windows)]
 
     def problem(self, kind: type[ConvProblem], last: bool, *tensors: Tensor) -> ConvProblem:
-        """Takes whether channels are last where strides do not tell, and `x`, `w` and `y`."""
+        """The problem of `x`, `w` and `y`. Where strides do not tell, `last` is channels-last."""
         x, w, y = (canonical(self.layout.view(tensor), last) for tensor in tensors)
         sliding = ((each.stride, each.padding[0], each.dilation) for each in self.windows)
         stride, padding, dilation = zip(*sliding, strict=True)
@@ -61,7 +61,7 @@ def fprop(
     out: Tensor | None,
     *settings: object,
 ) -> Description:
-    """The settings are those of `Geometry.parse`, and then the activation."""
+    """The forward call, whose settings are those of `Geometry.parse` and then the activation."""
     check_same_dtype(x, w, bias, residual, out)
     layout, axes, *_ = geometry = Geometry.parse(rank, x, w, *settings[:-1])
     last = layout.is_channels_last(layout.view(x))
@@ -76,7 +76,7 @@ def dgrad(
 ) -> Description:
     check_same_dtype(w, dy, out)
     x = Tensor.dense("x_shape", dy.dtype, shape_of("x_shape", x_shape))
-    layout, axes, *_ = geometry = _of_the_forward_call(rank, x, w, dy, *settings)
+    layout, axes, *_ = geometry = _fprop_geometry(rank, x, w, dy, *settings)
     last = layout.is_channels_last(layout.view(dy), layout.view(w))
     result = layout.result(out, x.dtype, layout.view(x).shape, axes, last)
     return Description(geometry.problem(Dgrad, last, result, w, dy), result)
@@ -87,7 +87,7 @@ def wgrad(
 ) -> Description:
     check_same_dtype(x, dy, out)
     w = Tensor.dense("w_shape", dy.dtype, shape_of("w_shape", w_shape))
-    layout, *_ = geometry = _of_the_forward_call(rank, x, w, dy, *settings)
+    layout, *_ = geometry = _fprop_geometry(rank, x, w, dy, *settings)
     last = layout.is_channels_last(layout.view(dy), layout.view(x))
     result = layout.result(out, w.dtype, layout.view(w).shape, layout.letters, last)
     return Description(geometry.problem(Wgrad, last, x, result, dy), result)
@@ -125,7 +125,7 @@ def transposed(
     return Description(replace(problem, epilogue=_epilogue(layout, result, bias)), result)
 
 
-def _of_the_forward_call(rank: int, x: Tensor, w: Tensor, dy: Tensor, *rest: object) -> Geometry:
+def _fprop_geometry(rank: int, x: Tensor, w: Tensor, dy: Tensor, *rest: object) -> Geometry:
     geometry = Geometry.parse(rank, x, w, *rest)
     check_shape(dy, geometry.layout.callers_shape(geometry.output_shape(x, w), geometry.axes))
     return geometry

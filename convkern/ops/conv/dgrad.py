@@ -1,4 +1,4 @@
-"""The input gradient of a convolution, which is also the transposed convolution."""
+"""Dgrad: the input gradient of a convolution, which is also the transposed convolution."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ from convkern.ops.conv.phases import Phase, meets_every_pixel, phases
 from convkern.ops.conv.problem import ConvProblem, axes_named, windowed
 
 FEW_CHANNELS, FEW_HALF_CHANNELS = 16, 128
-"""Below this many, the pixels of a place join the channels in N, to fill a tile. That rules out
+"""Below this many channels, the pixels of a place join them in N, to fill a tile. That rules out
 FP16x3, whose guard needs one pixel in each row."""
 
 
@@ -29,7 +29,7 @@ class Dgrad(ConvProblem):
 
     part: tuple[Phase, ...] | None = None
     """The phase along each axis whose pixels alone are wanted; or none, for all pixels with
-    empty sums, which the other parts then overwrite."""
+    an empty K, which the other parts then overwrite."""
 
     kind = "inputgradient"
 
@@ -63,7 +63,7 @@ class Dgrad(ConvProblem):
 
     @cached_property
     def implicit_gemm(self) -> Contraction:
-        """Of a part, or else of the first. M is the places, and N a group's channels."""
+        """The GEMM of a part, or else of the first part. M is the places, N a group's channels."""
         if not (part := self.part):
             return self.parts[0].implicit_gemm if part is None else self._blank()
         places, taps, remainders = self._outputs, self._taps, axes_named("lij", self.rank)

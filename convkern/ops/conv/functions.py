@@ -14,9 +14,9 @@ Padding = Sizes | Sequence[Sequence[int]] | str
 
 _ARRAYS = ("x", "w", "bias", "residual", "out")
 _CONV1D, _CONV2D = (Operation(partial(describe.fprop, rank), _ARRAYS, 2, "auto") for rank in (1, 2))
-_GRAD_INPUT = Operation(partial(describe.dgrad, 2), ("w", "dy", "out"), 2, "auto")
-_GRAD_WEIGHT = Operation(partial(describe.wgrad, 2), ("x", "dy", "out"), 2, "auto")
-_GRAD_BIAS = Operation(partial(describe.bias_grad, 2), ("dy", "out"), 1, "auto")
+_DGRAD = Operation(partial(describe.dgrad, 2), ("w", "dy", "out"), 2, "auto")
+_WGRAD = Operation(partial(describe.wgrad, 2), ("x", "dy", "out"), 2, "auto")
+_BIAS_GRAD = Operation(partial(describe.bias_grad, 2), ("dy", "out"), 1, "auto")
 _TRANSPOSE = Operation(partial(describe.transposed, 2), ("x", "w", "bias", "out"), 2, "auto")
 
 
@@ -100,7 +100,7 @@ def conv2d_grad_input(
     The other arguments are those of the `conv2d` call. The result has the memory order of `dy`.
     """
     settings = x_shape, stride, padding, dilation, groups, layout
-    return Call(_GRAD_INPUT, (w, dy, out), settings, precision, algorithm)
+    return Call(_DGRAD, (w, dy, out), settings, precision, algorithm)
 
 
 @public
@@ -120,13 +120,13 @@ def conv2d_grad_weight(
 ) -> Call:
     """The gradient of `conv2d(x, w, ...)` with respect to `w`. See `conv2d_grad_input`."""
     settings = w_shape, stride, padding, dilation, groups, layout
-    return Call(_GRAD_WEIGHT, (x, dy, out), settings, precision, algorithm)
+    return Call(_WGRAD, (x, dy, out), settings, precision, algorithm)
 
 
 @public
 def conv2d_grad_bias(dy: Array, *, layout: str = "NCHW", out: Array | None = None) -> Call:
     """The gradient of `conv2d` with respect to its bias: the sum of `dy` for each channel."""
-    return Call(_GRAD_BIAS, (dy, out), (layout,), None, None)
+    return Call(_BIAS_GRAD, (dy, out), (layout,))
 
 
 @public

@@ -12,7 +12,7 @@ FEWEST_AXES = 2
 
 
 def layouts_of(rank: int) -> tuple[str, str]:
-    """Channels-first and channels-last. Filters go by the same letters, with N for K."""
+    """The channels-first and channels-last layouts. Filters go by them too, with N for K."""
     spatial = "DHW"[-rank:]
     return f"NC{spatial}", f"N{spatial}C"
 
@@ -33,7 +33,7 @@ class Layout:
         return self.letters[-images.ndim :]
 
     def view(self, tensor: Tensor, axes: str = "") -> Tensor:
-        """With a problem's axes, of which those that the tensor lacks get length 1."""
+        """The view with a problem's axes, of which those that the tensor lacks get length 1."""
         axes = axes or self.axes_of(tensor)
         for axis in self._orders[0]:
             if axis not in axes:
@@ -51,9 +51,11 @@ class Layout:
         return result_tensor(out, dtype, self.callers_shape(shape, axes), order)
 
     def is_channels_last(self, *views: Tensor) -> bool:
-        """By the first of the views whose strides tell, or else by the layout itself."""
-        default = self.is_channels_last(*views[1:]) if views[1:] else self.letters.endswith("C")
-        return is_channels_last(views[0], default)
+        """Whether channels are last, by the first view whose strides tell, or by the layout."""
+        last = self.letters.endswith("C")
+        for view in reversed(views):
+            last = is_channels_last(view, default=last)
+        return last
 
     @property
     def _orders(self) -> tuple[str, str]:

@@ -13,7 +13,7 @@ class Cudnn:
     def __init__(
         self, shapes: Sequence[Tensor], axes: Sequence[Sliding], groups: int, activation: str | None
     ) -> None:
-        """Takes `x`, `w` and `y`."""
+        """The `shapes` are those of `x`, `w` and `y`."""
         import torch
 
         self._torch, self._shapes, self._activation = torch, shapes, activation
@@ -23,11 +23,11 @@ class Cudnn:
 
     def fprop(self, x: Any, w: Any, *terms: Any) -> Callable[[], Any]:
         convolve = self._torch.convolution
-        return lambda: self._finished(convolve(self._padded(x), w, None, *self._settings), terms)
+        return lambda: self._epilogue(convolve(self._padded(x), w, None, *self._settings), terms)
 
     def dgrad(self, dy: Any, w: Any, *terms: Any) -> Callable[[], Any]:
         x = self._padded(self._stand_in(0, dy))
-        return lambda: self._finished(self._padded(self._backward(0, dy, x, w), -1), terms)
+        return lambda: self._epilogue(self._padded(self._backward(0, dy, x, w), -1), terms)
 
     def wgrad(self, x: Any, dy: Any) -> Callable[[], Any]:
         w = self._stand_in(1, dy)
@@ -35,16 +35,13 @@ class Cudnn:
 
     def _backward(self, wanted: int, *tensors: Any) -> Any:
         mask = [i == wanted for i in range(3)]
-        return self._torch.ops.aten.convolution_backward(*tensors, None, *self._settings, mask)[
-            wanted
-        ]
+        backward = self._torch.ops.aten.convolution_backward
+        return backward(*tensors, None, *self._settings, mask)[wanted]
 
     def _stand_in(self, wanted: int, like: Any) -> Any:
         """PyTorch reads only the shape and memory order of the array whose gradient is wanted."""
-        (first, channels, *pixels), strides = (
-            self._shapes[wanted].shape,
-            self._shapes[wanted].strides,
-        )
+        first, channels, *pixels = self._shapes[wanted].shape
+        strides = self._shapes[wanted].strides
         if strides[1] == 1 and strides[-1] != 1:
             return like.new_empty(first, *pixels, channels).movedim(-1, 1)
         return like.new_empty(first, channels, *pixels)
@@ -53,7 +50,7 @@ class Cudnn:
         edges = [sign * n for n in self._edges]
         return self._torch.nn.functional.pad(images, edges) if edges else images
 
-    def _finished(self, result: Any, terms: Sequence[Any]) -> Any:
+    def _epilogue(self, result: Any, terms: Sequence[Any]) -> Any:
         for term in terms:
             result += term
         name = self._activation
@@ -61,7 +58,7 @@ class Cudnn:
 
 
 def _uneven_edges(tensors: Sequence[Tensor], axes: Sequence[Sliding]) -> list[int]:
-    """Before and after each axis, the last first; or nothing where cuDNN's even padding will do."""
+    """The padding on both sides of each axis, the last first; or none if cuDNN's will do."""
     edges, even = list[int](), True
     for axis, size, taps, outputs in zip(axes, *(t.shape[2:] for t in tensors), strict=True):
         after = axis.extent(outputs, taps) - size - axis.padding

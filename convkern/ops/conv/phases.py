@@ -1,4 +1,4 @@
-"""How the input gradient of a strided convolution comes apart into convolutions at stride 1.
+"""How the dgrad of a strided convolution comes apart into convolutions at stride 1.
 
 Along one axis, the tap `r` of the output `p` meets the pixel `p * stride + r * dilation - padding`.
 Taps that are `period` apart meet the same pixels, one in every `stride`. So each remainder of `r`
@@ -20,14 +20,14 @@ class Phase:
     dilation: int
     padding: Dim
     size: Dim
-    """Of the image."""
+    """The image's size along the axis."""
     first: Dim
     remainders: int
     taps: Dim
 
     @property
     def places(self) -> Dim:
-        """Of the windows over the gradient. A place yields one pixel for each remainder."""
+        """The number of windows over the gradient. Each yields one pixel for each remainder."""
         last = (self.size - 1 + self.padding - self.first * self.dilation) // self.stride
         return last + 1 - self._first_place
 
@@ -51,7 +51,7 @@ class Phase:
 
 
 def phases(size: Dim, taps: int, stride: int, dilation: int, padding: Dim) -> list[Phase]:
-    """At most two: the remainders that have one more tap than the rest, and the rest."""
+    """At most two phases: the remainders that have one more tap than the rest, and the rest."""
     period = _period(stride, dilation)
     fewer, with_more = divmod(taps, period)
     kinds = (0, with_more, fewer + 1), (with_more, period - with_more, fewer)

@@ -1,4 +1,4 @@
-"""A convolution of any rank, its weight gradient and its bias gradient, as implicit GEMMs."""
+"""Fprop, wgrad and the bias gradient of a convolution of any rank, as implicit GEMMs."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -46,7 +46,7 @@ class ConvProblem(GemmProblem):
     y: Tensor
     stride: tuple[int, ...] = field(metadata={"usual": 1})
     padding: tuple[Dim, ...] = field(metadata={"usual": 0})
-    """Before each axis. The shape of `y` implies what comes after."""
+    """The padding before each axis. The shape of `y` implies what comes after."""
     dilation: tuple[int, ...] = field(metadata={"usual": 1})
     groups: int = 1
     epilogue: Epilogue = field(default_factory=Epilogue)
@@ -130,7 +130,7 @@ class ConvProblem(GemmProblem):
     def _contraction(
         self, sizes: dict[str, Dim], axes: tuple[Axes, ...], a: Operand, b: Operand, at: Indices
     ) -> Contraction:
-        """Over the batch, M, N and K in `axes`, with the result at `out[at]`."""
+        """The GEMM over the batch, M, N and K in `axes`, with the result at `out[at]`."""
         (batch, m, n, k), epilogue = axes, self.epilogue
         out = Operand.of(self.outputs[0], at)
         bias, addend = (Operand.of(t, at) if t else None for t in (epilogue.bias, epilogue.addend))
@@ -239,10 +239,8 @@ class BiasGrad(GemmProblem):
     def implicit_gemm(self) -> Contraction:
         """A product with a column of ones. Its values are those of the type of `y`."""
         n, k, *outputs = axes = "n", "k", *axes_named("zpq", self.y.ndim - 2)
-        sizes, ones = (
-            dict(zip(axes, self.y.dims, strict=True)),
-            Operand(ONES, self.dtype, Linear({})),
-        )
+        sizes = dict(zip(axes, self.y.dims, strict=True))
+        ones = Operand(ONES, self.dtype, Linear({}))
         operands = Operand.of(self.y, axes), ones, Operand.of(self.out, "k")
         epilogue = Epilogue(rounding=None if self.out.dtype is self.dtype else self.dtype)
         return Contraction(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from operator import add
+from operator import add, ge
 
 from convkern.ir.dim import ceil_div
 from convkern.ops.arguments import INTEGER_LIMIT, choice, integer, integers, without_arrays
@@ -61,22 +61,19 @@ def transposed_windows(
 ) -> list[Window]:
     """The windows over the result of a transposed convolution, whose input has these `outputs`."""
     strides, dilations, spans = _parse_steps(taps, stride, dilation)
-    if any(
-        extra >= max(*steps)
-        for extra, *steps in zip(output_padding, strides, dilations, strict=True)
-    ):
+    if any(map(ge, output_padding, map(max, strides, dilations))):
         raise ValueError(
             f"output_padding={tuple(output_padding)} must be less than stride={stride!r} "
             f"or dilation={dilation!r} along each axis"
         )
     enlarged = [size * step for size, step in zip(outputs, strides, strict=True)]
     paddings = parse_padding(padding, enlarged, spans, strides)
-    cut = (
+    cropped = (
         (size - 1) * step + span - sum(pair)
         for size, step, span, pair in zip(outputs, strides, spans, paddings, strict=True)
     )
     is_same = isinstance(padding, str) and padding == "same"
-    sizes = [*map(add, enlarged if is_same else cut, output_padding)]
+    sizes = [*map(add, enlarged if is_same else cropped, output_padding)]
     if min(*sizes, *outputs) < 1:
         raise ValueError(
             f"x, of size {tuple(outputs)}, with padding={padding!r} leaves a result of size "
@@ -110,15 +107,15 @@ def parse_padding(
     return pairs
 
 
-def _explicit_padding(padding: object, dimensions: int) -> list[Pair]:
+def _explicit_padding(padding: object, rank: int) -> list[Pair]:
     if not isinstance(padding, (tuple, list)):
-        return [_both_sides(padding)] * dimensions
-    if len(padding) == dimensions:
+        return [_both_sides(padding)] * rank
+    if len(padding) == rank:
         return [_both_sides(entry, padding) for entry in padding]
-    if dimensions == 1 and len(padding) == 2:
+    if rank == 1 and len(padding) == 2:
         return [_both_sides(padding, padding)]
     raise ValueError(
-        f"padding must have one entry for each of the {dimensions} spatial axes, not {padding!r}"
+        f"padding must have one entry for each of the {rank} spatial axes, not {padding!r}"
     )
 
 

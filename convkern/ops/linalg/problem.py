@@ -43,9 +43,8 @@ class Eigh(EighProblem):
         (a,), (values, vectors) = inputs, results
         module = cast(DeviceLibrary, library_of(type(a))).module
         triangle = module.triu if self.upper else module.tril
-        return triangle(matmul(vectors * values[..., None, :], vectors.swapaxes(-1, -2))), triangle(
-            a
-        )
+        product = matmul(vectors * values[..., None, :], vectors.swapaxes(-1, -2))
+        return triangle(product), triangle(a)
 
 
 class Qr(QrProblem):

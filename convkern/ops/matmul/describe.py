@@ -37,7 +37,7 @@ def describe_sgemm(
     check_rank(b, 2)
     left = a.transpose(1, 0) if flag("trans_a", trans_a) else a
     right = b.transpose(1, 0) if flag("trans_b", trans_b) else b
-    _check_depth(a, b, left.shape[1], right.shape[0])
+    _check_k(a, b, left.shape[1], right.shape[0])
 
     shape = (left.shape[0], right.shape[1])
     if c and _broadcast(c.shape, shape) != shape:
@@ -55,7 +55,7 @@ def describe_matmul(a: Tensor, b: Tensor, out: Tensor | None) -> Description:
             raise ValueError(f"{tensor.name} must have at least 1 axis, not shape ()")
     left = a.unsqueeze(0) if a.ndim == 1 else a
     right = b.unsqueeze(1) if b.ndim == 1 else b
-    _check_depth(a, b, left.shape[-1], right.shape[-2])
+    _check_k(a, b, left.shape[-1], right.shape[-2])
     batch = _broadcast(left.shape[:-2], right.shape[:-2])
     if batch is None:
         raise ValueError(
@@ -72,7 +72,7 @@ def describe_matmul(a: Tensor, b: Tensor, out: Tensor | None) -> Description:
     return Description(_product(left, right, matrices, Epilogue()), result)
 
 
-def _check_depth(a: Tensor, b: Tensor, columns_of_a: int, rows_of_b: int) -> None:
+def _check_k(a: Tensor, b: Tensor, columns_of_a: int, rows_of_b: int) -> None:
     if columns_of_a != rows_of_b:
         raise ValueError(
             f"a, of shape {a.shape}, and b, of shape {b.shape}, differ along the axis that is "

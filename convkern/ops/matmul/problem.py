@@ -75,11 +75,11 @@ class Matmul(GemmProblem):
         *tile_shape, tile_k = fit((*output.shape, a.shape[-1]), _footprint)
         for tile in tiles(output.shape, tile_shape):
             *batch, m, n = tile
-            sums = output.zeros(tile)
+            acc = output.zeros(tile)
             for (k,) in tiles(a.shape[-1:], [tile_k]):
-                left = np.ascontiguousarray(a[*batch, m, k], sums.dtype)
-                sums += left @ np.ascontiguousarray(b[*batch, k, n], sums.dtype)
-            output.store(tile, sums)
+                left = np.ascontiguousarray(a[*batch, m, k], acc.dtype)
+                acc += left @ np.ascontiguousarray(b[*batch, k, n], acc.dtype)
+            output.store(tile, acc)
 
     def peer(self, operands: Sequence[Any], scalars: Sequence[float]) -> Callable[[], Any]:
         import torch
@@ -92,7 +92,7 @@ class Matmul(GemmProblem):
         return partial(torch.addmm, addend, a, b, alpha=alpha, beta=beta)
 
     def size_classes(self) -> Iterator[SizeClass[Self]]:
-        """One matrix `b` with any batch and number of rows, then products of any size."""
+        """Its classes: one matrix `b` with any batch and M, then products of any size."""
         kind = (self.dtype, self.out.ndim, self.a.strides[-1] == 1, self.b.strides[-1] == 1)
         key = (kind, self.epilogue.scaled, len(self.epilogue.tensors))
         ndim = self.out.ndim
@@ -100,7 +100,7 @@ class Matmul(GemmProblem):
         yield SizeClass(key, self._dynamic(ndim, ndim), kernels=48)
 
     def _dynamic(self, axes: int, axes_of_b: int) -> Self:
-        """This product with the sizes of each tensor's leading axes left to run time."""
+        """This product with the sizes of each tensor's leading axes dynamic."""
 
         def vary(tensor: Tensor, count: int) -> Tensor:
             unit_strides = [i for i in (tensor.ndim - 2, tensor.ndim - 1) if tensor.strides[i] == 1]
@@ -113,7 +113,7 @@ class Matmul(GemmProblem):
 
 
 def _footprint(shape: Shape) -> int:
-    """The two operands, the sums, and what is being added to the sums."""
+    """The elements of a tile's operands, its accumulators, and what is added to them."""
     *batch, m, n, k = shape
     return prod(batch) * (m * k + k * n + 2 * m * n)
 

@@ -28,7 +28,7 @@ def describe_softmax_grad(
 
 
 def parse_axis(axis: object, name: str, shape: Sequence[int]) -> int:
-    """Counted from the front, in the array of this name and shape."""
+    """The axis counted from the front, in the array of this name and shape."""
     if not isinstance(axis, Integral) or isinstance(axis, bool):
         raise TypeError(f"axis must be an integer, not {axis!r}")
     if not -len(shape) <= (number := int(axis)) < len(shape):
@@ -37,7 +37,7 @@ def parse_axis(axis: object, name: str, shape: Sequence[int]) -> int:
 
 
 def _as_lines(tensors: Sequence[Tensor], along: int) -> list[Tensor]:
-    """With `along` last, and the rest in the first tensor's memory order, as few as can be."""
+    """Views with `along` last, and the fewest other axes, in the first tensor's memory order."""
     shape = tensors[0].shape
     axes: list[tuple[int, list[int]]] = []  # Each has a size, and a stride in every tensor.
     for axis in axis_order(shape, tensors[0].strides):

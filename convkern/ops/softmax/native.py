@@ -21,7 +21,7 @@ Function = Callable[[object, ctypes.c_long], None]
 
 SUMS, WRITES = 1, 2
 VECTOR_BYTES = 64
-"""The widest that the C may use."""
+"""The widest vector that the C may use."""
 TILE, LARGEST_TILE = 1 << 14, 1 << 18
 """The elements of a task: usually, and where that saves reading its lines twice."""
 WIDTHS = (64, 512)
@@ -114,18 +114,18 @@ class Jobs:
             problem = self._problem
             parts = np.empty((int(problem.lines), self._chunks, 2), problem.accumulator.label)
             run(SUMS, parts)
-            run(WRITES, _joined(parts))
+            run(WRITES, _reduced(parts))
 
 
 jobs_for = lru_cache(MOST_JOBS)(Jobs)
 
 
 @np.errstate(all="ignore")
-def _joined(parts: Array) -> Array:
-    """From the top and the sum of each chunk to those of each line. A gradient's tops are 0."""
-    tops, sums = np.moveaxis(parts.astype(np.float64), -1, 0)
-    top = tops.max(1)
-    return np.stack([top, (sums * np.exp(tops - top[:, None])).sum(1)], 1).astype(parts.dtype)
+def _reduced(parts: Array) -> Array:
+    """The maximum and the sum of each line, from those of its chunks. A gradient's maxima are 0."""
+    maxima, sums = np.moveaxis(parts.astype(np.float64), -1, 0)
+    peak = maxima.max(1)
+    return np.stack([peak, (sums * np.exp(maxima - peak[:, None])).sum(1)], 1).astype(parts.dtype)
 
 
 @cache
@@ -138,5 +138,5 @@ def _kernel(dtype: DType, gradient: bool, log: bool) -> Function | None:
 
 @cache
 def _pool() -> ctypes.CDLL | None:
-    """All kernels share its threads."""
+    """The thread pool that all kernels share."""
     return library(render_text("cpu/pool.c"))

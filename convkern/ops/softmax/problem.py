@@ -30,7 +30,7 @@ class Softmax(SoftmaxProblem):
         yield Check(check_softmax(self, target), self.out.size)
 
     def compute_on_cpu(self, arrays: Sequence[Array], scalars: Sequence[float]) -> None:
-        """In C where that can be compiled, and else in NumPy, a few lines at a time."""
+        """Runs in C where that can be compiled, and else in NumPy, a few lines at a time."""
         if all(array.dtype.isnative for array in arrays) and (kernel := native.kernel_for(self)):
             return native.jobs_for(self).compute(kernel, arrays)
         *inputs, out = arrays
@@ -49,7 +49,7 @@ class Softmax(SoftmaxProblem):
                 out[tile] = x - np.log(sums) if self.log else powers / sums
 
     def peer(self, operands: Sequence[Any], scalars: Sequence[float]) -> Callable[[], Any]:
-        """It is given the axes in memory order, or it would make a transposed copy."""
+        """PyTorch is given the axes in memory order, or it would make a transposed copy."""
         import torch
 
         *others, along = map(abs, self.out.strides)
