@@ -91,6 +91,13 @@ class Walk:
         return self
 
 
+def element_walks(operand: Operand, c: Contraction) -> dict[str, Walk]:
+    """The walks by which `templates/common/elements.cuh` finds any one element of an operand."""
+    groups = {"along_m": c.m_axes, "along_n": c.n_axes, "along_k": c.k_axes}
+    walks = {name: Walk.over(operand.forms, c.sizes, axes) for name, axes in groups.items()}
+    return {"batch": Walk.over_batch(operand.forms, c), **walks}
+
+
 def vector_length(operand: Operand, sizes: Mapping[str, Dim], axis: str | None, most: int) -> int:
     """How many neighbours along `axis`, up to `most`, can always move in one aligned access."""
     if axis is None or int(operand.offset[axis]) != 1:

@@ -1,4 +1,3 @@
-//% import "common/walk.j2" as walk with context
 // Checks a result that started as NaN, with no mainloop or epilogue of the kernels under test.
 // No element may still be NaN, and each of SAMPLES elements must be near its plain float64 sum.
 // LANES neighbouring threads share a sum. Each thread stores its counts of unwritten and wrong elements.
@@ -10,29 +9,8 @@ constexpr Index ALL_THREADS = ${ launch.blocks * launch.threads }, SAMPLES = ${ 
 constexpr Index BATCH = ${ c.count(c.batch) }, M = ${ c.m }, N = ${ c.n };
 constexpr Index K = ${ c.k }, ELEMENTS = BATCH * M * N;
 
-struct Position { Index batch, m, n; };
+//% include "common/elements.cuh"
 
-//% for role, operand in operands.items()
-struct ${ role | capitalize } {
-  const Arguments& args;
-//% for name, along in walks[role].items()
-${ walk.function(name, along) }
-//% endfor
-  auto place(Position p, Index k) const { return batch(p.batch) + along_m(p.m) + along_n(p.n) + along_k(k); }
-  bool has(Position p, Index k = 0) const {
-    const auto at = place(p, k);
-    return ${ walk.inside(operand.bounds) };
-  }
-  double operator()(Position p, Index k = 0) const {
-//% if role in launch.arrays
-    return has(p, k) ? widen(load_global<Element>(static_cast<const Element*>(args.${ role }) + place(p, k)[0])) : 0;
-//% else
-    return 1;
-//% endif
-  }
-};
-
-//% endfor
 inline Position element(Index i) {
   const Index n = take(i, N), m = take(i, M);
   return {i, m, n};

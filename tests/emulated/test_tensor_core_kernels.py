@@ -116,7 +116,7 @@ def test_the_promise_of_auto(name, make, kind):
 @pytest.mark.parametrize("name", promise.INPUTS)
 def test_the_promise_in_a_weight_gradient(name, kind):
     fallbacks = fallbacks_of(promise.weight_gradient(name), kind)
-    known = {promise.ORDINARY: 0, promise.INVERSE_IMAGES: 1}
+    known = {promise.ORDINARY: 0, promise.NEARLY_DEAD: 0, promise.INVERSE_IMAGES: 1}
     assert fallbacks == known.get(name, fallbacks)
 
 
@@ -127,6 +127,25 @@ def test_a_sum_whose_only_terms_were_lost_is_not_taken_for_an_empty_one(monkeypa
 
     monkeypatch.setitem(promise.INPUTS, "lost terms", inputs)
     assert fallbacks_of(promise.weight_gradient("lost terms"), Sm90Wgmma) == 1
+
+
+@pytest.mark.parametrize("sparse", [0, 1], ids=["x", "dy"])
+@pytest.mark.parametrize("pixel", [None, (1, 5, 5), (2, 20, 7), (3, 38, 38)])
+def test_zeros_fall_back_only_if_they_have_a_term(sparse, pixel, monkeypatch):
+    """A channel's outlier meets only zeros, and its one other value, if any, is lost."""
+
+    def inputs(*operands):
+        own, other = operands[sparse], operands[1 - sparse]
+        own[:, 69], other[0] = 0, 0
+        own[0, 69, 5, 5], other[1, :, 20, 20] = 1e30, 1e-7
+        if pixel:
+            own[pixel[0], 69, *pixel[1:]] = 1
+        return operands
+
+    monkeypatch.setitem(promise.INPUTS, "sparse", inputs)
+    assert fallbacks_of(
+        promise.weight_gradient("sparse", (4, 72, 40, 40)), Sm90Wgmma, True
+    ) == bool(pixel)
 
 
 @pytest.mark.parametrize("kind", [Sm80Mma, Sm90Wgmma])

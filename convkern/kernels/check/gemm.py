@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from convkern.arch.features import WARP
 from convkern.arch.target import Target
-from convkern.ir.contraction import ONES, Contraction, Operand
+from convkern.ir.contraction import ONES
 from convkern.ir.dim import ceil_div
 from convkern.ir.problem import Check, GemmProblem
 from convkern.ir.program import Launch
-from convkern.kernels.addressing import Walk, needs_64_bits
+from convkern.kernels.addressing import element_walks, needs_64_bits
 from convkern.kernels.check.tolerance import Tolerance
 from convkern.kernels.epilogue import with_columns_contiguous
 
@@ -36,7 +36,7 @@ def gemm_checks(problem: GemmProblem, target: Target, precision: str | None) -> 
             dict(
                 c=c,
                 operands=operands,
-                walks={role: _walks(operand, c) for role, operand in operands.items()},
+                walks={role: element_walks(operand, c) for role, operand in operands.items()},
                 samples=samples,
                 lanes=lanes,
                 tolerance=Tolerance.of(problem.dtype, precision, k),
@@ -50,9 +50,3 @@ def gemm_checks(problem: GemmProblem, target: Target, precision: str | None) -> 
         )
         yield Check(launch, samples)
         first_verdict += blocks * THREADS
-
-
-def _walks(operand: Operand, c: Contraction) -> dict[str, Walk]:
-    groups = {"along_m": c.m_axes, "along_n": c.n_axes, "along_k": c.k_axes}
-    walks = {name: Walk.over(operand.forms, c.sizes, axes) for name, axes in groups.items()}
-    return {"batch": Walk.over_batch(operand.forms, c), **walks}

@@ -10,7 +10,7 @@ from convkern.ir.dim import Dim, ceil_div, round_up
 from convkern.ir.dtype import DType
 from convkern.ir.program import Launch, Program
 from convkern.kernels import reduce
-from convkern.kernels.addressing import Walk, needs_64_bits
+from convkern.kernels.addressing import Walk, element_walks, needs_64_bits
 from convkern.kernels.emulation.fp16x3 import FLAG, GROUP, SALTS
 from convkern.kernels.epilogue import Output
 from convkern.kernels.load.tma_layout import CHUNK
@@ -19,6 +19,7 @@ from convkern.kernels.prepass.source import WINDOW_AXES, Source
 THREADS = 256
 SIDE = 64
 """The side of the square tile of the output that one block of the guard checks."""
+GUARD_RESIDENT = 2
 PLANE = "plane"
 
 
@@ -75,19 +76,24 @@ def in_planes(halved: Contraction) -> Contraction:
     return c
 
 
-def guard(c: Contraction) -> Program:
+def guard(c: Contraction, target: Target) -> Program:
     """The launch that checks the output after any split-K reduction. It reads M in memory order."""
     channel = c.m_axes[-1]
     c = replace(c, m_axes=tuple(sorted(c.m_axes, key=lambda axis: -abs(int(c.out.offset[axis])))))
     scales = ChannelScales(c, c.sizes[channel], channel)
     tallies = {f"tallies_{role}": f"tallies of {role}" for role in "ab"}
+    operands = {"a": c.a, "b": c.b}
+    walks = {role: element_walks(operand, c) for role, operand in operands.items()}
+    tiles = c.count(c.batch) * ceil_div(c.m, SIDE) * ceil_div(c.n, SIDE)
+    splits = max(GUARD_RESIDENT * target.multiprocessors // tiles, 1)
     launch = Launch(
         "emulation/guard_wgrad.cu",
-        {"output": Output(c), "scales": scales, "side": SIDE},
-        {"out": c.out.name, "flag": FLAG} | scales.arrays | tallies,
-        blocks=c.count(c.batch) * ceil_div(c.m, SIDE) * ceil_div(c.n, SIDE),
+        dict(output=Output(c), scales=scales, side=SIDE, resident=GUARD_RESIDENT)
+        | dict(operands=operands, walks=walks, k=c.k, splits=splits),
+        dict(a=c.a.name, b=c.b.name, out=c.out.name, flag=FLAG) | scales.arrays | tallies,
+        blocks=tiles * splits,
         threads=THREADS,
-        shared_bytes=SIDE * (SIDE + 1) * DType.FLOAT64.itemsize,
+        shared_bytes=SIDE * (SIDE + 1) * (8 + 2) + 2 * SIDE * 8,
         wide=needs_64_bits(c),
         pdl=True,
     )
