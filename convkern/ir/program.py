@@ -53,6 +53,8 @@ class Launch:
     """Programmatic dependent launch: it calls `pdl_sync`, so may start before the last ends."""
     work: Work | None = None
     """What its mainloop does, or None if it does none of the problem's multiplying."""
+    partial_tile: tuple[Dim, Dim] | None = None
+    """The tile of a mainloop that leaves all of the output to its split-K reduction."""
     is_fallback: bool = False
     """Whether it does nothing unless a guard has raised its flag."""
     summation: Hashable = None
@@ -85,6 +87,19 @@ class Program:
             if target:
                 holders[target] = launch
         return Program(tuple(launches), self.buffers)
+
+    def with_reduction_of(self, other: "Program") -> "Program | None":
+        """This program with the last launch of its twin for another output type, if that launch is
+        a reduction and nothing else stores the output."""
+        *earlier, last = self.launches
+        stores = any("out" in each.arrays and not each.partial_tile for each in earlier)
+        own, others = (
+            (each.summation, each.buffers, [launch.partial_tile for launch in each.launches])
+            for each in (self, other)
+        )
+        if last.work or stores or own != others:
+            return None
+        return Program((*earlier, other.launches[-1]), self.buffers)
 
     @property
     def summation(self) -> list[Hashable]:

@@ -115,11 +115,15 @@ def kept_plan(call: Call, options: Options, output: DType) -> LaunchPlan | None:
         return None
     if output is runner.problem.outputs[0].dtype:
         return runner.plan
-    wide = runner.problem.with_wide_output()
-    if not (wide and output is wide.outputs[0].dtype):
+    algorithm, target, wide = runner.algorithm, runner.target, runner.problem.with_wide_output()
+    if not (wide and output is wide.outputs[0].dtype and runner.plan.kernels):
         return None
-    task = wide, runner.target, effective(call, options)
-    return lower(heuristic.own_or_shared(runner.algorithm, *task))
+    if runner.plan == lower(algorithm.build(runner.problem, target)):
+        twin = algorithm.build(wide, target)
+    else:
+        twin = algorithm.build_shared(wide, [next(wide.size_classes()).dynamic], target)
+    program = runner.program.with_reduction_of(twin)
+    return lower(program) if program else None
 
 
 def retire_runners(problem: Problem) -> None:

@@ -32,7 +32,8 @@ class Tape:
     def __init__(self, inputs: Sequence[Tensor], *, noting: bool) -> None:
         self.tensors = [*inputs]
         """The inputs, and then what each step made. In the plan, each is named by its place."""
-        self.plan: LaunchPlan | None = LaunchPlan() if noting else None
+        distinct = len({*inputs}) == len(inputs)  # Or later calls would read one for the other.
+        self.plan: LaunchPlan | None = LaunchPlan() if noting and distinct else None
         """None once a step cannot be replayed."""
 
     def cast(self, x: Tensor, dtype: torch.dtype) -> Tensor:

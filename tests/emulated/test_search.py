@@ -195,7 +195,7 @@ def test_scratch_arrays_keep_their_alignment_and_take_turns():
     for _ in range(3):
         scratch.run(lambda values, workspace: calls.append(values))
     addresses = dict(zip(scratch.names, zip(*calls, strict=True), strict=True))
-    for tensor in (*problem.inputs, problem.out):
+    for tensor in (*problem.inputs, *problem.outputs):
         assert {min(at & -at, 16) for at in addresses[tensor.name]} == {tensor.alignment}
     assert len(set(addresses["x"])) == 3
 

@@ -10,7 +10,7 @@ from convkern.ops.runners import HostRunner
 from convkern.torch.replay import Tape
 from convkern.torch.shortcut import Layer
 from convkern.torch.tensors import array_of
-from convkern.tuning import heuristic
+from convkern.tuning import heuristic, sharing
 from convkern.tuning.options import Options
 from tests.emulated.emulator import run_plan
 
@@ -24,7 +24,7 @@ def planned(monkeypatch):
     def prepare(call, description, options):
         runner, options = HostRunner(call, description), dispatch.effective(call, options)
         runner.algorithm, program = heuristic.choose(description.problem, H100, options)
-        runner.target, runner.plan = H100, lower(program)
+        runner.target, runner.program, runner.plan = H100, program, lower(program)
         return runner
 
     monkeypatch.setattr(dispatch, "_runners", {})
@@ -36,9 +36,9 @@ def whole_numbers(seed, dtype, *shape):
     return torch.randint(-8, 9, shape, generator=torch.Generator().manual_seed(seed)).to(dtype)
 
 
-def tensors(seed):
+def tensors(seed, batch=2, size=9):
     """Those of a layer under autocast: `x`, `w`, the bias and `dy`."""
-    shapes = (2, 8, 9, 9), (16, 8, 3, 3), (16,), (2, 16, 7, 7)
+    shapes = (batch, 8, size, size), (16, 8, 3, 3), (16,), (batch, 16, size - 2, size - 2)
     dtypes = HALF, torch.float32, torch.float32, HALF
     return [whole_numbers(seed, t, *shape) for t, shape in zip(dtypes, shapes, strict=True)]
 
@@ -51,7 +51,7 @@ def layer():
 
 
 def replayed(function, inputs, others):
-    """The names of the kernels, once the replay on `others` has matched the function itself."""
+    """The kernels, once the replay on `others` has matched the function itself."""
     results = function(tape := Tape(inputs, noting=True), *inputs)
     made = [torch.full_like(each, torch.nan) for each in tape.tensors[len(inputs) :]]
     arrays = {str(place): array_of(each) for place, each in enumerate([*others, *made])}
@@ -63,17 +63,40 @@ def replayed(function, inputs, others):
             torch.testing.assert_close(
                 made[tape.place(result) - len(inputs)], expected, rtol=0, atol=0
             )
-    return [kernel.name for kernel in tape.plan.kernels]
+    return tape.plan.kernels
 
 
 def test_a_forward_pass_casts_its_parameters_among_its_kernels(planned, layer):
-    kernels = replayed(layer._forward, tensors(1)[:3], tensors(2)[:3])
+    kernels = [each.name for each in replayed(layer._forward, tensors(1)[:3], tensors(2)[:3])]
     assert kernels[:2] == ["cast", "cast"] and "cast" not in kernels[2:]
 
 
-def test_a_backward_pass_stores_float32_gradients_with_no_cast(planned, layer):
-    inputs, others = ([x, w.to(HALF), dy] for x, w, _, dy in map(tensors, (1, 2)))
-    assert "cast" not in replayed(layer._backward, inputs, others)
+def backward_inputs(seed, *sizes):
+    x, w, _, dy = tensors(seed, *sizes)
+    return x, w.to(HALF), dy
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_split_k_reduction_stores_the_float32_gradient(planned, layer, shared, monkeypatch):
+    def twin(problem, *_):
+        return next(problem.size_classes()).dynamic if shared else None
+
+    monkeypatch.setattr(sharing, "dynamic_twin", twin)
+    kernels = replayed(layer._backward, backward_inputs(1, 8, 40), backward_inputs(2, 8, 40))
+    names = [kernel.name for kernel in kernels]
+    assert "split_k_reduce" in names and "cast" not in names
+    compiled = {k.source for runner in dispatch._runners.values() for k in runner.plan.kernels}
+    assert {k.name for k in kernels if k.source not in compiled} == {"split_k_reduce", "reduce"}
+
+
+def test_a_gradient_that_the_mainloop_stores_is_cast(planned, layer):
+    kernels = replayed(layer._backward, backward_inputs(1, 1, 4), backward_inputs(2, 1, 4))
+    assert [kernel.name for kernel in kernels].count("cast") == 1
+
+
+def test_one_tensor_in_two_roles_cannot_be_replayed():
+    x, w, *_ = tensors(1)
+    assert Tape((x, w, x), noting=True).plan is None
 
 
 def test_a_cast_of_a_tensor_with_gaps_cannot_be_replayed(planned, layer):

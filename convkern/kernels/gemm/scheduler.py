@@ -116,6 +116,10 @@ class Schedule:
         return self.splits_any or self._is_dynamic
 
     @property
+    def partial_tile(self) -> tuple[Dim, Dim] | None:
+        return None if self.whole_tiles else (self.tile_m, self.tile_n)
+
+    @property
     def partial_bytes(self) -> Dim:
         accumulators = self.split_tiles * self.splits * self.tile_m * self.tile_n
         return accumulators * self.contraction.accumulator.itemsize

@@ -244,6 +244,7 @@ class _Mainloop:
             wide=needs_64_bits(c),
             # Under PDL, many blocks crowd onto the first free multiprocessors.
             pdl=bool(flag) or schedule.cluster_reduction,
+            partial_tile=schedule.partial_tile,
             work=schedule.work(c.a.dtype.fma_pipe, tile_k, self.target),
             is_fallback=bool(flag),
             summation=("simt", self.k_tiling.summation, schedule.summation, min(run, longest)),

@@ -185,6 +185,7 @@ class _Mainloop:
             scalars=output.scalars,
             wide=needs_64_bits(c) or needs_64_bits(self.stored),
             pdl=schedule.cluster_reduction,
+            partial_tile=schedule.partial_tile,
             work=self.operands.work(schedule, len(self.products), self.target),
             summation=(
                 ("mma", self.math, self.k_tiling.summation, schedule.summation),

@@ -194,6 +194,7 @@ class Mainloop:
             maps={"a": self.a.map, "b": self.b.map},
             cluster=self.cluster,
             pdl=True,
+            partial_tile=schedule.partial_tile,
             work=setup.operands.work(schedule, setup.parts * len(self.products), self.target),
             summation=(
                 (setup.summation, schedule.summation),
