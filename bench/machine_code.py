@@ -1,4 +1,4 @@
-"""What rewriting the FMA core's machine code could win, from timings of edited copies of it."""
+"""What rewriting `simt_gemm`'s machine code could win, from timings of edited copies of it."""
 
 from collections.abc import Callable
 from functools import partial

@@ -41,8 +41,9 @@ def picked(algorithms, pick, problem, target):
     return random.Random(pick).choice(algorithms)
 
 
-def program_of(algorithm, problem, target, family=None):
-    """`family` is the index of the family of sizes whose shared kernels are wanted, if any."""
-    if family is None or problem.is_empty:
+def program_of(algorithm, problem, target, size_class=None):
+    """`size_class` is the index of the size class whose shared kernels are wanted, if any."""
+    if size_class is None or problem.is_empty:
         return build(algorithm, problem, target)
-    return algorithm.build_shared(problem, [list(problem.size_classes())[family].dynamic], target)
+    twin = list(problem.size_classes())[size_class].dynamic
+    return algorithm.build_shared(problem, [twin], target)

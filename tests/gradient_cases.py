@@ -177,7 +177,7 @@ GRADIENT_HARD_CASES = {
     ),
     "bias gradient of ones": _ones_in_bfloat16,
     "bias gradient of nothing": partial(grad_bias, (0, 5, 3, 3)),
-    "bias gradient in cuts": partial(grad_bias, (9, 47, 47, 12), np.float16, layout="NHWC"),
+    "split bias gradient": partial(grad_bias, (9, 47, 47, 12), np.float16, layout="NHWC"),
 }
 
 GRADIENT_NON_FINITE = {
@@ -245,7 +245,7 @@ GRADIENT_MID_TILE = {
 }
 """Rows, columns and depth all end in the middle of a tile."""
 
-TRIPLE = {
+TF32X3 = {
     "stem": partial(grad_weight, (3, 3, 37, 41), (64, 3, 7, 7), stride=2, padding=3),
     "stem, NHWC": partial(
         grad_weight, (3, 21, 24, 3), (40, 5, 5, 3), stride=2, padding=2, layout="NHWC"
@@ -256,4 +256,4 @@ TRIPLE = {
         grad_weight, (3, 9, 7, 72), (88, 1, 1, 36), groups=2, layout="NHWC"
     ),
 }
-"""Weight gradients in float32 that the portable core reads as they lie."""
+"""Weight gradients in float32 that `sm80_mma` reads as they lie."""

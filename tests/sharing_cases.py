@@ -1,4 +1,4 @@
-"""Calls whose candidates, between them, cut and order their sums in every way that there is."""
+"""Calls whose candidates, between them, split and order their sums in every way that there is."""
 
 from functools import partial
 
@@ -83,6 +83,8 @@ def one_of_each_kind(function, arguments, target):
             for way in ("math", "cluster_reduction", "strips", "swap_ab", "fill")
         )
         schedules = filter(None, (launch.constants.get("schedule") for launch in own.launches))
-        cuts = next(((s.splits_any, s.has_tail, s.reduction_workers > 1) for s in schedules), None)
-        kinds.setdefault((family_of(algorithm), *ways, cuts), (algorithm, own))
+        splits = next(
+            ((s.splits_any, s.has_tail, s.reduction_workers > 1) for s in schedules), None
+        )
+        kinds.setdefault((family_of(algorithm), *ways, splits), (algorithm, own))
     return [(each, own, program_of(each, problem, target, -1)) for each, own in kinds.values()]

@@ -123,8 +123,8 @@ def _held(test):
     return lambda each, layout: isinstance(each, Held) and test(each, layout)
 
 
-def _streamed(cut):
-    return lambda each, _: isinstance(each, Streamed) and bool(each.fill) == cut
+def _streamed(split):
+    return lambda each, _: isinstance(each, Streamed) and bool(each.fill) == split
 
 
 ROUTES = {
@@ -132,13 +132,13 @@ ROUTES = {
     "ragged rows in a warp": ((13, 215), 1, _held(lambda a, lay: lay.ragged and a.workers <= 32)),
     "rows in a block": ((11, 2000), 1, _held(lambda a, _: a.workers > 32 and a.cluster == 1)),
     "rows in a cluster": ((11, 9001), 1, _held(lambda a, _: a.cluster > 1)),
-    "streamed rows": ((11, 9001), 1, _streamed(cut=False)),
-    "cut rows": ((11, 17_001), 1, _streamed(cut=True)),
+    "streamed rows": ((11, 9001), 1, _streamed(split=False)),
+    "split rows": ((11, 17_001), 1, _streamed(split=True)),
     "inner axis in a thread": ((3, 5, 200), 1, _held(lambda a, _: a.workers == 1)),
     "odd inner axis in a block": ((3, 215, 15), 1, _held(lambda a, _: a.lanes * a.workers > 32)),
     "inner axis in a cluster": ((700, 72), 0, _held(lambda a, _: a.cluster > 1)),
-    "streamed inner axis": ((700, 72), 0, _streamed(cut=False)),
-    "cut inner axis": ((3000, 24), 0, _streamed(cut=True)),
+    "streamed inner axis": ((700, 72), 0, _streamed(split=False)),
+    "split inner axis": ((3000, 24), 0, _streamed(split=True)),
 }
 """The shape, the axis, and what tells the algorithms that take the route."""
 

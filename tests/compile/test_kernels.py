@@ -137,7 +137,7 @@ TENSOR_CORE_LAYERS = {
 
 
 @pytest.mark.parametrize("name", TENSOR_CORE_LAYERS)
-def test_the_hopper_core_neither_spills_nor_waits_for_each_product(name):
+def test_sm90_wgmma_neither_spills_nor_waits_for_each_product(name):
     describe, dtype, precision = TENSOR_CORE_LAYERS[name]
     cubin = compiled(describe(dtype), H100, precision)["sm90_wgmma_gemm"]
     assert cubin.spill_bytes == 0
@@ -149,7 +149,7 @@ def test_the_hopper_core_neither_spills_nor_waits_for_each_product(name):
 
 
 @pytest.mark.parametrize("name", TENSOR_CORE_LAYERS)
-def test_the_portable_core_does_not_spill(name):
+def test_sm80_mma_does_not_spill(name):
     describe, dtype, precision = TENSOR_CORE_LAYERS[name]
     kernels = compiled(describe(dtype), TARGETS[80], precision)
     assert kernels["sm80_mma_gemm"].spill_bytes == 0
@@ -157,14 +157,14 @@ def test_the_portable_core_does_not_spill(name):
 
 
 @pytest.mark.parametrize("math", ["16bit", "tf32", "fp16x3"])
-def test_a_weight_gradient_on_the_portable_core_does_not_spill(math):
+def test_a_weight_gradient_on_sm80_mma_does_not_spill(math):
     dtype = DType.BFLOAT16 if math == "16bit" else DType.FLOAT32
     forward = layer(128, 128, 28, 128, 3, order=NHWC)(dtype)
     problem = Wgrad(**{f.name: getattr(forward, f.name) for f in fields(Wgrad)})
     precision = "tf32" if math == "tf32" else "auto"
-    core = compiled(problem, TARGETS[80], precision)["sm80_mma_gemm"]
-    assert core.spill_bytes == 0
-    assert instruction_mix(disassemble(core))["HMMA"] >= 16
+    mainloop = compiled(problem, TARGETS[80], precision)["sm80_mma_gemm"]
+    assert mainloop.spill_bytes == 0
+    assert instruction_mix(disassemble(mainloop))["HMMA"] >= 16
 
 
 @pytest.mark.parametrize(
@@ -211,7 +211,7 @@ def test_the_benchmarks_edits_change_only_what_they_mean_to():
     assert not WAITING & set(instruction_mix(idle))
 
 
-def test_only_short_kernels_are_joined_by_clusters():
+def test_only_short_kernels_get_a_cluster_reduction():
     problems = layer(1, 256, 14, 256, 3), product(1024, 1024, 1024)
     chosen = (
         heuristic.choose(each(DType.FLOAT32), H100, Options(precision="ieee")) for each in problems

@@ -28,7 +28,7 @@ def test_a_peak_is_measured_by_a_loop_of_little_else(target):
         )
 
 
-def test_sass_sums_up_the_fma_core(capsys):
+def test_sass_sums_up_simt_gemm(capsys):
     assert main(["sass", "--layer", "overfeat4", "--precision", "ieee", "--listing"]) == 0
     text = capsys.readouterr().out
     assert re.search(r"Registers +\d+ a thread, 0 bytes spilled", text)
@@ -42,3 +42,8 @@ def test_sass_compiles_for_the_gpu_that_is_named(capsys, architecture, opcode):
     flags = "--layer s3_3x3 --dtype bfloat16 --layout NHWC --direction grad-weight --listing"
     assert main(["sass", *flags.split(), "--arch", architecture]) == 0
     assert f" {opcode}." in capsys.readouterr().out
+
+
+def test_sass_prints_dynamic_sizes_as_numbers(capsys):
+    assert main(["sass", "--layer", "s3_3x3"]) == 0
+    assert "fp16x3_split: 784 blocks of 256 threads" in capsys.readouterr().out

@@ -56,18 +56,18 @@ class _Launch(ctypes.Structure):
     )
 
 
-def emulate(function, /, *args, target=H100, pick=None, family=None, **kwargs):
+def emulate(function, /, *args, target=H100, pick=None, size_class=None, **kwargs):
     """What `function(*args, **kwargs)` gives on the target, for NumPy arrays.
 
     Args:
         pick: An algorithm, a seed that picks a candidate, or None for the cost model's favourite.
-        family: The index of the family whose shared kernels are to run, or None for exact sizes.
+        size_class: The index of the size class whose kernels are to run, or None for exact sizes.
     """
     call = call_of(function, *args, **kwargs)
     description = call.describe()
     problem = description.problem
     algorithm = picked(candidates(problem, target, options_of(call)), pick, problem, target)
-    program = program_of(algorithm, problem, target, family)
+    program = program_of(algorithm, problem, target, size_class)
     if any(launch.shared_bytes > target.block_shared_bytes for launch in program.launches):
         raise KernelError(f"{algorithm} needs more shared memory than {target.name} has")
 
@@ -91,9 +91,9 @@ def check(case, **how):
     memories = case.memories()
     emulate(case.function, **case.arguments(memories), **how)
     case.check(memories, note=how)
-    if how.get("family") is not None:
+    if how.get("size_class") is not None:
         own = case.memories()
-        emulate(case.function, **case.arguments(own), **how | {"family": None})
+        emulate(case.function, **case.arguments(own), **how | {"size_class": None})
         assert np.array_equal(own[case.output], memories[case.output]), f"{case} {how}"
 
 

@@ -75,21 +75,21 @@ void mma_for_warp(const void* deposits) {
 // An operand of wgmma, as pieces of 16 bytes: two for each of its rows or columns.
 struct Operand {
   unsigned count;
-  bool across;
+  bool mn_major;
   const char* pieces[2 * MOST_COLUMNS];
   char at_start[2 * MOST_COLUMNS][16];
 
-  void find(uint64_t descriptor, unsigned extent, bool is_across) {
+  void find(uint64_t descriptor, unsigned extent, bool is_mn_major) {
     const auto field = [&](int bit) { return unsigned(descriptor >> bit & 0x3fff) << 4; };
     const unsigned start = shared_base() - SHARED_START + field(0), leading = field(16), stride = field(32);
     const unsigned width = 256 >> (descriptor >> 62);
     if (descriptor & 0x3fffc000c000c000) fail("the descriptor %#llx has a base offset or stray bits", (unsigned long long)descriptor);
-    if (width == 256 || (is_across && width != 128)) fail("an operand with this swizzle is not emulated");
-    if (!is_across && start % width + DEPTH_BYTES > width) fail("an operand's depth runs past the end of its line");
-    count = 2 * extent, across = is_across;
+    if (width == 256 || (is_mn_major && width != 128)) fail("an operand with this swizzle is not emulated");
+    if (!is_mn_major && start % width + DEPTH_BYTES > width) fail("an operand's depth runs past the end of its line");
+    count = 2 * extent, mn_major = is_mn_major;
     for (unsigned i = 0; i < count; ++i) {
-      const unsigned line = across ? i % 16 : i / 2;
-      const unsigned along = across ? i / 128 * leading + i / 16 % 8 * 16 : i % 2 * 16;
+      const unsigned line = mn_major ? i % 16 : i / 2;
+      const unsigned along = mn_major ? i / 128 * leading + i / 16 % 8 * 16 : i % 2 * 16;
       const unsigned address = start + line / 8 * stride + line % 8 * width + along;
       pieces[i] = static_cast<const char*>(shared(swizzled(address, width), 16));
       memcpy(at_start[i], pieces[i], 16);
@@ -99,7 +99,7 @@ struct Operand {
   void read(Format format, double* to, unsigned pitch) {
     for (unsigned i = 0; i < count; ++i) {
       if (memcmp(at_start[i], pieces[i], 16)) memset(at_start[i], GARBAGE, 16);
-      if (across) decode(format, at_start[i], 16, to + i % 16 * pitch + i / 16 * 8, 1);
+      if (mn_major) decode(format, at_start[i], 16, to + i % 16 * pitch + i / 16 * 8, 1);
       else decode(format, at_start[i], 16, to + i % 2 * depth_of(format) / 2 * pitch + i / 2, pitch);
     }
   }

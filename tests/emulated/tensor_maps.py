@@ -1,4 +1,4 @@
-"""Tensor maps as the emulated copy engine reads them. It refuses those that the driver would."""
+"""Tensor maps as the emulated TMA reads them. It refuses those that the driver would."""
 
 import struct
 

@@ -13,35 +13,35 @@ from tests import promise, reference
 from tests.candidates import candidates_for
 from tests.cases import normal
 from tests.emulated.emulator import check, emulate, variable
-from tests.gradient_cases import TRIPLE, grad_weight
+from tests.gradient_cases import TF32X3, grad_weight
 
 SHAPE = (4, 8, 13, 14)
 
 
-def triples(function, arguments):
+def in_3xtf32(function, arguments):
     offered = candidates_for(H100, function, **arguments)
     return [each for each in offered if getattr(each, "math", None) == "3xtf32"]
 
 
 def result_and_fallbacks(arguments):
     function = ck.conv2d_grad_weight
-    pick = next(each for each in triples(function, arguments) if each.split_k == 1)
-    (core,) = pick.build(call_of(function, **arguments).describe().problem, H100).launches
-    counter = variable(render(core), "fallbacks")
+    pick = next(each for each in in_3xtf32(function, arguments) if each.split_k == 1)
+    (mainloop,) = pick.build(call_of(function, **arguments).describe().problem, H100).launches
+    counter = variable(render(mainloop), "fallbacks")
     counter.value = 0
     return emulate(function, **arguments, pick=pick), counter.value
 
 
-@pytest.mark.parametrize("name", TRIPLE)
+@pytest.mark.parametrize("name", TF32X3)
 def test_geometry(name):
-    case = TRIPLE[name]()
-    offered = triples(case.function, case.arguments())
+    case = TF32X3[name]()
+    offered = in_3xtf32(case.function, case.arguments())
     check(case, pick=max(offered, key=lambda each: (each.tile, each.split_k)))
 
 
 @pytest.mark.parametrize("tile", TF32X3_WARP_TILES)
 def test_a_whole_tile(tile, monkeypatch):
-    """Only those go out through a slab."""
+    """Only those go out through an epilogue subtile."""
     monkeypatch.setattr(sm80_mma, "promising_tiles", lambda c, tiles, *_: {tile} & {*tiles})
     check(grad_weight((1, 200, 5, 7), (72, 200, 1, 1)), pick=sm80_mma.Sm80Mma("3xtf32", tile))
 

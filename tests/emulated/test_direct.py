@@ -25,7 +25,7 @@ def test_case(name):
 
 @pytest.mark.parametrize("name", list(FEW_FILTERS)[::2])
 def test_case_with_sizes_as_arguments(name):
-    check(FEW_FILTERS[name](), family=0)
+    check(FEW_FILTERS[name](), size_class=0)
 
 
 def test_a_long_depthwise_weight_gradient_is_accurate():

@@ -32,7 +32,7 @@ def test_random_case(make, seed):
 
 @pytest.mark.parametrize(("make", "seed"), random_gradients(5, 5, 2, 2))
 def test_random_case_with_sizes_as_arguments(make, seed):
-    check(make(seed + 100), target=SMALL, pick=seed, family=0)
+    check(make(seed + 100), target=SMALL, pick=seed, size_class=0)
 
 
 @pytest.mark.parametrize("name", GRADIENT_HARD_CASES)
@@ -47,15 +47,15 @@ def test_one_of_each_family(name):
         check(case, target=SMALL, pick=random.Random(name).choice(family))
 
 
-@pytest.mark.parametrize("family", [None, 0])
+@pytest.mark.parametrize("size_class", [None, 0])
 @pytest.mark.parametrize("name", [name for name in GRADIENT_MID_TILE if name.endswith("weight")])
-def test_a_weight_gradient_uses_the_tensor_cores_of_an_older_gpu(name, family):
+def test_a_weight_gradient_uses_the_tensor_cores_of_an_older_gpu(name, size_class):
     case, target = GRADIENT_MID_TILE[name](), TARGETS[86]
     call = call_of(case.function, **case.arguments())
     problem = call.describe().problem
     offered = by_family(candidates(problem, target, options_of(call)))["Sm80Mma"]
     for algorithm in {each.math: each for each in offered}.values():
-        check(case, target=target, pick=algorithm, family=family)
+        check(case, target=target, pick=algorithm, size_class=size_class)
 
 
 def test_threads_share_the_many_pieces_of_a_small_weight_gradient():

@@ -29,8 +29,8 @@ def test_random_case(make, seed):
 @pytest.mark.parametrize(("make", "seed"), random_cases(16, 6, 6))
 def test_random_case_with_sizes_as_arguments(make, seed):
     seed += 100
-    family = 0 if seed % 3 else -1
-    check(make(seed), target=T4 if seed % 7 == 0 else SMALL, pick=seed, family=family)
+    size_class = 0 if seed % 3 else -1
+    check(make(seed), target=T4 if seed % 7 == 0 else SMALL, pick=seed, size_class=size_class)
 
 
 @pytest.mark.parametrize("name", HARD_CASES)
@@ -40,7 +40,7 @@ def test_hard_case(name):
 
 @pytest.mark.parametrize("name", hard_cases.NON_FINITE)
 def test_non_finite_values_stay_put_with_sizes_as_arguments(name):
-    check(HARD_CASES[name](), family=-1)
+    check(HARD_CASES[name](), size_class=-1)
 
 
 @pytest.mark.parametrize("name", MID_TILE)
@@ -85,7 +85,7 @@ def far_apart(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "axes", "family"),
+    ("name", "axes", "size_class"),
     [
         ("3x3", {"x": 1}, None),
         ("3x3", {"out": 0}, None),
@@ -96,11 +96,13 @@ def far_apart(tmp_path):
     ],
     ids=str,
 )
-def test_offsets_past_32_bits(far_apart, name, axes, family):
+def test_offsets_past_32_bits(far_apart, name, axes, size_class):
     case = MID_TILE[name]()
     arguments = case.arguments()
     arguments |= {array: far_apart(array, arguments[array], axis) for array, axis in axes.items()}
-    result = emulate(case.function, **arguments, target=SMALL, pick=str(axes), family=family)
+    result = emulate(
+        case.function, **arguments, target=SMALL, pick=str(axes), size_class=size_class
+    )
     case.check_result(result)
 
 

@@ -170,8 +170,8 @@ def problem_and_options(name):
 def test_a_search_passes_a_right_kernel(name):
     problem, options = problem_and_options(name)
     field = shortlist.shortlist(problem, SMALL, options)[:1]
-    (finisher,) = search(problem, options.precision, field, QUICK, EmulatedGpu(), silent)
-    assert finisher.candidate == field[0]
+    (timed,) = search(problem, options.precision, field, QUICK, EmulatedGpu(), silent)
+    assert timed.candidate == field[0]
 
 
 def test_a_search_drops_wrong_kernels_that_follow_a_right_one():
@@ -209,7 +209,7 @@ def test_the_kernels_compile_for_a_gpu(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["stride and dilation, input", "transposed", "bias gradient in cuts"]
+    "name", ["stride and dilation, input", "transposed", "split bias gradient"]
 )
 def test_the_check_covers_every_part_of_a_gradient(name):
     checked = Checked(GRADIENT_HARD_CASES[name]())

@@ -20,7 +20,7 @@ def test_the_same_bits(name, target):
     for algorithm, _, shared in one_of_each_kind(function, arguments, target):
         assert all(render(each).sizes for each in shared.launches if each.work), algorithm
         first, second = (
-            emulate(function, **arguments, target=target, pick=algorithm, family=family)
-            for family in (None, -1)
+            emulate(function, **arguments, target=target, pick=algorithm, size_class=size_class)
+            for size_class in (None, -1)
         )
         assert first.tobytes() == second.tobytes(), algorithm

@@ -28,7 +28,7 @@ def in_turn(names):
     ("name", "function", "dtype"),
     [
         *in_turn(ROUTES),
-        *((name, ck.softmax, np.float32) for name in ("rows in a cluster", "cut rows")),
+        *((name, ck.softmax, np.float32) for name in ("rows in a cluster", "split rows")),
     ],
 )
 def test_hard_lines_on_each_route(name, function, dtype):
@@ -43,7 +43,7 @@ def test_views(name, function, dtype):
 
 @pytest.mark.parametrize(("shape", "axis"), [((3, 1001), 1), ((3, 33, 6), 1)])
 def test_kernels_that_take_their_sizes_at_run_time(shape, axis):
-    check(case_of(ck.softmax, normal(shape, bfloat16), axis, output="x"), family=1)
+    check(case_of(ck.softmax, normal(shape, bfloat16), axis, output="x"), size_class=1)
 
 
 @pytest.mark.parametrize("shape", [(0, 5), (5, 0), (3, 0, 4)])

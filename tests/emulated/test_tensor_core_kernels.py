@@ -35,13 +35,13 @@ def offered(function, arguments, target):
     return problem, heuristic.candidates(problem, target, options_of(call))
 
 
-def check_one_of_each(name, target, family=None):
+def check_one_of_each(name, target, size_class=None):
     case, rng = CASES[name](), random.Random(name)
     _, algorithms = offered(case.function, case.arguments(), target)
     kinds = [[each for each in algorithms if type(each) is kind] for kind in (Sm80Mma, Sm90Wgmma)]
     assert kinds[0]
     for kind in filter(None, kinds):
-        check(case, target=target, pick=rng.choice(kind), family=family)
+        check(case, target=target, pick=rng.choice(kind), size_class=size_class)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -51,7 +51,7 @@ def test_case(name):
 
 @pytest.mark.parametrize("name", list(WIDE_MID_TILE)[::2])
 def test_case_with_sizes_as_arguments(name):
-    check_one_of_each(name, SMALL, family=0)
+    check_one_of_each(name, SMALL, size_class=0)
 
 
 @pytest.mark.parametrize("name", list(WIDE_MID_TILE)[1::2])
@@ -62,7 +62,7 @@ def test_case_on_an_older_gpu(name):
 @pytest.mark.parametrize("multicast", ["", "a", "b"])
 @pytest.mark.parametrize("swap_ab", [False, True])
 @pytest.mark.parametrize("strips", [False, True])
-def test_each_arrangement_of_the_hopper_core(monkeypatch, strips, swap_ab, multicast):
+def test_each_arrangement_of_sm90_wgmma(monkeypatch, strips, swap_ab, multicast):
     monkeypatch.setattr(sm90_wgmma, "MOST_CANDIDATES", None)
     padding = (1, 0), (1, 2)
     case = conv2d((5, 72, 11, 14), (264, 72, 2, 3), np.float16, padding=padding, dilation=(1, 2))
@@ -87,11 +87,11 @@ def test_a_single_image_with_tiles_past_its_end(kind):
     check(case, target=SMALL, pick=max((a for a in algorithms if type(a) is kind), key=repr))
 
 
-def fallbacks_of(trial, kind, cut=False):
+def fallbacks_of(trial, kind, split=False):
     """Checks the promise, and counts the fallbacks."""
     problem, algorithms = offered(trial.function, trial.arguments(), H100)
     splits = (each for each in algorithms if type(each) is kind and each.math == "fp16x3")
-    pick = next(each for each in splits if (each.split_k > 1) == cut)
+    pick = next(each for each in splits if (each.split_k > 1) == split)
     program = heuristic.build(pick, problem, H100)
     assert program.may_write_twice
     counter = variable(
@@ -130,22 +130,10 @@ def test_a_sum_whose_only_terms_were_lost_is_not_taken_for_an_empty_one(monkeypa
 
 
 @pytest.mark.parametrize("sparse", [0, 1], ids=["x", "dy"])
-@pytest.mark.parametrize("pixel", [None, (1, 5, 5), (2, 20, 7), (3, 38, 38)])
+@pytest.mark.parametrize("pixel", promise.LOST_PIXELS)
 def test_zeros_fall_back_only_if_they_have_a_term(sparse, pixel, monkeypatch):
-    """A channel's outlier meets only zeros, and its one other value, if any, is lost."""
-
-    def inputs(*operands):
-        own, other = operands[sparse], operands[1 - sparse]
-        own[:, 69], other[0] = 0, 0
-        own[0, 69, 5, 5], other[1, :, 20, 20] = 1e30, 1e-7
-        if pixel:
-            own[pixel[0], 69, *pixel[1:]] = 1
-        return operands
-
-    monkeypatch.setitem(promise.INPUTS, "sparse", inputs)
-    assert fallbacks_of(
-        promise.weight_gradient("sparse", (4, 72, 40, 40)), Sm90Wgmma, True
-    ) == bool(pixel)
+    trial = promise.sparse_channel(monkeypatch, sparse, pixel)
+    assert fallbacks_of(trial, Sm90Wgmma, split=True) == bool(pixel)
 
 
 @pytest.mark.parametrize("kind", [Sm80Mma, Sm90Wgmma])
@@ -173,15 +161,15 @@ def test_faint_values_that_cancel(outlier, values, monkeypatch):
     assert fallbacks_of(promise.weight_gradient("cancelling", (4, 12, 32, 36)), Sm90Wgmma) == 1
 
 
-def test_the_fallback_of_a_long_sum_is_cut_too():
+def test_the_fallback_of_a_long_sum_is_split_too():
     trial = promise.weight_gradient(promise.INVERSE_IMAGES, (4, 12, 64, 64))
-    assert fallbacks_of(trial, Sm90Wgmma, cut=True) == 1
+    assert fallbacks_of(trial, Sm90Wgmma, split=True) == 1
 
 
-@pytest.mark.parametrize("cut", [False, True])
+@pytest.mark.parametrize("split", [False, True])
 @pytest.mark.parametrize(("name", "count"), [(promise.ORDINARY, 0), (promise.SHUFFLED, 1)])
-def test_only_faint_values_that_count_cause_a_fallback(name, count, cut):
-    assert fallbacks_of(promise.convolution(name), Sm80Mma, cut) == count
+def test_only_faint_values_that_count_cause_a_fallback(name, count, split):
+    assert fallbacks_of(promise.convolution(name), Sm80Mma, split) == count
 
 
 def test_dead_channels_and_blank_images_cause_no_fallback():
@@ -233,7 +221,7 @@ def test_few_filters_cause_no_fallback(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("make", "family"),
+    ("make", "size_class"),
     [
         (partial(matmul, (40, 76), (76, 48), np.float16), -1),
         (
@@ -251,7 +239,12 @@ def test_few_filters_cause_no_fallback(monkeypatch):
     ],
     ids=["a depth that varies", "filters that repeat along a tap"],
 )
-def test_the_portable_core_always_has_vectors_to_copy(make, family):
+def test_sm80_mma_always_has_vectors_to_copy(make, size_class):
     case = make()
     _, algorithms = offered(case.function, case.arguments(), A10)
-    check(case, target=A10, pick=next(a for a in algorithms if type(a) is Sm80Mma), family=family)
+    check(
+        case,
+        target=A10,
+        pick=next(a for a in algorithms if type(a) is Sm80Mma),
+        size_class=size_class,
+    )

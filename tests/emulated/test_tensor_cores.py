@@ -203,20 +203,20 @@ def test_pixels_run_on_across_rows_and_images(run):
     np.testing.assert_array_equal(out, under_tap.reshape(-1, 32)[6:38].ravel())
 
 
-def product(run, dtype, width, across, which=0):
+def product(run, dtype, width, mn_major, which=0):
     """64 rows by 72 columns, as the kernel has them and as they should be."""
-    line, skip = width // dtype.itemsize, 0 if across else 3
+    line, skip = width // dtype.itemsize, 0 if mn_major else 3
     x, values = operands(dtype, 144, 144)
     x = np.float32(values) if dtype is FLOAT else x
-    whole = TensorMap("x", dtype, 0, x.shape, x.strides[:1], (line, 64 if across else 72))
+    whole = TensorMap("x", dtype, 0, x.shape, x.strides[:1], (line, 64 if mn_major else 72))
     maps = {"a": whole, "b": replace(whole, start=72 * x.strides[0], shape=(144, 72))}
-    size = width * (192 if across else 144)
-    constants = dict(ELEMENT=dtype.cuda, WIDTH=width, ACROSS=int(across), SKIP=skip, BYTES=size)
+    size = width * (192 if mn_major else 144)
+    constants = dict(ELEMENT=dtype.cuda, WIDTH=width, ACROSS=int(mn_major), SKIP=skip, BYTES=size)
     body = "".join(f"#define {name} {value}\n" for name, value in constants.items()) + WGMMA
     out = run(body, x, 64 * 72, which, maps, threads=160).view(np.float32).reshape(64, 72)
 
     a, b = values[skip:][:64, :line], values[72:, :line]
-    if across:
+    if mn_major:
         a, b = values[:64, :64].T, values[72:136, :72].T
     sums, depth = np.zeros((64, 72)), 32 // dtype.itemsize
     for k in range(0, line, depth):
@@ -225,11 +225,11 @@ def product(run, dtype, width, across, which=0):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "width", "across"),
+    ("dtype", "width", "mn_major"),
     [(HALF, 128, False), (FLOAT, 64, False), (BFLOAT, 32, False), (BFLOAT, 128, True)],
 )
-def test_wgmma_multiplies_what_the_tma_brings(run, dtype, width, across):
-    np.testing.assert_array_equal(*product(run, dtype, width, across))
+def test_wgmma_multiplies_what_the_tma_brings(run, dtype, width, mn_major):
+    np.testing.assert_array_equal(*product(run, dtype, width, mn_major))
 
 
 @pytest.mark.parametrize("which", [1, 2, 3], ids=["started", "released", "read"])

@@ -1,4 +1,4 @@
-// Hopper's copy engine (TMA), from global memory to shared.
+// Hopper's TMA, from global memory to shared.
 #include <vector>
 
 #include "internal.h"

@@ -67,6 +67,18 @@ def test_a_call_that_falls_back_counts_once_and_leaves_no_trace(form):
             assert fallbacks() - before == rise, f"{trial.name}: {algorithm}"
 
 
+@pytest.mark.parametrize("sparse", [0, 1], ids=["x", "dy"])
+def test_zeros_of_a_wgrad_fall_back_only_if_they_have_a_term(sparse, monkeypatch):
+    for pixel in promise.LOST_PIXELS:
+        trial = promise.sparse_channel(monkeypatch, sparse, pixel)
+        offered = Candidates(trial.function, uploaded(trial.arguments())).families
+        for family in families_of_this_gpu() - {"Simt"}:
+            algorithm = next(each for each in offered[family] if each.math == "fp16x3")
+            before = fallbacks()
+            trial.check(run(trial, algorithm), algorithm)
+            assert fallbacks() - before == bool(pixel), f"{pixel}: {algorithm}"
+
+
 @pytest.mark.parametrize("layer", suite("resnet50"), ids=lambda layer: layer.name)
 def test_resnet_is_accurate_with_no_fallback(layer):
     x, w, _ = layer.shapes

@@ -14,13 +14,13 @@ from tests.gradient_cases import (
     GRADIENT_HARD_CASES,
     GRADIENT_MID_TILE,
     GRADIENT_NON_FINITE,
-    TRIPLE,
+    TF32X3,
     check_adjoints,
     random_gradients,
 )
 
 CASES = GRADIENT_HARD_CASES | GRADIENT_NON_FINITE
-MID_TILE = GRADIENT_MID_TILE | FEW_FILTERS | STAGED | TRIPLE
+MID_TILE = GRADIENT_MID_TILE | FEW_FILTERS | STAGED | TF32X3
 
 
 def on_device(function, **arguments):

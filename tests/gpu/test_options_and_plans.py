@@ -18,7 +18,7 @@ LONG_SUMS = {
     "long product": partial(matmul, (40, 20_000), (20_000, 24), precision="auto"),
     "deep layer in float16": partial(conv2d, (1, 512, 7, 7), (32, 512, 3, 3), np.float16),
 }
-"""So few tiles that they are best cut along the depth, which takes workspace."""
+"""So few tiles that they are best split along K, which takes workspace."""
 
 
 def plan_of(placed, **changes):

@@ -24,7 +24,7 @@ def problem_of(layer, **settings):
     return layer.call(placeholder, **settings).prepared().describe().problem
 
 
-def test_a_split_counts_three_products_on_the_tensor_pipe():
+def test_fp16x3_counts_three_products_on_the_tensor_pipe():
     assert REPORT.flops_per_second == pytest.approx(100e12)
     assert REPORT.efficiency == pytest.approx(0.3)
     assert (REPORT.bound, REPORT.speedup) == ("compute", 2.5)
@@ -55,7 +55,7 @@ def test_what_partial_tiles_and_the_last_wave_lose():
     )
 
 
-def test_a_cut_fills_the_wave_and_costs_a_pass():
+def test_split_k_fills_the_wave_and_costs_a_pass():
     problem = problem_of(GemmLayer(m=33 * 128, n=128, k=1024))
     program = Simt((128, 128), split_k=4).build(problem, H100)
     assert losses(works(program), problem.flops, [4.0, 2.0], 5.0) == pytest.approx((0, 0, 0.2))
