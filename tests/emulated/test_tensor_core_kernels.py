@@ -16,7 +16,7 @@ from convkern.kernels.gemm.sm90_wgmma import Sm90Wgmma
 from convkern.ops.public import call_of
 from convkern.tuning import heuristic
 from tests import promise, reference
-from tests.candidates import options_of
+from tests.candidates import options_of, program_of
 from tests.emulated.emulator import SMALL, check, emulate, variable
 from tests.guarded import Placement
 from tests.hard_cases import conv2d, matmul
@@ -87,18 +87,18 @@ def test_a_single_image_with_tiles_past_its_end(kind):
     check(case, target=SMALL, pick=max((a for a in algorithms if type(a) is kind), key=repr))
 
 
-def fallbacks_of(trial, kind, split=False):
+def fallbacks_of(trial, kind, split=False, size_class=None):
     """Checks the promise, and counts the fallbacks."""
     problem, algorithms = offered(trial.function, trial.arguments(), H100)
     splits = (each for each in algorithms if type(each) is kind and each.math == "fp16x3")
     pick = next(each for each in splits if (each.split_k > 1) == split)
-    program = heuristic.build(pick, problem, H100)
+    program = program_of(pick, problem, H100, size_class)
     assert program.may_write_twice
     counter = variable(
         next(x for x in lower(program).kernels if x.name == "simt_gemm"), "fallbacks"
     )
     counter.value = 0
-    result = emulate(trial.function, **trial.arguments(), pick=pick)
+    result = emulate(trial.function, **trial.arguments(), pick=pick, size_class=size_class)
     trial.check(result, str(pick))
     if trial.name == promise.ORDINARY:
         assert trial.relative_error(result) < promise.ORDINARY_ERROR
@@ -131,9 +131,10 @@ def test_a_sum_whose_only_terms_were_lost_is_not_taken_for_an_empty_one(monkeypa
 
 @pytest.mark.parametrize("sparse", [0, 1], ids=["x", "dy"])
 @pytest.mark.parametrize("pixel", promise.LOST_PIXELS)
-def test_zeros_fall_back_only_if_they_have_a_term(sparse, pixel, monkeypatch):
+@pytest.mark.parametrize("size_class", [None, 0])
+def test_zeros_fall_back_only_if_they_have_a_term(sparse, pixel, size_class, monkeypatch):
     trial = promise.sparse_channel(monkeypatch, sparse, pixel)
-    assert fallbacks_of(trial, Sm90Wgmma, split=True) == bool(pixel)
+    assert fallbacks_of(trial, Sm90Wgmma, split=True, size_class=size_class) == bool(pixel)
 
 
 @pytest.mark.parametrize("kind", [Sm80Mma, Sm90Wgmma])

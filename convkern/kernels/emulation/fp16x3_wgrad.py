@@ -29,11 +29,15 @@ class ChannelScales:
 
     contraction: Contraction
     """The GEMM as the kernel goes through it, whose M may be padded with further channels."""
-    channels: Dim
-    channel_axis: str
+    stated: Contraction
+    """The GEMM of the float32 operands."""
 
     template: ClassVar[str] = "emulation/unscale.cuh"
     arrays: ClassVar[dict[str, str]] = {"norms_a": "norms of a", "norms_b": "norms of b"}
+
+    @property
+    def channels(self) -> Dim:
+        return self.stated.sizes[self.stated.m_axes[-1]]
 
     @property
     def walks(self) -> dict[str, Walk]:
@@ -41,7 +45,7 @@ class ChannelScales:
         firsts = [Linear({"g": n}) for n in (self.channels, c.n)]
         # A walk skips an axis of size 1, and indices past the end of M would count as channels.
         sizes = {**c.sizes, outermost: max(c.sizes[outermost], 2)}
-        row = Walk.over([Linear({self.channel_axis: 1})], sizes, c.m_axes)
+        row = Walk.over([Linear({self.stated.m_axes[-1]: 1})], sizes, c.m_axes)
         return {"batch": Walk.over_batch(firsts, c), "row": row}
 
 
@@ -59,7 +63,7 @@ def split(c: Contraction, target: Target) -> tuple[Program, Contraction, Channel
 
     channel = c.m_axes[-1]
     padded = replace(halved, sizes=c.sizes).padded(channel, round_up(c.sizes[channel], CHUNK))
-    return program, halved, ChannelScales(padded, c.sizes[channel], channel)
+    return program, halved, ChannelScales(padded, c)
 
 
 def in_planes(halved: Contraction) -> Contraction:
@@ -76,11 +80,11 @@ def in_planes(halved: Contraction) -> Contraction:
     return c
 
 
-def guard(c: Contraction, target: Target) -> Program:
+def guard(stated: Contraction, target: Target) -> Program:
     """The launch that checks the output after any split-K reduction. It reads M in memory order."""
-    channel = c.m_axes[-1]
-    c = replace(c, m_axes=tuple(sorted(c.m_axes, key=lambda axis: -abs(int(c.out.offset[axis])))))
-    scales = ChannelScales(c, c.sizes[channel], channel)
+    m_axes = sorted(stated.m_axes, key=lambda axis: -abs(int(stated.out.offset[axis])))
+    c = replace(stated, m_axes=tuple(m_axes))
+    scales = ChannelScales(c, stated)
     tallies = {f"tallies_{role}": f"tallies of {role}" for role in "ab"}
     operands = {"a": c.a, "b": c.b}
     walks = {role: element_walks(operand, c) for role, operand in operands.items()}

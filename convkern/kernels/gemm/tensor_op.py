@@ -102,7 +102,7 @@ class Operands:
     ) -> Program:
         program = self.prepasses + Program((mainloop,)) + reduction(schedule)
         if isinstance(self.scales, ChannelScales):
-            program += fp16x3_wgrad.guard(problem.implicit_gemm, target)
+            program += fp16x3_wgrad.guard(self.scales.stated, target)
         return program + simt.fallback(problem, target, fp16x3.FLAG) if self.scales else program
 
     def seconds(self, target: Target, main_pass: float, schedule: Schedule) -> float:
