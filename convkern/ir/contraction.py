@@ -94,6 +94,8 @@ class Contraction:
     addend: Operand | None = None
     is_wgrad: bool = False
     """Whether the windows of `a` move along K, with their taps in M."""
+    phases: Axes = ()
+    """The axes of the batch and of N that tell apart the pixels of one place in a strided dgrad."""
 
     @property
     def outputs(self) -> tuple[Operand, ...]:
@@ -169,8 +171,9 @@ class Contraction:
 
         A 1x1 convolution of channels-last arrays comes out as a plain matrix product.
         """
-        a, b, out = map(self._without_idle_bounds, (self.a, self.b, self.out))
-        result = replace(self, a=a, b=b, out=out, is_wgrad=self.is_wgrad and self.slides)
+        a, b, out = map(self.without_idle_bounds, (self.a, self.b, self.out))
+        is_wgrad = self.is_wgrad and self.slides
+        result = replace(self, a=a, b=b, out=out, is_wgrad=is_wgrad, phases=())
         sizes = dict(self.sizes)
 
         def tidy(axes: Axes, leader: Operand) -> Axes:
@@ -188,7 +191,7 @@ class Contraction:
             result, sizes=sizes, batch=batch, m_axes=m_axes, n_axes=n_axes, k_axes=k_axes
         )
 
-    def _without_idle_bounds(self, operand: Operand) -> Operand:
+    def without_idle_bounds(self, operand: Operand) -> Operand:
         return replace(operand, bounds=tuple(b for b in operand.bounds if not self._is_idle(b)))
 
     def _is_idle(self, bound: Bound) -> bool:

@@ -1,7 +1,7 @@
 """What is to be computed, and all that defines its operation."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
@@ -133,6 +133,11 @@ class GemmProblem(Problem):
     @cached_property
     def contraction(self) -> Contraction:
         return self.implicit_gemm.simplified()
+
+    @property
+    def whole_gemms(self) -> Mapping[tuple[int, ...], Contraction]:
+        """The ways to state all of it as one GEMM, by the pixels along each axis that N holds."""
+        return {(): self.implicit_gemm}
 
     @property
     def parts(self) -> tuple[Self, ...]:

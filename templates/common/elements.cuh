@@ -13,11 +13,11 @@ ${ walk.function(name, along) }
     const auto at = place(p, k);
     return ${ walk.inside(operand.bounds) };
   }
-  double operator()(Position p, Index k = 0) const {
+  auto operator()(Position p, Index k = 0) const {
 //% if role in launch.arrays
     return has(p, k) ? widen(load_global<${ operand.dtype.cuda }>(static_cast<const ${ operand.dtype.cuda }*>(args.${ role }) + place(p, k)[0])) : 0;
 //% else
-    return 1;
+    return 1.0f;
 //% endif
   }
 };

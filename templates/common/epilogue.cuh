@@ -30,6 +30,8 @@ ${ walk.function("batch", output.batch) }
 ${ walk.function("row", output.row) }
 ${ walk.function("column", output.column) }
 
+  At place(Coord element) const { return batch(element.batch) + row(element.row) + column(element.column); }
+
   // The place of an element, or one that is safe to read at if there is no such element.
   At nearest(Coord element) const {
     const At at = batch(element.batch) + row(least(element.row, rows() - 1)) + column(least(element.column, columns() - 1));

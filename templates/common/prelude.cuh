@@ -1,4 +1,5 @@
 // What every kernel starts with: its integer types, its arguments, and the common functions.
+using u8 = unsigned char;
 using u16 = unsigned short;
 using u32 = unsigned;
 using u64 = unsigned long long;

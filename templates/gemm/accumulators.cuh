@@ -6,7 +6,6 @@
 constexpr bool TRANSPOSED = ${ transposed };
 
 inline Coord oriented(Coord tile) { return TRANSPOSED ? Coord{tile.batch, tile.column, tile.row} : tile; }
-inline u32 lane() { return threadIdx.x % 32; }
 
 template <int BLOCKS_, int PITCH_, int WIDTH_>
 struct Fragments {

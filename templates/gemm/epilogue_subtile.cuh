@@ -39,15 +39,32 @@ struct EpilogueSubtile {
       const auto across = output.batch(first.batch) + output.column(first.column + place);
       if (first.column + place >= output.columns()) break;
 #pragma unroll 1
-      for (int line = lane() / ACROSS; line < USED_LINES; line += BATCH * DOWN)
+      for (int top = 0, line = lane() / ACROSS; top < USED_LINES; top += BATCH * DOWN, line += BATCH * DOWN)
         store_batch(output, base + offset(line, place), across, first.row + line, end);
     }
   }
 
+  // A warp stores all its accumulators through a subtile of its own.
+  template <class Accumulators>
+  void store(const Output& output, Coord corner, Accumulators& acc) const {
+    unrolled<ceil_div(Accumulators::WIDTH, COLUMNS)>([&](auto index) {
+      constexpr int FIRST = index * COLUMNS;
+#pragma unroll
+      for (int top = 0; top < 16 * Accumulators::BLOCKS; top += ROWS) {
+#pragma unroll
+        for (int row = 0; row < ROWS; row += 16) fill<FIRST>(output, corner, acc, (top + row) / 16, row);
+        __syncwarp();  // all lanes have written the subtile
+        drain<least(COLUMNS, Accumulators::WIDTH - FIRST)>(output, {corner.batch, corner.row + top, corner.column + FIRST});
+        __syncwarp();  // all lanes have read it, so the next may overwrite it
+      }
+    });
+  }
+
  private:
   // In a drain, the lanes lie DOWN lines by ACROSS vectors, and each has BATCH loads in flight.
-  static constexpr int VECTOR = ${ output.longest_vector }, ACROSS = least(LENGTH / VECTOR, 32), DOWN = 32 / ACROSS;
+  static constexpr int VECTOR = ${ output.longest_vector }, ACROSS = least(LENGTH / VECTOR, ${ output.lanes_across }), DOWN = 32 / ACROSS;
   static constexpr int BATCH = least(16 / ceil_div<int>(VECTOR * sizeof(Element), 4), LINES / DOWN);
+  static_assert(BATCH > 0);
   static constexpr u32 LINE_BYTES = LENGTH * sizeof(Element);
   static_assert((LINE_BYTES & LINE_BYTES - 1) == 0, "the swizzle needs a power of two");
 

@@ -13,10 +13,13 @@ struct Pipeline {
     for (int i = 0; i < STAGES; ++i) mbarrier_init(first_barrier + 16 * i, producers), mbarrier_init(first_barrier + 16 * i + 8, consumers);
   }
 
+  bool is_full() const { return mbarrier_test(full(), parity); }
   void wait_until_full() const { mbarrier_wait(full(), parity); }
   void wait_until_empty() const { mbarrier_wait(empty(), parity ^ 1); }
 
-  void advance() {
-    if (++stage == STAGES) stage = 0, parity ^= 1;
+  void advance() { advance_if(true); }
+
+  void advance_if(bool wanted) {
+    if ((stage += wanted) == STAGES) stage = 0, parity ^= 1;
   }
 };

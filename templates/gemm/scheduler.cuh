@@ -27,7 +27,15 @@ struct Schedule {
   Coord tile(Index index) const {
     constexpr Index GROUP_M = ${ schedule.group_m };
     const Index tiles_m = ${ schedule.tiles_m }, tiles_n = ${ schedule.tiles_n };
+//% if schedule.phases > 1
+    // The phases of a strided dgrad share their input and the sectors of their output, so one block takes them in a row.
+    constexpr Index WAVE = ${ schedule.wave }, PHASES = ${ schedule.phases };
+    if (const Index waves = ${ schedule.tiles // schedule.wave }; index < waves * WAVE) index = index % WAVE * waves + index / WAVE;
+    const Index phase = take(index, PHASES), within = take(index, tiles_m * tiles_n);
+    index = index * PHASES + phase;
+//% else
     const Index within = take(index, tiles_m * tiles_n);
+//% endif
     const Index top = within / (GROUP_M * tiles_n) * GROUP_M;
     Index rest = within - top * tiles_n;
     const Index row = top + (top + GROUP_M <= tiles_m ? take(rest, GROUP_M) : take(rest, tiles_m % GROUP_M + (tiles_m % GROUP_M == 0)));

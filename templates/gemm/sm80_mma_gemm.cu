@@ -122,20 +122,6 @@ inline void mainloop(const Arguments& args, const WorkTile& work, int first_row,
   cp_async_wait<0>();
 }
 
-inline void store(const Output& output, Coord corner, Accumulators& acc, Subtile subtile) {
-  unrolled<ceil_div(WARP_N, Subtile::COLUMNS)>([&](auto index) {
-    constexpr int FIRST = index * Subtile::COLUMNS;
-#pragma unroll
-    for (int top = 0; top < WARP_M; top += SUBTILE_ROWS) {
-#pragma unroll
-      for (int row = 0; row < SUBTILE_ROWS; row += 16) subtile.fill<FIRST>(output, corner, acc, (top + row) / 16, row);
-      __syncwarp();  // all lanes have written the subtile
-      subtile.drain<least(Subtile::COLUMNS, WARP_N - FIRST)>(output, {corner.batch, corner.row + top, corner.column + FIRST});
-      __syncwarp();  // all lanes have read it, so the next may overwrite it
-    }
-  });
-}
-
 KERNEL(THREADS, ${ resident }) sm80_mma_gemm(const __grid_constant__ Arguments args) {
   const Schedule schedule{args};
   const WorkTile work = schedule.work_tile(blockIdx.x);
@@ -177,7 +163,7 @@ KERNEL(THREADS, ${ resident }) sm80_mma_gemm(const __grid_constant__ Arguments a
 //% endif
   __syncthreads();  // all have read the stages, whose memory the results take over
   if (work.partial) acc.store_partial(schedule, work.partial_index, first_row, first_column);
-  else store(Output{args}, corner, acc, {shared_base() + warp * Subtile::BYTES});
+  else Subtile{shared_base() + warp * Subtile::BYTES}.store(Output{args}, corner, acc);
 //% if schedule.cluster_reduction
   cluster_reduce(args, work.tile);
 //% endif

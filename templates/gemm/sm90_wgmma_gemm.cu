@@ -32,8 +32,7 @@ constexpr int PRODUCER_REGISTERS = ${ producer_registers }, CONSUMER_REGISTERS =
 
 using Element = ${ element.cuda };
 using Accumulators = Fragments<CONSUMER_M / 64, 64, B::TILE_MN>;
-using Subtile = EpilogueSubtile<64>;
-using Subtiles = Pipeline<${ stages.subtiles }, Subtile::BYTES>;
+//% include "gemm/store_warp.cuh"
 template <class Load>
 using Stages = Pipeline<Load::STAGES, Load::STAGE_BYTES>;
 
@@ -64,13 +63,6 @@ inline void for_each_work_tile(const Arguments& args, Visit visit) {
     const Coord tile = oriented(work.tile);
     visit(work, Coord{tile.batch, tile.row + own_row(), tile.column + own_column()});
   }
-}
-
-// Calls visit(block, first column) for each epilogue subtile of half a tile.
-template <class Visit>
-inline void for_each_subtile(Visit visit) {
-  constexpr int SUBTILES_N = ceil_div(B::TILE_MN, Subtile::COLUMNS);
-  unrolled<Accumulators::BLOCKS * SUBTILES_N>([&](auto subtile) { visit(subtile / SUBTILES_N, Constant<subtile % SUBTILES_N * Subtile::COLUMNS>{}); });
 }
 
 // The producer: one thread for each operand. `start` says whether the operand's rows are M or N.
@@ -172,12 +164,12 @@ struct Consumer {
 inline void consume(const Arguments& args, Pipelines pipelines, int half) {
   Consumer consumer{{pipelines.a()}, {pipelines.b()}, half * CONSUMER_M};
   Subtiles subtiles = pipelines.subtiles(half);
-  const int row_in_subtile = threadIdx.x / 32 % 4 * 16, first_row = half * CONSUMER_M + row_in_subtile;
+  const int first_row = half * CONSUMER_M + threadIdx.x / 32 % 4 * 16;
   for_each_work_tile(args, [&](const WorkTile& work, Coord corner) {
-    corner.row += first_row;
+    corner.row += half * CONSUMER_M;
 //% if scales
     Accumulators acc{}, run;
-    Guard<Accumulators> guard(args, corner);
+    Guard<Accumulators> guard(args, {corner.batch, corner.row + threadIdx.x / 32 % 4 * 16, corner.column});
 #pragma unroll 1
     for (Index k_tile = work.first_k_tile; k_tile < work.end_k_tile; ++k_tile) {
       guard.begin_run(k_tile);
@@ -193,26 +185,14 @@ inline void consume(const Arguments& args, Pipelines pipelines, int half) {
     consumer.drain(acc);
 //% endif
     if (work.partial) return acc.store_partial(Schedule{args}, work.partial_index, own_row() + first_row, own_column());
-    for_each_subtile([&](int block, auto column) {
-      subtiles.wait_until_empty();
-      Subtile{subtiles.data()}.fill<column>(Output{args}, corner, acc, block, row_in_subtile);
-      arrive(subtiles.full());
-      subtiles.advance();
-    });
+    fill_subtiles(Output{args}, corner, acc, subtiles);
   });
 }
 
 // The store warp of a consumer drains its epilogue subtiles to global memory.
 inline void store_half(const Arguments& args, Subtiles subtiles, int half) {
   for_each_work_tile(args, [&](const WorkTile& work, Coord corner) {
-    if (work.partial) return;
-    for_each_subtile([&](int block, auto column) {
-      subtiles.wait_until_full();
-      const Coord first{corner.batch, corner.row + half * CONSUMER_M + 64 * block, corner.column + column};
-      Subtile{subtiles.data()}.drain<least(Subtile::COLUMNS, B::TILE_MN - column)>(Output{args}, first);
-      arrive(subtiles.empty());
-      subtiles.advance();
-    });
+    if (!work.partial) drain_subtiles(Output{args}, {corner.batch, corner.row + half * CONSUMER_M, corner.column}, subtiles);
   });
 }
 
@@ -222,7 +202,7 @@ KERNEL(384, 1) sm90_wgmma_gemm(const __grid_constant__ Arguments args) {
   if (lane() == 0) {
     if (warp == 0) prefetch_tensormap(args.a), pipelines.a().init(1, A::MULTICAST ? 16 : 8);
     if (warp == 1) prefetch_tensormap(args.b), pipelines.b().init(1, B::MULTICAST ? 16 : 8);
-    if (warp == 2 || warp == 3) pipelines.subtiles(warp - 2).init(128, 32);
+    if (warp == 2 || warp == 3) pipelines.subtiles(warp - 2).init(4, 1);
     fence_mbarrier_init();
   }
   __syncwarp();

@@ -69,8 +69,10 @@ inline void store_shared(u32 to, const T& value) {
     asm volatile("st.shared.v2.b32 [%0], {%1, %2};" :: "r"(to), "r"(v[0]), "r"(v[1]));
   } else if constexpr (sizeof(T) == 4) {
     asm volatile("st.shared.b32 [%0], %1;" :: "r"(to), "r"(bit_cast<u32>(value)));
-  } else {
+  } else if constexpr (sizeof(T) == 2) {
     asm volatile("st.shared.b16 [%0], %1;" :: "r"(to), "h"(bit_cast<u16>(value)));
+  } else {
+    asm volatile("st.shared.b8 [%0], %1;" :: "r"(to), "r"(u32(value)));
   }
 }
 
@@ -101,7 +103,8 @@ inline void store_global(void* to, const T& value) {
   if constexpr (sizeof(T) == 16) *static_cast<uint4*>(to) = bit_cast<uint4>(value);
   else if constexpr (sizeof(T) == 8) *static_cast<uint2*>(to) = bit_cast<uint2>(value);
   else if constexpr (sizeof(T) == 4) *static_cast<u32*>(to) = bit_cast<u32>(value);
-  else *static_cast<u16*>(to) = bit_cast<u16>(value);
+  else if constexpr (sizeof(T) == 2) *static_cast<u16*>(to) = bit_cast<u16>(value);
+  else *static_cast<u8*>(to) = value;
 }
 
 // If `wanted`, starts a copy of 4, 8 or 16 bytes to shared memory: from `from` if that is `valid`,

@@ -1,4 +1,6 @@
 // The tensor-core instructions of one warp. They need sm_80.
+inline u32 lane() { return threadIdx.x % 32; }
+
 #ifdef __CUDACC__
 
 // Loads four matrices of 8 lines of 16 bytes. Lane 8 * m + l names line l of matrix m, and lane
@@ -34,16 +36,36 @@ inline void mma(${ type }, float* acc, Pack<u32, 4> a, u32 b0, u32 b1) {
 }
 //% endfor
 
+// Keeps the compiler from reading an accumulator any earlier, as ahead of the wait for it.
+inline void fence_operand(float& accumulator) { asm volatile("" : "+f"(accumulator) :: "memory"); }
+
 // Rounds to nearest, where a tensor core would truncate the last 13 bits.
 inline u32 round_to_tf32(u32 bits) {
   asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(bit_cast<float>(bits)));
   return bits;
 }
 
+inline float max_or_nan(float x, float y) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+  return x;
+}
+
 // Rounds two values into one word, the first into its low half.
 inline u32 narrow_pair(Half, float first, float second) {
   u32 bits;
   asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(second), "f"(first));
+  return bits;
+}
+
+inline Pack<float, 2> widen_pair(u32 halves) {
+  Pack<float, 2> pair;
+  asm("{.reg .f16 first, second; mov.b32 {first, second}, %2; cvt.f32.f16 %0, first; cvt.f32.f16 %1, second;}" : "=f"(pair[0]), "=f"(pair[1]) : "r"(halves));
+  return pair;
+}
+
+inline u32 truncate_pair(float first, float second) {
+  u32 bits;
+  asm("cvt.rz.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(second), "f"(first));
   return bits;
 }
 

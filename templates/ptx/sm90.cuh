@@ -1,20 +1,7 @@
-// Hopper's own instructions: mbarriers, TMA, and wgmma.
+// Hopper's own instructions: TMA and wgmma.
+//% include "ptx/mbarrier.cuh"
 //% include "ptx/cluster.cuh"
 #ifdef __CUDACC__
-
-// A barrier completes a phase when all its arrivals, and all the bytes it expects, have come.
-inline void mbarrier_init(u32 barrier, u32 arrivals) {
-  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" :: "r"(barrier), "r"(arrivals));
-}
-
-// Makes new barriers visible to TMA and to the cluster.
-inline void fence_mbarrier_init() {
-  asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;" ::: "memory");
-}
-
-inline void arrive(u32 barrier) {
-  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(barrier) : "memory");
-}
 
 // Arrives at the barrier of that address in the cluster's block of this `rank`.
 inline void arrive_cluster(u32 barrier, u32 rank) {
@@ -26,12 +13,6 @@ inline void arrive_expect_tx(u32 barrier, u32 bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" :: "r"(barrier), "r"(bytes) : "memory");
 }
 
-// Waits until the phase in progress is not of this parity.
-inline void mbarrier_wait(u32 barrier, u32 parity) {
-  asm volatile("{.reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again;}"
-               :: "r"(barrier), "r"(parity) : "memory");
-}
-
 // Each thread of a warpgroup calls one of these. reg_alloc waits for the registers that reg_dealloc frees.
 template <int LEFT>
 inline void reg_dealloc() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" :: "n"(LEFT)); }
@@ -39,6 +20,11 @@ template <int TOTAL>
 inline void reg_alloc() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" :: "n"(TOTAL)); }
 
 inline void prefetch_tensormap(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" :: "l"(&map)); }
+
+// Starts a copy of contiguous bytes, which count towards the barrier. All is in multiples of 16.
+inline void bulk_load(u32 to, const void* from, u32 bytes, u32 barrier) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" :: "r"(to), "l"(from), "r"(bytes), "r"(barrier) : "memory");
+}
 
 // Starts a copy of the box whose first element is at the coordinates `at`, innermost first. Its
 // bytes count towards the barrier. With MULTICAST, that happens in both blocks of the cluster.
@@ -81,6 +67,17 @@ inline void wgmma(${ element.cuda }, float (&acc)[${ count }], u64 a, u64 b, boo
                : "l"(a), "l"(b), "r"(u32(add)), "n"(int(A_MN_MAJOR)), "n"(int(B_MN_MAJOR)));
 }
 
+// The same with A in registers, laid out as for mma.sync. They must not change until the MMA is done.
+template <bool B_MN_MAJOR>
+inline void wgmma(${ element.cuda }, float (&acc)[${ count }], const Pack<u32, 4>& a, u64 b, bool add) {
+  asm volatile("{.reg .pred add; setp.ne.u32 add, %${ count + 5 }, 0;"
+               " wgmma.mma_async.sync.aligned.m64n${ columns }k${ 32 // element.itemsize }.f32.${ type }.${ type }"
+               " {/*% for i in range(count) %*/%${ i }${ "" if loop.last else ", " }/*% endfor %*/},"
+               " {%${ count }, %${ count + 1 }, %${ count + 2 }, %${ count + 3 }}, %${ count + 4 }, add, 1, 1/*% if type != "tf32" %*/, %${ count + 6 }/*% endif %*/;}"
+               : /*% for i in range(count) %*/"+f"(acc[${ i }])${ "" if loop.last else ", " }/*% endfor %*/
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(u32(add)), "n"(int(B_MN_MAJOR)));
+}
+
 // A group of MMAs lies between these two.
 inline void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 inline void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
@@ -88,8 +85,5 @@ inline void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" :::
 // Waits for all of the groups but the latest PENDING.
 template <int PENDING>
 inline void wgmma_wait() { asm volatile("wgmma.wait_group.sync.aligned %0;" :: "n"(PENDING) : "memory"); }
-
-// Keeps the compiler from reading an accumulator ahead of the wait for it.
-inline void fence_operand(float& accumulator) { asm volatile("" : "+f"(accumulator) :: "memory"); }
 
 #endif

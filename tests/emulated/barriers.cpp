@@ -44,6 +44,8 @@ void mbarrier_init(unsigned barrier, unsigned arrivals) {
 void arrive_cluster(unsigned barrier, unsigned rank) { barrier_at(barrier, rank).arrive(0); }
 void arrive_expect_tx(unsigned barrier, unsigned bytes) { barrier_at(barrier, own_rank()).arrive(bytes); }
 
+bool mbarrier_test(unsigned barrier, unsigned parity) { return barrier_at(barrier, own_rank()).parity != parity; }
+
 void mbarrier_wait(unsigned barrier, unsigned parity) {
   if (parity > 1) fail("a parity of %u", parity);
   PhasedBarrier& state = barrier_at(barrier, own_rank());

@@ -32,6 +32,15 @@ BINARY(fmax) BINARY(fmin)
 inline bool isfinite(float x) { return __builtin_isfinite(x); }
 inline bool isfinite(double x) { return __builtin_isfinite(x); }
 
+inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
+inline int __ffsll(unsigned long long bits) { return __builtin_ffsll(bits); }
+
+inline unsigned __byte_perm(unsigned x, unsigned y, unsigned selectors) {
+  unsigned result = 0;
+  for (int i = 0; i < 4; ++i) result |= ((static_cast<unsigned long long>(y) << 32 | x) >> 8 * (selectors >> 4 * i & 7) & 0xff) << 8 * i;
+  return result;
+}
+
 // CUDA's atomic functions. No other thread runs until this one waits.
 
 #define ATOMIC(name, T, result)                                       \
@@ -74,6 +83,12 @@ inline bool __any_sync(unsigned mask, bool vote) {
 }
 
 inline bool __all_sync(unsigned mask, bool vote) { return !__any_sync(mask, !vote); }
+
+inline unsigned __reduce_min_sync(unsigned mask, unsigned value) {
+  const unsigned* values = from_each_lane(mask, value);
+  for (int lane = 0; lane < __builtin_popcount(mask); ++lane) value = values[lane] < value ? values[lane] : value;
+  return value;
+}
 
 // The functions of memory.cuh, in its order.
 

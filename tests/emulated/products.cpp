@@ -58,6 +58,11 @@ struct Fragments {
   unsigned a[4], b[2];
 };
 
+void decode_a(Format format, const unsigned* words, unsigned thread) {
+  const unsigned depth = depth_of(format), row = thread / WARP * 16 + thread % WARP / 4, k = thread % 4 * depth / 8;
+  for (unsigned i = 0; i < 4; ++i) decode(format, &words[i], 4, &left[k + i / 2 * depth / 2][row + i % 2 * 8], ROWS);
+}
+
 void mma_for_warp(const void* deposits) {
   const auto* lanes = static_cast<const Fragments*>(deposits);
   const Format format = lanes->format;
@@ -65,7 +70,7 @@ void mma_for_warp(const void* deposits) {
   float* sums[WARP];
   for (unsigned lane = 0; lane < WARP; ++lane) {
     const unsigned line = lane / 4, k = lane % 4 * depth / 8;
-    for (unsigned i = 0; i < 4; ++i) decode(format, &lanes[lane].a[i], 4, &left[k + i / 2 * depth / 2][line + i % 2 * 8], ROWS);
+    decode_a(format, lanes[lane].a, lane);
     for (unsigned i = 0; i < 2; ++i) decode(format, &lanes[lane].b[i], 4, &right[k + i * depth / 2][line], MOST_COLUMNS);
     sums[lane] = lanes[lane].sums;
   }
@@ -84,14 +89,16 @@ struct Operand {
     const unsigned start = shared_base() - SHARED_START + field(0), leading = field(16), stride = field(32);
     const unsigned width = 256 >> (descriptor >> 62);
     if (descriptor & 0x3fffc000c000c000) fail("the descriptor %#llx has a base offset or stray bits", (unsigned long long)descriptor);
-    if (width == 256 || (is_mn_major && width != 128)) fail("an operand with this swizzle is not emulated");
-    if (!is_mn_major && start % width + DEPTH_BYTES > width) fail("an operand's depth runs past the end of its line");
+    if (is_mn_major && width < 128) fail("an operand with this swizzle is not emulated");
+    if (!is_mn_major && width < 256 && start % width + DEPTH_BYTES > width) fail("an operand's depth runs past the end of its line");
     count = 2 * extent, mn_major = is_mn_major;
     for (unsigned i = 0; i < count; ++i) {
       const unsigned line = mn_major ? i % 16 : i / 2;
       const unsigned along = mn_major ? i / 128 * leading + i / 16 % 8 * 16 : i % 2 * 16;
       const unsigned address = start + line / 8 * stride + line % 8 * width + along;
-      pieces[i] = static_cast<const char*>(shared(swizzled(address, width), 16));
+      const unsigned along_k = mn_major ? line / 8 : i % 2, along_mn = i / 16;  // in core matrices
+      const unsigned unswizzled = start + along_k * leading + along_mn * stride + line % 8 * 16;
+      pieces[i] = static_cast<const char*>(shared(width == 256 ? unswizzled : swizzled(address, width), 16));
       memcpy(at_start[i], pieces[i], 16);
     }
   }
@@ -110,6 +117,7 @@ struct Started {
   Operand a, b;
   unsigned threads;  // that have started it
   float* sums[WARPGROUP];
+  const unsigned* registers[WARPGROUP];  // of A, if it comes from there
 };
 
 struct Warpgroup {
@@ -136,7 +144,8 @@ bool operator==(const Product& x, const Product& y) {
 
 void carry_out(Started& started) {
   const Product& product = started.product;
-  started.a.read(product.format, left[0], ROWS);
+  if (!started.registers[0]) started.a.read(product.format, left[0], ROWS);
+  for (unsigned thread = 0; thread < WARPGROUP && started.registers[0]; ++thread) decode_a(product.format, started.registers[thread], thread);
   started.b.read(product.format, right[0], MOST_COLUMNS);
   multiply(WARPGROUP, product.columns, depth_of(product.format), started.sums, product.add);
 }
@@ -158,19 +167,20 @@ void mma(Format format, float* sums, const unsigned* a, unsigned b0, unsigned b1
   exchange_bytes(&mine, sizeof mine, mma_for_warp);
 }
 
-void start_product(const Product& product, float* sums) {
+void start_product(const Product& product, float* sums, const unsigned* a_in_registers) {
   if (!issuer().begun) fail("a product comes before any wgmma_fence");
   Warpgroup& group = own_warpgroup();
   const unsigned index = issuer().started++ - group.done;
   if (index == group.in_flight.size()) {
     Started& fresh = group.in_flight.emplace_back();
     fresh.product = product;
-    fresh.a.find(product.a, ROWS, product.a_across);
+    if (!a_in_registers) fresh.a.find(product.a, ROWS, product.a_across);
     fresh.b.find(product.b, product.columns, product.b_across);
   }
   Started& started = group.in_flight[index];
   if (!(started.product == product)) fail("the threads of a warpgroup start different products");
   started.sums[threadIdx.x % WARPGROUP] = sums;
+  started.registers[threadIdx.x % WARPGROUP] = a_in_registers;
   ++started.threads;
 }
 

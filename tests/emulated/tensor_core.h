@@ -48,6 +48,19 @@ void mma(Element element, float* sums, Words a, unsigned b0, unsigned b1) {
 
 using machine::round_to_tf32;
 
+inline float max_or_nan(float x, float y) { return x != x || x > y ? x : y; }
+
+template <class Pair = Pack<float, 2>>
+Pair widen_pair(unsigned halves) { return {machine::half_to_float(halves), machine::half_to_float(halves >> 16)}; }
+
+inline unsigned truncate_pair(float first, float second) {
+  auto truncated = [](float x) -> unsigned {
+    const unsigned short nearest = machine::float_to_half(x);
+    return nearest - (__builtin_fabsf(machine::half_to_float(nearest)) > __builtin_fabsf(x));
+  };
+  return truncated(first) | truncated(second) << 16;
+}
+
 template <class Element>
 unsigned narrow_pair(Element element, float first, float second) {
   static_assert(sizeof element == 2);

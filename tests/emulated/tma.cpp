@@ -72,6 +72,14 @@ void send(unsigned to, const Map& map, unsigned barrier, bool to_both) {
 
 }  // namespace
 
+void bulk_load(unsigned to, const void* from, unsigned bytes, unsigned barrier) {
+  if ((to | bytes | uintptr_t(from)) % 16) fail("a bulk copy is off a multiple of 16 bytes");
+  const char* first = static_cast<const char*>(readable_run(from, bytes));
+  check_barrier(barrier, own_rank());
+  boxes_in_flight[own_rank()].push_back({to - shared_base(), barrier - shared_base(), 16, {first, first + bytes}});
+  memset(shared_in_block(own_rank(), to, bytes, 16), GARBAGE, bytes);
+}
+
 void tma_load(unsigned to, const TensorMap& encoded, unsigned barrier, const int* at, unsigned rank, bool to_both) {
   const Map& map = opened(encoded, rank, false, at[0]);
   for (unsigned line = 0;; ++line) {

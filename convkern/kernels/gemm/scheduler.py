@@ -35,6 +35,8 @@ class Schedule:
     """Whether a tile's splits are a cluster, which reduces them in distributed shared memory."""
     model: "Schedule | None" = None
     """For a kernel with dynamic sizes: the static schedule whose splits it must repeat."""
+    phases: int = 1
+    """The innermost members of the batch that one block should take in a row."""
 
     def split(self, split_k: int, cluster_reduction: bool = False) -> "Schedule":
         return replace(self, split_k=split_k, cluster_reduction=cluster_reduction)
@@ -50,7 +52,7 @@ class Schedule:
     @property
     def summation(self) -> Hashable:
         splits = self.splits_any and (self.k_tiles_per_split, self.reduction_workers)
-        tiles = self.tile_m, self.tile_n, self.group_m, self.whole_tiles
+        tiles = self.tile_m, self.tile_n, self.group_m, self.whole_tiles, self.phases
         return self.k_tiles, splits, self.has_tail and (tiles, self.numbering)
 
     @property

@@ -1,9 +1,10 @@
 """Dgrad: the input gradient of a convolution, which is also the transposed convolution."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
+from itertools import compress, product
+from math import prod
 from typing import Any, Self
 
 from convkern.cpu.epilogue import CpuEpilogue
@@ -14,13 +15,16 @@ from convkern.ir.dim import dynamic
 from convkern.ir.problem import SizeClass
 from convkern.ir.tensor import Tensor
 from convkern.kernels import strided_dgrad
+from convkern.kernels.gather import family as gather
 from convkern.ops.conv import cpu
-from convkern.ops.conv.phases import Phase, meets_every_pixel, phases
+from convkern.ops.conv.phases import Interleaving, Phase, meets_every_pixel, phases
 from convkern.ops.conv.problem import ConvProblem, axes_named, windowed
 
 FEW_CHANNELS, FEW_HALF_CHANNELS = 16, 128
 """Below this many channels, the pixels of a place join them in N, to fill a tile. That rules out
 FP16x3, whose guard needs one pixel in each row."""
+WIDEST = 64
+"""The longest N that is worth making of a few channels."""
 
 
 @dataclass(frozen=True)
@@ -50,41 +54,48 @@ class Dgrad(ConvProblem):
     def parts(self) -> tuple[Self, ...]:
         if self.part is not None:
             return (self,)
-        # Where one window covers the image, a stride of the whole filter skips all padding.
-        shapes = (tensor.shape[2:] for tensor in (self.x, self.w, self.y))
-        strides = [
-            taps if outputs == 1 == each.dilation and size + each.padding <= taps else each.stride
-            for size, taps, outputs, each in zip(*shapes, self._sliding, strict=True)
-        ]
-        windows = self.w.shape[2:], strides, self.dilation
+        windows = self._windows_of_phases
         found = [*product(*map(phases, self.x.dims[2:], *windows, self.padding))]
         blank = [] if found and all(map(meets_every_pixel, *windows)) else [()]
         return tuple(replace(self, part=part) for part in (*blank, *found))
 
     @cached_property
     def implicit_gemm(self) -> Contraction:
-        """The GEMM of a part, or else of the first part. M is the places, N a group's channels."""
+        """The GEMM of a part, or else of the first part."""
         if not (part := self.part):
             return self.parts[0].implicit_gemm if part is None else self._blank()
-        places, taps, remainders = self._outputs, self._taps, axes_named("lij", self.rank)
-        channel, filter_, sizes = self._in_group("c"), self._in_group("k"), self._sizes
-        for phase, place, remainder, tap in zip(part, places, remainders, taps, strict=True):
-            sizes |= {place: phase.places, remainder: phase.remainders, tap: phase.taps}
-        a = windowed(self.y, filter_, *map(Phase.output, part, places, taps))
-        b = Operand.of(self.w, (filter_, "c", *map(Phase.tap, part, taps, remainders)))
-        pixels = [*map(Phase.pixel, part, places, remainders)]
-        few = sizes["c"] < (FEW_HALF_CHANNELS if self.dtype.is_half else FEW_CHANNELS)
-        batch, n_axes = (("g",), (*remainders, "c")) if few else (("g", *remainders), ("c",))
-        axes = batch, ("n", *places), n_axes, (*taps, "k")
-        c = self._contraction(sizes, axes, a, b, ("n", channel, *pixels))
-        # With one remainder, each place has its pixel within the image.
-        edges = zip(pixels, part, strict=True)
-        bounds = tuple(Bound(at, phase.size) for at, phase in edges if phase.remainders > 1)
-        return replace(c, out=replace(c.out, bounds=bounds))
+        few = self._sizes["c"] < (FEW_HALF_CHANNELS if self.dtype.is_half else FEW_CHANNELS)
+        return self._gemm(part, [few] * self.rank)
+
+    @cached_property
+    def whole_gemms(self) -> Mapping[tuple[int, ...], Contraction]:
+        """All phases at once, with those of none, one or more of the last axes in N.
+
+        Few channels can fill more of N if a place has the pixels of several strides.
+        """
+        _, strides, dilations = windows = self._windows_of_phases
+        axes = [*zip(self.x.dims[2:], *windows, self.padding, strict=True)]
+        if self.part is not None or any(s > 1 < d for s, d in zip(strides, dilations, strict=True)):
+            return super().whole_gemms if len(self.parts) == 1 else {}
+        gemms, found = {}, [(*[1] * i, *strides[i:]) for i in range(self.rank + 1)]
+        for times in (2, 4):
+            wider = (*strides[:-2], *(times * stride for stride in strides[-2:]))
+            found += [wider] * (prod(wider) * self._sizes["c"] <= WIDEST and {*dilations} == {1})
+        for in_n in found:
+            part = [Interleaving(*axis, n) for axis, n in zip(axes, in_n, strict=True)]
+            c = self._gemm(part, [n > 1 for n in in_n])
+            taps = map(Interleaving.tap, part, self._taps, axes_named("lij", self.rank))
+            b = replace(c.b, bounds=tuple(map(Bound, taps, self.w.shape[2:])))
+            gemms[in_n if max(in_n) > 1 else ()] = replace(c, b=c.without_idle_bounds(b))
+        return gemms
 
     def families(self) -> Sequence[KernelFamily]:
         families = super().families()
-        return strided_dgrad.families(families) if len(self.parts) > 1 else families
+        if len(self.parts) == 1:
+            return families
+        if not self.whole_gemms:
+            return strided_dgrad.families(families)
+        return gather.FAMILY, *strided_dgrad.families([f for f in families if f != gather.FAMILY])
 
     def size_classes(self) -> Iterator[SizeClass[Self]]:
         for each in super().size_classes():
@@ -105,6 +116,37 @@ class Dgrad(ConvProblem):
 
     def peer(self, operands: Sequence[Any], scalars: Sequence[float]) -> Callable[[], Any]:
         return self._cudnn.dgrad(*operands)
+
+    @property
+    def _windows_of_phases(self) -> tuple[Sequence[int], Sequence[int], Sequence[int]]:
+        """The taps, strides and dilations. Where one window covers the image, a stride of the
+        whole filter skips all padding."""
+        shapes = (tensor.shape[2:] for tensor in (self.x, self.w, self.y))
+        strides = [
+            taps if outputs == 1 == each.dilation and size + each.padding <= taps else each.stride
+            for size, taps, outputs, each in zip(*shapes, self._sliding, strict=True)
+        ]
+        return self.w.shape[2:], strides, self.dilation
+
+    def _gemm(self, part: Sequence[Phase | Interleaving], in_n: Sequence[bool]) -> Contraction:
+        """M is the places, and N a group's channels with the remainders of the axes `in_n`."""
+        places, taps, remainders = self._outputs, self._taps, axes_named("lij", self.rank)
+        channel, filter_, sizes = self._in_group("c"), self._in_group("k"), self._sizes
+        for phase, place, remainder, tap in zip(part, places, remainders, taps, strict=True):
+            sizes |= {place: phase.places, remainder: phase.remainders, tap: phase.taps}
+        outputs = (each.output(*axes) for each, *axes in zip(part, places, taps, strict=True))
+        weights = (each.tap(*axes) for each, *axes in zip(part, taps, remainders, strict=True))
+        pixels = [each.pixel(*axes) for each, *axes in zip(part, places, remainders, strict=True)]
+        a, b = windowed(self.y, filter_, *outputs), Operand.of(self.w, (filter_, "c", *weights))
+        inner = (*compress(remainders, in_n),)
+        outer = (axis for axis in remainders if axis not in inner)
+        n_axes = (*inner, "c") if self.x.strides[1] == 1 else ("c", *inner)
+        axes = ("g", *outer), ("n", *places), n_axes, (*taps, "k")
+        c = self._contraction(sizes, axes, a, b, ("n", channel, *pixels))
+        # With one remainder, each place has its pixel within the image.
+        edges = zip(pixels, part, strict=True)
+        bounds = tuple(Bound(at, phase.size) for at, phase in edges if phase.remainders > 1)
+        return replace(c, out=replace(c.out, bounds=bounds), phases=remainders)
 
     def _blank(self) -> Contraction:
         pixels = axes_named("dhw", self.rank)

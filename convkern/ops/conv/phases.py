@@ -50,6 +50,59 @@ class Phase:
         return ceil_div(self.padding - last_remainder * self.dilation, self.stride)
 
 
+@dataclass(frozen=True)
+class Interleaving:
+    """Along one axis, all remainders at once. Some then have taps that lie outside the filter.
+
+    Either the stride or the dilation is 1.
+    """
+
+    size: Dim
+    filter_size: int
+    stride: int
+    dilation: int
+    padding: Dim
+    in_n: int
+    """The pixels of a place that N holds: 1, or a multiple of the stride."""
+
+    @property
+    def remainders(self) -> int:
+        return max(self.in_n, self.stride)
+
+    @property
+    def places(self) -> Dim:
+        return ceil_div(self.size + self._shift, self.remainders)
+
+    @property
+    def taps(self) -> int:
+        return self._taps_with(self._shift)
+
+    def pixel(self, place: str, remainder: str) -> Linear:
+        return Linear({place: self.remainders, remainder: 1}, -self._shift)
+
+    def output(self, place: str, tap: str) -> Linear:
+        steps = {place: self.remainders // self.stride, tap: self.dilation}
+        return Linear(steps, self._first_output(self._shift))
+
+    def tap(self, tap: str, remainder: str) -> Linear:
+        first = self.padding - self._shift - self.stride * self._first_output(self._shift)
+        return Linear({tap: -self.stride, remainder: 1}, first // self.dilation)
+
+    @property
+    def _shift(self) -> int:
+        """How far before the image the first place starts. It is 0 unless that costs N a tap."""
+        aligned = int(self.padding) % self.stride
+        return aligned if self.in_n > 1 and self._taps_with(aligned) < self._taps_with(0) else 0
+
+    def _first_output(self, shift: int) -> Dim:
+        reach = (self.filter_size - 1) * self.dilation
+        return ceil_div(self.padding - shift - reach, self.stride)
+
+    def _taps_with(self, shift: int) -> int:
+        last_output = (self.remainders - 1 + self.padding - shift) // self.stride
+        return int(last_output - self._first_output(shift)) // self.dilation + 1
+
+
 def phases(size: Dim, taps: int, stride: int, dilation: int, padding: Dim) -> list[Phase]:
     """At most two phases: the remainders that have one more tap than the rest, and the rest."""
     period = _period(stride, dilation)

@@ -17,13 +17,14 @@ from convkern.ir.tensor import Tensor
 from convkern.kernels import reduce
 from convkern.kernels.check.gemm import gemm_checks
 from convkern.kernels.direct import conv, staged_conv, staged_wgrad, wgrad
+from convkern.kernels.gather import family as gather
 from convkern.kernels.gemm import simt, sm80_mma, sm90_wgmma
 from convkern.ops.conv import cpu
 from convkern.ops.conv.peer import Cudnn
 
 Indices = tuple[Linear | str, ...]
 
-_GEMMS = sm90_wgmma.FAMILY, sm80_mma.FAMILY, simt.FAMILY
+_GEMMS = sm90_wgmma.FAMILY, gather.FAMILY, sm80_mma.FAMILY, simt.FAMILY
 
 
 def axes_named(letters: str, rank: int) -> Axes:

@@ -16,6 +16,7 @@ from convkern.ir.epilogue import Epilogue
 from convkern.ir.problem import GemmProblem, SizeClass
 from convkern.ir.tensor import Tensor
 from convkern.kernels.check.gemm import gemm_checks
+from convkern.kernels.gather import family as gather
 from convkern.kernels.gemm import simt, sm80_mma, sm90_wgmma
 
 
@@ -68,7 +69,7 @@ class Matmul(GemmProblem):
         )
 
     def families(self) -> Sequence[KernelFamily]:
-        return sm90_wgmma.FAMILY, sm80_mma.FAMILY, simt.FAMILY
+        return sm90_wgmma.FAMILY, gather.FAMILY, sm80_mma.FAMILY, simt.FAMILY
 
     def compute_on_cpu(self, arrays: Sequence[Array], scalars: Sequence[float]) -> None:
         (a, b, *_), output = arrays, CpuEpilogue.of(self, arrays, scalars)

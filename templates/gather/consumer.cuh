@@ -1,0 +1,119 @@
+//% import "common/walk.j2" as walk with context
+// A consumer warp: the mainloop and the epilogue for its rows of each tile.
+struct Consumer {
+  const Arguments& args;
+  const Pipelines pipelines;
+  const u32 warp;
+  Pipelines::A a = pipelines.a();
+  Pipelines::B b = pipelines.b();
+  Subtiles subtiles = pipelines.subtiles(warp / 4);
+  const u32 first_row = STORERS ? warp / 4 * TILE_M / 2 + warp % 4 * 16 : warp * TILE_M / CONSUMERS;
+
+  void compute(const WorkTile& work, Coord corner) {
+    Step step(args, work);
+    const RowLoader loader(args, corner.row, first_row);
+    corner.row += first_row;
+    Accumulators acc{};
+    Operands operands;
+    if (step) a.wait_until_full(), operands = loader.load(loader.find(a.data(), step.use), step.k_tile), b.wait_until_full();
+
+    // A warp can run only a little ahead of its MMAs, so what the next k-tile needs is asked for before them,
+    // and looked at after. A bulk copy does not wait for loads in flight, so a stage is released only once
+    // those from it have been used.
+#pragma unroll 1
+    while (step) {
+      [[maybe_unused]] const Index k_tile = step.k_tile;
+      const u32 spent_a = a.empty(), spent_b = b.empty(), stage_b = b.data();
+      bool leaves_a, has_a, has_b;
+      RowLoader::Found found;
+//% if a.panel.is_split
+      Guard<Accumulators> guard(operands.scales);
+//% endif
+      Accumulators fresh, &run = SPLIT ? fresh : acc;
+      start_products(operands, stage_b, run, [&] {
+//% if a.panel.is_split
+        guard.load_columns(stage_b + PanelB::TAIL);
+//% endif
+        step.advance();
+        leaves_a = step.has_new_a | !step;
+        a.advance_if(leaves_a), b.advance();
+        has_a = a.is_full(), has_b = b.is_full();
+        if constexpr (!STAGED_A) arrive_as_warp(spent_a, leaves_a);
+        if constexpr (!RowLoader::FINDS_BY_LOADS) found = loader.find(a.data(), step.use);
+      });
+      if (bool(step) & !(has_a & has_b)) a.wait_until_full(), b.wait_until_full();
+      if constexpr (RowLoader::FINDS_BY_LOADS) found = step ? loader.find(a.data(), step.use) : RowLoader::Found{};
+//% if a.panel.is_split
+      const bool is_marked = guard.is_marked();
+      finish_products(run);
+      if (${ 'C' not in flags } && is_marked && !guard.is_plainly_safe(run))
+        check(guard.without(PanelA::MN_MAJOR && PanelA::USES > 1 ? operands.zero_rows() : 0), {corner.batch, opaque(corner.row), opaque(corner.column)}, k_tile - work.first_k_tile, k_tile, acc, run);
+//% else
+      finish_products(run);
+//% endif
+      arrive_as_warp(spent_b);
+      if constexpr (STAGED_A) arrive_as_warp(spent_a, leaves_a);
+//% if a.panel.is_split
+      if constexpr (PanelA::RAW) guard.promote(acc, run);
+      operands = step ? loader.load(found, step.k_tile) : Operands{};
+      if constexpr (!PanelA::RAW) guard.promote(acc, run);
+//% else
+      if (!step) break;
+      operands = loader.load(found, step.k_tile);
+//% endif
+    }
+//% if has_gaps
+    // The zeros that stand in for B's missing taps would carry a NaN or an infinity to pixels that it does not reach.
+    bool is_finite = true;
+    Accumulators::for_each([&](int i, int j) { is_finite &= isfinite(acc(i, j)); });
+    if (!__all_sync(~0u, is_finite)) fall_back(args, {corner.batch, opaque(corner.row), opaque(corner.column)}, work.first_k_tile * DEPTH, work.end_k_tile * DEPTH, acc);
+//% endif
+    if (${ 'S' in flags } && acc(0, 0) != 1.2345f) return;
+    if (work.partial) acc.store_partial(Schedule{args}, work.partial_index, first_row, 0);
+//% if storers
+    else fill_subtiles(Output{args}, {corner.batch, corner.row - warp % 4 * 16, corner.column}, acc, subtiles);
+//% else
+    else Subtile{subtiles.data() + warp % 4 * Subtile::BYTES}.store(Output{args}, corner, acc);
+//% endif
+  }
+
+//% if a.panel.is_split
+
+${ walk.function("pixel_of_column", pixel_of_column) }
+
+  // A row may hold several pixels, which the promise keeps apart, so each that has a result in doubt is
+  // weighed alone. Results that are not stored do not count.
+  bool holds(const Guard<Accumulators>& guard, Coord corner, Index earlier, Accumulators& acc, Accumulators& run) const {
+    const Output output{args};
+    auto holds_for = [&](u32 pixel) {
+      return guard.holds(acc, run, earlier, [&](int i, int j) {
+        const Coord element{corner.batch, corner.row + Accumulators::row(i), corner.column + Accumulators::column(j)};
+        return output.inside(output.place(oriented(element))) & (pixel_of_column(element.column)[0] == pixel);
+      });
+    };
+//% if pixel_of_column.legs
+    u64 in_doubt = guard.columns_in_doubt(run);
+    auto pixel_of = [&](int j) -> u32 { return pixel_of_column(corner.column + Accumulators::column(j))[0]; };
+#pragma unroll 1
+    while (__any_sync(~0u, in_doubt != 0)) {
+      const u32 pixel = __reduce_min_sync(~0u, in_doubt ? pixel_of(__ffsll(in_doubt) - 1) : ~0u);
+      if (!holds_for(pixel)) return false;
+      for (u64 left = in_doubt; left; left &= left - 1) in_doubt ^= pixel_of(__ffsll(left) - 1) == pixel ? left & -left : 0;
+    }
+    return true;
+//% else
+    return holds_for(0);
+//% endif
+  }
+
+  // Falls back if the guard fails, unless the results are all NaN already.
+  void check(const Guard<Accumulators>& guard, Coord corner, Index earlier, Index k_tile, Accumulators& acc, Accumulators& run) const {
+    if (holds(guard, corner, earlier, acc, run)) return;
+    bool is_lost = true;
+    Accumulators::for_each([&](int i, int j) { is_lost &= acc(i, j) != acc(i, j); });
+    if (__all_sync(~0u, is_lost)) return;
+    fall_back(args, corner, k_tile * DEPTH, (k_tile + 1) * DEPTH, run);
+    guard.add_plain(acc, run);
+  }
+//% endif
+};

@@ -1,0 +1,40 @@
+//% import "common/walk.j2" as walk with context
+// Goes through the k-tiles of a work tile.
+struct Step {
+  const Arguments& args;
+  const Index end;
+  Index k_tile;
+  u32 use = k_tile % PanelA::USES;  // of the stage of A
+  bool has_new_a = true;
+
+  explicit operator bool() const { return k_tile < end; }
+//% if live.bounds
+
+  // In a strided dgrad, it skips the taps that miss the tile's pixels. The others have a bit in `live`.
+  static constexpr u32 TAPS = ${ live.taps };
+  u32 live, tap = k_tile % TAPS;
+${ walk.function("batch", live.batch) }
+${ walk.function("along_k", live.along_k) }
+
+  Step(const Arguments& args, const WorkTile& work) : args(args), end(work.end_k_tile), k_tile(work.first_k_tile) {
+    live = 0;
+#pragma unroll
+    for (u32 each = 0; each < TAPS; ++each)
+      if (const auto at = batch(work.tile.batch) + along_k(each * DEPTH); ${ walk.inside(live.bounds) }) live |= 1u << each;
+    if (live) move(0);
+    else k_tile = end;
+  }
+
+  void advance() { has_new_a = false, move(1); }
+
+ private:
+  void move(u32 at_least) {
+    const u32 count = at_least + __ffs((live | live << TAPS) >> tap + at_least) - 1;
+    k_tile += count, has_new_a |= use + count >= PanelA::USES;
+    tap += count - (tap + count < TAPS ? 0 : TAPS), use = tap % PanelA::USES;
+  }
+//% else
+  Step(const Arguments& args, const WorkTile& work) : args(args), end(work.end_k_tile), k_tile(work.first_k_tile) {}
+  void advance() { ++k_tile, has_new_a = ++use == PanelA::USES, use = has_new_a ? 0 : use; }
+//% endif
+};
