@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from statistics import geometric_mean
 
-from bench import linalg, profiler, softmax, streaming, training
+from bench import fallback, linalg, profiler, softmax, streaming, training
 from bench.figures import Figure
 from bench.settings import Settings
 from bench.standalone import Standalone
@@ -20,6 +20,17 @@ class Experiment:
     times_the_host: bool = False
     edits: Sequence[str] = ()
     """To the machine code. Each layer has a row for each."""
+    tunable: bool = False
+
+    def tuned(self) -> "Experiment":
+        """The same layers under `tune=True`, by another name."""
+        share = Figure("untuned against tuned", geometric_mean, "untuned_ratio", names(self.layers))
+        settings = replace(self.settings, tuned=True)
+        return Experiment(f"{self.name}-tuned", self.layers, settings, [*self.figures, share])
+
+
+Selection = list[tuple[Experiment | Standalone, list[str]]]
+"""Experiments, each with the names of the cases to run."""
 
 
 def cases(experiment: Experiment | Standalone) -> list[str]:
@@ -35,25 +46,24 @@ def _convolutions(*suites: str) -> list[ConvLayer]:
     return [layer for name in suites for layer in suite(name) if isinstance(layer, ConvLayer)]
 
 
-def _tuned(
+def _comparison(
     name: str,
     layers: Sequence[Layer],
     dtype: str = "float32",
     layout: str = "NCHW",
     precision: str | None = None,
     direction: str = "forward",
+    against_tf32: bool = False,
 ) -> Experiment:
-    settings = Settings(
-        dtype, layout, precision, peer_tf32=precision == "tf32", tuned=True, direction=direction
-    )
+    peer_tf32 = against_tf32 or precision == "tf32"
+    settings = Settings(dtype, layout, precision, peer_tf32, direction=direction)
     figures = [
         Figure("ratio to the peer", geometric_mean, "ratio", names(layers)),
         Figure("lowest ratio", min, "ratio", names(layers)),
-        Figure("untuned against tuned", geometric_mean, "untuned_ratio", names(layers)),
     ]
     if precision == "auto":
         figures.append(Figure("calls that fell back", sum, "fallbacks", names(layers)))
-    return Experiment(name, layers, settings, figures)
+    return Experiment(name, layers, settings, figures, tunable=True)
 
 
 CLASSIC, RESNET = _convolutions("classic"), _convolutions("resnet50")
@@ -99,12 +109,22 @@ _IEEE, _AUTO = Settings(precision="ieee"), Settings(precision="auto")
 
 def _gradients(suffix: str, direction: str) -> list[Experiment]:
     return [
-        _tuned(f"auto-{suffix}", DENSE, precision="auto", direction=direction),
-        _tuned(f"bf16-{suffix}", WIDE, "bfloat16", "NHWC", direction=direction),
-        _tuned(f"three-channel-{suffix}", THREE_CHANNEL, "bfloat16", "NHWC", direction=direction),
-        _tuned(f"awkward-auto-{suffix}", AWKWARD, precision="auto", direction=direction),
-        _tuned(f"awkward-bf16-{suffix}", AWKWARD, "bfloat16", "NHWC", direction=direction),
-        _tuned(f"depthwise-{suffix}", DEPTHWISE, precision="auto", direction=direction),
+        _comparison(f"auto-{suffix}", DENSE, precision="auto", direction=direction),
+        _comparison(
+            f"auto-{suffix}-against-tf32",
+            DENSE,
+            precision="auto",
+            direction=direction,
+            against_tf32=True,
+        ),
+        _comparison(f"bf16-{suffix}", WIDE, "bfloat16", "NHWC", direction=direction),
+        _comparison(f"bf16-nchw-{suffix}", WIDE, "bfloat16", "NCHW", direction=direction),
+        _comparison(
+            f"three-channel-{suffix}", THREE_CHANNEL, "bfloat16", "NHWC", direction=direction
+        ),
+        _comparison(f"awkward-auto-{suffix}", AWKWARD, precision="auto", direction=direction),
+        _comparison(f"awkward-bf16-{suffix}", AWKWARD, "bfloat16", "NHWC", direction=direction),
+        _comparison(f"depthwise-{suffix}", DEPTHWISE, precision="auto", direction=direction),
     ]
 
 
@@ -115,25 +135,27 @@ _ALL: list[Experiment | Standalone] = [
     Experiment("overhead", [SMALL, MID_SIZED], _IEEE, _OVERHEAD, times_the_host=True),
     Experiment("overhead-auto", [SMALL, MID_SIZED], _AUTO, _OVERHEAD, times_the_host=True),
     Experiment("tuning", _TUNED, replace(_AUTO, tuned=True), _TUNING, times_the_host=True),
-    _tuned("auto-conv", DENSE, precision="auto"),
-    _tuned("bf16-nhwc", WIDE, "bfloat16", "NHWC"),
-    _tuned("fp16-nhwc", WIDE, "float16", "NHWC"),
-    _tuned("bf16-nchw", WIDE, "bfloat16", "NCHW"),
-    _tuned("tf32-nhwc", WIDE, layout="NHWC", precision="tf32"),
-    _tuned("three-channel", THREE_CHANNEL, "bfloat16", "NHWC"),
-    _tuned("auto-gemm", [named_layer("s4096"), named_layer("s8192")], precision="auto"),
-    _tuned("bf16-gemm", PRODUCTS, "bfloat16"),
+    _comparison("auto-conv", DENSE, precision="auto"),
+    _comparison("auto-conv-against-tf32", DENSE, precision="auto", against_tf32=True),
+    _comparison("bf16-nhwc", WIDE, "bfloat16", "NHWC"),
+    _comparison("fp16-nhwc", WIDE, "float16", "NHWC"),
+    _comparison("bf16-nchw", WIDE, "bfloat16", "NCHW"),
+    _comparison("tf32-nhwc", WIDE, layout="NHWC", precision="tf32"),
+    _comparison("three-channel", THREE_CHANNEL, "bfloat16", "NHWC"),
+    _comparison("auto-gemm", [named_layer("s4096"), named_layer("s8192")], precision="auto"),
+    _comparison("bf16-gemm", PRODUCTS, "bfloat16"),
     Experiment(
         "portable",
         [named_layer("vae512")],
         Settings("bfloat16", "NHWC", portable=True),
         _PORTABLE,
     ),
-    _tuned("awkward-auto", AWKWARD, precision="auto"),
-    _tuned("awkward-bf16", AWKWARD, "bfloat16", "NHWC"),
-    _tuned("depthwise", DEPTHWISE, precision="auto"),
+    _comparison("awkward-auto", AWKWARD, precision="auto"),
+    _comparison("awkward-bf16", AWKWARD, "bfloat16", "NHWC"),
+    _comparison("depthwise", DEPTHWISE, precision="auto"),
     *_gradients("dx", "grad-input"),
     *_gradients("dw", "grad-weight"),
+    *fallback.EXPERIMENTS,
     *linalg.EXPERIMENTS,
     *softmax.EXPERIMENTS,
     *profiler.EXPERIMENTS,

@@ -42,13 +42,13 @@ class _Gradient(Workload):
 class Dgrad(_Gradient):
     wanted = 0
 
-    def _sample_and_reference(self) -> tuple[list[int], Array]:
-        sample, (w, dy) = sorted({0, self.layer.n - 1}), self.call.arrays
+    def _sample_and_reference(self, w: Array, dy: Array) -> tuple[list[int], Array]:
+        sample = sorted({0, self.layer.n - 1})
         return sample, self._reference(self._like_result[sample], w, dy[sample])
 
 
 class Wgrad(_Gradient):
     wanted = 1
 
-    def _sample_and_reference(self) -> tuple[list[int], Array]:
-        return list(range(self.layer.k)), self._reference(self._like_result, *self.call.arrays)
+    def _sample_and_reference(self, x: Array, dy: Array) -> tuple[list[int], Array]:
+        return list(range(self.layer.k)), self._reference(self._like_result, x, dy)

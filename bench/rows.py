@@ -3,7 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-HEADING = f"{'':<22}{'ours us':>10}{'TFLOP/s':>9}{'peer us':>10}{'ratio':>7}{'error':>9}  algorithm"
+NAME_WIDTH = 36
+HEADING = " " * NAME_WIDTH + (
+    f"{'ours us':>10}{'TFLOP/s':>9}{'peer us':>10}{'ratio':>7}{'error':>9}  algorithm"
+)
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class Row:
 
     def __str__(self) -> str:
         if self.failure:
-            return f"{self.name:<22}FAILED: {self.failure}"
+            return f"{self.name:<{NAME_WIDTH}}FAILED: {self.failure}"
         cells = (
             _cell(_quotient(self.seconds, 1e-6), 10, ".1f"),
             _cell(self.tflops, 9, ".1f"),
@@ -53,7 +56,7 @@ class Row:
         )
         others = (f"{name} {value:.4g}" for name, value in (self.others or {}).items())
         notes = ", ".join(filter(None, (self.algorithm, *others)))
-        return f"{self.name:<22}{''.join(cells)}  {notes}".rstrip()
+        return f"{self.name:<{NAME_WIDTH}}{''.join(cells)}  {notes}".rstrip()
 
 
 def _quotient(dividend: float | None, divisor: float | None) -> float | None:

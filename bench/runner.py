@@ -1,6 +1,7 @@
 """From an experiment to its rows, on the first GPU."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from itertools import product
@@ -9,8 +10,9 @@ from tempfile import TemporaryDirectory
 
 import torch
 
-from bench import machine_code, overhead, speed
-from bench.experiments import MID_SIZED, Experiment
+from bench import machine_code, overhead, planning, speed
+from bench.experiments import MID_SIZED, Experiment, Selection
+from bench.precompile import Planner, forget_sizes, precompile, process_pool
 from bench.rows import Row
 from bench.settings import Settings
 from bench.standalone import Standalone
@@ -36,9 +38,26 @@ def environment() -> dict[str, object]:
     }
 
 
-def run(experiment: Experiment | Standalone, chosen: Sequence[str]) -> Iterator[Row]:
+def compile_ahead(selection: Selection) -> int:
+    """Compiles what the rows will run, and counts the kernels."""
+    # Whole models take longest to plan, so they start first.
+    planners: list[Planner] = [
+        partial(experiment.programs, name)
+        for experiment, chosen in selection
+        if isinstance(experiment, Standalone) and experiment.programs
+        for name in chosen
+    ]
+    planners += (partial(planning.programs, *call) for call in _timed_calls(selection))
+    with process_pool() as pool:
+        return precompile(planners, driver.device(0).target, pool)
+
+
+def run(
+    experiment: Experiment | Standalone, chosen: Sequence[str], selection: Selection
+) -> Iterator[Row]:
     """The rows, as they are measured. One that fails says so, and the others still run."""
-    for name, measure in _steps(experiment, chosen):
+    for name, measure in _steps(experiment, chosen, selection):
+        forget_sizes()
         try:
             row = measure()
         except Exception as error:
@@ -46,22 +65,37 @@ def run(experiment: Experiment | Standalone, chosen: Sequence[str]) -> Iterator[
         yield row
 
 
-def _steps(experiment: Experiment | Standalone, chosen: Sequence[str]) -> Iterator[Step]:
+def _timed_calls(selection: Selection) -> set[tuple[Layer, Settings]]:
+    return {
+        (layer, experiment.settings)
+        for experiment, chosen in selection
+        if isinstance(experiment, Experiment) and not experiment.times_the_host
+        for layer in experiment.layers
+        if layer.name in chosen
+    }
+
+
+def _steps(
+    experiment: Experiment | Standalone, chosen: Sequence[str], selection: Selection
+) -> Iterator[Step]:
     if isinstance(experiment, Standalone):
         return ((name, partial(experiment.rows[name], name)) for name in chosen)
     layers = [layer for layer in experiment.layers if layer.name in chosen]
-    set_up_peer(settings := experiment.settings)
+    settings = experiment.settings
+    set_up_peer(settings.peer_tf32)
     if experiment.times_the_host:
         return _host_steps(layers, settings)
-    speed.compile_ahead(layers, settings)
     if experiment.edits:
         return _edited_steps(experiment.edits, layers, settings)
-    return _device_steps(layers, settings)
+    return _device_steps(layers, settings, _timed_calls(selection))
 
 
-def _device_steps(layers: Sequence[Layer], settings: Settings) -> Iterator[Step]:
+def _device_steps(
+    layers: Sequence[Layer], settings: Settings, wanted: set[tuple[Layer, Settings]]
+) -> Iterator[Step]:
     for layer in layers:
-        yield layer.name, partial(speed.measure, layer, settings)
+        peers = [on for on in (False, True) if (layer, replace(settings, peer_tf32=on)) in wanted]
+        yield layer.name, partial(speed.measure, layer, settings, peers)
 
 
 def _edited_steps(

@@ -1,95 +1,85 @@
 """How long a layer keeps the device busy, under our kernels and under the peer's."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import cycle
 
 import torch
 
 import convkern as ck
+from bench import planning
 from bench.gradients import workload_for
 from bench.rows import Row
 from bench.settings import Settings
-from bench.workload import Function, Workload
-from convkern.arch.target import Target
-from convkern.ir.problem import Problem
-from convkern.kernels.gemm.sm80_mma import Sm80Mma
+from bench.workload import Function, Workload, set_up_peer
 from convkern.layers import Layer
-from convkern.ops.dispatch import effective
 from convkern.profiler.arrays import rotation
-from convkern.runtime import driver, executable, timer
-from convkern.tuning import heuristic, shortlist
-from convkern.tuning.options import Options, current_options
+from convkern.runtime import driver, timer
+from convkern.runtime.libraries import Array
+from convkern.tuning import winners
 
 LONG_KERNEL_FLOPS = 1e11
 """From here on, a few samples agree as well as many."""
 
 
-def compile_ahead(layers: Sequence[Layer], settings: Settings) -> None:
-    """Compiles for all layers side by side. One that fails will fail again in its own row."""
-
-    def compile_for(layer: Layer) -> None:
-        _, target, _ = task = _task(workload_for(layer, settings))
-        if settings.tuned:
-            programs = [candidate.program for candidate in shortlist.shortlist(*task)]
-        else:
-            programs = [heuristic.choose(*task)[1]]
-        executable.compile_ahead(programs, target.architecture)
-
-    with ThreadPoolExecutor(4 if settings.tuned else None) as pool:
-        for layer in layers:
-            pool.submit(compile_for, layer)
+def measure(layer: Layer, settings: Settings, peers: Sequence[bool]) -> Row:
+    """`peers` has each `peer_tf32` that the run wants for this call. They share one timing."""
+    rows = _rows(layer, replace(settings, peer_tf32=False), (*peers,))
+    return rows[peers.index(settings.peer_tf32)]
 
 
-def measure(layer: Layer, settings: Settings) -> Row:
-    workload = workload_for(layer, settings).fill()
+@cache
+def _rows(layer: Layer, settings: Settings, peers: Sequence[bool]) -> list[Row]:
+    workload, device = workload_for(layer, settings).fill(), driver.device(0)
+    task = planning.task_for(layer, settings, device.target)
+    if winners.recall(*task):
+        raise ValueError("a stored winner would pass for the untuned choice: use another cache")
     if settings.portable:
-        offered = (
-            candidate.algorithm for candidate in shortlist.ranked_candidates(*_task(workload))
-        )
-        workload.call.keywords["algorithm"] = next(a for a in offered if isinstance(a, Sm80Mma))
+        workload.call.keywords["algorithm"] = planning.portable(task).algorithm
     untuned = workload.plan()
     if not settings.tuned:
-        return _compare(workload, untuned)
-    fallbacks = driver.device(0).fallbacks()
+        return _compare(workload, peers, untuned)
     with ck.options(tune=True):
         tuned = workload.plan()
-        row = _compare(workload, tuned, None if untuned.algorithm == tuned.algorithm else untuned)
-    return replace(
-        row,
-        untuned_algorithm=str(untuned.algorithm),
-        untuned_seconds=row.untuned_seconds or row.seconds,
-        fallbacks=driver.device(0).fallbacks() - fallbacks,
-    )
+        differ = untuned.algorithm != tuned.algorithm
+        rows = _compare(workload, peers, tuned, untuned if differ else None)
+    seconds = rows[0].untuned_seconds or rows[0].seconds
+    return [
+        replace(r, untuned_algorithm=str(untuned.algorithm), untuned_seconds=seconds) for r in rows
+    ]
 
 
-def _task(workload: Workload) -> tuple[Problem, Target, Options]:
-    call = workload.call.prepared()
-    return call.describe().problem, driver.device(0).target, effective(call, current_options())
-
-
-def _compare(workload: Workload, plan: ck.Plan, untuned: ck.Plan | None = None) -> Row:
-    """Times the public call, which `plan` describes, in turns with the peer and `untuned`."""
+def _compare(
+    workload: Workload, peers: Sequence[bool], plan: ck.Plan, untuned: ck.Plan | None = None
+) -> list[Row]:
+    """Times the public call, which `plan` describes, in turns with each peer and `untuned`."""
+    device = driver.device(0)
+    before = device.fallbacks()
     error = workload.check(workload.ours)
-    functions = [workload.ours, workload.peer]
+    functions: list[Function] = [workload.ours, *(partial(_peer, workload, tf32) for tf32 in peers)]
     if untuned:
         workload.check(untuned)
         functions.append(untuned)
-    ours, peer, *others = _timings(workload, functions)
+    ours, *others = _timings(workload, functions)
     rate = workload.layer.flops / ours.seconds
-    return Row(
+    row = Row(
         workload.layer.name,
         algorithm=str(plan.algorithm),
         error=error,
         seconds=ours.seconds,
         spread=ours.spread,
-        peer_seconds=peer.seconds,
         tflops=rate / 1e12,
-        share_of_fma_peak=rate / driver.device(0).target.fma_flops_per_second,
-        untuned_seconds=others[0].seconds if others else None,
+        share_of_fma_peak=rate / device.target.fma_flops_per_second,
+        untuned_seconds=others.pop().seconds if untuned else None,
+        fallbacks=device.fallbacks() - before if workload.settings.precision == "auto" else None,
     )
+    return [replace(row, peer_seconds=peer.seconds) for peer in others]
+
+
+def _peer(workload: Workload, tf32: bool, *arrays: Array) -> Array:
+    set_up_peer(tf32)
+    return workload.peer(*arrays)
 
 
 def _timings(workload: Workload, functions: Sequence[Function]) -> list[timer.Timing]:

@@ -1,10 +1,12 @@
 """Experiments that are not about layers."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from bench.figures import Figure
 from bench.rows import Row
+from convkern.arch.target import Target
+from convkern.ir.program import Program
 
 
 @dataclass(frozen=True)
@@ -15,3 +17,5 @@ class Standalone:
     rows: Mapping[str, Callable[[str], Row]]
     """What measures each row, given the row's name."""
     figures: Sequence[Figure]
+    programs: Callable[[str, Target], Iterable[Program]] | None = None
+    """What to compile ahead for a row. It goes to another process, so it must pickle."""

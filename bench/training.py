@@ -16,10 +16,14 @@ from typing import Any
 import convkern as ck
 from bench.figures import Figure
 from bench.rows import Row, WrongResultError
+from bench.settings import Settings
 from bench.standalone import Standalone
+from convkern.arch.target import Target
+from convkern.ir.program import Program
 from convkern.runtime import driver
 
 BATCH = 128
+IMAGES = (BATCH, 3, 224, 224)
 SAMPLES, STEPS_IN_A_SAMPLE, WARM_UP_STEPS = 7, 4, 6
 LOSS_TOLERANCE = 0.01
 
@@ -66,7 +70,6 @@ class Trainer:
 
 
 def measure(recipe: Recipe, name: str) -> Row:
-
     fallbacks = driver.device(0).fallbacks()
     with ck.options(precision=recipe.precision):
         peer, ours = (Trainer(name, recipe, converted) for converted in (False, True))
@@ -96,7 +99,7 @@ def stepper(name: str, recipe: Recipe, converted: bool) -> Callable[[], Any]:
     order = torch.channels_last if recipe.autocast else torch.contiguous_format
     with torch.device("cuda"):
         model = torchvision.models.get_model(name).to(memory_format=order)
-        images = torch.randn(BATCH, 3, 224, 224).contiguous(memory_format=order)
+        images = torch.randn(IMAGES).contiguous(memory_format=order)
         labels = torch.randint(1000, (BATCH,))
     if converted:
         convert(model)
@@ -113,6 +116,18 @@ def stepper(name: str, recipe: Recipe, converted: bool) -> Callable[[], Any]:
     return step
 
 
+def programs(recipe: Recipe, name: str, target: Target) -> list[Program]:
+    import torchvision
+
+    from bench import training_kernels
+
+    dtype, layout = ("bfloat16", "NHWC") if recipe.autocast else ("float32", "NCHW")
+    settings = Settings(dtype, layout, recipe.precision)
+    return training_kernels.programs(
+        partial(torchvision.models.get_model, name), IMAGES, settings, target
+    )
+
+
 def _experiment(name: str, recipe: Recipe) -> Standalone:
     models = ["resnet50", *(["convnext_tiny", "mobilenet_v2"] if recipe.autocast else ["vgg16"])]
     figures = [
@@ -121,7 +136,8 @@ def _experiment(name: str, recipe: Recipe) -> Standalone:
         Figure("most memory against the peer", max, "memory", models),
         Figure("fallbacks", sum, "fallbacks", models),
     ]
-    return Standalone(name, dict.fromkeys(models, partial(measure, recipe)), figures)
+    rows = dict.fromkeys(models, partial(measure, recipe))
+    return Standalone(name, rows, figures, partial(programs, recipe))
 
 
 _AGAINST_TF32 = Recipe(peer_tf32=True)

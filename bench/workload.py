@@ -52,16 +52,19 @@ class Workload:
         result = function(*self.call.arrays)
         if not torch.isfinite(result).all():
             raise WrongResultError("the result holds a NaN or an infinity")
-        with _without_cudnn():
-            sample, expected = self._sample_and_reference()
+        sample, expected = self.reference(*self.call.arrays)
         error = float((result[sample].double() - expected).norm() / expected.norm())
         if not error <= self.settings.tolerance:
             raise WrongResultError(f"error {error:.1e}, over {self.settings.tolerance:.0e}")
         return error
 
-    def _sample_and_reference(self) -> tuple[list[int], Array]:
+    def reference(self, first: Array, second: Array) -> tuple[list[int], Array]:
         """Some indices along the result's first axis, and what belongs there, in float64."""
-        left, right = self._operands(*self.call.arrays)
+        with _without_cudnn():
+            return self._sample_and_reference(first, second)
+
+    def _sample_and_reference(self, first: Array, second: Array) -> tuple[list[int], Array]:
+        left, right = self._operands(first, second)
         count = 2 if isinstance(self.layer, ConvLayer) else CHECKED_ROWS
         sample = sorted({i * (len(left) - 1) // (count - 1) for i in range(count)})
         return sample, self._peer(left[sample].double().contiguous(), right.double().contiguous())
@@ -90,10 +93,10 @@ def geometry(layer: ConvLayer) -> tuple[int, int, int, int]:
     return layer.stride, layer.pad, layer.dilation, layer.groups
 
 
-def set_up_peer(settings: Settings) -> None:
+def set_up_peer(tf32: bool) -> None:
     torch.backends.cudnn.benchmark = True
-    torch.backends.cudnn.allow_tf32 = settings.peer_tf32
-    torch.backends.cuda.matmul.allow_tf32 = settings.peer_tf32
+    torch.backends.cudnn.allow_tf32 = tf32
+    torch.backends.cuda.matmul.allow_tf32 = tf32
 
 
 @contextmanager

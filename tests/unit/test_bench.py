@@ -20,11 +20,11 @@ def test_figures_are_geometric_means_and_extremes():
         Row("s4096", seconds=1, peer_seconds=2, untuned_seconds=1, fallbacks=3),
         Row("s8192", seconds=2, peer_seconds=16, untuned_seconds=8, fallbacks=5),
     ]
-    assert list(map(str, readings("auto-gemm", rows).values())) == [
+    assert [str(figure.read(rows)) for figure in EXPERIMENTS["auto-gemm"].tuned().figures] == [
         "ratio to the peer: 4",
         "lowest ratio: 2",
-        "untuned against tuned: 0.5",
         "calls that fell back: 8",
+        "untuned against tuned: 0.5",
     ]
 
 
@@ -86,11 +86,19 @@ def test_naming_layers_skips_experiments_without_them():
     assert [experiment for experiment, _ in select([], [])] == list(EXPERIMENTS.values())
 
 
+def test_tuning_is_asked_for_and_has_names_of_its_own():
+    assert not EXPERIMENTS["auto-dx"].settings.tuned
+    tuned = {experiment.name: experiment for experiment, _ in select([], [], tune=True)}
+    assert tuned["auto-dx-tuned"].settings.tuned
+    assert tuned.keys().isdisjoint(EXPERIMENTS)
+
+
 @pytest.mark.parametrize(
     ("arguments", "stored", "message"),
     [
         (["fast"], "{}", "no experiment fast"),
         (["ieee-gemm", "--layers", "tall,stem"], "{}", "no layer stem"),
+        (["auto-dx", "softmax", "--tune"], "{}", "--tune does not apply to softmax"),
         ([], '{"cut', "does not hold results"),
         ([], "{}", "no GPU"),
     ],
