@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from statistics import geometric_mean
 
-from bench import fallback, linalg, profiler, softmax, streaming, training
+from bench import fallback, linalg, profiler, softmax, streaming, training, zoo
 from bench.figures import Figure
 from bench.settings import Settings
 from bench.standalone import Standalone
@@ -128,6 +128,18 @@ def _gradients(suffix: str, direction: str) -> list[Experiment]:
     ]
 
 
+def _zoo(mode: str, suffix: str, direction: str) -> Experiment:
+    layers = [*zoo.half("unfitted").values()]
+    experiment = _comparison(f"zoo-{mode}{suffix}", layers, *zoo.MODES[mode], direction)
+    share = Figure("share at 1.0 or more", _share_no_slower, "ratio", names(layers))
+    return replace(experiment, figures=[*experiment.figures, share])
+
+
+def _share_no_slower(ratios: list[float]) -> float:
+    return sum(ratio >= 1 for ratio in ratios) / len(ratios)
+
+
+_SUFFIXES = {"": "forward", "-dx": "grad-input", "-dw": "grad-weight"}
 _ALL: list[Experiment | Standalone] = [
     Experiment("ieee-conv", CLASSIC + RESNET, _IEEE, _IEEE_CONV),
     Experiment("ieee-gemm", PRODUCTS, _IEEE, _IEEE_GEMM),
@@ -155,6 +167,7 @@ _ALL: list[Experiment | Standalone] = [
     _comparison("depthwise", DEPTHWISE, precision="auto"),
     *_gradients("dx", "grad-input"),
     *_gradients("dw", "grad-weight"),
+    *(_zoo(mode, *each) for mode in zoo.MODES for each in _SUFFIXES.items()),
     *fallback.EXPERIMENTS,
     *linalg.EXPERIMENTS,
     *softmax.EXPERIMENTS,

@@ -18,11 +18,18 @@ class Convolution(NamedTuple):
 
 def convolutions(make_model: Callable[[], Any], shape: Shape) -> list[Convolution]:
     """Those of one forward pass, in order, that a `ConvLayer` can describe."""
-    with torch.device("meta"):
-        model, images = make_model(), torch.empty(shape)
+    model = _without_weights(make_model).eval()
     with _Recorder() as recorder:
-        model(images)
+        model(torch.empty(shape, device="meta"))
     return [*recorder.found]
+
+
+def _without_weights(make_model: Callable[[], Any]) -> Any:
+    try:
+        with torch.device("meta"):
+            return make_model()
+    except (NotImplementedError, RuntimeError):  # Some work out their widths with tensors.
+        return make_model().to("meta")
 
 
 class _Recorder(TorchDispatchMode):  # type: ignore[misc]
