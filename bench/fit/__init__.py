@@ -1,0 +1,1 @@
+"""Fits the cost model's constants to timings of the zoo: `python -m bench.fit --help`."""

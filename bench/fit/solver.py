@@ -1,0 +1,87 @@
+"""Robust least squares of the log errors, over the logarithms of the constants."""
+
+from collections.abc import Collection, Iterator, Sequence
+from itertools import groupby
+from math import exp
+
+import numpy as np
+from scipy.optimize import least_squares
+
+from bench.fit.constants import Constant, Values, set_to
+from bench.fit.samples import NO_HOST, Sample, Vector, log_errors
+
+OUTLIER = 0.1
+"""The log error beyond which a sample's weight falls off."""
+STIFFNESS = 0.2
+"""The log error that weighs as much as a change by a factor of e. It holds unused constants."""
+LEAST_GAIN, LONGEST_STEP = 0.01, 0.7
+NUDGE = 1e-3
+PROBES = 200
+"""How many samples are enough to show which constants the caches depend on."""
+
+
+def fit(samples: Sequence[Sample], start: Values, rounds: int = 6) -> dict[Constant, float]:
+    """Gauss-Newton. Slopes are costly, so each round solves its linear model to the end."""
+    cached = _cached(samples[:: -(-len(samples) // PROBES)], start)
+
+    def values(logs: Vector) -> dict[Constant, float]:
+        return {each: start[each] * exp(log) for each, log in zip(start, logs, strict=True)}
+
+    def residuals(logs: Vector) -> Vector:
+        return np.concatenate([log_errors(samples, values(logs)), STIFFNESS * logs])
+
+    now = residuals(logs := np.zeros(len(start)))
+    for _ in range(rounds):
+        slopes = _jacobian(samples, values(logs), cached)
+        step = _step(now, np.vstack([slopes, STIFFNESS * np.eye(len(start))]))
+        tries = ((each, residuals(each)) for each in (logs + step / n for n in (1, 2, 4)))
+        if not (better := next((each for each in tries if _loss(each[1]) < _loss(now)), None)):
+            break
+        gain, (logs, now) = 1 - _loss(better[1]) / _loss(now), better
+        if gain < LEAST_GAIN:
+            break
+    return {each: float(f"{value:.3g}") for each, value in values(logs).items()}
+
+
+def _loss(residuals: Vector) -> float:
+    """Quadratic in small residuals, and linear in large ones: SciPy's `soft_l1`."""
+    return float(np.sum(np.hypot(residuals, OUTLIER) - OUTLIER))
+
+
+def _step(residuals: Vector, slopes: Vector) -> Vector:
+    solution = least_squares(
+        lambda step: residuals + slopes @ step,
+        np.zeros(slopes.shape[1]),
+        lambda _: slopes.copy(),  # SciPy scales it in place.
+        bounds=(-LONGEST_STEP, LONGEST_STEP),
+        loss="soft_l1",
+        f_scale=OUTLIER,
+    )
+    return np.asarray(solution.x)
+
+
+def _cached(samples: Sequence[Sample], values: Values) -> set[Constant]:
+    """The constants that go into something that the kernels' caches keep."""
+    warm, fresh = (_jacobian(samples, values, cached) for cached in ((), values))
+    return {each for each, differs in zip(values, (warm != fresh).any(0), strict=True) if differs}
+
+
+def _jacobian(samples: Sequence[Sample], values: Values, cached: Collection[Constant]) -> Vector:
+    """A sample's nudges come together, as an estimate is many times as fast from warm caches."""
+    modules = [[*each] for _, each in groupby(values, lambda constant: constant.module)]
+
+    def slopes(sample: Sample) -> Iterator[float]:
+        def slope(*constants: Constant) -> float:
+            # Unequal nudges cannot cancel.
+            moved = {c: values[c] * exp(NUDGE / turn**0.5) for turn, c in enumerate(constants, 1)}
+            if cached:
+                sample.log_error()  # It fills the caches again after a fresh nudge.
+            with set_to(moved, fresh=any(each in cached for each in constants)):
+                return (sample.log_error() - error) / NUDGE
+
+        error = sample.log_error()
+        for constants in modules:
+            yield from map(slope, constants) if slope(*constants) else [0.0] * len(constants)
+
+    with set_to({**values, **NO_HOST}):
+        return np.array([[*slopes(sample)] for sample in samples])
