@@ -37,7 +37,8 @@ def layers_by_model() -> Iterator[tuple[str, list[ConvLayer]]]:
         makers[name] = partial(torchvision.models.get_model, name, weights_backbone=None)
     makers |= {name: partial(timm.create_model, name) for name in TIMM.split()}
     for name, make in makers.items():
-        image = timm.get_pretrained_cfg(name).input_size if name in TIMM.split() else IMAGE
+        config = timm.get_pretrained_cfg(name) if name in TIMM.split() else None
+        image = config.input_size if config else IMAGE
         yield name, [each.layer for each in convolutions(make, (1, *image))]
 
 
