@@ -35,10 +35,11 @@ inline bool isfinite(double x) { return __builtin_isfinite(x); }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 inline int __ffsll(unsigned long long bits) { return __builtin_ffsll(bits); }
 
-inline unsigned __byte_perm(unsigned x, unsigned y, unsigned selectors) {
-  unsigned result = 0;
-  for (int i = 0; i < 4; ++i) result |= ((static_cast<unsigned long long>(y) << 32 | x) >> 8 * (selectors >> 4 * i & 7) & 0xff) << 8 * i;
-  return result;
+// Each of the selector's four nibbles picks one of the eight bytes.
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
+  unsigned picked = 0;
+  for (int i = 0; i < 4; ++i) picked |= ((selector >> 4 * i & 4 ? high : low) >> 8 * (selector >> 4 * i & 3) & 0xff) << 8 * i;
+  return picked;
 }
 
 // CUDA's atomic functions. No other thread runs until this one waits.

@@ -15,6 +15,8 @@ from convkern.ir.epilogue import Epilogue
 from convkern.ir.problem import GemmProblem, SizeClass
 from convkern.ir.tensor import Tensor
 from convkern.kernels import reduce
+from convkern.kernels.banded import conv as banded_conv
+from convkern.kernels.banded import wgrad as banded_wgrad
 from convkern.kernels.check.gemm import gemm_checks
 from convkern.kernels.direct import conv, staged_conv, staged_wgrad, wgrad
 from convkern.kernels.gather import family as gather
@@ -72,7 +74,7 @@ class ConvProblem(GemmProblem):
         return super().moved_bytes - skipped
 
     def families(self) -> Sequence[KernelFamily]:
-        return staged_conv.FAMILY, conv.FAMILY, *_GEMMS
+        return banded_conv.FAMILY, staged_conv.FAMILY, conv.FAMILY, *_GEMMS
 
     def size_classes(self) -> Iterator[SizeClass[Self]]:
         """The layer at any batch and image size. An axis that it does not use stays static."""
@@ -200,7 +202,7 @@ class Wgrad(ConvProblem):
         return replace(c, is_wgrad=True)
 
     def families(self) -> Sequence[KernelFamily]:
-        return staged_wgrad.FAMILY, wgrad.FAMILY, *_GEMMS
+        return banded_wgrad.FAMILY, staged_wgrad.FAMILY, wgrad.FAMILY, *_GEMMS
 
     def with_wide_output(self) -> Self:
         w = replace(self.w, dtype=self.accumulator)

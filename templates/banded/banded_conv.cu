@@ -1,0 +1,48 @@
+//% import "common/walk.j2" as walk with context
+// Depthwise fprop or dgrad at stride 1, on tensor cores, in any layout: the taps are the filter.
+// A block stages a halo and the whole filter for each of its channels, and its warps take turns at those.
+// The results go back through the planes, so that each store is a vector along the output's contiguous axis.
+//% include "banded/mainloop.cuh"
+struct Coord { Index batch, row, column; };
+//% include "common/epilogue.cuh"
+
+inline Output::At place_of(const Arguments& args, Cell at) {
+  return Output::At${ walk.place(start) }/*% for axis, move in moves.items() %*/ + at.${ axis } * Output::At${ walk.place(move) }/*% endfor %*/;
+}
+
+inline void store_results(const Arguments& args, Cell corner) {
+  constexpr int COLUMNS = Results::PIECE_COLUMNS, LENGTH = Results::PIECE_CHANNELS * COLUMNS;
+  const Results results{args};
+  const Output output{args};
+#pragma unroll 2
+  for (Index piece = threadIdx.x; piece < results.pieces(); piece += THREADS) {
+    const Cell at = results.piece(piece);
+    if (!results.inside(corner + at)) continue;
+    Pack<Output::Element, LENGTH> values;
+#pragma unroll
+    for (int v = 0; v < Results::PIECE_CHANNELS; ++v) {
+      const auto sums = load_shared<Pack<float, COLUMNS>>(plane(args, at.channel) + v * plane_bytes(args) + results.slot(at));
+#pragma unroll
+      for (int x = 0; x < COLUMNS; ++x)
+        values[v + x] = narrow<Output::Element>(output.epilogue(place_of(args, corner + at + Cell{v, 0, 0, x}), sums[x]));
+    }
+    store_global(output.address(place_of(args, corner + at)), values);
+  }
+}
+
+KERNEL(THREADS, ${ kernel.resident }) banded_conv(const __grid_constant__ Arguments args) {
+  Index index = blockIdx.x;
+  const Cell corner = take_corner(index, ${ walk.place(kernel.results.counts) }, Results{args}.extent());
+  const Halo halo(args, corner);
+  stage_operands(args, halo, {corner.channel});
+  __syncthreads();  // every plane is staged
+
+#pragma unroll 1
+  for (int channel = warp(); channel < CHANNELS; channel += WARPS) {
+    Accumulators acc = {};
+    const bool is_sound = multiply(args, acc, plane(args, channel), halo);
+    stash(args, acc, is_sound, plane(args, channel), corner + Cell{channel}, [&](Cell at) { return direct_sum(args, at, {at.channel}); });
+  }
+  __syncthreads();  // every plane has its results
+  store_results(args, corner);
+}
