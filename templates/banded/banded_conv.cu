@@ -3,30 +3,42 @@
 // A block stages a halo and the whole filter for each of its channels, and its warps take turns at those.
 // The results go back through the planes, so that each store is a vector along the output's contiguous axis.
 //% include "banded/mainloop.cuh"
-struct Coord { Index batch, row, column; };
+struct Coord {
+  Index batch, row, column;
+};
 //% include "common/epilogue.cuh"
 
 inline Output::At place_of(const Arguments& args, Cell at) {
   return Output::At${ walk.place(start) }/*% for axis, move in moves.items() %*/ + at.${ axis } * Output::At${ walk.place(move) }/*% endfor %*/;
 }
 
-inline void store_results(const Arguments& args, Cell corner) {
-  constexpr int COLUMNS = Results::PIECE_COLUMNS, LENGTH = Results::PIECE_CHANNELS * COLUMNS;
-  const Results results{args};
+// Applies the epilogue to a vector of channels or of columns, and stores it.
+inline void store_vector(const Arguments& args, u32 from, Cell at) {
+  constexpr int COLUMNS = Results::PIECE_COLUMNS, LENGTH = Results::PIECE_CHANNELS * COLUMNS, RUN = least(COLUMNS, 2);
   const Output output{args};
-#pragma unroll 2
+  Pack<Output::Element, LENGTH> values;
+#pragma unroll
+  for (int i = 0; i < LENGTH; i += RUN) {
+    const auto sums = load_shared<Pack<float, RUN>>(from + i / COLUMNS * plane_bytes(args) + i % COLUMNS * sizeof(float));
+#pragma unroll
+    for (int x = 0; x < RUN; ++x)
+      values[i + x] = narrow<Output::Element>(output.epilogue(place_of(args, at + Cell{i / COLUMNS, 0, 0, i % COLUMNS + x}), sums[x]));
+  }
+  store_global(output.address(place_of(args, at)), values);
+}
+
+inline void store_results(const Arguments& args, Cell corner) {
+  const Results results{args};
+#pragma unroll 1
   for (Index piece = threadIdx.x; piece < results.pieces(); piece += THREADS) {
     const Cell at = results.piece(piece);
-    if (!results.inside(corner + at)) continue;
-    Pack<Output::Element, LENGTH> values;
+    const u32 from = opaque(plane(args, at.channel) + results.slot(at));
 #pragma unroll
-    for (int v = 0; v < Results::PIECE_CHANNELS; ++v) {
-      const auto sums = load_shared<Pack<float, COLUMNS>>(plane(args, at.channel) + v * plane_bytes(args) + results.slot(at));
-#pragma unroll
-      for (int x = 0; x < COLUMNS; ++x)
-        values[v + x] = narrow<Output::Element>(output.epilogue(place_of(args, corner + at + Cell{v, 0, 0, x}), sums[x]));
+    for (int i = 0; i < Results::PIECE_ROWS; ++i) {
+      const Offset y = i * results.spacing();
+      const Cell row = corner + at + Cell{0, 0, y};
+      if ((at.row + y < results.extent().row) & results.inside(row)) store_vector(args, from + y * results.pitch(), row);
     }
-    store_global(output.address(place_of(args, corner + at)), values);
   }
 }
 

@@ -1,6 +1,6 @@
 //% import "common/walk.j2" as walk with context
 // Depthwise wgrad at stride 1, on tensor cores, in any layout. It is a correlation too, whose taps are dy:
-//     dw[r, s] = sum over n, p, q of x[n, r + p - PADDING, s + q - PADDING] * dy[n, p, q]
+//     dw[r, s] = sum over n, p, q of x[n, r + p - padding, s + q - padding] * dy[n, p, q]
 // A warp owns a channel. Each of `split_k` blocks takes its turns at the boxes of dy, and leaves
 // partials as [g][r][s] for reduce.cu.
 //% include "banded/mainloop.cuh"

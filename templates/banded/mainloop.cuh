@@ -1,5 +1,5 @@
 // One channel's correlation on tensor cores:
-//     result[y, x] = sum over r, s of pixel[y + r - PADDING, x + s - PADDING] * tap[r, s]
+//     result[y, x] = sum over r, s of pixel[y + r - padding, x + s - padding] * tap[r, s]
 // A row of taps is a banded (Toeplitz) matrix, band[x, j] = tap[r, j - x], which multiplies rows of pixels.
 //
 //     M   16 columns of results, the even ones first       A is the band, put together from three words a lane
@@ -11,11 +11,15 @@
 // 3 + 2 * ACROSS cycles of shared memory for DOWN * ACROSS products.
 //% include "ptx/sm80.cuh"
 //% include "banded/staging.cuh"
-constexpr int DOWN = ${ kernel.down }, ACROSS = ${ kernel.across }, BLOCK = 16, ALL_LANES = ~0;
+constexpr int DOWN = ${ kernel.down }, ACROSS = ${ kernel.across }, BLOCK = 16;
+constexpr u32 ALL_LANES = ~0u;
 using Accumulators = float[DOWN][ACROSS][4];
 
 inline int lane() { return threadIdx.x % 32; }
 inline int warp() { return threadIdx.x / 32; }
+
+// In this order, the four strips that half a warp loads or stores at once are in different banks.
+inline u32 strip_at(u32 n) { return n ^ n / 4; }
 
 // The pixels under a box of results and a box of taps. Rows and whole blocks of padding are not staged.
 struct Halo {
@@ -35,48 +39,60 @@ struct Halo {
 };
 
 inline void stage_operands(const Arguments& args, Halo halo, Cell first_tap) {
-  stage(Pixels{args}, halo.corner);
-  stage(Taps{args}, first_tap);
+  stage(Pixels{args}, halo.corner, threadIdx.x);
+  stage(Taps{args}, first_tap, THREADS - 1 - threadIdx.x);  // the last threads have the fewest pixels
 }
 
-// A lane's part of the band: four neighbouring taps for an even column of results, and the four
-// that start one earlier for the next column. `first` is the earliest of the five.
-inline Pack<u32, 4> load_band(Taps taps, u32 plane, Cell first) {
-  u32 words[3] = {};
+// A lane's part of the bands: four neighbouring taps for an even column of results, and for the next
+// column the four that start one earlier. `first` is the earliest of the five.
+struct Bands {
+  u32 address, pitch, selector;
+  bool has_word[3];
+
+  Bands(Taps taps, u32 plane, Cell first) : pitch(taps.pitch()), selector(first.column & 1 ? 0x5432 : 0x3210) {
+    first.column &= ~1;
+    address = opaque(plane + taps.slot(first));
 #pragma unroll
-  for (int i = 0; i < 3; ++i) {
-    const Cell at{0, first.image, first.row, (first.column & ~1) + 2 * i};
-    if (Index(at.column) < Index(taps.extent().column)) words[i] = load_shared<u32>(plane + taps.slot(at));
+    for (int i = 0; i < 3; ++i) has_word[i] = Index(first.column + 2 * i) < Index(taps.extent().column);
   }
-  const u32 odd = first.column & 1 ? 0x5432 : 0x3210, even = odd + 0x2222;
-  return {__byte_perm(words[0], words[1], even), __byte_perm(words[0], words[1], odd),
-          __byte_perm(words[1], words[2], even), __byte_perm(words[1], words[2], odd)};
-}
+
+  Pack<u32, 4> load(int row) const {
+    u32 words[3] = {};
+#pragma unroll
+    for (int i = 0; i < 3; ++i)
+      if (has_word[i]) words[i] = load_shared<u32>(address + row * pitch + 4 * i);
+    return {__byte_perm(words[0], words[1], selector + 0x2222), __byte_perm(words[0], words[1], selector),
+            __byte_perm(words[1], words[2], selector + 0x2222), __byte_perm(words[1], words[2], selector)};
+  }
+};
 
 // Adds the products of one image's taps with the blocks of pixels that are `step` to the right of the results.
 inline void multiply_step(const Arguments& args, Accumulators& acc, u32 plane, Halo halo, int image, int step) {
   const Pixels pixels{args};
   const Taps taps{args};
-  const u32 strips = ${ kernel.strips }, strip = lane() / 4;
-  const Offset block = step - halo.blocks_before, top = Offset(strip % strips * DOWN) - halo.rows_above;
-  const int first_tap = BLOCK * step + lane() % 4 * 4 - lane() / 4 * 2 - 1 - ${ kernel.lead - kernel.padding[1] };
+  const Offset block = step - halo.blocks_before;
   bool is_live[ACROSS], any = false;
 #pragma unroll
   for (int x = 0; x < ACROSS; ++x) any |= is_live[x] = halo.has_block(args, block + x);
   if (!any) return;
 
+  const u32 strips = ${ kernel.strips }, strip = strip_at(lane() / 4);
+  const Offset top = Offset(strip % strips * DOWN) - halo.rows_above, k = lane() % 4 * 4;
+  const u32 first_pixel = opaque(plane + pixels.slot({0, Offset(image + strip / strips), top, BLOCK * block + k}));
+  const Bands bands(taps, plane, {0, image, 0, BLOCK * step + k - lane() / 4 * 2 - 1 - ${ kernel.lead - kernel.padding[1] }});
+
   Pack<u32, 2> window[DOWN][ACROSS];
   const auto load_row = [&](auto& row, int y) {
-    const Cell at{0, Offset(image + strip / strips), top + y, BLOCK * block + lane() % 4 * 4};
 #pragma unroll
     for (int x = 0; x < ACROSS; ++x) {
       row[x] = {};
-      if (is_live[x] & (Index(at.row) < Index(pixels.extent().row))) row[x] = load_shared<Pack<u32, 2>>(plane + pixels.slot(at) + x * BLOCK * sizeof(Element));
+      if ((ACROSS == 1 || is_live[x]) & (Index(top + y) < Index(pixels.extent().row)))
+        row[x] = load_shared<Pack<u32, 2>>(first_pixel + y * pixels.pitch() + x * BLOCK * sizeof(Element));
     }
   };
   const auto multiply_row = [&](int r, int turn) {
     load_row(window[(turn + DOWN - 1) % DOWN], r + DOWN - 1);
-    const auto band = load_band(taps, plane, {0, image, r, first_tap});
+    const auto band = bands.load(r);
 #pragma unroll
     for (int x = 0; x < ACROSS; ++x) {
       if (ACROSS > 1 && !is_live[x]) continue;
@@ -158,7 +174,7 @@ inline void stash(const Arguments& args, const Accumulators& acc, bool is_sound,
   __syncwarp();  // every lane has read its operands
 #pragma unroll
   for (int i = 0; i < DOWN * ACROSS * 2; ++i) {
-    const int y = i / 2 / ACROSS, x = i / 2 % ACROSS, strip = lane() % 4 * 2 + i % 2;
+    const int y = i / 2 / ACROSS, x = i / 2 % ACROSS, strip = strip_at(lane() % 4 * 2 + i % 2);
     const Pack<float, 2> pair{acc[y][x][i % 2], acc[y][x][i % 2 + 2]};
     store_shared(plane + results.slot({0, 0, strip * DOWN + y, x * BLOCK + lane() / 4 * 2}), pair);
     total += pair[0] + pair[1];

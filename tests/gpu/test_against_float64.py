@@ -17,10 +17,10 @@ FIRST_SEED = 200
 """Past those of the emulator's tests."""
 
 
-def check_with_sizes_as_arguments(case, shared, seed=None):
+def check_with_sizes_as_arguments(case, shared, seed=None, among=None):
     """An `algorithm` argument would get the kernel for the exact sizes, so this goes beneath it."""
     candidates = candidates_of(case)
-    for algorithm in candidates.one_of_each_family(seed):
+    for algorithm in candidates.one_of_each_family(seed, among=among):
         placed = OnDevice(case)
         call = call_of(case.function, **placed.arguments)
         program = program_of(algorithm, candidates.problem, driver.device(0).target, shared)

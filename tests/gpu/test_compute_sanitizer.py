@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.gpu.algorithms import families_of_this_gpu
+from tests.gpu.algorithms import families_of_this_gpu, target
 from tests.gpu.processes import output_of
 
 pytestmark = pytest.mark.lengthy
@@ -44,6 +44,14 @@ def test_no_access_is_out_of_bounds_or_misaligned():
 
 def test_shared_memory_has_no_races():
     check_under("racecheck", families_of_this_gpu() & {"Simt", "Sm80Mma"}, "non-finite in bfloat16")
+
+
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+def test_large_depthwise_filters(tool):
+    if not target().features.mma_lanes:
+        pytest.skip("this GPU lacks mma.sync")
+    names = "7x7, NHWC, forward", "51x5, input", "13x13 on small images, weight"
+    check_under(tool, {"Banded", "BandedWgrad"}, *names, "non-finite x, forward, NCHW")
 
 
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])

@@ -58,6 +58,14 @@ def test_so_has_each_of_its_gradients(form, layer, direction):
 
 
 @pytest.mark.parametrize("direction", ["forward", "grad-input", "grad-weight"])
+@pytest.mark.parametrize("taps", [7, 31])
+@pytest.mark.parametrize("form", FORMS[2:], ids=str)
+def test_so_has_a_large_depthwise_filter(form, taps, direction):
+    layer = dict(c=128, k=128, r=taps, s=taps, pad=taps // 2, groups=128)
+    assert len(kernels(choices(layer, OBLONGS, form, direction))) <= 25
+
+
+@pytest.mark.parametrize("direction", ["forward", "grad-input", "grad-weight"])
 def test_the_sizes_seen_before_change_neither_the_algorithm_nor_its_summation(direction):
     layer, sizes = DENSE | dict(c=32, k=32), [(n, 8, 8) for n in (*range(3, 13), 2)]
     *_, (late, shared) = choices(layer, sizes, FORMS[0], direction)

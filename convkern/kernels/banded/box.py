@@ -3,14 +3,18 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from math import prod
+from math import gcd, prod
 from typing import NamedTuple
 
-from convkern.arch.features import LINE_BYTES, SECTOR_BYTES
+from convkern.arch.features import LINE_BYTES, SECTOR_BYTES, WARP
 from convkern.ir.contraction import Linear, Operand
-from convkern.ir.dim import Dim, ceil_div, is_one, static
+from convkern.ir.dim import Dim, ceil_div, is_one, is_static, round_up, static
 from convkern.ir.tensor import VECTOR_BYTES
 from convkern.kernels.addressing import distance, run_length, vector_length
+
+TALLEST_PIECE = 16
+PIECE_INSTRUCTIONS, ACCESS_INSTRUCTIONS = 40, 5
+"""What it takes to find a piece, and to make one access to the array."""
 
 
 class Cell(NamedTuple):
@@ -58,17 +62,26 @@ class Box:
     extent: Cell
     itemsize: int
     """The bytes of an element in shared memory."""
+    threads: int
+    registers: int
+    """What a thread has to hold a piece in."""
+    strip_rows: int = 0
+    """The rows from one strip to the next, if a warp accesses several strips at once."""
     first_byte: Dim = 0
-    skewed_rows: int = 1
-    skew: Dim = 0
-    """The bytes that are left out after every `skewed_rows`, to keep those in different banks."""
+
+    @property
+    def pitch(self) -> Dim:
+        """The bytes of a row, padded so that strips are an odd multiple of 32 bytes apart."""
+        size = self.extent.column * self.itemsize
+        if not self.strip_rows:
+            return size
+        unit = 32 // (self.strip_rows & -self.strip_rows)
+        return size + (size // unit + 1) % 2 * unit
 
     @property
     def nbytes(self) -> Dim:
         """Its size in one plane."""
-        rows = self.extent.image * self.extent.row
-        gaps = (rows - 1) // self.skewed_rows
-        return rows * self.extent.column * self.itemsize + gaps * self.skew
+        return round_up(self.extent.image * self.extent.row * self.pitch, VECTOR_BYTES)
 
     @property
     def counts(self) -> Cell:
@@ -82,31 +95,53 @@ class Box:
         columns = self.array.vector("column", VECTOR_BYTES // self.itemsize)
         return Cell(channels, 1, 1, columns if channels == 1 else 1)
 
-    @property
+    @cached_property
     def piece(self) -> Cell:
-        """What a thread moves at a time: at least a whole word of each plane."""
-        return self.vector._replace(column=max(self.vector.column, 4 // self.itemsize))
+        """What a thread moves at a time: whole words of a plane, from the fewest rows that will
+        do in the fewest `batches`."""
+        row = self.vector._replace(column=max(self.vector.column, 4 // self.itemsize))
+        words = prod(row) // prod(self.vector) * ceil_div(prod(self.vector) * self.itemsize, 4)
+        most = min(self.registers // static(words), TALLEST_PIECE)
+        pieces = [row._replace(row=rows) for rows in range(1, most + 1)]
+        return min(pieces, key=self._batches) if is_static(*self.extent) else pieces[-1]
+
+    @property
+    def piece_counts(self) -> Cell:
+        return Cell(*map(ceil_div, self.extent, self.piece))
 
     @property
     def pieces(self) -> Dim:
-        return prod(self.extent) // prod(self.piece)
+        return prod(self.piece_counts)
 
     @property
     def order(self) -> list[tuple[str, Dim, Dim]]:
         """The order of the pieces, fastest first: each axis, its count and its step."""
-        axes = zip(AXES, self.extent, self.piece, strict=True)
-        legs = [(axis, size // step, step) for axis, size, step in reversed([*axes])]
-        return sorted(legs, key=lambda leg: distance(self.array.operand, leg[0]))
+        legs = zip(AXES, self.piece_counts, self.piece._replace(row=1), strict=True)
+        return sorted(reversed([*legs]), key=lambda leg: distance(self.array.operand, leg[0]))
 
     @property
-    def accesses(self) -> int:
-        return int(prod(self.extent) // prod(self.vector))
+    def batches(self) -> int:
+        """The most pieces that one thread takes."""
+        return self._batches(self.piece)
+
+    @property
+    def instructions(self) -> float:
+        """The count of the instructions that move it, over all threads."""
+        accesses = prod(self.extent) // prod(self.vector)
+        words = prod(self.extent) * self.itemsize // 4
+        return int(PIECE_INSTRUCTIONS * self.pieces + ACCESS_INSTRUCTIONS * accesses + 2 * words)
 
     @cached_property
     def traffic(self) -> tuple[float, float]:
-        """The cache lines that it touches, and the bytes of its sectors."""
+        """The cycles that it takes of the L1 cache, and the bytes of its sectors."""
         extents = dict(zip(AXES, map(int, map(min, self.extent, self.array.sizes)), strict=True))
         itemsize = self.array.operand.dtype.itemsize
         size = prod(extents.values()) * itemsize
         run = run_length(self.array.operand, extents) * itemsize
-        return size / min(run, LINE_BYTES), size * max(SECTOR_BYTES / run, 1)
+        by_rows = next((axis for axis, count, _ in self.order if count > 1), None) == "row"
+        conflicts = gcd(int(self.pitch) // 4, WARP) if by_rows else 1
+        shared = int(prod(self.extent)) * self.itemsize * conflicts / LINE_BYTES
+        return size / min(run, LINE_BYTES) + shared, size * max(SECTOR_BYTES / run, 1)
+
+    def _batches(self, piece: Cell) -> int:
+        return int(ceil_div(prod(map(ceil_div, self.extent, piece)), self.threads))

@@ -1,10 +1,11 @@
 """What the three directions share: a correlation (see `templates/banded/mainloop.cuh`)."""
 
 from collections.abc import Hashable, Mapping
+from functools import partial
 from math import prod
 
 from convkern.arch.features import WARP
-from convkern.arch.occupancy import REGISTERS, SCHEDULERS, occupancy
+from convkern.arch.occupancy import SCHEDULERS, occupancy
 from convkern.arch.target import Pipe, Target
 from convkern.ir.contraction import Contraction, Operand
 from convkern.ir.dim import Dim, ceil_div, dynamic_like, is_static, round_up
@@ -26,12 +27,12 @@ SHORTEST_FILTER = 7
 """The fewest taps along a filter's longer axis. With fewer, a band is nearly all zeros."""
 PATCHES = tuple((d, BLOCK * a) for d in (1, 2, 3, 4, 5, 7) for a in (1, 2, 4) if d * a <= 16)
 CHANNELS = (4, 8, 16)
-SPARE_REGISTERS = 44
+PIECE_REGISTERS, SPARE_REGISTERS = 32, 28
 SHARED_WARPS = 16
 """The warps that a multiprocessor has registers for, of a kernel for dynamic sizes."""
 
-ROW_INSTRUCTIONS, ACCESS_INSTRUCTIONS = 14, 24
-"""The instructions for a row of taps, beside its products and pixels, and for a global access."""
+ROW_INSTRUCTIONS = 12
+"""The instructions for a row of taps, beside those for its products and its pixels."""
 LATENCY_CYCLES = 1100
 """How long a block waits for one batch of loads."""
 L2_SPEEDUP = 1.6
@@ -101,7 +102,10 @@ class Mainloop:
         self.target, self.correlation, self.strips, self.warps = target, correlation, strips, warps
         self.down, self.across, self.padding = patch[0], patch[1] // BLOCK, correlation.padding
         tile = Cell(taps.channel, STRIPS // strips, strips * self.down, patch[1])
-        self.results = Box(results, tile, 4, skewed_rows=2 * self.down, skew=32)
+        threads, held = warps * WARP, 4 * self.down * self.across * correlation.c.is_wgrad
+        registers = max(6 * self.down * self.across, held + PIECE_REGISTERS) + SPARE_REGISTERS
+        box = partial(Box, threads=threads, registers=PIECE_REGISTERS)
+        self.results = box(results, tile, 4, strip_rows=self.down)
 
         self.lead = round_up(self.padding[1], COLUMN_MULTIPLE)
         """The columns from the first block of pixels to the first result."""
@@ -112,25 +116,16 @@ class Mainloop:
         rows = least(tile.row + taps.row - 1, height)
         blocks = least(self.across + self.steps - 1, self._image_blocks)
         halo = Cell(taps.channel, tile.image * taps.image, rows, BLOCK * blocks)
-        skew = (self.down * blocks + 1) % 2 * 32  # Strips are then an odd number of blocks apart.
-        self.pixels = Box(correlation.pixels, halo, 2, skewed_rows=self.down, skew=skew)
+        self.pixels = box(correlation.pixels, halo, 2, strip_rows=self.down)
         taps = taps._replace(column=round_up(taps.column, COLUMN_MULTIPLE))
-        self.taps = Box(correlation.taps, taps, 2, first_byte=self.pixels.nbytes)
+        self.taps = box(correlation.taps, taps, 2, first_byte=self.pixels.nbytes)
 
         operands = self.pixels.nbytes + self.taps.nbytes
         self.plane_bytes = -least(-operands, -self.results.nbytes)
         self.shared_bytes = taps.channel * self.plane_bytes + self.plane_skew
-        registers = 6 * self.down * self.across + SPARE_REGISTERS
-        self.resident = occupancy(target, warps * WARP, registers, int(self.shared_bytes)).blocks
+        self.resident = occupancy(target, threads, registers, int(self.shared_bytes)).blocks
         if not is_static(self.shared_bytes):  # The launch bounds must not vary with the sizes.
             self.resident = min(self.resident, 1) and max(SHARED_WARPS // warps, 1)
-
-    @property
-    def in_flight(self) -> int:
-        """The registers that a thread loads into before it waits."""
-        registers = REGISTERS * SCHEDULERS // (self.warps * self.resident)
-        held = 4 * self.down * self.across * self.correlation.c.is_wgrad
-        return 32 if registers - held >= 80 else 16
 
     @property
     def rows_of_taps(self) -> float:
@@ -148,13 +143,10 @@ class Mainloop:
         issue = (products + 3 * self.across + ROW_INSTRUCTIONS) / SCHEDULERS
         multiplying = self.rows_of_taps * cost.overlapped(tensor, 3 + 2 * self.across, issue)
         moves = (self.pixels, boxes), (self.taps, boxes), (self.results, 1)
-        accesses = sum(n * box.accesses for box, n in moves)
-        lines, sectors = (sum(n * box.traffic[i] for box, n in moves) for i in range(2))
-        moving = max(accesses * ACCESS_INSTRUCTIONS / WARP / SCHEDULERS, lines)
-        busy = MARGIN * (boxes * multiplying + moving)
-        batch = self.warps * WARP * self.in_flight // 4
-        batches = sum(ceil_div(box.accesses, batch) for box in (self.pixels, self.taps))
-        alone = busy + LATENCY_CYCLES * (boxes * batches + 1)
+        instructions = sum(n * box.instructions for box, n in moves)
+        in_l1, sectors = (sum(n * box.traffic[i] for box, n in moves) for i in range(2))
+        busy = MARGIN * (boxes * multiplying + max(instructions / WARP / SCHEDULERS, in_l1))
+        alone = busy + LATENCY_CYCLES * (boxes * (self.pixels.batches + self.taps.batches) + 1)
         queue = ceil_div(blocks, target.multiprocessors)
         cycles = cost.overlapped(queue * busy, ceil_div(queue, self.resident) * alone)
         memory = cost.streaming(cost.moved_bytes(problem), target)

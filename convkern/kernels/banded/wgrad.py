@@ -7,7 +7,7 @@ from math import prod
 
 from convkern.arch.target import Target
 from convkern.ir.algorithm import Algorithm, KernelFamily
-from convkern.ir.contraction import Linear
+from convkern.ir.contraction import Linear, Operand
 from convkern.ir.dim import Dim, ceil_div, dynamic, round_up
 from convkern.ir.problem import GemmProblem
 from convkern.ir.program import Program
@@ -86,7 +86,7 @@ class _WgradKernel(Mainloop):
         c, channels = problem.implicit_gemm, algorithm.channels
         correlation = Correlation(c, algorithm.transposed)
         dense = Linear({"g": c.fixed("r", "s"), "r": c.fixed("s"), "s": 1})
-        partials = replace(c.out, dtype=c.accumulator, offset=dense)
+        partials = Operand(PARTIALS, c.accumulator, dense)
         results = correlation.array(partials, correlation.result_axes)
 
         def work(patch: mainloop.Patch) -> int:
