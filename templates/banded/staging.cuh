@@ -21,7 +21,7 @@ ${ box.declare("Results", kernel.results) }
 inline u32 plane_bytes(const Arguments& args) { return ${ kernel.plane_bytes }; }
 
 // Neighbouring lanes may take neighbouring vectors of 8 channels, which the skew puts in other banks.
-inline u32 plane(const Arguments& args, u32 channel) { return shared_base() + channel * plane_bytes(args) + channel / 8 * ${ kernel.plane_skew }; }
+inline u32 plane(const Arguments& args, u32 channel) { return shared_base() + channel * plane_bytes(args) + channel / 8 * ${ plane_skew }; }
 
 // Stores neighbours in a row of one plane. A row is aligned to only 8 bytes.
 template <int WORDS>

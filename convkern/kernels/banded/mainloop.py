@@ -27,7 +27,10 @@ SHORTEST_FILTER = 7
 """The fewest taps along a filter's longer axis. With fewer, a band is nearly all zeros."""
 PATCHES = tuple((d, BLOCK * a) for d in (1, 2, 3, 4, 5, 7) for a in (1, 2, 4) if d * a <= 16)
 CHANNELS = (4, 8, 16)
+PLANE_SKEW = 64
+"""The bytes that are left out after the planes of the first 8 channels."""
 PIECE_REGISTERS, SPARE_REGISTERS = 32, 28
+"""What a thread needs for the loads that it has in flight, and for its addresses."""
 SHARED_WARPS = 16
 """The warps that a multiprocessor has registers for, of a kernel for dynamic sizes."""
 
@@ -53,8 +56,8 @@ def serves(c: Contraction, target: Target) -> bool:
 
 
 def orientations(c: Contraction) -> tuple[bool, ...]:
-    """The values of `transposed` worth trying. A band wastes least along a filter's longer axis."""
-    return (False, True) if c.sizes["r"] > c.sizes["s"] else (False,)
+    """The values of `transposed` worth trying."""
+    return (False,) if c.sizes["r"] == c.sizes["s"] else (False, True)
 
 
 def lower_bound(problem: GemmProblem, target: Target) -> float:
@@ -86,8 +89,6 @@ class Correlation:
 class Mainloop:
     """A block's boxes of results and of taps, the halo of pixels under them, and what they cost."""
 
-    plane_skew = 64
-
     def __init__(
         self,
         target: Target,
@@ -103,7 +104,8 @@ class Mainloop:
         self.down, self.across, self.padding = patch[0], patch[1] // BLOCK, correlation.padding
         tile = Cell(taps.channel, STRIPS // strips, strips * self.down, patch[1])
         threads, held = warps * WARP, 4 * self.down * self.across * correlation.c.is_wgrad
-        registers = max(6 * self.down * self.across, held + PIECE_REGISTERS) + SPARE_REGISTERS
+        multiplying = self.down * (6 * self.across + 1)  # The accumulators and the window.
+        registers = max(multiplying, held + PIECE_REGISTERS) + SPARE_REGISTERS
         box = partial(Box, threads=threads, registers=PIECE_REGISTERS)
         self.results = box(results, tile, 4, strip_rows=self.down)
 
@@ -113,19 +115,19 @@ class Mainloop:
         """The blocks of pixels under one block of results."""
         _, _, height, width = correlation.pixels.sizes
         self._image_blocks = ceil_div(width + self.lead % BLOCK, BLOCK)
-        rows = least(tile.row + taps.row - 1, height)
-        blocks = least(self.across + self.steps - 1, self._image_blocks)
+        rows = _least(tile.row + taps.row - 1, height)
+        blocks = _least(self.across + self.steps - 1, self._image_blocks)
         halo = Cell(taps.channel, tile.image * taps.image, rows, BLOCK * blocks)
         self.pixels = box(correlation.pixels, halo, 2, strip_rows=self.down)
         taps = taps._replace(column=round_up(taps.column, COLUMN_MULTIPLE))
         self.taps = box(correlation.taps, taps, 2, first_byte=self.pixels.nbytes)
 
-        operands = self.pixels.nbytes + self.taps.nbytes
-        self.plane_bytes = -least(-operands, -self.results.nbytes)
-        self.shared_bytes = taps.channel * self.plane_bytes + self.plane_skew
+        contents = self.pixels.nbytes + self.taps.nbytes, self.results.nbytes
+        self.plane_bytes = dynamic_like(max(contents), *contents)
+        self.shared_bytes = taps.channel * self.plane_bytes + PLANE_SKEW
         self.resident = occupancy(target, threads, registers, int(self.shared_bytes)).blocks
-        if not is_static(self.shared_bytes):  # The launch bounds must not vary with the sizes.
-            self.resident = min(self.resident, 1) and max(SHARED_WARPS // warps, 1)
+        if self.resident and not is_static(self.shared_bytes):  # It is part of the source.
+            self.resident = SHARED_WARPS // warps
 
     @property
     def rows_of_taps(self) -> float:
@@ -166,7 +168,7 @@ class Mainloop:
         each = self.rows_of_taps * int(boxes) * self.down * self.across * MMA_MULTIPLY_ADDS
         return Launch(
             template,
-            dict(c=c, kernel=self, **constants),
+            dict(c=c, kernel=self, plane_skew=PLANE_SKEW, **constants),
             {"a": c.a.name, "b": c.b.name, **arrays},
             blocks=blocks,
             threads=self.warps * WARP,
@@ -177,6 +179,6 @@ class Mainloop:
         )
 
 
-def least(first: Dim, second: Dim) -> Dim:
+def _least(first: Dim, second: Dim) -> Dim:
     """The smaller size, which is dynamic if either is."""
     return dynamic_like(min(first, second), first, second)
