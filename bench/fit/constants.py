@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 FITTED: dict[str, tuple[str, ...]] = {
     "cost": ("HOST_CALL", "HOST_LAUNCH"),
+    "gather.cost": (),
     "gemm.simt": (),
     "gemm.sm80_mma": (),
     "gemm.sm90_cost": (),

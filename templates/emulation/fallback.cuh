@@ -11,9 +11,9 @@ __device__ u64 fallbacks;  // how often that has happened, for the host to read
 template <class Accumulators>
 inline void fall_back(const Arguments& args, Coord corner, Index first_k, Index end_k, Accumulators& sums) {
   constexpr int AHEAD = Accumulators::WIDTH > 64 ? 2 : 4, PASSES = ceil_div(Accumulators::WIDTH, 32), HEIGHT = 16 * Accumulators::BLOCKS;
-  constexpr bool HAS_GAPS = ${ has_gaps };
+  constexpr bool HAS_GAPS = ${ mainloop.arrangement.has_gaps };
   static_assert(HEIGHT <= 32);
-  const Index m = ${ extents[0] }, n = ${ extents[1] }, k_end = least<Index>(end_k, ${ extents[2] });
+  const Index m = ${ mainloop.contraction.m }, n = ${ mainloop.contraction.n }, k_end = least<Index>(end_k, ${ mainloop.contraction.k });
   auto own = [&](int pass) { return Position{corner.batch, least<Index>(corner.row + lane() % HEIGHT / 16 * Accumulators::PITCH + lane() % 16, m - 1), least<Index>(corner.column + 32 * pass + lane(), n - 1)}; };
   if (lane() == 0) atomicAdd(&fallbacks, u64(1));
   sums = {};

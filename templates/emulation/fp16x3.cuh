@@ -2,7 +2,7 @@
 //
 // The values of one M or N in a k-tile are a block, and share a scale: the power of two that brings their
 // largest to [2^14, 2^15). A value that stays under 2^-5 is faint, as its last bits lie below float16's.
-// A scale is stored negative if its block may hold such a value, for guard.cuh to weigh the loss. It is
+// A scale is stored negative if its block holds such a value, for guard.cuh to weigh the loss. It is
 // SPOILT if the block holds an infinity or nearly one, and 0 if it holds only zeros.
 constexpr u32 SPOILT = 0xff000000;
 
@@ -43,7 +43,7 @@ class BlockScales {
   static constexpr int OWNERS = COUNT > 2 ? LANES : 1;  // many blocks are dealt out among the lanes
   static constexpr int OWN = ceil_div(COUNT, OWNERS);
   float largest[COUNT], inverses[COUNT];
-  bool has_faint = false;
+  u32 faint = 0;  // a bit for each block
 
   static float larger(float x, float y) { return DITHERED ? max_or_nan(x, y) : fmax(x, y); }
   static u32 exponent(float largest) { return bit_cast<u32>(fmax(largest, 0x1p-100f)) + (COARSE << 23) & (COARSE ? 0x7f000000 : 0x7f800000); }
@@ -88,20 +88,20 @@ class BlockScales {
     for (int block = 0; block < COUNT; ++block) {
       const float own = bit_cast<float>((268u << 23) - exponent(largest[block / OWNERS]));
       inverses[block] = OWNERS == 1 ? own : __shfl_sync(~0u, own, lane() + (block % OWNERS - owner()) * STEP);
-      has_faint |= smallest[block] < 2 * ((249u << 23) - bit_cast<u32>(inverses[block]));  // twice the bits of 2^-5 over the inverse
+      faint |= u32(smallest[block] < 2 * ((249u << 23) - bit_cast<u32>(inverses[block]))) << block;  // twice the bits of 2^-5 over the inverse
     }
-    has_faint = __any_sync(~0u, has_faint);
+#pragma unroll
+    for (int apart = 1; apart < LANES; apart *= 2) faint |= __shfl_xor_sync(~0u, faint, apart * STEP);
   }
 
   float scaled(int block, float value) const { return value * inverses[block]; }
 
-  // Calls visit(block, the bits of its scale) in the lanes that own it. A faint value marks all blocks of its warp.
+  // Calls visit(block, the bits of its scale) in the lanes that own it.
   template <class Visit>
   void for_each_own(Visit visit) const {
-    const u32 sign = has_faint ? 0x80000000 : 0;
 #pragma unroll
     for (int i = 0; i < OWN; ++i)
-      if (i * OWNERS + owner() < COUNT)
-        visit(i * OWNERS + owner(), largest[i] == 0 ? 0 : largest[i] < 0x1p103f ? exponent(largest[i]) - (14 << 23) | sign : SPOILT);
+      if (const u32 block = i * OWNERS + owner(); block < COUNT)
+        visit(block, largest[i] == 0 ? 0 : largest[i] < 0x1p103f ? exponent(largest[i]) - (14 << 23) | faint >> block << 31 : SPOILT);
   }
 };

@@ -7,11 +7,11 @@ struct Consumer {
   Pipelines::A a = pipelines.a();
   Pipelines::B b = pipelines.b();
   Subtiles subtiles = pipelines.subtiles(warp / 4);
-  const u32 first_row = STORERS ? warp / 4 * TILE_M / 2 + warp % 4 * 16 : warp * TILE_M / CONSUMERS;
+  const u32 first_row = STORE_WARPS ? warp / 4 * TILE_M / 2 + warp % 4 * 16 : warp * TILE_M / CONSUMERS;
 
   void compute(const WorkTile& work, Coord corner) {
     Step step(args, work);
-    const RowLoader loader(args, corner.row, first_row);
+    RowLoader loader(args, corner.row, first_row);
     corner.row += first_row;
     Accumulators acc{};
     Operands operands;
@@ -26,12 +26,12 @@ struct Consumer {
       const u32 spent_a = a.empty(), spent_b = b.empty(), stage_b = b.data();
       bool leaves_a, has_a, has_b;
       RowLoader::Found found;
-//% if a.panel.is_split
+//% if mainloop.is_split
       Guard<Accumulators> guard(operands.scales);
 //% endif
       Accumulators fresh, &run = SPLIT ? fresh : acc;
       start_products(operands, stage_b, run, [&] {
-//% if a.panel.is_split
+//% if mainloop.is_split
         guard.load_columns(stage_b + PanelB::TAIL);
 //% endif
         step.advance();
@@ -42,18 +42,23 @@ struct Consumer {
         if constexpr (!RowLoader::FINDS_BY_LOADS) found = loader.find(a.data(), step.use);
       });
       if (bool(step) & !(has_a & has_b)) a.wait_until_full(), b.wait_until_full();
-      if constexpr (RowLoader::FINDS_BY_LOADS) found = step ? loader.find(a.data(), step.use) : RowLoader::Found{};
-//% if a.panel.is_split
+      if constexpr (RowLoader::FINDS_BY_LOADS) found = find(loader, step);
+//% if mainloop.is_split
       const bool is_marked = guard.is_marked();
       finish_products(run);
-      if (${ 'C' not in flags } && is_marked && !guard.is_plainly_safe(run))
-        check(guard.without(PanelA::MN_MAJOR && PanelA::USES > 1 ? operands.zero_rows() : 0), {corner.batch, opaque(corner.row), opaque(corner.column)}, k_tile - work.first_k_tile, k_tile, acc, run);
+      if (is_marked && !guard.is_plainly_safe(run)) {
+        const Coord own{corner.batch, opaque(corner.row), opaque(corner.column)};
+        check(guard.without(PanelA::MN_MAJOR && PanelA::USES > 1 ? operands.zero_rows() : 0), own, k_tile - work.first_k_tile, k_tile, acc, run);
+        // The check needs all the registers. What is made anew after it cannot be spilt across the whole loop.
+        loader = RowLoader(args, own.row - first_row, first_row);
+        found = find(loader, step);
+      }
 //% else
       finish_products(run);
 //% endif
       arrive_as_warp(spent_b);
       if constexpr (STAGED_A) arrive_as_warp(spent_a, leaves_a);
-//% if a.panel.is_split
+//% if mainloop.is_split
       if constexpr (PanelA::RAW) guard.promote(acc, run);
       operands = step ? loader.load(found, step.k_tile) : Operands{};
       if constexpr (!PanelA::RAW) guard.promote(acc, run);
@@ -62,22 +67,22 @@ struct Consumer {
       operands = loader.load(found, step.k_tile);
 //% endif
     }
-//% if has_gaps
+//% if mainloop.arrangement.has_gaps
     // The zeros that stand in for B's missing taps would carry a NaN or an infinity to pixels that it does not reach.
     bool is_finite = true;
     Accumulators::for_each([&](int i, int j) { is_finite &= isfinite(acc(i, j)); });
     if (!__all_sync(~0u, is_finite)) fall_back(args, {corner.batch, opaque(corner.row), opaque(corner.column)}, work.first_k_tile * DEPTH, work.end_k_tile * DEPTH, acc);
 //% endif
-    if (${ 'S' in flags } && acc(0, 0) != 1.2345f) return;
     if (work.partial) acc.store_partial(Schedule{args}, work.partial_index, first_row, 0);
-//% if storers
+//% if mainloop.store_warps
     else fill_subtiles(Output{args}, {corner.batch, corner.row - warp % 4 * 16, corner.column}, acc, subtiles);
 //% else
     else Subtile{subtiles.data() + warp % 4 * Subtile::BYTES}.store(Output{args}, corner, acc);
 //% endif
   }
 
-//% if a.panel.is_split
+  RowLoader::Found find(const RowLoader& loader, const Step& step) const { return step ? loader.find(a.data(), step.use) : RowLoader::Found{}; }
+//% if mainloop.is_split
 
 ${ walk.function("pixel_of_column", pixel_of_column) }
 

@@ -23,25 +23,29 @@ class Unit {
   u32 byte(int i, int j) const { return first_byte + i * LINE_LANES * Panel::LINE_PITCH + j * Panel::CHUNK_PITCH / CHUNK; }
 
   bool is_in_stage(int i, int j) const {
-    return (Panel::LINES % LINES == 0 || line + i * LINE_LANES < Panel::LINES) & (Panel::CHUNKS % CHUNKS == 0 || chunk + j / CHUNK < Panel::CHUNKS);
+    return (Panel::MN_MAJOR && Panel::TAPS > 1 ? line + i * LINE_LANES < window.lines : Panel::LINES % LINES == 0 || line + i * LINE_LANES < Panel::LINES) & (Panel::CHUNKS % CHUNKS == 0 || chunk + j / CHUNK < Panel::CHUNKS);
   }
 
   template <class Visit>
   void for_each_vector_from(const Panel& panel, Index column, Visit visit) const {
     constexpr int SPAN = Panel::LITERAL_COLUMNS ? COLUMNS : Panel::EVEN_COLUMNS;  // the columns that are literals apart
+    constexpr int RUN = Panel::EVEN_LINES ? LINE_PASSES : 1;  // and the lines
 #pragma unroll
-    for (int i = 0; i < LINE_PASSES; ++i) {
-      const u32 own = line + i * LINE_LANES;
-      const auto start = panel.batch(window.batch) + (Panel::EVEN_LINES ? panel.line(window.line + line) + panel.line(i * LINE_LANES) : panel.line(window.line + own));
-      const bool exists = (own < window.lines) & (window.line + own < panel.lines());
+    for (int top = 0; top < LINE_PASSES; top += RUN) {
+      const auto start = panel.batch(window.batch) + panel.line(window.line + line + top * LINE_LANES);
 #pragma unroll
       for (int first = 0; first < COLUMNS; first += SPAN) {
         const auto far = Panel::LITERAL_COLUMNS ? start : start + panel.column(column + first);
         const Element* const data = opaque(panel.data() + far[0]);
 #pragma unroll
-        for (int j = first; j < first + SPAN; j += Panel::VECTOR) {
-          const auto near = Panel::LITERAL_COLUMNS ? panel.column(column + j) : (j - first) * panel.next_column();
-          visit(i, j, data + near[0], exists & panel.inside(far + near) & (!Panel::RAGGED || column + j < panel.columns()));
+        for (int i = top; i < top + RUN; ++i) {
+          const u32 own = line + i * LINE_LANES;
+          const bool exists = (own < window.lines) & (window.line + own < panel.lines());
+#pragma unroll
+          for (int j = first; j < first + SPAN; j += Panel::VECTOR) {
+            const auto near = panel.line((i - top) * LINE_LANES) + (Panel::LITERAL_COLUMNS ? panel.column(column + j) : (j - first) * panel.next_column());
+            visit(i, j, data + near[0], exists & panel.inside(far + near) & (!Panel::RAGGED || column + j < panel.columns()));
+          }
         }
       }
     }

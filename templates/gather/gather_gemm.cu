@@ -1,5 +1,4 @@
 //% import "gather/panel.j2" as panel with context
-//% import "common/walk.j2" as walk with context
 // Implicit GEMM on operands as they lie: out[m, n] = sum over k of a[m, k] * b[n, k].
 //
 // The kernel is persistent, and its warps are specialized. Producers gather each operand through registers,
@@ -13,19 +12,20 @@
 //% include "gemm/epilogue_subtile.cuh"
 //% include "gemm/pipeline.cuh"
 //% include "gather/gather.cuh"
-${ panel.declare("PanelA", a, "a") }
-${ panel.declare("PanelB", b, "b") }
-//% for role, each in records.items()
-${ panel.records("Records" ~ role | upper, each, each.record_of_batch, "records_" ~ role) }
+//% for role in "ab"
+${ panel.declare("Panel" ~ role | upper, mainloop.gathers[role], mainloop.layouts[role], role) }
+//% endfor
+//% for role, records in mainloop.records.items()
+${ panel.records("Records" ~ role | upper, records, "records_" ~ role) }
 //% endfor
 
-constexpr int CONSUMERS = 8, PRODUCERS = ${ launch.threads } / 32 - CONSUMERS, STORERS = ${ storers };  // warps
-constexpr bool STAGED_A = ${ "a" in records }, STAGED_B = ${ "b" in records }, SPLIT = PanelA::SPLIT;
-constexpr int GATHERERS = PRODUCERS - STORERS - (STAGED_A || STAGED_B), DEPTH = PanelA::DEPTH, TILE_M = PanelA::TILE_MN;
+constexpr int CONSUMERS = 8, PRODUCERS = ${ launch.threads } / 32 - CONSUMERS, STORE_WARPS = ${ mainloop.store_warps };  // warps
+constexpr bool STAGED_A = ${ "a" in mainloop.staged }, STAGED_B = ${ "b" in mainloop.staged }, SPLIT = PanelA::SPLIT;
+constexpr int GATHERERS = PRODUCERS - STORE_WARPS - (STAGED_A || STAGED_B), DEPTH = PanelA::DEPTH, TILE_M = PanelA::TILE_MN;
 
 using Element = ${ element.cuda };
-using Accumulators = Fragments<TILE_M / 128, STORERS ? 64 : 16, PanelB::TILE_MN>;
-//% if storers
+using Accumulators = Fragments<TILE_M / 128, STORE_WARPS ? 64 : 16, PanelB::TILE_MN>;
+//% if mainloop.store_warps
 //% include "gemm/store_warp.cuh"
 //% else
 using Subtile = EpilogueSubtile<TILE_M / CONSUMERS>;
@@ -64,7 +64,7 @@ inline void for_each_work_tile(const Arguments& args, Visit visit) {
 //% if "a" in operands
 //% include "emulation/fallback.cuh"
 //% endif
-//% if a.panel.is_split
+//% if mainloop.is_split
 //% include "emulation/guard.cuh"
 //% endif
 //% include "gather/consumer.cuh"
@@ -82,17 +82,17 @@ KERNEL(${ launch.threads }, 1) gather_gemm(const __grid_constant__ Arguments arg
   pdl_sync();
 
   if (warp < PRODUCERS) {
-//% if registers
-    reg_dealloc<${ registers[0] }>();
+//% if mainloop.warps.moves_registers
+    reg_dealloc<${ mainloop.warps.producer_registers }>();
 //% endif
     if (warp < GATHERERS) gather(args, pipelines, warp);
-//% if storers
-    else if (warp >= PRODUCERS - STORERS) store_half(args, pipelines.subtiles(warp % 2), warp % 2);
+//% if mainloop.store_warps
+    else if (warp >= PRODUCERS - STORE_WARPS) store_half(args, pipelines.subtiles(warp % 2), warp % 2);
 //% endif
     else if (${ not wgmma } || lane() == 0) copy(args, pipelines);
   } else {
-//% if registers
-    reg_alloc<${ registers[1] }>();
+//% if mainloop.warps.moves_registers
+    reg_alloc<${ mainloop.warps.consumer_registers }>();
 //% endif
     Consumer consumer{args, pipelines, warp - PRODUCERS};
     for_each_work_tile(args, [&](const WorkTile& work, Coord tile) { consumer.compute(work, tile); });

@@ -23,7 +23,7 @@ inline void start_products(Operands& a, u32 stage, Accumulators& sums, Meanwhile
     const u64 descriptor = start + (ALONG_K / 16 << 16) | u64(ALONG_N / 16) << 32;
 #pragma unroll
     for (int i = 0; i < Accumulators::BLOCKS; ++i) wgmma<PanelB::MN_MAJOR>(Element{}, sums.blocks[i], a.slices[i][part_a][slice], descriptor, !SPLIT || issued);
-    if (++issued == least(${ 12 if 'E' in flags else 3 }, SLICES * (1 + 2 * SPLIT))) meanwhile();
+    if (++issued == least(3, SLICES * (1 + 2 * SPLIT))) meanwhile();
   });
   wgmma_commit();
 }

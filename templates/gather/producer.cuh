@@ -70,13 +70,13 @@ inline void copy(const Arguments& args, Pipelines pipelines) {
   for_each_stage(args,
 //% for role, first in (("a", "row"), ("b", "column"))
     [&](Coord tile, Index k_tile) {
-//% if role in records
+//% if role in mainloop.staged
       copy_stage(Records${ role | upper }{args}.at(tile.batch, tile.${ first }, k_tile), ${ role });
 //% endif
     }${ ");" if loop.last else "," }
 //% endfor
 }
-//% if storers
+//% if mainloop.store_warps
 
 inline void store_half(const Arguments& args, Subtiles subtiles, u32 half) {
   for_each_work_tile(args, [&](const WorkTile& work, Coord tile) {

@@ -18,14 +18,14 @@ struct Operands {
   }
 };
 
-//% if a.panel.is_raw
+//% if mainloop.is_raw
 // From a raw stage, each lane picks its own values, and splits them.
 class RowLoader {
   static constexpr int PER = 4 / sizeof(Element), COUNT = DEPTH / 4, ROWS = Accumulators::ROWS;  // a row's values in a register, and in a lane
   static constexpr u32 COLUMN_PITCH = PanelA::CHUNK_PITCH / PanelA::CHUNK;
   static constexpr u32 K_PITCH = PanelA::MN_MAJOR ? PanelA::LINE_PITCH : COLUMN_PITCH, M_PITCH = PanelA::MN_MAJOR ? COLUMN_PITCH : PanelA::LINE_PITCH;
   static constexpr int VECTOR = K_PITCH == 4 ? PER : 1;
-  const u32 own;  // the byte of the lane's first value
+  u32 own;  // the byte of the lane's first value
 
  public:
   RowLoader(const Arguments&, Index, u32 first_row) : own(opaque((first_row + Accumulators::row(0)) * M_PITCH + lane() % 4 * PER * K_PITCH)) {}
@@ -47,7 +47,7 @@ class RowLoader {
     auto value = [&](int i, int k) { return found.values[i][k / VECTOR][k % VECTOR]; };
     Operands a;
     auto word = [&](int part, int i, int k) -> u32& { return a.slices[i / 2][part][k / (2 * PER)][k / PER % 2 * 2 + i % 2]; };
-//% if a.panel.is_split
+//% if mainloop.is_split
     BlockScales<ROWS, 4, 1, false, false> scales(Constant<COUNT>{}, value);
 #pragma unroll
     for (int k = 0; k < COUNT; k += 2) {
@@ -70,6 +70,7 @@ class RowLoader {
   }
 };
 //% else
+//% set tap_lines = mainloop.gathers.a.panel.tap_lines
 //% if tap_lines
 __constant__ const u32 TAP_LINES[] = {${ tap_lines | join(", ") }};
 
@@ -77,7 +78,7 @@ __constant__ const u32 TAP_LINES[] = {${ tap_lines | join(", ") }};
 // From a stage that tensor cores can take, with ldmatrix, for which each lane names one line of one chunk.
 class RowLoader {
   static constexpr int BLOCKS = Accumulators::BLOCKS, TAPS = PanelA::TAPS;
-  const PanelA panel;
+  const Arguments* args;
   u32 own[BLOCKS], scales[Accumulators::ROWS];  // bytes within a stage
 
   static u32 pixel() { return lane() / 16 * 8 + lane() % 8; }  // of a slice, if MN-major
@@ -86,7 +87,8 @@ class RowLoader {
   static constexpr bool FINDS_BY_LOADS = PanelA::MN_MAJOR && TAPS > 1;
   struct Found { u32 slices[SLICES], scales; };
 
-  RowLoader(const Arguments& args, Index tile_row, u32 first_row) : panel{args} {
+  RowLoader(const Arguments& args, Index tile_row, u32 first_row) : args(&args) {
+    const PanelA panel{args};
 #pragma unroll
     for (int block = 0; block < BLOCKS; ++block) {
       const u32 row = first_row + Accumulators::PITCH * block + lane() % 16, group = tile_row / 8 % TAPS + row / 8;
@@ -99,7 +101,7 @@ class RowLoader {
   }
 
   Found find(u32 stage, u32 use) const {
-    const u32 tap = ${ 'TAP_LINES[use]' if tap_lines else 'PanelA::MN_MAJOR ? 0 : panel.line_of_tap(use)[0]' }, first = opaque(stage + 16 * tap);
+    const u32 tap = ${ 'TAP_LINES[use]' if tap_lines else 'PanelA::MN_MAJOR ? 0 : PanelA{*args}.line_of_tap(use)[0]' }, first = opaque(stage + 16 * tap);
     Found found{{}, opaque(stage + 4 * tap)};
     Pack<u16, 4> lines{};
     if constexpr (PanelA::MN_MAJOR && TAPS > 1) lines = load_shared<Pack<u16, 4>>(stage + table_offset<PanelA>(use * DEPTH + pixel()));

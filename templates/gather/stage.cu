@@ -4,18 +4,19 @@
 // take neighbouring k-tiles, as those of a filter's taps come from the same sectors.
 //% include "ptx/sm80.cuh"
 //% include "gather/gather.cuh"
-${ panel.declare("Source", gather, "source") }
-${ panel.records("Records", records, records.own_batch, "target") }
+${ panel.declare("Source", records.gather, records.stage, "source") }
+${ panel.records("Records", records, "target") }
 
 KERNEL(${ launch.threads }, ${ resident }) stage(const __grid_constant__ Arguments args) {
   const Source source{args};
   const Records records{args};
-  Index batch = Index(blockIdx.x) * ${ launch.threads // 32 } + threadIdx.x / 32;
-  const Index k_tile = take(batch, records.along_k()) * Records::USES, index = take(batch, ${ gather.units }), mn = take(batch, records.along_mn()) * Records::MN;
+  Index rest = Index(blockIdx.x) * ${ launch.threads // 32 } + threadIdx.x / 32;
+  const Index k_tile = take(rest, records.along_k()) * Records::USES, index = take(rest, ${ records.gather.units }), mn = take(rest, records.along_mn()) * Records::MN;
+  const Index batch = records.member(rest)[0];
   const Window window = window_of(source, batch, mn, k_tile);
   auto put = [record = records.at(batch, mn, k_tile)](u32 to, auto value) { store_global(record + to, value); };
   pdl_sync();
-  if (batch >= ${ records.batches } || index >= Unit<Source>::count(window)) return;
+  if (rest >= ${ records.batches } || index >= Unit<Source>::count(window)) return;
   Unit<Source> unit(window, index);
   unit.load(source);
   if (index == 0) store_table(source, k_tile, put);

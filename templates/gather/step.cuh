@@ -8,19 +8,19 @@ struct Step {
   bool has_new_a = true;
 
   explicit operator bool() const { return k_tile < end; }
-//% if live.bounds
+//% if skips.bounds
 
   // In a strided dgrad, it skips the taps that miss the tile's pixels. The others have a bit in `live`.
-  static constexpr u32 TAPS = ${ live.taps };
+  static constexpr u32 TAPS = ${ mainloop.arrangement.taps };
   u32 live, tap = k_tile % TAPS;
-${ walk.function("batch", live.batch) }
-${ walk.function("along_k", live.along_k) }
+${ walk.function("batch", skips.batch) }
+${ walk.function("along_k", skips.along_k) }
 
   Step(const Arguments& args, const WorkTile& work) : args(args), end(work.end_k_tile), k_tile(work.first_k_tile) {
     live = 0;
 #pragma unroll
     for (u32 each = 0; each < TAPS; ++each)
-      if (const auto at = batch(work.tile.batch) + along_k(each * DEPTH); ${ walk.inside(live.bounds) }) live |= 1u << each;
+      if (const auto at = batch(work.tile.batch) + along_k(each * DEPTH); ${ walk.inside(skips.bounds) }) live |= 1u << each;
     if (live) move(0);
     else k_tile = end;
   }

@@ -30,7 +30,8 @@ struct Schedule {
 //% if schedule.phases > 1
     // The phases of a strided dgrad share their input and the sectors of their output, so one block takes them in a row.
     constexpr Index WAVE = ${ schedule.wave }, PHASES = ${ schedule.phases };
-    if (const Index waves = ${ schedule.tiles // schedule.wave }; index < waves * WAVE) index = index % WAVE * waves + index / WAVE;
+    const Index within_round = index % (WAVE * PHASES);
+    if (index - within_round + WAVE * PHASES <= ${ schedule.tiles }) index += within_round % WAVE * PHASES + within_round / WAVE - within_round;
     const Index phase = take(index, PHASES), within = take(index, tiles_m * tiles_n);
     index = index * PHASES + phase;
 //% else

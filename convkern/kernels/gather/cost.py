@@ -1,34 +1,110 @@
 """The cost model of the gather GEMM. The constants are cycles, fitted to timings on an H100."""
 
+from convkern.arch.features import LINE_BYTES, SECTOR_BYTES
+from convkern.arch.occupancy import SCHEDULERS
 from convkern.ir.problem import GemmProblem
 from convkern.kernels import cost
+from convkern.kernels.epilogue import Output
 from convkern.kernels.gather.mainloop import Mainloop
+from convkern.kernels.gather.records import Records
 from convkern.kernels.gemm.scheduler import Schedule
 from convkern.kernels.gemm.split_k import gemm_seconds
 
+NARROWEST_MMA = 56
+"""An MMA with A in registers takes as long for any smaller N."""
+MMA_CYCLE = 1.08
+# A consumer's instructions, in a k-tile:
+STEP = 26.7
+PROMOTED_COLUMN = 0.705
+SPLIT_K = 2.49
+# The cost of an instruction to its scheduler, and to a warp that has nothing else to do:
+ISSUE = 3.49
+CONSUMER_ALONE = 8.67
+PRODUCER_ALONE = 2.84
+STEP_LATENCY = 69.9
+UNIT_LATENCY = 1970.0
+WAVEFRONT = 1.35
+COPIED_BYTE = 0.0274
+TILE = 924.0
+TILE_PER_ACCUMULATOR = 7.06
+STORED_BYTE = 0.0424
+PARTIAL_SECTOR = 0.452
+NARROW_STORE = 0.293
+UNHIDDEN = 0.328
+START = 2360.0
+# The pre-pass's bytes, against those of its records; and its cycles for each instruction and load:
+RECORD_TRAFFIC = 2.07
+RECORD_INSTRUCTION = 1.47
+RECORD_WAVEFRONT = 0.491
+
 
 def seconds(problem: GemmProblem, mainloop: Mainloop, schedule: Schedule) -> float:
-    target, (m, n), depth = mainloop.target, mainloop.tile, mainloop.form.depth
-    products = 3 if mainloop.is_split else 1
-    lanes = target.features.wgmma_lanes or target.features.mma_lanes
-    mma = products * m * max(n, 56) * depth * mainloop.element.itemsize / 2 / lanes * 1.2
-    issue = fetch = units = 0.0
-    for role, gather in mainloop.gathers.items():
+    target, accumulators = mainloop.target, mainloop.blocks * mainloop.tile[1] / 2
+    k_tile = _k_tile(mainloop) * min(mainloop.live_k_tiles / int(schedule.k_tiles), 1)
+    storing, between = _storing(mainloop), TILE + TILE_PER_ACCUMULATOR * accumulators
+    hidden = mainloop.stages.subtiles / mainloop.subtiles_per_tile * bool(mainloop.store_warps)
+
+    def work_tile(_: int, k_tiles: int) -> float:
+        return cost.overlapped(k_tiles * k_tile + between + UNHIDDEN * (1 - hidden) * storing, storing)
+
+    ends = START + _producing(mainloop, once=True) + hidden * storing
+    device = gemm_seconds(problem, schedule, target, work_tile) + ends / target.clock_hz
+    device += sum(_prepass(each, mainloop) for each in mainloop.records.values())
+    return cost.as_the_caller_sees(device, 1 + len(mainloop.staged) + schedule.needs_reduction)
+
+
+def _k_tile(mainloop: Mainloop) -> float:
+    """The slowest of the tensor cores, one warp, the schedulers, shared memory and the loads."""
+    (m, n), features, parts = mainloop.tile, mainloop.target.features, 1 + mainloop.is_split
+    k_bytes, products = mainloop.depth * mainloop.element.itemsize, 2 * parts - 1
+    lanes = features.wgmma_lanes or features.mma_lanes
+    mma = products * m * max(n, NARROWEST_MMA) * k_bytes / 2 / lanes
+    consuming = STEP + mainloop.is_split * PROMOTED_COLUMN * mainloop.blocks * n
+    consuming += mainloop.is_raw * SPLIT_K * mainloop.depth * (1 if mainloop.is_split else 0.5)
+
+    gathers = [each for role, each in mainloop.gathers.items() if role not in mainloop.staged]
+    producing = sum(each.instructions / each.panel.uses for each in gathers)
+    copied = sum(mainloop.layouts[r].size / g.panel.uses for r, g in mainloop.gathers.items())
+    halo = mainloop.gathers["a"].panel.halo.line_of_pixel
+    conflicts = min(int(halo.at(1)[0]), 8) if halo.legs else 1
+    reads_of_b = products * m / 64 if features.wgmma_lanes else parts * 8
+    shared = (k_bytes * (parts * m * conflicts + reads_of_b * n) + copied) / LINE_BYTES
+    return cost.overlapped(
+        MMA_CYCLE * mma,
+        mma / 2 + STEP_LATENCY + CONSUMER_ALONE * consuming,
+        mma / 3 + ISSUE * (2 * consuming + producing / SCHEDULERS),
+        WAVEFRONT * (shared + sum(each.wavefronts / each.panel.uses for each in gathers)),
+        COPIED_BYTE * copied,
+        _producing(mainloop),
+    )
+
+
+def _producing(mainloop: Mainloop, once: bool = False) -> float:
+    """A gathering warp's share of a k-tile, or else of the first stages."""
+    cycles = 0.0
+    for role, each in mainloop.gathers.items():
         if role not in mainloop.staged:
-            uses = mainloop.uses if role == "a" else 1
-            issue += gather.instructions / uses
-            fetch += gather.wavefronts / uses
-            units += gather.units / uses * (not gather.panel.is_raw)
-    warp = 90 + mainloop.is_split * 1.3 * n + mainloop.is_raw * depth * (5.0 if mainloop.is_split else 1.5)
-    instructions = issue / 4 + warp * m / 64
-    producing = (units * 2000 + 4.5 * issue) / mainloop.gatherers
-    copied = sum(g.stage_bytes / g.panel.uses for g in mainloop.gathers.values()) / 36
-    step = cost.overlapped(mma, 0.33 * mma + 1.75 * instructions, producing, fetch + mma / 2, copied)
-    if schedule.phases > 1:
-        step *= problem.flops / 2 / int(mainloop.contraction.count((*mainloop.contraction.sizes,)))
-    if schedule.phases > 1 and mainloop.contraction.out.offset[mainloop.contraction.batch[-1]] == 1:
-        step += 1500
-    main = gemm_seconds(problem, schedule, target, lambda _, k: k * step + 300 + m * n / 16)
-    pre = sum(cost.extra_pass(2.2 * int(r.bytes), target) for r in mainloop.records.values())
-    launches = 1 + len(mainloop.staged) + schedule.needs_reduction
-    return cost.as_the_caller_sees(main + pre + 1.5e-6, launches)
+            waiting = 0 if each.panel.is_raw else each.units * UNIT_LATENCY
+            cycles += (waiting + PRODUCER_ALONE * each.instructions) / (1 if once else each.panel.uses)
+    return cycles / mainloop.gatherers
+
+
+def _storing(mainloop: Mainloop) -> float:
+    """A tile's stores. Short runs end in parts of sectors, which the L2 cache must merge."""
+    output = Output(mainloop.schedule.contraction)
+    legs, itemsize = output.column.legs, output.dtype.itemsize
+    elements = mainloop.tile[0] * mainloop.tile[1]
+    run = int(legs[0].size) * itemsize if legs and int(legs[0].move[0]) == 1 else itemsize
+    if output.lanes_across < 32:
+        run *= int(output.row.legs[0].size)
+    partial = PARTIAL_SECTOR * SECTOR_BYTES / run if run % SECTOR_BYTES else 0
+    return elements * (STORED_BYTE * itemsize * (1 + partial) + NARROW_STORE / output.longest_vector)
+
+
+def _prepass(records: Records, mainloop: Mainloop) -> float:
+    target, gather, count = mainloop.target, records.gather, int(records.count)
+    issuing = RECORD_INSTRUCTION * gather.instructions / SCHEDULERS
+    cycles = max(issuing, RECORD_WAVEFRONT * gather.wavefronts) * count / target.multiprocessors
+    apart = min(abs(int(walk.at(1)[0])) or 1 for walk in (gather.panel.line, gather.panel.column))
+    traffic = (RECORD_TRAFFIC + (apart == 2)) * count * records.stage.size
+    return cost.LAUNCH + cost.overlapped(cost.streaming(traffic, target), cycles / target.clock_hz)

@@ -7,23 +7,32 @@ from itertools import product
 from convkern.arch.target import Target
 from convkern.ir.algorithm import Algorithm, KernelFamily
 from convkern.ir.contraction import Contraction
-from convkern.ir.dim import ceil_div, round_up
+from convkern.ir.dim import as_static, ceil_div, round_up
 from convkern.ir.dtype import DType
 from convkern.ir.problem import GemmProblem
 from convkern.ir.program import Program
+from convkern.ir.tensor import VECTOR_BYTES
 from convkern.kernels import cost
+from convkern.kernels.addressing import vector_length
 from convkern.kernels.cost import remembered
+from convkern.kernels.gather.arrangement import Arrangement
 from convkern.kernels.gather.cost import seconds
-from convkern.kernels.gather.forms import Arrangement, Form, arranged, forms_of
+from convkern.kernels.gather.forms import Form, forms_of
 from convkern.kernels.gather.mainloop import Mainloop
 from convkern.kernels.gemm.scheduler import Schedule, TileShape
 from convkern.kernels.gemm.split_k import useful_splits
 
 MOST_CANDIDATES = 16
+WIDTHS = {"fp16x3": (64, 96, 128, 160), "16bit": (64, 96, 128, 256), "tf32": (64, 128, 256)}
+"""The most N of a tile. Each is cut down to what divides N most evenly."""
+FEW_TILES = 4
+"""An operand that no more tiles read may well be cheaper to gather for each."""
 
 
 @dataclass(frozen=True, repr=False)
 class GatherGemm(Algorithm):
+    """The fields from `depth` to `swap_ab` are its `Form`."""
+
     math: str
     tile: TileShape
     depth: int = 64
@@ -32,10 +41,11 @@ class GatherGemm(Algorithm):
     strip: int = 0
     fold: tuple[int, ...] = ()
     swap_ab: bool = False
-    staged: str = ""
-    split_k: int = 1
     phases_in_n: tuple[int, ...] = ()
-    flags: str = ""
+    """In a dgrad, the pixels along each axis that one row of results holds."""
+    staged: str = ""
+    """The operands, of "a" and "b", whose stages a pre-pass makes."""
+    split_k: int = 1
 
     name = "gather"
 
@@ -46,62 +56,99 @@ class GatherGemm(Algorithm):
     def estimate(self, problem: GemmProblem, target: Target) -> float:
         return seconds(problem, *self._mainloop(problem, target))
 
+    def _share(self, problem: GemmProblem, varying: GemmProblem, target: Target) -> Program | None:
+        own, model = self._mainloop(problem, target)
+        mainloop = replace(own, arrangement=replace(own.arrangement, problem=varying), model=own)
+        return mainloop.program(mainloop.schedule.following(model)) if mainloop.is_legal else None
+
     def _mainloop(self, problem: GemmProblem, target: Target) -> tuple[Mainloop, Schedule]:
         mainloop = _unsplit(problem, target, replace(self, split_k=1))
         return mainloop, mainloop.schedule.split(self.split_k)
 
 
 def candidates(problem: GemmProblem, target: Target, precision: str | None) -> list[GatherGemm]:
-    every = (a for math in _math_modes(problem, target, precision) for a in _variants(problem, target, math))
-    return sorted(every, key=lambda each: each.estimate(problem, target))[:MOST_CANDIDATES]
+    """The best of each tile and staging first, so that one with little workspace is among them."""
+    math = _math_mode(problem, target, precision)
+    every = [*variants(problem, target, math)] if math else []
+    every.sort(key=lambda each: each.estimate(problem, target))
+    leaders = {each.staged: each for each in reversed(every)}.values()
+    return [*dict.fromkeys([*every[:MOST_CANDIDATES], *leaders])]
 
 
-def _math_modes(problem: GemmProblem, target: Target, precision: str | None) -> list[str]:
-    if not target.features.mma_lanes or not all(tensor.size for tensor in problem.tensors):
-        return []
-    if problem.dtype.is_half:
-        return ["16bit"]
-    if problem.dtype is DType.FLOAT64 or precision == "ieee":
-        return []
-    return ["tf32" if precision == "tf32" else "fp16x3"]
-
-
-def _variants(problem: GemmProblem, target: Target, math: str) -> Iterator[GatherGemm]:
+def variants(problem: GemmProblem, target: Target, math: str) -> Iterator[GatherGemm]:
     for phases_in_n, c in problem.whole_gemms.items():
         if c.k < 16 or max(c.m, c.n) < 16 or min(c.m, c.n) < 2:
             continue
         for form in forms_of(c, math == "tf32"):
-            tiles = _tiles(_arranged(problem, phases_in_n, form).contraction, target, math)
-            stagings = ("", "a", "b", "ab")
-            for tile, staged in product(tiles, stagings):
-                algorithm = GatherGemm(math, tile, *form, staged, 1, phases_in_n)
-                if (mainloop := _unsplit(problem, target, algorithm)).is_legal:
-                    splits = useful_splits(mainloop.schedule, target)
-                    yield from (replace(algorithm, split_k=n) for n in splits[:3])
+            arranged = _arrangement(problem, phases_in_n, form).contraction
+            for tile in _tiles(arranged, target, math):
+                for staged in _stagings(arranged, form, tile, target):
+                    algorithm = GatherGemm(math, tile, *form, phases_in_n, staged)
+                    if (mainloop := _unsplit(problem, target, algorithm)).is_legal:
+                        splits = useful_splits(mainloop.schedule, target)
+                        yield from (replace(algorithm, split_k=n) for n in splits[:3])
+
+
+def _math_mode(problem: GemmProblem, target: Target, precision: str | None) -> str | None:
+    """16-bit operands that the other families can read in place are left to them."""
+    if not target.features.mma_lanes or not all(tensor.size for tensor in problem.tensors):
+        return None
+    if problem.dtype is DType.FLOAT64 or precision == "ieee" and not problem.dtype.is_half:
+        return None
+    if problem.dtype is DType.FLOAT32 and precision != "tf32":
+        return "fp16x3"
+    c = problem.implicit_gemm if problem.implicit_gemm.slides else problem.contraction
+    if len(problem.parts) == 1 and c.k_axes and c.m_axes and c.n_axes and _has_vectors(c):
+        return None
+    return "16bit" if problem.dtype.is_half else "tf32"
+
+
+def _has_vectors(c: Contraction) -> bool:
+    """Whether A can be copied 16 bytes at a time, and 16 channels make a window's tap."""
+    sizes, most = as_static(c.sizes), VECTOR_BYTES // c.a.dtype.itemsize
+    axes = [c.channel("a")] + [c.m_axes[-1]] * (c.a.dtype.is_half and not c.slides)
+    is_wide = not c.slides or sizes[c.channel("a")] >= 2 * most
+    can_transpose = c.a.dtype.is_half or not c.is_wgrad
+    return is_wide and can_transpose and any(vector_length(c.a, sizes, a, most) == most for a in axes)
 
 
 def _tiles(c: Contraction, target: Target, math: str) -> list[TileShape]:
-    widest = 160 if math == "fp16x3" else 256
-    n = int(c.n)
-    widths = {round_up(ceil_div(n, ceil_div(n, most)), 16) for most in (widest, 128, 96, 64)}
-    return [(m, width) for m, width in product((128, 256), sorted(widths)) if m * width <= 128 * widest]
+    """The few that waste the least on padding, on narrow MMAs and on idle multiprocessors."""
+    m, n, batch = int(c.m), int(c.n), int(c.count(c.batch))
+    widths = {round_up(ceil_div(n, ceil_div(n, most)), 16) for most in WIDTHS[math]}
+    tiles = [t for t in product((128, 256), widths) if t[0] * t[1] <= 128 * max(WIDTHS[math])]
+
+    def time(tile: TileShape) -> tuple[float, TileShape]:
+        count = batch * ceil_div(m, tile[0]) * ceil_div(n, tile[1])
+        rounds = max(count / target.multiprocessors, min(1024 / int(c.k), 1))
+        return rounds * (tile[0] + 16) * (tile[1] + 32), tile
+
+    return sorted(tiles, key=time)[:4]
 
 
-@remembered
-def _arranged(problem: GemmProblem, phases_in_n: tuple[int, ...], form: Form) -> Arrangement:
-    return arranged(problem.whole_gemms[phases_in_n], form)
+def _stagings(c: Contraction, form: Form, tile: TileShape, target: Target) -> list[str]:
+    tiles_m, tiles_n = ceil_div(int(c.m), tile[0]), ceil_div(int(c.n), tile[1])
+    is_small = tiles_m * tiles_n * c.count(c.batch) <= 2 * target.multiprocessors
+    rereads_a = tiles_n * c.count(c.phases) > 1 or (c.is_wgrad and form.halo)
+    found = ["b"] * (tiles_m > 1) + [""] * (tiles_m <= FEW_TILES or is_small)
+    if rereads_a:
+        found += ["ab"] + ["a"] * (c.a.dtype.is_half and not form.in_blocks)
+    return found
+
+
+_arrangement = remembered(Arrangement)
 
 
 @remembered
 def _unsplit(problem: GemmProblem, target: Target, algorithm: GatherGemm) -> Mainloop:
     form = Form(*(getattr(algorithm, name) for name in Form._fields))
-    c = _arranged(problem, algorithm.phases_in_n, form)
-    return Mainloop(c, target, algorithm.math == "fp16x3", form, algorithm.tile, algorithm.staged, algorithm.flags)
+    arrangement = _arrangement(problem, algorithm.phases_in_n, form)
+    return Mainloop(arrangement, target, algorithm.math == "fp16x3", algorithm.tile, algorithm.staged)
 
 
 def lower_bound(problem: GemmProblem, target: Target) -> float:
     lanes = target.features.wgmma_lanes or target.features.mma_lanes
-    return cost.tensor_bound(problem, target, lanes)
+    return max(cost.tensor_bound(problem, target, lanes), cost.memory_bound(problem, target))
 
 
 FAMILY = KernelFamily(candidates, lower_bound)

@@ -1,47 +1,35 @@
 """The gather GEMM for one form and tile (see `templates/gather/gather_gemm.cu`)."""
 
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from math import prod
-from typing import NamedTuple
 
-from convkern.arch.features import KIB, WARP
-from convkern.arch.occupancy import REGISTERS
-from convkern.arch.target import Pipe, Target
-from convkern.ir.contraction import Contraction, Linear, Operand
-from convkern.ir.dim import Dim, ceil_div, round_up
+from convkern.arch.features import KIB
+from convkern.arch.target import Target
+from convkern.ir.contraction import Contraction, Linear
+from convkern.ir.dim import ceil_div, is_static, round_up
 from convkern.ir.dtype import DType
 from convkern.ir.program import Launch, Program
 from convkern.kernels.addressing import Walk, element_walks, needs_64_bits
 from convkern.kernels.epilogue import Output, output_is_m_major
-from convkern.kernels.gather.forms import Arrangement, Form
-from convkern.kernels.gather.lanes import Gather
+from convkern.kernels.gather.arrangement import Arrangement
+from convkern.kernels.gather.lanes import Gather, best_gather
 from convkern.kernels.gather.panel import Panel
 from convkern.kernels.gather.records import Records
+from convkern.kernels.gather.stage import Stage
+from convkern.kernels.gather.warps import UPKEEP, WARPGROUP, Warps
 from convkern.kernels.gemm.scheduler import Schedule, TileShape
-from convkern.kernels.gemm.sm90_mainloop import Stages
+from convkern.kernels.gemm.sm90_mainloop import BARRIER_BYTES, WGMMA_M, Stages
 from convkern.kernels.gemm.split_k import reduction
 from convkern.kernels.gemm.tensor_op import SUBTILE_LINE_BYTES, oriented_schedule
 
-CONSUMERS, WARPGROUP = 8, 4
-FEWEST_REGISTERS = 40
-LONGEST_WITH_STORERS = 4096
-MOST_SKIPPED_TAPS = 16
-CONSUMER_UPKEEP, PRODUCER_UPKEEP = 32, 30
-"""The registers of a thread that hold no operand and no accumulator."""
 MOST_VALUES = 80
-BARRIER_BYTES = 16
+"""Of a producer's thread."""
 MOST_STAGES = 8
-PREPASS_THREADS = 256
-import os
-
-
-class Warpgroups(NamedTuple):
-    """How many warpgroups of producers there are, and the registers of each kind of thread."""
-
-    producers: int
-    producer_registers: int
-    consumer_registers: int
+MOST_SKIPPED_TAPS = 16
+LONGEST_WITH_STORE_WARPS = 4096
+"""With a longer K, the results are too few to need them."""
+MOST_RECORD_LINES = 448
 
 
 @dataclass(frozen=True)
@@ -49,206 +37,205 @@ class Mainloop:
     arrangement: Arrangement
     target: Target
     is_split: bool
-    form: Form
+    """Whether it is FP16x3."""
     tile: TileShape
     staged: str
     """The operands whose stages a pre-pass makes."""
-    flags: str = ""
+    model: "Mainloop | None" = None
+    """For a kernel with dynamic sizes: the static one whose roundings it must repeat."""
 
     @property
     def contraction(self) -> Contraction:
         return self.arrangement.contraction
 
     @property
-    def is_legal(self) -> bool:
-        if self.warpgroups.producer_registers < FEWEST_REGISTERS:
-            return False
-        if self.is_raw and self.is_split and self.tile[0] > 128:
-            return False
-        if self._live.bounds and self._taps > MOST_SKIPPED_TAPS:
-            return False
-        return len(self.gathers) == 2 and self._bytes(Stages(2, 2, 1)) <= self.target.block_shared_bytes
-
-    @property
-    def has_wgmma(self) -> bool:
-        return bool(self.target.features.wgmma_lanes)
-
-    @property
-    def is_raw(self) -> bool:
-        """Whether the consumers pick A's values themselves, and split them."""
-        is_ready = self.form.halo or "a" in self.staged or self.contraction.a.dtype.is_half
-        return not is_ready and "p" not in self.flags
-
-    @property
-    def storers(self) -> int:
-        """The store warps. A wgrad has too few results to need any."""
-        return 2 * (self.has_wgmma and self.contraction.k <= LONGEST_WITH_STORERS and "s" not in self.flags)
-
-    @cached_property
-    def warpgroups(self) -> Warpgroups:
-        """Producers that gather come in two warpgroups, if they get enough registers."""
-        blocks, parts = self.tile[0] // (16 * CONSUMERS), 1 + self.is_split
-        fragments = blocks * parts * self.form.depth * self.element.itemsize // 8
-        picked = blocks * self.form.depth // 2 * self.is_raw * 3 // 4
-        needed = blocks * parts * self.tile[1] // 2 + fragments + picked + CONSUMER_UPKEEP
-        needed, even = round_up(needed, 8), REGISTERS // 3 // 8 * 8
-        if not self.has_wgmma:  # Only sm_90 can move registers.
-            return Warpgroups(1, even * (needed + 32 <= even), even)
-        has_loads = "b" not in self.staged or not ("a" in self.staged or self.is_raw)
-        fewest, half = (64 if has_loads else FEWEST_REGISTERS), REGISTERS // 2
-        # ptxas wants a single wgmma to fit the registers that a thread starts with.
-        fits = needed + fewest <= half and self.tile[1] // 2 + CONSUMER_UPKEEP <= half // 2
-        if len(self.staged) < 2 and fits and "1" not in self.flags:
-            own = max(needed, half // 2) if has_loads else half - fewest
-            return Warpgroups(2, half - own, own)
-        own = max(needed + 8, even) if has_loads else (3 * even - FEWEST_REGISTERS) // 2
-        return Warpgroups(1, (3 * even - 2 * own) * (needed <= own), own)
-
-    @property
-    def gatherers(self) -> int:
-        return WARPGROUP * self.warpgroups.producers - bool(self.staged) - self.storers
+    def depth(self) -> int:
+        return self.arrangement.form.depth
 
     @property
     def element(self) -> DType:
+        """What the tensor cores multiply."""
         return DType.FLOAT16 if self.is_split else self.contraction.a.dtype
+
+    @property
+    def blocks(self) -> int:
+        """How many times a consumer has 16 rows."""
+        return self.tile[0] // (2 * WGMMA_M)
+
+    @property
+    def is_raw(self) -> bool:
+        """Whether the consumers round or split A themselves."""
+        return not (self.arrangement.halo or "a" in self.staged or self.contraction.a.dtype.is_half)
+
+    @property
+    def is_legal(self) -> bool:
+        skips_too_many = self.arrangement.skips and self.arrangement.taps > MOST_SKIPPED_TAPS
+        if skips_too_many or not self.warps.fit or (self.is_raw and self.is_split and self.blocks > 1):
+            return False
+        return len(self.gathers) == 2 and self._fits(Stages(2, 2, 1))
+
+    @cached_property
+    def warps(self) -> Warps:
+        parts, fragments = 1 + self.is_split, self.depth * self.element.itemsize // 8
+        picked = self.depth * 3 // 8 * self.is_raw
+        held = self.blocks * (parts * (self.tile[1] // 2 + fragments) + picked)
+        if not self.target.features.wgmma_lanes:
+            return Warps.with_even_registers(held)
+        loads = "b" not in self.staged or not ("a" in self.staged or self.is_raw)
+        return Warps.with_moved_registers(held, self.tile[1] // 2, len(self.staged) < 2, loads)
+
+    @property
+    def store_warps(self) -> int:
+        k = self.contraction.k
+        is_short = is_static(k) and k <= LONGEST_WITH_STORE_WARPS
+        return 2 if is_short and self.target.features.wgmma_lanes else 0
+
+    @property
+    def gatherers(self) -> int:
+        return WARPGROUP * self.warps.producers - bool(self.staged) - self.store_warps
 
     @cached_property
     def records(self) -> dict[str, Records]:
-        found = {role: Records.of(self._panels(role), 2 * self._is_dithered(role)) for role in self.staged}
+        found = {r: Records.of(self._panels(r), 2 * self._is_dithered(r)) for r in self.staged}
         return {role: records for role, records in found.items() if records}
 
     @cached_property
     def gathers(self) -> dict[str, Gather]:
         """An operand that has no way in is missing."""
-        found, registers = {}, self.warpgroups.producer_registers
+        spare = self.warps.producer_registers - UPKEEP - (6 if self.is_split else -2)
+        found = {}
         for role in "ab":
             if records := self.records.get(role):
-                found[role] = replace(records.gather, panel=records.stage)
+                found[role] = replace(records.gather, panel=records.panel)
             elif role not in self.staged:
-                values = min(registers - PRODUCER_UPKEEP - 8 * self.is_split * ('H' not in self.flags), MOST_VALUES)
-                if best := Gather.best(self._panels(role), values, 8 * self._is_dithered(role)):
-                    found[role] = best
+                task = self._panels(role), min(spare, MOST_VALUES), 8 * self._is_dithered(role)
+                found |= {role: gather} if (gather := best_gather(*task)) else {}
         return found
 
-    def _panels(self, role: str) -> list[Panel]:
-        c, mn = self.contraction, self.tile["ab".index(role)]
-        halo, is_raw = (self.arrangement.halo, self.is_raw) if role == "a" else ((), False)
-        majors = (c.is_wgrad,) if halo else (False, True)[: 1 + (is_raw or self.element.is_half)]
-        return [Panel(c, role, mn, self.form.depth, self.is_split, m, halo, is_raw) for m in majors]
-
-    def _is_dithered(self, role: str) -> bool:
-        """That split costs more, so it goes to a pre-pass if it can."""
-        return self.is_split and (role == "a") == (self.staged == "a" and not self.form.halo)
-
-    @property
-    def uses(self) -> int:
-        return self.gathers["a"].panel.uses
+    @cached_property
+    def layouts(self) -> dict[str, Stage]:
+        return {role: Stage.of(each.panel, each.lanes) for role, each in self.gathers.items()}
 
     @property
     def subtiles_per_tile(self) -> int:
         columns = SUBTILE_LINE_BYTES // self.contraction.out.dtype.itemsize
-        return self.tile[0] // 128 * ceil_div(self.tile[1], columns) if self.storers else 1
+        return self.blocks * ceil_div(self.tile[1], columns) if self.store_warps else 1
 
     @cached_property
     def stages(self) -> Stages:
         """The shorter K is, the sooner the subtiles get their turn at the shared memory."""
-        counts, k_tiles = {"a": 2, "b": 2, "subtiles": 1}, self.schedule.k_tiles
-        early = 0 if k_tiles <= 4 else 1 if k_tiles <= 12 else 2
-        turns = ["b", "a" if self.uses <= 2 else "b"] * (MOST_STAGES - 2)
+        counts, k_tiles = {"a": 2, "b": 2, "subtiles": 1}, self.live_k_tiles
+        early = 0 if k_tiles <= 6 else 1 if k_tiles <= 12 else 2
+        turns = ["b", "a" if self.gathers["a"].panel.uses <= 2 else "b"] * (MOST_STAGES - 2)
         turns[early:early] = ["subtiles"] * (self.subtiles_per_tile - 1)
         for name in turns:
             larger = Stages(**counts | {name: counts[name] + 1})
-            counts[name] += max(larger) <= MOST_STAGES and self._bytes(larger) <= self.target.block_shared_bytes
+            counts[name] += max(larger) <= MOST_STAGES and self._fits(larger)
         return Stages(**counts)
 
     @cached_property
     def schedule(self) -> Schedule:
-        c = self.contraction
-        k_tiles = ceil_div(c.k, self.form.depth)
-        schedule = oriented_schedule(c, self.tile, k_tiles, self.target.multiprocessors)
+        c, wave = self.contraction, self.target.multiprocessors
+        schedule = oriented_schedule(c, self.tile, ceil_div(c.k, self.depth), wave)
         return replace(schedule, phases=c.fixed(*(axis for axis in c.batch if axis in c.phases)))
+
+    @cached_property
+    def live_k_tiles(self) -> float:
+        """The mean of those that a tile does not skip, or many if that is not static."""
+        c, k_tiles = self.contraction, self.schedule.k_tiles
+        live = float(k_tiles) if is_static(k_tiles) else float("inf")
+        for bound in self.arrangement.skips:
+            live *= int(bound.limit) / int(c.count((*bound.coordinate.steps,)))
+        return live
 
     def program(self, schedule: Schedule) -> Program:
         prepasses = sum((each.prepass() for each in self.records.values()), Program())
         return prepasses + Program((self._launch(schedule),)) + reduction(schedule)
 
-    @cached_property
-    def _live(self) -> Operand:
-        """B with those of its bounds that a k-tile is wholly inside or outside of."""
-        c = self.contraction
-        inner = (*c.n_axes, c.k_axes[-1])
-        bounds = (b for b in c.b.bounds if not any(b.coordinate[axis] for axis in inner))
-        return replace(c.b, offset=Linear({}), bounds=tuple(bounds) if c.phases else ())
-
     def _launch(self, schedule: Schedule) -> Launch:
-        c, groups, output = self.contraction, self.warpgroups, Output(schedule.contraction)
-        operands = {"a": c.a, "b": c.b} if self.is_split or self.arrangement.has_gaps else {}
-        moves_registers = groups.consumer_registers > groups.producer_registers
-        pixels = [axis for axis in c.n_axes if axis in c.phases]
-        pixel = Linear({axis: c.count((*pixels[i + 1 :],)) for i, axis in enumerate(pixels)})
-        constants: dict[str, object] = dict(
-            self.gathers,
-            element=self.element,
-            columns=self.tile[1],
-            stages=self.stages,
-            storers=self.storers,
-            flags=self.flags,
-            tap_lines=self.gathers['a'].panel.tap_lines,
-            registers=groups[1:3] if moves_registers else None,
-            wgmma=self.has_wgmma,
-            records=self.records,
-            live={"bounds": self._live.bounds, "taps": self._live.bounds and self._taps, **element_walks(self._live, c)},
-            operands=operands,
-            walks={role: element_walks(operand, c) for role, operand in operands.items()},
-            extents=(c.m, c.n, c.k),
-            has_gaps=self.arrangement.has_gaps,
-            pixel_of_column=Walk.over([pixel], c.sizes, c.n_axes if c.fixed(*pixels) > 1 else ()),
-            output=output,
-            schedule=schedule,
-            transposed=output_is_m_major(c),
-            matrix_stores=self.target.features.stmatrix,
-        )
+        c, output = self.contraction, Output(schedule.contraction)
+        constants: dict[str, object] = dict(mainloop=self, output=output, schedule=schedule)
+        constants |= dict(element=self.element, columns=self.tile[1], stages=self.stages)
+        constants |= dict(wgmma=bool(self.target.features.wgmma_lanes), **self._fallback)
+        constants |= dict(transposed=output_is_m_major(c), skips=self._skips)
         inputs = {"a": c.a.name, "b": c.b.name}
         inputs |= {f"records_{role}": each.name for role, each in self.records.items()}
         products = 3 if self.is_split else 1
-        lanes = tuple((g.panel.mn_major, g.lanes, g.dithered_by) for g in self.gathers.values())
+        work = schedule.work(self.element.tensor_pipe, products * self.depth, self.target, products)
+        live = self.live_k_tiles / int(schedule.k_tiles) if self.arrangement.skips else 1
         return Launch(
             "gather/gather_gemm.cu",
-            constants,
+            constants | dict(matrix_stores=self.target.features.stmatrix),
             inputs | output.arrays | schedule.arrays,
             blocks=min(schedule.work_tiles, schedule.wave),
-            threads=WARP * (CONSUMERS + WARPGROUP * groups.producers),
+            threads=self.warps.threads,
             shared_bytes=self._bytes(self.stages),
             scalars=output.scalars,
-            wide=self._wide,
+            wide=needs_64_bits(c) or any(each.panel.wide for each in self.gathers.values()),
             pdl=True,
             partial_tile=schedule.partial_tile,
-            work=schedule.work(self._pipe, products * self.form.depth, self.target, products),
-            summation=(
-                ("gather", self.form, self._order, schedule.summation),
-                bool(operands) and (self.tile, schedule.numbering, lanes),
-            ),
+            work=replace(work, multiply_adds=round(work.multiply_adds * live)),
+            summation=(self._summation, schedule.summation, self._may_fall_back and schedule.numbering),
         )
 
     @property
-    def _taps(self) -> int:
-        return self.contraction.fixed(*self.contraction.k_axes[1:-1])
+    def _may_fall_back(self) -> bool:
+        return self.is_split or self.arrangement.has_gaps
 
     @property
-    def _order(self) -> tuple[tuple[Dim, Dim], ...]:
+    def _fallback(self) -> Mapping[str, object]:
+        """What the guard and the fallback need to know."""
         c = self.contraction
-        return tuple((c.sizes[axis], c.b.offset[axis]) for axis in c.k_axes if c.sizes[axis] > 1)
+        operands = {"a": c.a, "b": c.b} if self._may_fall_back else {}
+        phases = [axis for axis in c.n_axes if axis in c.phases and c.sizes[axis] > 1]
+        pixel = Linear({axis: c.count((*phases[i + 1 :],)) for i, axis in enumerate(phases)})
+        return dict(
+            operands=operands,
+            walks={role: element_walks(operand, c) for role, operand in operands.items()},
+            pixel_of_column=Walk.over([pixel], c.sizes, c.n_axes if phases else ()),
+        )
 
     @property
-    def _pipe(self) -> Pipe:
-        return self.element.tensor_pipe
+    def _skips(self) -> Mapping[str, object]:
+        c, bounds = self.contraction, self.arrangement.skips
+        return {"bounds": bounds, **element_walks(replace(c.b, offset=Linear({}), bounds=bounds), c)}
 
     @property
-    def _wide(self) -> bool:
-        return needs_64_bits(self.contraction) or any(g.panel.wide for g in self.gathers.values())
+    def _summation(self) -> Hashable:
+        """Under FP16x3, each warp's results decide on a fallback, and each block on its scale."""
+        c, form = self.contraction, self.arrangement.form
+        order = tuple((c.sizes[axis], c.b.offset[axis]) for axis in c.k_axes if c.sizes[axis] > 1)
+        splits = tuple(
+            each.panel.is_raw or (each.panel.mn_major, each.panel.k_tiles, each.dithered_by)
+            for each in self.gathers.values()
+        )
+        patches = self._may_fall_back and self.tile[1], self.is_split and (self.tile, form, splits)
+        return "gather", self.element, order, self.depth, patches
+
+    def _panels(self, role: str) -> tuple[Panel, ...]:
+        """The ways to see an operand. Only 16-bit values can be transposed on their way out."""
+        is_raw, mn = self.is_raw and role == "a", self.tile["ab".index(role)]
+        panel = Panel(self.arrangement, role, mn, self.is_split, False, is_raw)
+        if self.model and self.is_split and not is_raw:
+            like = self.model.gathers[role].panel
+            return (replace(panel, mn_major=like.mn_major, k_tiles=like.k_tiles),)
+        if not (role == "a" and self.arrangement.halo):
+            return (panel, replace(panel, mn_major=True))[: 1 + (is_raw or self.element.is_half)]
+        if not self.contraction.is_wgrad:
+            return (panel,)
+        short, long = (replace(panel, mn_major=True, k_tiles=n) for n in (2, 4))
+        return (long if role in self.staged and long.lines <= MOST_RECORD_LINES else short,)
+
+    def _is_dithered(self, role: str) -> bool:
+        """That split costs more, so it goes to a pre-pass if it can."""
+        return self.is_split and (role == "a") == (self.staged == "a" and not self.arrangement.halo)
+
+    def _fits(self, stages: Stages) -> bool:
+        return self._bytes(stages) <= self.target.block_shared_bytes
 
     def _bytes(self, stages: Stages) -> int:
-        a, b = (round_up(n * self.gathers[role].stage_bytes, KIB) for n, role in zip(stages, "ab"))
+        a = round_up(stages.a * self.layouts["a"].size, KIB)
+        b = round_up(stages.b * self.layouts["b"].size, KIB)
         subtiles = 2 * stages.subtiles
-        rows = 64 if self.storers else self.tile[0] // 2
-        return a + b + subtiles * rows * SUBTILE_LINE_BYTES + (stages.a + stages.b + subtiles) * BARRIER_BYTES
+        subtile = (WGMMA_M if self.store_warps else self.tile[0] // 2) * SUBTILE_LINE_BYTES
+        return a + b + subtiles * subtile + (stages.a + stages.b + subtiles) * BARRIER_BYTES

@@ -21,8 +21,7 @@ from convkern.ops.conv.phases import Interleaving, Phase, meets_every_pixel, pha
 from convkern.ops.conv.problem import ConvProblem, axes_named, windowed
 
 FEW_CHANNELS, FEW_HALF_CHANNELS = 16, 128
-"""Below this many channels, the pixels of a place join them in N, to fill a tile. That rules out
-FP16x3, whose guard needs one pixel in each row."""
+"""Below this many channels, the pixels of a part's place join them in N, to fill a tile."""
 WIDEST = 64
 """The longest N that is worth making of a few channels."""
 
@@ -93,9 +92,7 @@ class Dgrad(ConvProblem):
         families = super().families()
         if len(self.parts) == 1:
             return families
-        if not self.whole_gemms:
-            return strided_dgrad.families(families)
-        return gather.FAMILY, *strided_dgrad.families([f for f in families if f != gather.FAMILY])
+        return gather.FAMILY, *strided_dgrad.families(families)
 
     def size_classes(self) -> Iterator[SizeClass[Self]]:
         for each in super().size_classes():
