@@ -44,11 +44,10 @@ def run(arguments: argparse.Namespace) -> int:
         compiled = cubins([kernel.source for kernel in kernels], target.architecture)
         print(f"{printable(task.layer.name)}, {task.direction}, for {target.name}: {algorithm}")
         for launch, kernel, cubin in zip(program.launches, kernels, compiled, strict=True):
-            role = ", as the fallback" * launch.is_fallback
-            print(f"\n{kernel.name}{role}: {kernel.blocks} blocks of {kernel.threads} threads")
+            print(f"\n{kernel.name}: {kernel.blocks} blocks of {kernel.threads} threads")
             for label, text in summary(launch, cubin, target):
                 print(f"  {label:<11}{text}")
-            if arguments.listing and launch.work and not launch.is_fallback:
+            if arguments.listing and launch.work:
                 print(*(f"    {each.text}" for each in main_loop(disassemble(cubin))), sep="\n")
         print()
     return 0
@@ -61,7 +60,7 @@ def summary(launch: Launch, cubin: Cubin, target: Target) -> Iterator[tuple[str,
     yield "Registers", f"{cubin.registers} a thread, {cubin.spill_bytes} bytes spilled"
     yield "Shared", f"{shared_bytes} bytes a block"
     yield "Occupancy", f"{share:.0%}: blocks on a multiprocessor are held to {blocks} by {limit}"
-    if not launch.work or launch.is_fallback:
+    if not launch.work:
         return
     instructions = disassemble(cubin)
     loop = main_loop(instructions)

@@ -55,8 +55,6 @@ class Launch:
     """What its mainloop does, or None if it does none of the problem's multiplying."""
     partial_tile: tuple[Dim, Dim] | None = None
     """The tile of a mainloop that leaves all of the output to its split-K reduction."""
-    is_fallback: bool = False
-    """Whether it does nothing unless a guard has raised its flag."""
     summation: Hashable = None
     """All that decides its roundings, beside the problem: the math mode and the order of its sums.
     None if it only moves values, or if an earlier launch speaks for it."""
@@ -108,11 +106,6 @@ class Program:
 
     def fits(self, target: Target) -> bool:
         return all(each.shared_bytes <= target.block_shared_bytes for each in self.launches)
-
-    @property
-    def may_write_twice(self) -> bool:
-        """Whether a fallback may follow, which needs an addend that `out` has not overwritten."""
-        return any(launch.is_fallback for launch in self.launches)
 
     @property
     def workspace_bytes(self) -> int:

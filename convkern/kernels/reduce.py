@@ -34,7 +34,7 @@ class Reduce(Algorithm):
         c = problem.implicit_gemm
         source = Source.of(c, "a", c.k_axes, GROUP, GROUP)
         to = Destination.of(c.out, c.sizes, source.line_axes, c.epilogue.rounding)
-        return reduce(source, to, c.accumulator, target if self.split else None)
+        return _reduce(source, to, c.accumulator, target if self.split else None)
 
     def estimate(self, problem: GemmProblem, target: Target) -> float:
         launches = self.build(problem, target).launches
@@ -54,8 +54,6 @@ class Destination(NamedTuple):
     dtype: DType
     places: Walk
     rounding: DType | None = None
-    tallies: str = ""
-    """A buffer that gets a 0 for each line. With one, the results are norms rather than sums."""
 
     @staticmethod
     def of(
@@ -65,7 +63,7 @@ class Destination(NamedTuple):
         return Destination(out.name, out.dtype, places, rounding)
 
 
-def reduce(source: Source, to: Destination, accumulator: DType, fill: Target | None) -> Program:
+def _reduce(source: Source, to: Destination, accumulator: DType, fill: Target | None) -> Program:
     """Reduces each line to one result. Lines are split among blocks until they `fill` a GPU."""
     whole = _launch(source, to, 1)
     if not (fill and whole.blocks):
@@ -77,7 +75,7 @@ def reduce(source: Source, to: Destination, accumulator: DType, fill: Target | N
         return Program((whole,))
 
     lines = Walk.over([Linear({"line": 1})], {"line": source.lines}, ("line",))
-    partials = Destination(f"partials of {to.name}", accumulator, lines, tallies=to.tallies)
+    partials = Destination(f"partials of {to.name}", accumulator, lines)
     first = Program((_launch(source, partials, splits),))
     return first + of_partials(partials.name, accumulator, splits, source.lines, to)
 
@@ -90,7 +88,7 @@ def of_partials(name: str, dtype: DType, splits: Dim, lines: Dim, to: Destinatio
 
 
 def _launch(source: Source, to: Destination, splits: Dim) -> Launch:
-    name, dtype, places, rounding, tallies = to
+    name, dtype, places, rounding = to
     source = _in_patches(source)
     lanes = _lanes(source)
     few = is_static(source.groups) and source.groups < THREADS // lanes
@@ -98,9 +96,9 @@ def _launch(source: Source, to: Destination, splits: Dim) -> Launch:
     reach = sum(abs(int(leg.size * leg.move[0])) for leg in places.legs)
     return Launch(
         "reduce/reduce.cu",
-        dict(source=source, target=places, result=dtype, rounding=rounding, norms=bool(tallies))
+        dict(source=source, target=places, result=dtype, rounding=rounding)
         | dict(lanes=lanes, workers=workers, splits=splits),
-        {"source": source.operand.name, "target": name} | ({"tallies": tallies} if tallies else {}),
+        {"source": source.operand.name, "target": name},
         blocks=ceil_div(source.lines // source.line_vector * workers, THREADS) * splits,
         threads=THREADS,
         shared_bytes=THREADS * DType.FLOAT64.itemsize,

@@ -64,11 +64,9 @@ class Runner(ABC):
         ]
 
     def _updates_in_place(self, tensor: Tensor) -> bool:
-        """A fallback would read the operand again, after `out` has overwritten it."""
         out = self._tensors["out"]
         same_view = (tensor.shape, tensor.strides) == (out.shape, out.strides)
-        allowed = self.problem.updates_in_place(tensor.name)
-        return same_view and allowed and not self.program.may_write_twice
+        return same_view and self.problem.updates_in_place(tensor.name)
 
 
 class HostRunner(Runner):

@@ -6,10 +6,8 @@ from convkern.ir.program import Program, Work
 from convkern.profiler.report import Losses
 
 
-def works(program: Program, fell_back: bool = False) -> list[Work | None]:
-    """For each launch, its work if that went into the result."""
-    fell_back &= program.may_write_twice  # Or a mainloop has fallen back within itself.
-    return [each.work if each.is_fallback == fell_back else None for each in program.launches]
+def works(program: Program) -> list[Work | None]:
+    return [each.work for each in program.launches]
 
 
 def main_work(works: Sequence[Work | None]) -> Work | None:

@@ -33,7 +33,7 @@ def _report(trial: Trial, with_peer: bool) -> Report:
     kernels = dict.fromkeys((launch.name for launch in program.launches), 0.0)
     for launch, time in zip(program.launches, seconds, strict=True):
         kernels[launch.name] += time
-    work = main_work(done := works(program, fell_back))
+    work = main_work(done := works(program))
     pipe = work.pipe if work else problem.dtype.fma_pipe
     assert trial.runner.algorithm
     return Report(

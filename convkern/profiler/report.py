@@ -15,7 +15,7 @@ class Losses(NamedTuple):
     last_wave: float
     """The share of the mainloop's time for which a multiprocessor has no work."""
     other_passes: float
-    """The share of the time that goes to pre-passes, split-K reductions and guards."""
+    """The share of the time that goes to pre-passes and split-K reductions."""
 
 
 class PeerResult(NamedTuple):
@@ -47,6 +47,7 @@ class Report:
     kernels: Mapping[str, float]
     """The seconds of each kernel on its own."""
     fell_back: bool
+    """Whether any part of a sum was done again on the FMA pipe."""
     error: float | None
     """The relative L2 error against float64. None in float64, or with no room for it."""
     peer: PeerResult
@@ -102,7 +103,7 @@ class Report:
         tiles, wave, passes = self.losses
         kernels = (f"{name} {seconds * 1e6:.1f} us" for name, seconds in self.kernels.items())
         lines = {
-            "Algorithm": f"{self.algorithm}" + ", which fell back to FMA" * self.fell_back,
+            "Algorithm": f"{self.algorithm}" + ", which fell back to FMA in part" * self.fell_back,
             "Time": f"{self.seconds * 1e6:.1f} us, with a spread of {self.spread:.1%}",
             "Kernels": ", ".join(kernels),
             "Rate": f"{self.flops_per_second / 1e12:.2f} TFLOP/s, "

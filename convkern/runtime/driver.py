@@ -132,7 +132,7 @@ class Device:
             return self._functions[cubin]
 
     def fallbacks(self) -> int:
-        """How often "auto" has had to leave the tensor cores. It waits for the GPU."""
+        """How many runs "auto" has had to do again on the FMA pipe. It waits for the GPU."""
         count, total = ctypes.c_uint64(), 0
         with self.current():
             call("cuCtxSynchronize")

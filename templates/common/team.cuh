@@ -7,11 +7,11 @@ inline u32 worker() { return threadIdx.x / LANES % WORKERS; }
 // Counts the lines, or whatever a thread takes in place of one, from the first of a `block`.
 inline Index line_of(Index block) { return (block * (THREADS / TEAM) + threadIdx.x / TEAM) * LANES + threadIdx.x % LANES; }
 
-// Combines a value over the workers of each line, in a fixed order. All threads must call it.
-template <class T, class Combine>
-inline T over_workers(T value, Combine combine) {
+// Sums a value over the workers of each line, in a fixed order. All threads must call it.
+template <class T>
+inline T sum_over_workers(T value) {
 #pragma unroll
-  for (int distance = LANES; distance < least(TEAM, 32); distance *= 2) value = combine(value, __shfl_xor_sync(~0u, value, distance));
+  for (int distance = LANES; distance < least(TEAM, 32); distance *= 2) value += __shfl_xor_sync(~0u, value, distance);
   if constexpr (TEAM > 32 && WORKERS > 1) {
     constexpr int APART = LANES > 32 ? LANES : 32;
     const u32 first = shared_base() + sizeof(T) * (threadIdx.x / TEAM * TEAM + threadIdx.x % LANES);
@@ -20,12 +20,7 @@ inline T over_workers(T value, Combine combine) {
     __syncthreads();  // each warp's value is there
     value = load_shared<T>(first);
 #pragma unroll
-    for (int thread = APART; thread < TEAM; thread += APART) value = combine(value, load_shared<T>(first + sizeof(T) * thread));
+    for (int thread = APART; thread < TEAM; thread += APART) value += load_shared<T>(first + sizeof(T) * thread);
   }
   return value;
-}
-
-template <class T>
-inline T sum_over_workers(T value) {
-  return over_workers(value, [](T x, T y) { return x + y; });
 }

@@ -5,7 +5,7 @@ struct Dither {
   static constexpr u32 DROPPED = 0x1fff;
   u32 state;
 
-  explicit Dither(u32 seed) : state(seed * 0x9e3779b9u + ${ salt }u) {
+  explicit Dither(u32 seed) : state(seed * 0x9e3779b9u + 0xb5297a4du) {
     state = (state ^ state >> 16) * 0x85ebca6bu;
     state = (state ^ state >> 13) * 0xc2b2ae35u;
   }
@@ -21,5 +21,4 @@ struct Dither {
   }
 
   static float truncated(float x) { return bit_cast<float>(bit_cast<u32>(x) & ~DROPPED); }
-  float operator()(float x) { return rounded(x, draw()); }
 };

@@ -153,9 +153,10 @@ inline void store_partial(const Schedule& schedule, Index partial_index, Rows ro
     }
 }
 
-inline void compute_work_tile(const Arguments& args, Index index) {
+KERNEL(THREADS, ${ resident }) simt_gemm(const __grid_constant__ Arguments args) {
+  pdl_sync();
   const Schedule schedule{args};
-  const WorkTile work = schedule.work_tile(index);
+  const WorkTile work = schedule.work_tile(blockIdx.x);
   // Lanes pair up along N, the pattern that shared memory broadcasts fastest.
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
   const Rows rows{warp / WARPS_N * THREAD_M * LANES_M + lane / 2 % LANES_M * GROUP};
@@ -171,23 +172,3 @@ inline void compute_work_tile(const Arguments& args, Index index) {
   cluster_reduce(args, work.tile);
 //% endif
 }
-
-//% if launch.is_fallback
-//% include "emulation/fallbacks.cuh"
-
-// As the fallback of FP16x3, it runs only if the guard has raised the flag (see emulation/guard.cuh).
-KERNEL(THREADS, ${ resident }) simt_gemm(const __grid_constant__ Arguments args) {
-  pdl_sync();
-  if (!load_global<u32>(args.flag)) return;
-  if (blockIdx.x == 0) count_fallback();
-  for (Index index = blockIdx.x; index < Schedule{args}.work_tiles(); index += gridDim.x) {
-    compute_work_tile(args, index);
-    __syncthreads();  // all have read the stages, which the next work tile overwrites
-  }
-}
-//% else
-KERNEL(THREADS, ${ resident }) simt_gemm(const __grid_constant__ Arguments args) {
-  pdl_sync();
-  compute_work_tile(args, blockIdx.x);
-}
-//% endif

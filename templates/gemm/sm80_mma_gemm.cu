@@ -14,13 +14,10 @@
 //% if schedule.cluster_reduction
 //% include "gemm/cluster_reduce.cuh"
 //% endif
-//% if scales
-//% include scales.template
-//% endif
 ${ cp_async.declare("A", a) }
 ${ cp_async.declare("B", b) }
 
-constexpr int THREADS = ${ launch.threads }, STAGES = ${ stages }, PRODUCTS = ${ products | length };
+constexpr int THREADS = ${ launch.threads }, STAGES = ${ stages }, SLICES = ${ slices };
 constexpr int WARP_M = ${ warp[0] }, WARP_N = ${ warp[1] }, WARPS_N = B::TILE_MN / WARP_N;
 constexpr u32 STAGE_BYTES = A::STAGE_BYTES + B::STAGE_BYTES;
 
@@ -74,7 +71,7 @@ inline void add_products(const Pack<u32, 4>* a, const Pack<u32, 4>* b, Accumulat
 //% include "emulation/tf32x3.cuh"
 //% endif
 
-// Calls visit(k_tile, for_each_slice) for each k-tile. It must call for_each_slice once.
+// Calls visit(for_each_slice) for each k-tile. It must call for_each_slice once.
 template <class Visit>
 inline void mainloop(const Arguments& args, const WorkTile& work, int first_row, int first_column, Visit visit) {
   const Coord tile = oriented(work.tile);
@@ -87,13 +84,12 @@ inline void mainloop(const Arguments& args, const WorkTile& work, int first_row,
   const FragmentLoader<A, true> loader_a(shared_a, first_row);
   const FragmentLoader<B, false> loader_b(shared_b, first_column);
   u32 reading = 0, writing = (STAGES - 1) * STAGE_BYTES;
-  auto load = [&](int product) {
-    constexpr int SLICES[PRODUCTS][2] = {/*% for pair in products %*/{${ pair | join(", ") }}, /*% endfor %*/};
+  auto load = [&](int index) {
     Slice slice;
 #pragma unroll
-    for (int i = 0; i < Accumulators::BLOCKS; ++i) slice.a[i] = loader_a.load(reading, i, SLICES[product][0]);
+    for (int i = 0; i < Accumulators::BLOCKS; ++i) slice.a[i] = loader_a.load(reading, i, index);
 #pragma unroll
-    for (int j = 0; j < WARP_N / 16; ++j) slice.b[j] = loader_b.load(reading, j, SLICES[product][1]);
+    for (int j = 0; j < WARP_N / 16; ++j) slice.b[j] = loader_b.load(reading, j, index);
     return slice;
   };
 
@@ -105,16 +101,16 @@ inline void mainloop(const Arguments& args, const WorkTile& work, int first_row,
   Slice slice = load(0);
 #pragma unroll 1
   for (Index k_tile = work.first_k_tile; k_tile < work.end_k_tile; ++k_tile)
-    visit(k_tile, [&](auto multiply) {
+    visit([&](auto multiply) {
       start(k_tile + STAGES - 1, writing);
-      unrolled<PRODUCTS>([&](auto product) {
-        if (product == PRODUCTS - 1) {
+      unrolled<SLICES>([&](auto index) {
+        if (index == SLICES - 1) {
           cp_async_wait<STAGES - 2>();
           __syncthreads();  // the next k-tile has landed, and all have read this one, whose stage is free
           writing = reading;
           reading = reading == (STAGES - 1) * STAGE_BYTES ? 0 : reading + STAGE_BYTES;
         }
-        const Slice next = load((product + 1) % PRODUCTS);
+        const Slice next = load((index + 1) % SLICES);
         multiply(slice);
         slice = next;
       });
@@ -130,19 +126,10 @@ KERNEL(THREADS, ${ resident }) sm80_mma_gemm(const __grid_constant__ Arguments a
   const Coord tile = oriented(work.tile), corner{tile.batch, tile.row + first_row, tile.column + first_column};
 
   Accumulators acc{};
-//% if scales
-  Guard<Accumulators> guard(args, corner);
-  mainloop(args, work, first_row, first_column, [&](Index k_tile, auto for_each_slice) {
-    Accumulators run{};
-    guard.begin_run(k_tile);
-    for_each_slice([&](const Slice& slice) { add_products(slice.a, slice.b, run); });
-    guard.add_run(acc, run);
-  });
-  guard.unscale(acc, work.partial);
-//% elif is_3xtf32
+//% if is_3xtf32
   // A tensor core rounds toward zero, so its accumulators are promoted after each k-tile.
   auto accumulate_in_runs = [&](u64 wanted, auto add) {
-    mainloop(args, work, first_row, first_column, [&](Index, auto for_each_slice) {
+    mainloop(args, work, first_row, first_column, [&](auto for_each_slice) {
       Accumulators run{};
       for_each_slice([&](const Slice& slice) { add(slice, run); });
       Accumulators::for_each([&](int i, int j) {
@@ -157,7 +144,7 @@ KERNEL(THREADS, ${ resident }) sm80_mma_gemm(const __grid_constant__ Arguments a
     accumulate_in_runs(spoilt, [](const Slice& slice, Accumulators& run) { add_plain_products(slice, run); });
   }
 //% else
-  mainloop(args, work, first_row, first_column, [&](Index, auto for_each_slice) {
+  mainloop(args, work, first_row, first_column, [&](auto for_each_slice) {
     for_each_slice([&](const Slice& slice) { add_products(slice.a, slice.b, acc); });
   });
 //% endif

@@ -21,9 +21,6 @@
 //% include "gemm/accumulators.cuh"
 //% include "gemm/epilogue_subtile.cuh"
 //% include "gemm/pipeline.cuh"
-//% if scales
-//% include scales.template
-//% endif
 ${ tma.declare("A", a, stages.a) }
 ${ tma.declare("B", b, stages.b) }
 
@@ -138,8 +135,8 @@ struct Consumer {
     for (int part = 0; part < PARTS; ++part) {
       a.wait(part), b.wait(part);
       wgmma_fence();
-//% for slice_a, slice_b in products
-      multiply(acc, part, ${ slice_a }, ${ slice_b }, ${ "add || part" if loop.first else "true" });
+//% for slice in range(slices)
+      multiply(acc, part, ${ slice }, ${ "add || part" if loop.first else "true" });
 //% endfor
       wgmma_commit();
       wgmma_wait<1>();
@@ -153,10 +150,10 @@ struct Consumer {
     Accumulators::for_each([&](int i, int j) { fence_operand(acc(i, j)); });
   }
 
-  void multiply(Accumulators& acc, int part, int slice_a, int slice_b, bool add) const {
+  void multiply(Accumulators& acc, int part, int slice, bool add) const {
 #pragma unroll
     for (int i = 0; i < Accumulators::BLOCKS; ++i)
-      wgmma<A::MN_MAJOR, B::MN_MAJOR>(Element{}, acc.blocks[i], a.descriptor(part, first_row + 64 * i, slice_a), b.descriptor(part, 0, slice_b), add);
+      wgmma<A::MN_MAJOR, B::MN_MAJOR>(Element{}, acc.blocks[i], a.descriptor(part, first_row + 64 * i, slice), b.descriptor(part, 0, slice), add);
   }
 };
 
@@ -167,23 +164,10 @@ inline void consume(const Arguments& args, Pipelines pipelines, int half) {
   const int first_row = half * CONSUMER_M + threadIdx.x / 32 % 4 * 16;
   for_each_work_tile(args, [&](const WorkTile& work, Coord corner) {
     corner.row += half * CONSUMER_M;
-//% if scales
-    Accumulators acc{}, run;
-    Guard<Accumulators> guard(args, {corner.batch, corner.row + threadIdx.x / 32 % 4 * 16, corner.column});
-#pragma unroll 1
-    for (Index k_tile = work.first_k_tile; k_tile < work.end_k_tile; ++k_tile) {
-      guard.begin_run(k_tile);
-      consumer.start(run, false);
-      consumer.drain(run);
-      guard.add_run(acc, run);
-    }
-    guard.unscale(acc, work.partial);
-//% else
     Accumulators acc{};
 #pragma unroll 1
     for (Index k_tile = work.first_k_tile; k_tile < work.end_k_tile; ++k_tile) consumer.start(acc, k_tile > work.first_k_tile);
     consumer.drain(acc);
-//% endif
     if (work.partial) return acc.store_partial(Schedule{args}, work.partial_index, own_row() + first_row, own_column());
     fill_subtiles(Output{args}, corner, acc, subtiles);
   });

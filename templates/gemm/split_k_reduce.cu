@@ -21,9 +21,6 @@ KERNEL(THREADS, 1) split_k_reduce(const __grid_constant__ Arguments args) {
   const Index split_tiles = ${ schedule.split_tiles };
   const Coord tile = schedule.tile(schedule.whole_tiles() + index);
   pdl_sync();
-//% if "flag" in launch.arrays
-  if (!load_global<u32>(args.flag)) return;
-//% endif
   const bool inside = index < split_tiles && tile.row + row < output.rows() && tile.column + column < output.columns();
 
   Accumulators acc{};

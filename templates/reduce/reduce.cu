@@ -1,5 +1,5 @@
 //% import "common/walk.j2" as walk with context
-// Reduces each line of an operand to its sum, or to the norms of its magnitudes, always in the same order.
+// Reduces each line of an operand to its sum, always in the same order.
 // WORKERS threads share a line, and take turns at its groups of columns. Where lines are few, `splits`
 // blocks share each, and leave partials as [split][line] for a second launch.
 //% include "prepass/source.cuh"
@@ -7,21 +7,6 @@
 
 using Result = ${ result.cuda };
 using Value = double;  // as a thread's share of a line may have any length
-
-//% if norms
-//% include "emulation/norms.cuh"
-// Norms travel as one double.
-inline Value term(float x) { return bit_cast<double>(Norms{fabs(x), fabs(x)}); }
-inline Value term(double norms) { return norms; }
-inline Value combine(Value x, Value y) {
-  const Norms first = bit_cast<Norms>(x), second = bit_cast<Norms>(y);
-  return bit_cast<double>(Norms{fmax(first.largest, second.largest), first.sum + second.sum});
-}
-//% else
-inline auto term(Source::Element x) { return widen(x); }
-template <class T>
-inline T combine(T x, T y) { return x + y; }
-//% endif
 
 struct Destination {
   const Arguments& args;
@@ -41,23 +26,20 @@ KERNEL(THREADS, 1) reduce(const __grid_constant__ Arguments args) {
       const auto patch = source.load(line, group);
 #pragma unroll
       for (int i = 0; i < Source::LINES; ++i) {
-        auto part = term(patch.lines[i][0]);
+        auto part = widen(patch.lines[i][0]);
 #pragma unroll
-        for (int j = 1; j < Source::GROUP; ++j) part = combine(part, term(patch.lines[i][j]));
-        values[i] = combine(values[i], Value(part));
+        for (int j = 1; j < Source::GROUP; ++j) part += widen(patch.lines[i][j]);
+        values[i] += part;
       }
     }
   }
 #pragma unroll
   for (int i = 0; i < Source::LINES; ++i) {
-    Value value = over_workers(values[i], [](Value x, Value y) { return combine(x, y); });
+    Value value = sum_over_workers(values[i]);
 //% if rounding
     value = widen(narrow<${ rounding.cuda }>(value));
 //% endif
     Result* const to = static_cast<Result*>(args.target) + Destination{args}.line(line + i)[0] + split * source.lines();
     if (worker() == 0 && line < source.lines()) store_global(to, narrow<Result>(value));
-//% if norms
-    if (worker() == 0 && line < source.lines()) store_global(static_cast<u32*>(args.tallies) + line + i, 0u);
-//% endif
   }
 }

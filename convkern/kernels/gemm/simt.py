@@ -21,8 +21,8 @@ from convkern.kernels.addressing import innermost, needs_64_bits, vector_length
 from convkern.kernels.cost import remembered
 from convkern.kernels.epilogue import Output, with_columns_contiguous
 from convkern.kernels.gemm.scheduler import Schedule, TileShape
-from convkern.kernels.gemm.split_k import gemm_seconds, reduction, split_options, useful_splits
-from convkern.kernels.gemm.tiles import promising_tiles, ranked_tiles, shared_tile
+from convkern.kernels.gemm.split_k import gemm_seconds, reduction, split_options
+from convkern.kernels.gemm.tiles import promising_tiles, shared_tile
 from convkern.kernels.load.cp_async import CpAsyncLoad
 from convkern.kernels.load.k_tiling import KTiling
 from convkern.kernels.prepass.pack import pack
@@ -124,7 +124,7 @@ def candidates(problem: GemmProblem, target: Target, precision: str | None) -> I
     c = with_columns_contiguous(problem.contraction)
     accurate = problem.dtype is DType.FLOAT32 and precision == "auto"
     accurate |= problem.implicit_gemm.is_wgrad and problem.dtype is not DType.FLOAT64
-    in_runs = accurate and _is_long(c)
+    in_runs = accurate and c.k > 2 * RUN
     tile_ks = (16, 32) if c.k >= 512 else (16,)
     if problem.dtype is DType.FLOAT64:
         tile_ks = (8,)
@@ -135,23 +135,6 @@ def candidates(problem: GemmProblem, target: Target, precision: str | None) -> I
         if mainloop.shared_bytes <= target.block_shared_bytes:
             for split_k, in_cluster in split_options(mainloop.schedule, target):
                 yield replace(algorithm, split_k=split_k, cluster_reduction=in_cluster)
-
-
-def fallback(problem: GemmProblem, target: Target, flag: str) -> Program:
-    """Computes the problem again if the buffer `flag` is set. One kernel serves all sizes."""
-    shared = next(problem.size_classes()).dynamic.with_any_taps()
-    c = with_columns_contiguous(shared.contraction)
-    tile = ranked_tiles(c, THREAD_TILES, target)[0]
-    mainloop = _Mainloop(shared, target, Simt(tile, in_runs=_is_long(c)))
-    schedule = mainloop.schedule
-    # Split-K costs a launch that mostly does nothing, so it is only for few tiles of a long K.
-    if 2 * schedule.tiles < schedule.wave and schedule.k_tiles > 512:
-        schedule = schedule.split(useful_splits(schedule, target)[-1])
-    return Program((mainloop.launch(schedule, flag),)) + reduction(schedule, flag)
-
-
-def _is_long(c: Contraction) -> bool:
-    return not is_static(c.k) or c.k > 2 * RUN
 
 
 def _thread_tiles(problem: GemmProblem) -> dict[TileShape, ThreadTile]:
@@ -213,15 +196,13 @@ class _Mainloop:
     def program(self, schedule: Schedule) -> Program:
         return self.prepasses + Program((self.launch(schedule),)) + reduction(schedule)
 
-    def launch(self, schedule: Schedule, flag: str | None = None) -> Launch:
-        """The kernel. With a `flag`, it is one wave that does nothing unless that buffer is set."""
+    def launch(self, schedule: Schedule) -> Launch:
         c, output, tile_k = self.contraction, Output(self.contraction), self.k_tiling.tile_k
         longest = schedule.k_tiles if schedule.whole_tiles else schedule.k_tiles_per_split
         run = self.run if self.algorithm.in_runs else max(longest, 1)
         if not is_static(schedule.k_tiles):  # One kernel then serves a short K and a long one.
             run = dynamic(run)
         is_long = run < longest if is_static(longest) else self.algorithm.in_runs
-        inputs = {"a": c.a.name, "b": c.b.name} | ({"flag": flag} if flag else {})
         return Launch(
             "gemm/simt_gemm.cu",
             dict(
@@ -235,18 +216,17 @@ class _Mainloop:
                 resident=self.resident,
                 run=run if is_long or not is_static(run) else None,
             ),
-            inputs | output.arrays | schedule.arrays,
-            blocks=min(schedule.work_tiles, schedule.wave) if flag else schedule.work_tiles,
+            {"a": c.a.name, "b": c.b.name} | output.arrays | schedule.arrays,
+            blocks=schedule.work_tiles,
             threads=self.threads,
             shared_bytes=max(self.shared_bytes, schedule.cluster_bytes),
             cluster=schedule.cluster,
             scalars=output.scalars,
             wide=needs_64_bits(c),
             # Under PDL, many blocks crowd onto the first free multiprocessors.
-            pdl=bool(flag) or schedule.cluster_reduction,
+            pdl=schedule.cluster_reduction,
             partial_tile=schedule.partial_tile,
             work=schedule.work(c.a.dtype.fma_pipe, tile_k, self.target),
-            is_fallback=bool(flag),
             summation=("simt", self.k_tiling.summation, schedule.summation, min(run, longest)),
         )
 

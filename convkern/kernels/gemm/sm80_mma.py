@@ -15,7 +15,6 @@ from convkern.ir.program import Launch, Program
 from convkern.kernels import cost
 from convkern.kernels.addressing import needs_64_bits
 from convkern.kernels.cost import remembered
-from convkern.kernels.emulation.fp16x3 import SALTS, Scales
 from convkern.kernels.gemm import tensor_op
 from convkern.kernels.gemm.scheduler import Schedule, TileShape
 from convkern.kernels.gemm.sm80_operands import k_tiling_of, load_type, operands_of
@@ -39,20 +38,18 @@ WARP_TILES = {
     (32, 64): (16, 32),
     (128, 16): (32, 16),
 }
-FP16X3_WARP_TILES = {
+TF32X3_WARP_TILES = {
     (128, 128): (32, 64),
     (128, 64): (32, 64),
     (64, 64): (32, 32),
     (128, 32): (32, 32),
-}
-"""Smaller warp tiles, as a thread holds two sets of accumulators."""
-TF32X3_WARP_TILES = FP16X3_WARP_TILES | {
     (64, 128): (32, 64),
     (128, 96): (32, 48),
     (192, 64): (48, 32),
     (160, 64): (80, 16),
     (32, 64): (32, 16),
 }
+"""Smaller warp tiles, as a thread holds two sets of accumulators."""
 TF32X3_SPLIT_CYCLES = 9
 """The cycles in which a warp splits a value of each lane, under 3xTF32."""
 L2_BYTES_PER_CYCLE = 30
@@ -74,7 +71,7 @@ class Sm80Mma(Algorithm):
 
     def build(self, problem: GemmProblem, target: Target) -> Program:
         mainloop, schedule = self._mainloop(problem, target)
-        return mainloop.operands.program(problem, target, mainloop.launch(schedule), schedule)
+        return mainloop.operands.program(mainloop.launch(schedule), schedule)
 
     def estimate(self, problem: GemmProblem, target: Target) -> float:
         mainloop, schedule = self._mainloop(problem, target)
@@ -83,18 +80,18 @@ class Sm80Mma(Algorithm):
 
     def _share(self, problem: GemmProblem, varying: GemmProblem, target: Target) -> Program | None:
         own, model = self._mainloop(problem, target)
-        operands = operands_of(varying, target, self.math)
+        operands = operands_of(varying, self.math)
         if not (k_tiling := own.k_tiling.over(operands.contraction)):
             return None
         if operands.is_3xtf32 or operands.contraction.is_wgrad:
             k_tiling = k_tiling.with_dynamic_box()
         tile = self.tile
-        if not (model.has_tail or operands.is_guarded_by_tile):
+        if not model.has_tail:
             alike = [t for t, warp in _warp_tiles(self.math).items() if own.rounds_as(warp)]
             tile = shared_tile(varying.contraction, alike, target)
         mainloop = _Mainloop(operands, k_tiling, target, self.math, tile)
         schedule = mainloop.schedule.following(model)
-        return operands.program(problem, target, mainloop.launch(schedule), schedule)
+        return operands.program(mainloop.launch(schedule), schedule)
 
     def _mainloop(self, problem: GemmProblem, target: Target) -> "tuple[_Mainloop, Schedule]":
         mainloop = _unsplit(problem, target, replace(self, split_k=1, cluster_reduction=False))
@@ -107,22 +104,22 @@ def candidates(problem: GemmProblem, target: Target, precision: str | None) -> I
         return
     for math in tensor_op.math_modes(problem, precision):
         tiles = promising_tiles(c, _warp_tiles(math), target, 5)
-        for tile, width in product(tiles, (128, 64) if math in ("16bit", "tf32") else (128,)):
+        for tile, width in product(tiles, (128,) if math == "3xtf32" else (128, 64)):
             mainloop = _unsplit(problem, target, algorithm := Sm80Mma(math, tile, width))
-            is_new = width == 128 or k_tiling_of(problem, target, math, 128) != mainloop.k_tiling
+            is_new = width == 128 or k_tiling_of(problem, math, 128) != mainloop.k_tiling
             if is_new and mainloop.shared_bytes <= target.block_shared_bytes:
                 for split_k, in_cluster in split_options(mainloop.schedule, target, 3):
                     yield replace(algorithm, split_k=split_k, cluster_reduction=in_cluster)
 
 
 def _warp_tiles(math: str) -> dict[TileShape, TileShape]:
-    return {"fp16x3": FP16X3_WARP_TILES, "3xtf32": TF32X3_WARP_TILES}.get(math, WARP_TILES)
+    return TF32X3_WARP_TILES if math == "3xtf32" else WARP_TILES
 
 
 @remembered
 def _unsplit(problem: GemmProblem, target: Target, algorithm: Sm80Mma) -> "_Mainloop":
-    k_tiling = k_tiling_of(problem, target, math := algorithm.math, algorithm.width)
-    return _Mainloop(operands_of(problem, target, math), k_tiling, target, math, algorithm.tile)
+    k_tiling = k_tiling_of(problem, math := algorithm.math, algorithm.width)
+    return _Mainloop(operands_of(problem, math), k_tiling, target, math, algorithm.tile)
 
 
 class _Mainloop:
@@ -140,7 +137,7 @@ class _Mainloop:
             load_type(operands, role)(k_tiling, *c.side(role), mn, self.threads, c.a.dtype, target)
             for role, mn in zip("ab", tile, strict=True)
         )
-        accumulators = prod(self.warp) // WARP * (2 if operands.in_runs else 1)
+        accumulators = prod(self.warp) // WARP * (2 if operands.is_3xtf32 else 1)
         fragments = sum(self.warp) // (1 if operands.is_3xtf32 else 2)
         registers = min(accumulators + fragments + (60 if accumulators > 16 else 56), 255)
         limits = partial(occupancy, target, self.threads, registers)
@@ -153,7 +150,7 @@ class _Mainloop:
         wave = target.multiprocessors * self.resident
         self.stored = operands.unfolded or c
         self.schedule = tensor_op.oriented_schedule(self.stored, tile, k_tiling.k_tiles, wave)
-        self.products = operands.products(k_tiling.tile_k * c.a.dtype.itemsize)
+        self.slices = k_tiling.tile_k * c.a.dtype.itemsize // SLICE_BYTES
 
     def rounds_as(self, warp: TileShape) -> bool:
         """Whether that warp tile rounds alike. Under 3xTF32 it picks the operand to dither."""
@@ -168,16 +165,13 @@ class _Mainloop:
             warp=self.warp,
             stages=self.stages,
             resident=self.resident,
-            products=self.products,
+            slices=self.slices,
             is_3xtf32=self.operands.is_3xtf32,
-            salt=SALTS["a"],
         )
-        if isinstance(scales := self.operands.scales, Scales):
-            constants["runs"] = scales.runs(self.k_tiling.order, 1)
         return Launch(
             "gemm/sm80_mma_gemm.cu",
             constants | epilogue,
-            {"a": c.a.name, "b": c.b.name} | output.arrays | schedule.arrays | self.operands.arrays,
+            {"a": c.a.name, "b": c.b.name} | output.arrays | schedule.arrays,
             blocks=schedule.work_tiles,
             threads=self.threads,
             shared_bytes=max(self.shared_bytes, schedule.cluster_bytes),
@@ -186,18 +180,17 @@ class _Mainloop:
             wide=needs_64_bits(c) or needs_64_bits(self.stored),
             pdl=schedule.cluster_reduction,
             partial_tile=schedule.partial_tile,
-            work=self.operands.work(schedule, len(self.products), self.target),
+            work=self.operands.work(schedule, self.slices, self.target),
             summation=(
                 ("mma", self.math, self.k_tiling.summation, schedule.summation),
                 tuple(extent for extent in self.k_tiling.box.values() if extent > 1),
-                self.operands.is_guarded_by_tile and (self.warp, schedule.numbering),
                 self.rounds_as((1, 1)),
             ),
         )
 
     def wave_cycles(self, blocks: int, k_tiles: int) -> float:
         """The cycles of `blocks` on one SM. MMAs, shared memory (128 B a cycle) and L2 overlap."""
-        warps, slices = self.threads // WARP, len(self.products)
+        warps, slices = self.threads // WARP, self.slices
         multiplying = slices * 16 * prod(self.tile) / self.target.features.mma_lanes
         copying = warps * sum(i.cost(i.lanes) for i in (self.a, self.b)) / 2
         if self.operands.is_3xtf32:  # Its other instructions hardly overlap the products.

@@ -5,14 +5,12 @@ cp.async takes them straight there, so an operand that has no vectors is packed 
 
 from dataclasses import replace
 
-from convkern.arch.target import Target
 from convkern.ir.contraction import Contraction
 from convkern.ir.dim import as_static, round_up
 from convkern.ir.problem import GemmProblem
 from convkern.ir.tensor import VECTOR_BYTES
 from convkern.kernels.addressing import distance, vector_length
 from convkern.kernels.cost import remembered
-from convkern.kernels.emulation import fp16x3_wgrad
 from convkern.kernels.gemm import tensor_op
 from convkern.kernels.gemm.tensor_op import SLICE_BYTES, Operands
 from convkern.kernels.load.cp_async import KMajorLoad, MnMajorLoad, PixelLoad
@@ -32,30 +30,23 @@ def load_type(operands: Operands, role: str) -> type[KMajorLoad | MnMajorLoad]:
 
 
 @remembered
-def k_tiling_of(problem: GemmProblem, target: Target, math: str, width: int) -> KTiling:
+def k_tiling_of(problem: GemmProblem, math: str, width: int) -> KTiling:
     """The best k-tiles of up to `width` bytes."""
-    c = operands_of(problem, target, math).contraction
+    c = operands_of(problem, math).contraction
     itemsize = c.a.dtype.itemsize
     if math == "3xtf32":
         return KTiling.along_memory(c, width // itemsize)
     if c.is_wgrad:
         return KTiling.of_pixels(c, width // itemsize)
-    if math == "fp16x3":
-        return KTiling(c, dict.fromkeys(c.k_axes, 1) | {c.k_axes[-1]: width // itemsize})
     tile_ks = [n // itemsize for n in range(SLICE_BYTES, width + 1, SLICE_BYTES)]
     return KTiling.choose_exactly(c, tile_ks, VECTOR_BYTES // itemsize // 2)
 
 
 @remembered
-def operands_of(problem: GemmProblem, target: Target, math: str) -> Operands:
+def operands_of(problem: GemmProblem, math: str) -> Operands:
     stated, c = problem.implicit_gemm, problem.contraction
     if math == "3xtf32":
         return Operands(c, is_3xtf32=True)
-    if math == "fp16x3":
-        operands = tensor_op.fp16x3_operands(problem, target)
-        if stated.is_wgrad:
-            return replace(operands, contraction=fp16x3_wgrad.in_planes(operands.contraction))
-        return operands
     if stated.is_wgrad and (stated.slides or _has_vectors(stated)):
         return _wgrad_operands(stated)
     if _has_vectors(c):

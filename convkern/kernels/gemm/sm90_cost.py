@@ -18,12 +18,10 @@ ENERGY_PER_BYTE = 0.000125
 """Copies that the MMAs hide still lower the clock."""
 LATENCY = 2260.0
 STAGE = 6.37
-RUN_PER_ACCUMULATOR = 4.81
 TILE = 23.2
 SHORT_K_TILE_ENDS = 1000.0
 """The extra cost where one narrow stage is all the MMAs that there are to hide a tile's ends."""
 TILE_PER_ACCUMULATOR = 18.1
-GUARD_PER_ACCUMULATOR = 41.5
 STORED_VECTOR = 0.3
 START = 162.0
 CLUSTER_START = 1850.0
@@ -37,9 +35,6 @@ def seconds(problem: GemmProblem, mainloop: Mainloop, schedule: Schedule) -> flo
     between_tiles = TILE + TILE_PER_ACCUMULATOR * elements / 256
     if setup.width < 128 and setup.k_tiles * setup.parts == 1:
         between_tiles += SHORT_K_TILE_ENDS
-    if setup.operands.scales:
-        k_tile += RUN_PER_ACCUMULATOR * elements / 256
-        between_tiles += GUARD_PER_ACCUMULATOR * elements / 256
     storing = STORED_VECTOR * elements / setup.stored_vector
     unhidden = storing * max(1 - mainloop.stages.subtiles / mainloop.subtiles_per_tile, 0)
 

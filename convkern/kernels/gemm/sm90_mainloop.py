@@ -12,11 +12,10 @@ from convkern.ir.contraction import Axes, Contraction
 from convkern.ir.dim import Dim, as_static, ceil_div, is_static, round_up
 from convkern.ir.program import Launch
 from convkern.kernels.addressing import needs_64_bits, vector_length
-from convkern.kernels.emulation import fp16x3
 from convkern.kernels.epilogue import Output
 from convkern.kernels.gemm import tensor_op
 from convkern.kernels.gemm.scheduler import Schedule, TileShape
-from convkern.kernels.gemm.tensor_op import SUBTILE_LINE_BYTES, Operands
+from convkern.kernels.gemm.tensor_op import SLICE_BYTES, SUBTILE_LINE_BYTES, Operands
 from convkern.kernels.load.tma import TmaLoad
 from convkern.kernels.load.tma_layout import TmaLayout
 
@@ -41,20 +40,12 @@ class Setup:
     """The K axes, in the order that the stages go through them."""
     parts: int
     """The stages of a k-tile."""
-    run: int
-    """The stages in a row that take neighbouring channels, wherever those come in the order."""
 
     @staticmethod
     def of(operands: Operands, swap_ab: bool, strips: bool) -> "Setup | None":
         c = operands.contraction
         a, b = TmaLayout.of(c, "a"), TmaLayout.of(c, "b")
-        order, parts, run = c.k_axes, 1, 1
-        if operands.scales and c.is_wgrad:
-            parts = 2
-        elif operands.scales:
-            # Taps that cancel, as those of an edge filter do, then meet before the totals grow.
-            order = (c.k_axes[-1], *c.k_axes[:-1])
-            parts = run = fp16x3.blocks_in_a_run(c.sizes[c.k_axes[-1]] // 2)
+        order, parts = c.k_axes, 1
         if strips and c.is_wgrad:
             return None
         if strips and a and a.im2col:
@@ -66,7 +57,7 @@ class Setup:
             return None
         c = operands.unfolded or b.pad(a.pad(c))
         c, layouts = (c.transposed(), (b, a)) if swap_ab else (c, (a, b))
-        return Setup(operands, c, layouts, order, parts, run)
+        return Setup(operands, c, layouts, order, parts)
 
     @cached_property
     def width(self) -> int:
@@ -85,7 +76,7 @@ class Setup:
     def k_tiles(self) -> Dim:
         c = self.contraction
         if c.is_wgrad:
-            return ceil_div(c.k, 64)  # A stage of pixels, or two of their halves.
+            return ceil_div(c.k, 64)  # A stage holds so many pixels.
         stages_per_tap = ceil_div(c.sizes[c.k_axes[-1]] * c.a.dtype.itemsize, self.width)
         return c.count(c.k_axes[:-1]) * stages_per_tap // self.parts
 
@@ -93,7 +84,7 @@ class Setup:
     def summation(self) -> Hashable:
         c = self.contraction
         axes = tuple((axis, c.sizes[axis]) for axis in self.order if c.sizes[axis] > 1)
-        return "wgmma", c.a.dtype, c.is_wgrad, axes, self.width, self.parts, self.run
+        return "wgmma", c.a.dtype, c.is_wgrad, axes, self.width, self.parts
 
     @cached_property
     def stored_vector(self) -> int:
@@ -113,9 +104,8 @@ class Mainloop:
     def __init__(self, setup: Setup, target: Target, tile: TileShape, multicast: str) -> None:
         self.setup, self.tile, self.cluster = setup, tile, 2 if multicast else 1
         c = setup.contraction
-        planes = 2 if setup.operands.scales and c.is_wgrad else 1
         self.a, self.b = (
-            TmaLoad(c, layout, mn, setup.width, setup.order, setup.run, planes, multicast == role)
+            TmaLoad(c, layout, mn, setup.width, setup.order, multicast == role)
             for role, layout, mn in zip("ab", setup.layouts, tile, strict=True)
         )
         self.target = replace(target, multiprocessors=target.multiprocessors // self.cluster)
@@ -126,7 +116,7 @@ class Mainloop:
         )
         wave = self.target.multiprocessors
         self.schedule = tensor_op.oriented_schedule(c, cluster_tile, setup.k_tiles, wave)
-        self.products = setup.operands.products(setup.width)
+        self.slices = setup.width // SLICE_BYTES
 
     @property
     def is_legal(self) -> bool:
@@ -169,7 +159,7 @@ class Mainloop:
     def launch(self, schedule: Schedule) -> Launch:
         setup, c = self.setup, self.setup.contraction
         epilogue, output = setup.operands.epilogue(c, schedule, self.target)
-        accumulators = prod(self.tile) // 256 * (2 if setup.operands.scales else 1)
+        accumulators = prod(self.tile) // 256
         constants: dict[str, object] = dict(
             a=self.a,
             b=self.b,
@@ -177,15 +167,13 @@ class Mainloop:
             columns=self.tile[1],
             stages=self.stages,
             parts=setup.parts,
-            products=self.products,
+            slices=self.slices,
             producer_registers=40 if accumulators > 160 else 56,
         )
-        if isinstance(scales := setup.operands.scales, fp16x3.Scales):
-            constants["runs"] = scales.runs(setup.order, setup.run)
         return Launch(
             "gemm/sm90_wgmma_gemm.cu",
             constants | epilogue,
-            output.arrays | schedule.arrays | setup.operands.arrays,
+            output.arrays | schedule.arrays,
             blocks=min(schedule.work_tiles, schedule.wave) * self.cluster,
             threads=THREADS,
             shared_bytes=self._bytes(self.stages),
@@ -195,18 +183,15 @@ class Mainloop:
             cluster=self.cluster,
             pdl=True,
             partial_tile=schedule.partial_tile,
-            work=setup.operands.work(schedule, setup.parts * len(self.products), self.target),
-            summation=(
-                (setup.summation, schedule.summation),
-                setup.operands.is_guarded_by_tile and (self.tile, schedule.numbering),
-            ),
+            work=setup.operands.work(schedule, setup.parts * self.slices, self.target),
+            summation=(setup.summation, schedule.summation),
         )
 
     @cached_property
     def stage_cycles(self) -> float:
         """The cycles of a stage. A wgmma is bound by its math or by its reads of shared memory."""
         m, n = self.tile
-        return len(self.products) * m / WGMMA_M * max(n / 2, (WGMMA_M + n) / 3.5)
+        return self.slices * m / WGMMA_M * max(n / 2, (WGMMA_M + n) / 3.5)
 
     def _bytes(self, stages: Stages) -> int:
         a = round_up(stages.a * self.a.stage_bytes, KIB)

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from convkern.arch.target import Target
 from convkern.ir.contraction import Contraction, merge_axes
 from convkern.ir.dim import round_up
 from convkern.ir.problem import GemmProblem
@@ -16,10 +15,8 @@ from convkern.kernels.prepass.pack import pack
 
 
 @remembered
-def operands_of(problem: GemmProblem, target: Target, math: str) -> Operands:
+def operands_of(problem: GemmProblem, math: str) -> Operands:
     """The operands, each packed if TMA cannot read it as it lies."""
-    if math == "fp16x3":
-        return tensor_op.fp16x3_operands(problem, target)
     c, stated = tensor_op.plain_form(problem), problem.implicit_gemm
     if _needs_im2col(c, stated) and (math == "16bit" or not stated.is_wgrad):
         c = stated
@@ -28,7 +25,7 @@ def operands_of(problem: GemmProblem, target: Target, math: str) -> Operands:
     operands = Operands(c)
     if can_fold(c):
         prepasses, folded = fold(c)
-        operands = Operands(folded, prepasses, None, unfolded(c, folded) if c.is_wgrad else None)
+        operands = Operands(folded, prepasses, unfolded(c, folded) if c.is_wgrad else None)
     elif len(c.k_axes) > 1 and not c.a.bounds and not all(TmaLayout.of(c, r) for r in "ab"):
         operands = _with_one_k_axis(c)
     for role in "ba":

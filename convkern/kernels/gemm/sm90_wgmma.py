@@ -44,7 +44,7 @@ class Sm90Wgmma(Algorithm):
 
     def build(self, problem: GemmProblem, target: Target) -> Program:
         mainloop, schedule = self._mainloop(problem, target)
-        return mainloop.setup.operands.program(problem, target, mainloop.launch(schedule), schedule)
+        return mainloop.setup.operands.program(mainloop.launch(schedule), schedule)
 
     def estimate(self, problem: GemmProblem, target: Target) -> float:
         mainloop, schedule = self._mainloop(problem, target)
@@ -53,18 +53,18 @@ class Sm90Wgmma(Algorithm):
 
     def _share(self, problem: GemmProblem, varying: GemmProblem, target: Target) -> Program | None:
         _, model = self._mainloop(problem, target)
-        setup = _setup(varying, target, self.math, self.swap_ab and model.has_tail, self.strips)
+        setup = _setup(varying, self.math, self.swap_ab and model.has_tail, self.strips)
         if not setup:
             return None
         tile = self.tile
-        if not (model.has_tail or setup.operands.is_guarded_by_tile):
+        if not model.has_tail:
             tiles = [t for t in _possible_tiles(setup) if t[0] * t[1] <= 128 * 256]
             tile = shared_tile(setup.contraction, tiles, target)
         mainloop = Mainloop(setup, target, tile, self.multicast if model.has_tail else "")
         if not mainloop.is_legal:
             return None
         schedule = mainloop.schedule.following(model)
-        return setup.operands.program(problem, target, mainloop.launch(schedule), schedule)
+        return setup.operands.program(mainloop.launch(schedule), schedule)
 
     def _mainloop(self, problem: GemmProblem, target: Target) -> tuple[Mainloop, Schedule]:
         mainloop = _unsplit(problem, target, replace(self, split_k=1))
@@ -82,10 +82,8 @@ def candidates(problem: GemmProblem, target: Target, precision: str | None) -> I
 
 
 def _variants(problem: GemmProblem, target: Target, math: str) -> Iterator[Sm90Wgmma]:
-    """All configurations. FP16x3 scales a row of accumulators, so it has no swap_ab or strips."""
-    either = (False, True) if math != "fp16x3" else (False,)
-    for swap_ab, strips in product(either, either):
-        if not (setup := _setup(problem, target, math, swap_ab, strips)):
+    for swap_ab, strips in product((False, True), repeat=2):
+        if not (setup := _setup(problem, math, swap_ab, strips)):
             continue
         for tile, multicast in product(_tiles(setup, target), ("", "a", "b")):
             algorithm = Sm90Wgmma(math, tile, swap_ab, strips, multicast)
@@ -97,11 +95,11 @@ def _variants(problem: GemmProblem, target: Target, math: str) -> Iterator[Sm90W
 
 
 def _possible_tiles(setup: Setup) -> list[TileShape]:
-    (a, b), sets = setup.layouts, 2 if setup.operands.scales else 1
+    a, b = setup.layouts
     return [
         (m, n)
         for m, n in TILES
-        if sets * m * n <= 256 * MOST_ACCUMULATORS
+        if m * n <= 256 * MOST_ACCUMULATORS
         and not (a.in_chunks and m > 4 * CHUNK)
         and not (b.in_chunks and n % CHUNK)
     ]
@@ -126,10 +124,8 @@ def _tile_counts(setup: Setup, tile: TileShape) -> tuple[int, int]:
 
 
 @remembered
-def _setup(
-    problem: GemmProblem, target: Target, math: str, swap_ab: bool, strips: bool
-) -> Setup | None:
-    operands = operands_of(problem, target, math)
+def _setup(problem: GemmProblem, math: str, swap_ab: bool, strips: bool) -> Setup | None:
+    operands = operands_of(problem, math)
     c = operands.contraction
     if c.sizes[c.channel("a")] * c.a.dtype.itemsize < FEWEST_CHANNEL_BYTES:
         return None
@@ -138,7 +134,7 @@ def _setup(
 
 @remembered
 def _unsplit(problem: GemmProblem, target: Target, algorithm: Sm90Wgmma) -> Mainloop:
-    setup = _setup(problem, target, algorithm.math, algorithm.swap_ab, algorithm.strips)
+    setup = _setup(problem, algorithm.math, algorithm.swap_ab, algorithm.strips)
     assert setup
     return Mainloop(setup, target, algorithm.tile, algorithm.multicast)
 

@@ -52,8 +52,8 @@ def split_options(
         yield from ((n, True) for n in sorted(splits) if n > 1)
 
 
-def reduction(schedule: Schedule, flag: str | None = None) -> Program:
-    """The split-K reduction, if any. With a `flag`, it runs only if that buffer is set."""
+def reduction(schedule: Schedule) -> Program:
+    """The split-K reduction, if any."""
     if not schedule.needs_reduction:
         return Program(buffers=dict.fromkeys(schedule.arrays, 0))
     if schedule.model:  # One kernel then serves all tile shapes and lengths of K.
@@ -63,7 +63,7 @@ def reduction(schedule: Schedule, flag: str | None = None) -> Program:
     launch = Launch(
         "gemm/split_k_reduce.cu",
         dict(schedule=schedule, output=output, lanes=LANES, workers=workers),
-        output.arrays | schedule.arrays | ({"flag": flag} if flag else {}),
+        output.arrays | schedule.arrays,
         blocks=ceil_div(schedule.reduced_vectors * workers, THREADS),
         threads=THREADS,
         shared_bytes=0 if is_one(workers) else THREADS * VECTOR_BYTES,

@@ -14,7 +14,7 @@ def promising_tiles(
     c: Contraction, tiles: Iterable[TileShape], target: Target, most: int = 4
 ) -> list[TileShape]:
     """The few tiles worth a closer look."""
-    ranked = ranked_tiles(c, tiles, target)
+    ranked = _ranked(c, tiles, target)
     # A cluster reduction allows few splits, so a small problem needs small tiles too.
     small = (t for t in ranked if _count(c, t) * LARGEST_CLUSTER >= 0.8 * target.multiprocessors)
     return list(dict.fromkeys([*ranked[:most], *islice(small, 2)]))
@@ -24,12 +24,12 @@ def shared_tile(
     c: Contraction, tiles: Collection[TileShape], target: Target, waves: float = 0.5
 ) -> TileShape:
     """The tile for dynamic sizes: that of large problems given `waves` of it, or a small one."""
-    large = ranked_tiles(c, tiles, target)[0]
+    large = _ranked(c, tiles, target)[0]
     fills = _count(c, large) >= waves * target.multiprocessors
-    return large if fills else ranked_tiles(c, tiles, target, if_dynamic=3 << 8)[0]
+    return large if fills else _ranked(c, tiles, target, if_dynamic=3 << 8)[0]
 
 
-def ranked_tiles(
+def _ranked(
     c: Contraction, tiles: Iterable[TileShape], target: Target, if_dynamic: int = 3 << 16
 ) -> list[TileShape]:
     """The tiles, least wasteful first. A dynamic M or N is taken to be `if_dynamic`."""

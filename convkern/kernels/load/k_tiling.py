@@ -155,7 +155,7 @@ class KTiling:
     @property
     def _filled(self) -> float:
         """The share of the boxes that lies within the axes."""
-        sizes = {axis: n for axis, n in self.contraction.sizes.items() if isinstance(n, int) and n}
+        sizes = {axis: n for axis, n in as_static(self.contraction.sizes).items() if n}
         return prod(sizes[a] / round_up(sizes[a], n) for a, n in self.slots.items() if a in sizes)
 
     def _cost(self, tile_k: int) -> float:
@@ -177,15 +177,12 @@ def _power_of_two_boxes(axes: Axes, elements: int) -> Iterator[dict[str, int]]:
 def _boxes(contraction: Contraction, tile_k: int) -> Iterator[dict[str, int]]:
     """Boxes that take all, one element or (along one axis at most) a power of two of each axis."""
     most = tile_k * 8 // 5
-    sizes = [contraction.sizes[axis] for axis in contraction.k_axes]
+    sizes = [int(contraction.sizes[axis]) for axis in contraction.k_axes]
     powers = [1 << i for i in range(tile_k.bit_length())]
     choices = [
-        [n for n in powers if n < size or n == 1] + [size] * (1 < size <= most)
-        if isinstance(size, int)
-        else powers
-        for size in sizes
+        [n for n in powers if n < size or n == 1] + [size] * (1 < size <= most) for size in sizes
     ]
     for extents in product(*choices):
-        partial = sum(1 < extent != int(size) for extent, size in zip(extents, sizes, strict=True))
+        partial = sum(1 < extent != size for extent, size in zip(extents, sizes, strict=True))
         if partial <= 1 and prod(extents) <= most:
             yield dict(zip(contraction.k_axes, extents, strict=True))

@@ -23,10 +23,6 @@ class TmaLoad:
     """The bytes of K in a stage."""
     order: Axes
     """The K axes, in the order that the stages go through them."""
-    run: int
-    """The stages in a row that take neighbouring channels."""
-    planes: int
-    """2 if a chunk's stage is its pixels' high halves and then their low ones, each one copy."""
     multicast: bool
     """Whether both blocks of a cluster want the same rows, and so each copies half."""
 
@@ -54,7 +50,7 @@ class TmaLoad:
     @property
     def copy_rows(self) -> int:
         if self.layout.in_chunks:
-            return CHUNK // self.planes
+            return CHUNK
         halved = self.multicast or (self.tile_mn > LONGEST_BOX and not self.layout.im2col)
         return self.stage_rows // (1 + halved)
 
@@ -80,7 +76,7 @@ class TmaLoad:
     def row(self) -> Walk:
         """The walk over rows. Those past the last run on along the outermost axis, even of 1."""
         sizes = {**self.layout.walked_sizes, self.layout.rows[0]: 2}
-        return replace(Walk.over(self._coordinates, sizes, self.layout.rows), unit=self.planes)
+        return Walk.over(self._coordinates, sizes, self.layout.rows)
 
     @property
     def k_tile(self) -> Walk:
@@ -88,17 +84,14 @@ class TmaLoad:
             axes = self.layout.pixel_axes
             pixels = Walk.over(self._coordinates, {**self.layout.sizes, axes[0]: 2}, axes)
             return replace(pixels, unit=self._box_k)
-        channel, forms = self.contraction.k_axes[-1], self._coordinates
-        reach = self.run * self._box_k
-        counts = {**self.layout.sizes, channel: ceil_div(self.layout.sizes[channel], reach)}
+        channel = self.contraction.k_axes[-1]
+        counts = {**self.layout.sizes, channel: ceil_div(self.layout.sizes[channel], self._box_k)}
         axes = self.order[:-1] if self.tap_rows else self.order
-        runs = Walk.over(forms, counts, axes, {channel: reach})
-        within = Walk.over(forms, {channel: self.run}, (channel,), {channel: self._box_k})
-        return replace(runs, legs=within.legs + runs.legs)
+        return Walk.over(self._coordinates, counts, axes, {channel: self._box_k})
 
     @property
     def _box_k(self) -> int:
-        return self.width // self.layout.operand.dtype.itemsize // self.planes
+        return self.width // self.layout.operand.dtype.itemsize
 
     @property
     def _coordinates(self) -> list[Linear]:

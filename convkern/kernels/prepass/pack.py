@@ -38,7 +38,7 @@ def copied(source: Source, operand: Operand) -> tuple[Program, Operand]:
     )
     size = source.lines * source.pitch * operand.dtype.itemsize
     program = Program((launch,) if launch.blocks else (), {name: size})
-    return program, source.copy_of(operand, name, source.pitch)
+    return program, source.copy_of(operand, name)
 
 
 def _line_lanes(source: Source) -> int:

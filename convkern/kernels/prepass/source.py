@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from convkern.ir.contraction import Axes, Bound, Contraction, Linear, Operand, merge_axes
-from convkern.ir.dim import Dim, dynamic, round_up
+from convkern.ir.dim import Dim, round_up
 from convkern.kernels.addressing import Walk, distance, innermost, may_overflow, vector_length
 
 WINDOW_AXES = ("h", "w")
@@ -28,24 +28,15 @@ class Source:
     """The most lines that a thread may take at a time."""
 
     @staticmethod
-    def of(
-        c: Contraction,
-        role: str,
-        columns: Axes,
-        group: int,
-        multiple: int,
-        whole_batch: bool = False,
-    ) -> "Source":
+    def of(c: Contraction, role: str, columns: Axes, group: int, multiple: int) -> "Source":
         """An operand with each element once, however many windows hold that element.
 
-        A matrix that is broadcast along the batch is also there once, unless `whole_batch`.
+        A matrix that is broadcast along the batch is also there once.
         """
         operand, axes = c.side(role)
         windows = dict(zip(WINDOW_AXES, operand.bounds, strict=False))
         sliding = {axis for bound in operand.bounds for axis in bound.coordinate.steps}
-        batch = tuple(
-            axis for axis in c.batch if whole_batch or operand.offset[axis] or axis in columns
-        )
+        batch = tuple(axis for axis in c.batch if operand.offset[axis] or axis in columns)
         plain = [axis for axis in batch + axes + c.k_axes if axis not in sliding]
         steps = {axis: operand.offset[axis] for axis in plain}
         steps |= {axis: bound.stride for axis, bound in windows.items()}
@@ -98,7 +89,7 @@ class Source:
 
     @property
     def wide(self) -> bool:
-        return may_overflow([self.operand.offset], self.sizes, [2 * self.lines * self.pitch])
+        return may_overflow([self.operand.offset], self.sizes, [self.lines * self.pitch])
 
     def merged(self) -> "Source":
         """The same lines and columns over the fewest axes, which allows the longest vectors."""
@@ -115,24 +106,15 @@ class Source:
         operand = replace(self.operand, offset=moved, bounds=(inside,))
         return replace(self, operand=operand, sizes={**self.sizes, axis: size})
 
-    def at_any_size(self) -> "Source":
-        """The same source with dynamic lines, so that one kernel serves all sizes."""
-        operand, offset = self.operand, self.operand.offset
-        sizes = {**self.sizes} | {axis: dynamic(self.sizes[axis]) for axis in self.line_axes}
-        near = min(sizes, key=lambda axis: (int(self.sizes[axis]) == 1, distance(operand, axis)))
-        steps = {axis: offset[axis] if axis == near else dynamic(offset[axis]) for axis in sizes}
-        operand = replace(operand, offset=Linear(steps, dynamic(offset.start)))
-        return replace(self, operand=operand, sizes=sizes)
-
-    def copy_of(self, original: Operand, name: str, pitch: Dim) -> Operand:
-        """Where `original` finds its elements in a copy whose lines start `pitch` apart."""
+    def copy_of(self, original: Operand, name: str) -> Operand:
+        """Where `original` finds its elements in the copy."""
         strides: dict[str, Dim] = {}
         stride: Dim = 1
         for axes in (self.column_axes, self.line_axes):
             for axis in reversed(axes):
                 strides[axis] = stride
                 stride *= self.sizes[axis]
-            stride = pitch
+            stride = self.pitch
         windows = zip(WINDOW_AXES, original.bounds, strict=False)
         bounds = tuple(replace(bound, stride=strides.pop(axis)) for axis, bound in windows)
         for bound in bounds:

@@ -31,7 +31,7 @@ def remark(result: Result) -> str:
     """What ran and what bounds it, or why nothing ran."""
     if isinstance(report := result.outcome, str):
         return f"failed: {printable(report)}"
-    fallback = ", fell back to FMA" * report.fell_back
+    fallback = ", fell back to FMA in part" * report.fell_back
     return f"{report.algorithm}{fallback}; {report.pipe_label}; {report.bound} roof"
 
 

@@ -1,1 +1,0 @@
-"""float32 accuracy from the tensor cores' narrower types, and its guard."""
