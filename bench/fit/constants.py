@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 FITTED: dict[str, tuple[str, ...]] = {
+    "banded.mainloop": (),
     "cost": ("HOST_CALL", "HOST_LAUNCH"),
     "gather.cost": (),
     "gemm.simt": (),

@@ -71,7 +71,7 @@ class Unit {
 
   template <class Put>
   void store_split(Put put) const {
-    constexpr bool BY_COLUMN = Panel::MN_MAJOR, DITHERED = Panel::DITHERED_BY;
+    constexpr bool BY_COLUMN = Panel::MN_MAJOR, DITHERED = Panel::DITHERED;
     BlockScales<BY_COLUMN ? COLUMNS : LINE_PASSES, BY_COLUMN ? LINE_LANES : CHUNK_LANES, BY_COLUMN ? LINE_STEP : CHUNK_STEP, DITHERED, Panel::IS_B> scales(
         Constant<BY_COLUMN ? LINE_PASSES : COLUMNS>{}, [&](int block, int i) { return BY_COLUMN ? value(i, block) : value(block, i); });
     const u32 first_k = opaque<u32>(BY_COLUMN ? window.line + line : window.column + chunk * CHUNK);
@@ -79,7 +79,7 @@ class Unit {
       Pack<u32, 4> high, low;
 #pragma unroll
       for (int j = first; j < first + CHUNK; j += 2) {
-        const Dither dither(first_k + (BY_COLUMN ? i * LINE_LANES : j - j % (DITHERED ? Panel::DITHERED_BY : CHUNK)), Panel::SALT);
+        const Dither dither(first_k + (BY_COLUMN ? i * LINE_LANES : j - j % (DITHERED ? CHUNK / 2 : CHUNK)), Panel::SALT);
         const float even = scales.scaled(BY_COLUMN ? j : i, value(i, j)), odd = scales.scaled(BY_COLUMN ? j + 1 : i, value(i, j + 1));
         split<DITHERED>(even, odd, dither, high[j % CHUNK / 2], low[j % CHUNK / 2]);
       }

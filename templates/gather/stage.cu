@@ -15,7 +15,12 @@ KERNEL(${ launch.threads }, ${ resident }) stage(const __grid_constant__ Argumen
   const Index batch = records.member(rest)[0];
   const Window window = window_of(source, batch, mn, k_tile);
   auto put = [record = records.at(batch, mn, k_tile)](u32 to, auto value) { store_global(record + to, value); };
+//% if is_second
+  // The other operand's pre-pass has waited for all before it, so the two may overlap. This one must end last.
+  blockIdx.x == gridDim.x - 1 ? pdl_sync() : pdl_trigger();
+//% else
   pdl_sync();
+//% endif
   if (rest >= ${ records.batches } || index >= Unit<Source>::count(window)) return;
   Unit<Source> unit(window, index);
   unit.load(source);

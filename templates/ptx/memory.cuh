@@ -30,6 +30,13 @@ inline void pdl_sync() {
 #endif
 }
 
+// The second half of that alone, for a kernel that need not wait for the one before until its end.
+inline void pdl_trigger() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 inline u64 nanoseconds() {
   u64 time;
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));

@@ -9,11 +9,21 @@ def overwritten_operands(instructions):
     for each in instructions:
         registers = [int(n) for n in re.findall(r"(?<!U)R(\d+)", each.text)]
         if "HGMMA" in each.text:
-            in_flight |= {registers[1] + i for i in range(4)} if ", R" in each.text.split("gdesc")[0] else set()
+            in_flight |= (
+                {registers[1] + i for i in range(4)}
+                if ", R" in each.text.split("gdesc")[0]
+                else set()
+            )
         elif "DEPBAR.LE gsb0, 0x0" in each.text:
             in_flight = set()
         elif written := re.match(r"(?:@\S+ )?(\S+) (?:P\w+, )?R(\d+),", each.text):
-            width = 4 if re.search(r"\.128|M88\.4", written[1]) else 2 if re.search(r"\.64|WIDE|CS2R", written[1]) else 1
+            width = (
+                4
+                if re.search(r"\.128|M88\.4", written[1])
+                else 2
+                if re.search(r"\.64|WIDE|CS2R", written[1])
+                else 1
+            )
             if in_flight & {int(written[2]) + i for i in range(width)}:
                 found.append(each)
     return found

@@ -112,6 +112,7 @@ template <class Address>
 Address opaque(Address address) { return address; }
 
 inline void pdl_sync() {}
+inline void pdl_trigger() {}
 
 inline unsigned long long nanoseconds() {
   static unsigned long long now;

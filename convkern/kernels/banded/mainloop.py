@@ -34,13 +34,13 @@ PIECE_REGISTERS, SPARE_REGISTERS = 32, 28
 SHARED_WARPS = 16
 """The warps that a multiprocessor has registers for, of a kernel for dynamic sizes."""
 
-ROW_INSTRUCTIONS = 12
+ROW_INSTRUCTIONS = 16
 """The instructions for a row of taps, beside those for its products and its pixels."""
-LATENCY_CYCLES = 1100
+LATENCY_CYCLES = 2000.0
 """How long a block waits for one batch of loads."""
-L2_SPEEDUP = 1.6
+L2_SPEEDUP = 1.9
 """The bandwidth of the L2 cache, against that of device memory."""
-MARGIN = 1.15
+MARGIN = 1.5
 """What barriers and the gaps between instructions add."""
 
 

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from convkern.ir.contraction import Axes, Bound, Contraction, Linear, Operand
-from convkern.ir.dim import ceil_div
+from convkern.ir.dim import ceil_div, is_static
 from convkern.ir.problem import GemmProblem
 from convkern.kernels.gather.forms import CHUNK, Form
 
@@ -30,7 +30,8 @@ class Arrangement:
         c, form = self._stated, self.form
         if not form.in_blocks:
             return c.simplified().transposed() if form.swap_ab else c.simplified()
-        c = replace(c, b=c.without_idle_bounds(c.b), out=c.without_idle_bounds(c.out))
+        out = c.without_idle_bounds(c.out) if is_static(c.m) else c.out
+        c = replace(c, b=c.without_idle_bounds(c.b), out=out)
         pixels, (*taps, channel) = c.pixels, c.window
         if form.strip:
             c = _split(c, pixels[-1], "strips", form.strip)
@@ -60,7 +61,9 @@ class Arrangement:
         """The bounds by which a phase lacks whole k-tiles."""
         c = self.contraction
         phases = [axis for axis in c.batch if axis in c.phases]
-        return tuple(b for b in c.b.bounds if any(b.coordinate[a] and c.sizes[a] > 1 for a in phases))
+        return tuple(
+            b for b in c.b.bounds if any(b.coordinate[a] and c.sizes[a] > 1 for a in phases)
+        )
 
     @property
     def taps(self) -> int:

@@ -45,7 +45,9 @@ def seconds(problem: GemmProblem, mainloop: Mainloop, schedule: Schedule) -> flo
     hidden = mainloop.stages.subtiles / mainloop.subtiles_per_tile * bool(mainloop.store_warps)
 
     def work_tile(_: int, k_tiles: int) -> float:
-        return cost.overlapped(k_tiles * k_tile + between + UNHIDDEN * (1 - hidden) * storing, storing)
+        return cost.overlapped(
+            k_tiles * k_tile + between + UNHIDDEN * (1 - hidden) * storing, storing
+        )
 
     ends = START + _producing(mainloop, once=True) + hidden * storing
     device = gemm_seconds(problem, schedule, target, work_tile) + ends / target.clock_hz
@@ -85,7 +87,9 @@ def _producing(mainloop: Mainloop, once: bool = False) -> float:
     for role, each in mainloop.gathers.items():
         if role not in mainloop.staged:
             waiting = 0 if each.panel.is_raw else each.units * UNIT_LATENCY
-            cycles += (waiting + PRODUCER_ALONE * each.instructions) / (1 if once else each.panel.uses)
+            cycles += (waiting + PRODUCER_ALONE * each.instructions) / (
+                1 if once else each.panel.uses
+            )
     return cycles / mainloop.gatherers
 
 
@@ -98,7 +102,9 @@ def _storing(mainloop: Mainloop) -> float:
     if output.lanes_across < 32:
         run *= int(output.row.legs[0].size)
     partial = PARTIAL_SECTOR * SECTOR_BYTES / run if run % SECTOR_BYTES else 0
-    return elements * (STORED_BYTE * itemsize * (1 + partial) + NARROW_STORE / output.longest_vector)
+    return elements * (
+        STORED_BYTE * itemsize * (1 + partial) + NARROW_STORE / output.longest_vector
+    )
 
 
 def _prepass(records: Records, mainloop: Mainloop) -> float:

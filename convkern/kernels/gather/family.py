@@ -57,9 +57,23 @@ class GatherGemm(Algorithm):
         return seconds(problem, *self._mainloop(problem, target))
 
     def _share(self, problem: GemmProblem, varying: GemmProblem, target: Target) -> Program | None:
+        """The plainest kernel that sums alike, as that serves the most sizes."""
         own, model = self._mainloop(problem, target)
-        mainloop = replace(own, arrangement=replace(own.arrangement, problem=varying), model=own)
-        return mainloop.program(mainloop.schedule.following(model)) if mainloop.is_legal else None
+        summation, arrangement = (
+            own.program(model).summation,
+            replace(own.arrangement, problem=varying),
+        )
+        exact = replace(own, arrangement=arrangement, model=own)
+        form = arrangement.form._replace(halo=min(self.halo, 1), strip=0)
+        plain = replace(
+            exact, arrangement=replace(arrangement, form=form), tile=(128, self.tile[1])
+        )
+        for each in (replace(plain, staged=self.staged and "b"), plain, exact):
+            if each.is_legal:
+                program = each.program(each.schedule.following(model))
+                if program.summation == summation:
+                    return program
+        return None
 
     def _mainloop(self, problem: GemmProblem, target: Target) -> tuple[Mainloop, Schedule]:
         mainloop = _unsplit(problem, target, replace(self, split_k=1))
@@ -93,7 +107,7 @@ def _math_mode(problem: GemmProblem, target: Target, precision: str | None) -> s
     """16-bit operands that the other families can read in place are left to them."""
     if not target.features.mma_lanes or not all(tensor.size for tensor in problem.tensors):
         return None
-    if problem.dtype is DType.FLOAT64 or precision == "ieee" and not problem.dtype.is_half:
+    if problem.dtype is DType.FLOAT64 or (precision == "ieee" and not problem.dtype.is_half):
         return None
     if problem.dtype is DType.FLOAT32 and precision != "tf32":
         return "fp16x3"
@@ -109,13 +123,16 @@ def _has_vectors(c: Contraction) -> bool:
     axes = [c.channel("a")] + [c.m_axes[-1]] * (c.a.dtype.is_half and not c.slides)
     is_wide = not c.slides or sizes[c.channel("a")] >= 2 * most
     can_transpose = c.a.dtype.is_half or not c.is_wgrad
-    return is_wide and can_transpose and any(vector_length(c.a, sizes, a, most) == most for a in axes)
+    return (
+        is_wide and can_transpose and any(vector_length(c.a, sizes, a, most) == most for a in axes)
+    )
 
 
 def _tiles(c: Contraction, target: Target, math: str) -> list[TileShape]:
     """The few that waste the least on padding, on narrow MMAs and on idle multiprocessors."""
     m, n, batch = int(c.m), int(c.n), int(c.count(c.batch))
     widths = {round_up(ceil_div(n, ceil_div(n, most)), 16) for most in WIDTHS[math]}
+    widths = {width for width in widths if round_up(n, width) <= 1.06 * round_up(n, 64)}
     tiles = [t for t in product((128, 256), widths) if t[0] * t[1] <= 128 * max(WIDTHS[math])]
 
     def time(tile: TileShape) -> tuple[float, TileShape]:
@@ -131,6 +148,8 @@ def _stagings(c: Contraction, form: Form, tile: TileShape, target: Target) -> li
     is_small = tiles_m * tiles_n * c.count(c.batch) <= 2 * target.multiprocessors
     rereads_a = tiles_n * c.count(c.phases) > 1 or (c.is_wgrad and form.halo)
     found = ["b"] * (tiles_m > 1) + [""] * (tiles_m <= FEW_TILES or is_small)
+    if c.is_wgrad and form.halo > 1 and not form.fold and not c.a.dtype.is_half:
+        found = []  # All lines of a channel share a scale, and are too many for a producer.
     if rereads_a:
         found += ["ab"] + ["a"] * (c.a.dtype.is_half and not form.in_blocks)
     return found
@@ -143,7 +162,9 @@ _arrangement = remembered(Arrangement)
 def _unsplit(problem: GemmProblem, target: Target, algorithm: GatherGemm) -> Mainloop:
     form = Form(*(getattr(algorithm, name) for name in Form._fields))
     arrangement = _arrangement(problem, algorithm.phases_in_n, form)
-    return Mainloop(arrangement, target, algorithm.math == "fp16x3", algorithm.tile, algorithm.staged)
+    return Mainloop(
+        arrangement, target, algorithm.math == "fp16x3", algorithm.tile, algorithm.staged
+    )
 
 
 def lower_bound(problem: GemmProblem, target: Target) -> float:

@@ -12,7 +12,8 @@ DEPTHS = 64, 80, 48, 32, 16
 """The K of a k-tile in 16-bit values. A longer run would show the tensor cores' truncation."""
 CHUNK = 8
 """The 16-bit values in 16 bytes, which a wgrad takes as a block of channels."""
-STRIPS = 32, 16, 28, 24, 40, 20
+STRIPS = 32, 16
+"""Either leaves the same 16 pixels to a warp as whole rows do."""
 SHALLOW_N = 64
 """Up to this N, half the depth is worth trying, to make room for a large halo."""
 
@@ -49,7 +50,9 @@ def forms_of(c: Contraction, is_tf32: bool) -> Iterator[Form]:
 
 def _least_padded(size: Dim, depths: Sequence[int]) -> int:
     """Any but the first must save something, as it fits fewer tiles."""
-    return min(depths, key=lambda d: round_up(int(size), d) * (1.08 + 24 / d - (d == depths[0]) / 8))
+    return min(
+        depths, key=lambda d: round_up(int(size), d) * (1.08 + 24 / d - (d == depths[0]) / 8)
+    )
 
 
 def _with_halos(c: Contraction, form: Form) -> Iterator[Form]:
@@ -64,7 +67,7 @@ def _with_halos(c: Contraction, form: Form) -> Iterator[Form]:
 
 
 def _folds(c: Contraction, depths: Sequence[int]) -> list[Form]:
-    """The two that make the shortest windows: of a stride's taps, or along a row of four or eight."""
+    """The two that make the shortest windows. Each takes a stride's taps, or 4 or 8 of a row."""
     (*taps, channel), lengths = c.window, dict[Form, float]()
     windows = zip(c.a.bounds, c.pixels[1:], taps, strict=True)
     steps = [(int(b.coordinate[place]), int(b.coordinate[tap])) for b, place, tap in windows]

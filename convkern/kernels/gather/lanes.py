@@ -38,8 +38,8 @@ class Lanes(NamedTuple):
 class Gather:
     panel: Panel
     lanes: Lanes
-    dithered_by: int = 0
-    """If its high halves are dithered, how many values share a draw."""
+    is_dithered: bool
+    """Whether its high halves are, under FP16x3."""
 
     @property
     def units(self) -> int:
@@ -118,7 +118,7 @@ class Gather:
         if self.panel.mn_major:
             blocks, sharing, draws = self.columns, lanes.lines, lanes.line_passes
         agreeing = (5 * blocks + 5 * log2(sharing)) * (sharing > 1)
-        each = 11.3 if self.dithered_by else 8.3
+        each = 11.3 if self.is_dithered else 8.3
         return self.values * each + 9 * draws + 12 * ceil_div(blocks, sharing) + agreeing
 
     @property
@@ -128,9 +128,9 @@ class Gather:
 
 
 @lru_cache(1024)
-def best_gather(panels: tuple[Panel, ...], registers: int, dithered_by: int) -> Gather | None:
+def best_gather(panels: tuple[Panel, ...], registers: int, is_dithered: bool) -> Gather | None:
     """The cheapest way to read any of the panels, with so many registers for the values."""
-    every = (Gather(p, lanes, dithered_by) for p in panels for lanes in _lanes(p, registers))
+    every = (Gather(p, lanes, is_dithered) for p in panels for lanes in _lanes(p, registers))
     return min(every, key=lambda each: each.instructions / 4 + each.wavefronts, default=None)
 
 
@@ -152,7 +152,9 @@ def _lanes(panel: Panel, registers: int) -> Iterator[Lanes]:
             chunk_passes = {1} if panel.chunk > 1 else set()
         fitting = [(i, j) for i, j in product(line_passes, chunk_passes) if i * j <= most]
         largest = max((i * j for i, j in fitting), default=0)
-        yield from (Lanes(lines, lines_first, i, j) for i, j in sorted(fitting) if 2 * i * j >= largest)
+        yield from (
+            Lanes(lines, lines_first, i, j) for i, j in sorted(fitting) if 2 * i * j >= largest
+        )
 
 
 def _instructions(walk: Walk) -> int:

@@ -70,7 +70,11 @@ class Mainloop:
     @property
     def is_legal(self) -> bool:
         skips_too_many = self.arrangement.skips and self.arrangement.taps > MOST_SKIPPED_TAPS
-        if skips_too_many or not self.warps.fit or (self.is_raw and self.is_split and self.blocks > 1):
+        if (
+            skips_too_many
+            or not self.warps.fit
+            or (self.is_raw and self.is_split and self.blocks > 1)
+        ):
             return False
         return len(self.gathers) == 2 and self._fits(Stages(2, 2, 1))
 
@@ -96,7 +100,7 @@ class Mainloop:
 
     @cached_property
     def records(self) -> dict[str, Records]:
-        found = {r: Records.of(self._panels(r), 2 * self._is_dithered(r)) for r in self.staged}
+        found = {r: Records.of(self._panels(r), self._is_dithered(r)) for r in self.staged}
         return {role: records for role, records in found.items() if records}
 
     @cached_property
@@ -108,7 +112,7 @@ class Mainloop:
             if records := self.records.get(role):
                 found[role] = replace(records.gather, panel=records.panel)
             elif role not in self.staged:
-                task = self._panels(role), min(spare, MOST_VALUES), 8 * self._is_dithered(role)
+                task = self._panels(role), min(spare, MOST_VALUES), self._is_dithered(role)
                 found |= {role: gather} if (gather := best_gather(*task)) else {}
         return found
 
@@ -149,8 +153,8 @@ class Mainloop:
         return live
 
     def program(self, schedule: Schedule) -> Program:
-        prepasses = sum((each.prepass() for each in self.records.values()), Program())
-        return prepasses + Program((self._launch(schedule),)) + reduction(schedule)
+        prepasses = (self.records[role].prepass(i > 0) for i, role in enumerate(self.staged[::-1]))
+        return sum(prepasses, Program()) + Program((self._launch(schedule),)) + reduction(schedule)
 
     def _launch(self, schedule: Schedule) -> Launch:
         c, output = self.contraction, Output(schedule.contraction)
@@ -175,7 +179,7 @@ class Mainloop:
             pdl=True,
             partial_tile=schedule.partial_tile,
             work=replace(work, multiply_adds=round(work.multiply_adds * live)),
-            summation=(self._summation, schedule.summation, self._may_fall_back and schedule.numbering),
+            summation=self._summation(schedule),
         )
 
     @property
@@ -198,19 +202,25 @@ class Mainloop:
     @property
     def _skips(self) -> Mapping[str, object]:
         c, bounds = self.contraction, self.arrangement.skips
-        return {"bounds": bounds, **element_walks(replace(c.b, offset=Linear({}), bounds=bounds), c)}
+        return {
+            "bounds": bounds,
+            **element_walks(replace(c.b, offset=Linear({}), bounds=bounds), c),
+        }
 
-    @property
-    def _summation(self) -> Hashable:
-        """Under FP16x3, each warp's results decide on a fallback, and each block on its scale."""
+    def _summation(self, schedule: Schedule) -> Hashable:
+        """Each warp's results decide on a fallback, and each block of values on its scale."""
         c, form = self.contraction, self.arrangement.form
         order = tuple((c.sizes[axis], c.b.offset[axis]) for axis in c.k_axes if c.sizes[axis] > 1)
-        splits = tuple(
-            each.panel.is_raw or (each.panel.mn_major, each.panel.k_tiles, each.dithered_by)
+        patches = self.tile[1], form.swap_ab, self.arrangement.phases_in_n
+        splits = [
+            each.panel.is_raw or (each.panel.mn_major, each.panel.k_tiles, each.is_dithered)
             for each in self.gathers.values()
+        ]
+        return (
+            ("gather", self.element, order, self.depth, schedule.summation),
+            self._may_fall_back and patches,
+            self.is_split and (*splits, c.is_wgrad and form.halo),
         )
-        patches = self._may_fall_back and self.tile[1], self.is_split and (self.tile, form, splits)
-        return "gather", self.element, order, self.depth, patches
 
     def _panels(self, role: str) -> tuple[Panel, ...]:
         """The ways to see an operand. Only 16-bit values can be transposed on their way out."""

@@ -82,7 +82,8 @@ class Panel:
         if self.taps == 1:
             return self.pixels
         lines = self.halo.most_lines(self.pixels)
-        return round_up(lines, 16 if is_static(self.all_lines) else self.pixels // 2)
+        coarse = 224 if self.k_tiles > 2 else 64
+        return round_up(lines, 16 if is_static(self.all_lines) else coarse)
 
     @cached_property
     def chunks(self) -> int:

@@ -31,12 +31,12 @@ class Records:
     """What makes one record."""
 
     @staticmethod
-    def of(panels: tuple[Panel, ...], dithered_by: int) -> "Records | None":
+    def of(panels: tuple[Panel, ...], is_dithered: bool) -> "Records | None":
         """The cheapest way to make the stages of any of these."""
         records = tuple(map(_record, panels))
-        found = (best_gather(records, values, dithered_by) for values in VALUES)
+        found = (best_gather(records, values, is_dithered) for values in VALUES)
         gather = next(filter(None, found), None)
-        return gather and Records(panels[records.index(gather.panel)], gather)
+        return Records(panels[records.index(gather.panel)], gather) if gather else None
 
     @property
     def name(self) -> str:
@@ -79,11 +79,11 @@ class Records:
     def count(self) -> Dim:
         return self.batches * self.along_k * self.along_mn
 
-    def prepass(self) -> Program:
+    def prepass(self, is_second: bool) -> Program:
         resident = REGISTERS // (self.gather.values + UPKEEP)
         launch = Launch(
             "gather/stage.cu",
-            dict(records=self, resident=resident),
+            dict(records=self, resident=resident, is_second=is_second),
             {"source": self.panel.operand.name, "target": self.name},
             blocks=ceil_div(self.count * self.gather.units * WARP, THREADS),
             threads=THREADS,

@@ -92,6 +92,8 @@ class Dgrad(ConvProblem):
         families = super().families()
         if len(self.parts) == 1:
             return families
+        if self.whole_gemms and self.parts[0].part:
+            families = [family for family in families if family != gather.FAMILY]
         return gather.FAMILY, *strided_dgrad.families(families)
 
     def size_classes(self) -> Iterator[SizeClass[Self]]:
