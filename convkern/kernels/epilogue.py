@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from convkern.arch.features import WARP
 from convkern.ir.contraction import Contraction, merge_axes
 from convkern.ir.tensor import VECTOR_BYTES
 from convkern.kernels.addressing import Place, Walk, innermost, vector_length
@@ -56,12 +55,10 @@ class Output:
         return min(self.longest_vector, VECTOR_BYTES // self.accumulator.itemsize)
 
     @property
-    def lanes_across(self) -> int:
-        """The most lanes that should share a row. Only two do, if the next row goes on where a few
-        columns leave off, as with the phases of a strided dgrad."""
+    def is_interleaved(self) -> bool:
+        """Whether the next row goes on where a few columns leave off, as in a strided dgrad."""
         rows, columns = self.row.legs, self.column.legs
-        is_interleaved = rows and len(columns) > 1 and rows[0].move[0] == columns[0].size
-        return 2 if is_interleaved and columns[0].size <= 16 else WARP
+        return bool(rows and len(columns) > 1 and rows[0].move[0] == columns[0].size <= 16)
 
     @property
     def batch(self) -> Walk:

@@ -50,8 +50,7 @@ struct Consumer {
         const Coord own{corner.batch, opaque(corner.row), opaque(corner.column)};
         check(guard.without(PanelA::MN_MAJOR && PanelA::USES > 1 ? operands.zero_rows() : 0), own, k_tile - work.first_k_tile, k_tile, acc, run);
         // The check needs all the registers. What is made anew after it cannot be spilt across the whole loop.
-        loader = RowLoader(args, own.row - first_row, first_row);
-        found = find(loader, step);
+        if constexpr (!PanelA::RAW) loader = RowLoader(args, own.row - first_row, first_row), found = find(loader, step);
       }
 //% else
       finish_products(run);

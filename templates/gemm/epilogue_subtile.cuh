@@ -32,16 +32,8 @@ struct EpilogueSubtile {
   template <int WIDTH>
   void drain(const Output& output, Coord corner) const {
     constexpr int USED_LINES = TRANSPOSED ? WIDTH : ROWS, USED_LENGTH = TRANSPOSED ? ROWS : WIDTH;
-    const Coord first = oriented(corner);
-    const Index end = least<Index>(first.row + USED_LINES, output.rows());
-#pragma unroll 1
-    for (int place = lane() % ACROSS * VECTOR; place < USED_LENGTH; place += ACROSS * VECTOR) {
-      const auto across = output.batch(first.batch) + output.column(first.column + place);
-      if (first.column + place >= output.columns()) break;
-#pragma unroll 1
-      for (int top = 0, line = lane() / ACROSS; top < USED_LINES; top += BATCH * DOWN, line += BATCH * DOWN)
-        store_batch(output, base + offset(line, place), across, first.row + line, end);
-    }
+    if constexpr (${ output.is_interleaved }) drain_by_rows<USED_LINES, USED_LENGTH>(output, oriented(corner));
+    else drain_by_lines<USED_LINES, USED_LENGTH>(output, oriented(corner));
   }
 
   // A warp stores all its accumulators through a subtile of its own.
@@ -62,9 +54,8 @@ struct EpilogueSubtile {
 
  private:
   // In a drain, the lanes lie DOWN lines by ACROSS vectors, and each has BATCH loads in flight.
-  static constexpr int VECTOR = ${ output.longest_vector }, ACROSS = least(LENGTH / VECTOR, ${ output.lanes_across }), DOWN = 32 / ACROSS;
+  static constexpr int VECTOR = ${ output.longest_vector }, ACROSS = least(LENGTH / VECTOR, 32), DOWN = 32 / ACROSS;
   static constexpr int BATCH = least(16 / ceil_div<int>(VECTOR * sizeof(Element), 4), LINES / DOWN);
-  static_assert(BATCH > 0);
   static constexpr u32 LINE_BYTES = LENGTH * sizeof(Element);
   static_assert((LINE_BYTES & LINE_BYTES - 1) == 0, "the swizzle needs a power of two");
 
@@ -98,6 +89,39 @@ struct EpilogueSubtile {
         const Pack<T, 2> pair{narrow<T>(square[2 * m]), narrow<T>(square[2 * m + 1])};
         if constexpr (TRANSPOSED) store_shared(at(down, across), pair[0]), store_shared(at(down, across + 1), pair[1]);
         else store_shared(at(down, across), pair);
+      }
+    }
+  }
+
+  template <int USED_LINES, int USED_LENGTH>
+  void drain_by_lines(const Output& output, Coord first) const {
+    const Index end = least<Index>(first.row + USED_LINES, output.rows());
+#pragma unroll 1
+    for (int place = lane() % ACROSS * VECTOR; place < USED_LENGTH; place += ACROSS * VECTOR) {
+      const auto across = output.batch(first.batch) + output.column(first.column + place);
+      if (first.column + place >= output.columns()) break;
+#pragma unroll 1
+      for (int line = lane() / ACROSS; line < USED_LINES; line += BATCH * DOWN)
+        store_batch(output, base + offset(line, place), across, first.row + line, end);
+    }
+  }
+
+  // Where the next row goes on from a few columns, each lane takes rows of its own.
+  template <int USED_LINES, int USED_LENGTH>
+  void drain_by_rows(const Output& output, Coord first) const {
+    constexpr int SPAN = least(least<int>(64 / sizeof(Element), 8 * VECTOR), USED_LENGTH & -USED_LENGTH);  // the columns in flight
+#pragma unroll 1
+    for (int line = lane(); line < USED_LINES && first.row + line < output.rows(); line += 32) {
+      const auto row = output.batch(first.batch) + output.row(first.row + line);
+#pragma unroll 1
+      for (int left = 0; left < USED_LENGTH; left += SPAN) {
+        Pack<Element, VECTOR> values[SPAN / VECTOR];
+#pragma unroll
+        for (int i = 0; i < SPAN; i += VECTOR) values[i / VECTOR] = load_shared<Pack<Element, VECTOR>>(base + offset(line, left + i));
+#pragma unroll
+        for (int i = 0; i < SPAN; i += VECTOR)
+          if (const auto at = row + output.column(first.column + left + i); (first.column + left + i < output.columns()) & output.inside(at))
+            store_global(output.address(at), values[i / VECTOR]);
       }
     }
   }

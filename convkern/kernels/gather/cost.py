@@ -12,30 +12,30 @@ from convkern.kernels.gemm.split_k import gemm_seconds
 
 NARROWEST_MMA = 56
 """An MMA with A in registers takes as long for any smaller N."""
-MMA_CYCLE = 1.08
+MMA_CYCLE = 0.899
 # A consumer's instructions, in a k-tile:
-STEP = 26.7
-PROMOTED_COLUMN = 0.705
-SPLIT_K = 2.49
+STEP = 20.2
+PROMOTED_COLUMN = 0.558
+SPLIT_K = 2.0
 # The cost of an instruction to its scheduler, and to a warp that has nothing else to do:
-ISSUE = 3.49
-CONSUMER_ALONE = 8.67
-PRODUCER_ALONE = 2.84
-STEP_LATENCY = 69.9
-UNIT_LATENCY = 1970.0
-WAVEFRONT = 1.35
-COPIED_BYTE = 0.0274
-TILE = 924.0
-TILE_PER_ACCUMULATOR = 7.06
-STORED_BYTE = 0.0424
-PARTIAL_SECTOR = 0.452
-NARROW_STORE = 0.293
-UNHIDDEN = 0.328
-START = 2360.0
+ISSUE = 3.81
+CONSUMER_ALONE = 12.5
+PRODUCER_ALONE = 1.37
+STEP_LATENCY = 35.4
+UNIT_LATENCY = 2080.0
+WAVEFRONT = 1.37
+COPIED_BYTE = 0.0194
+TILE = 307.0
+TILE_PER_ACCUMULATOR = 25.7
+STORED_BYTE = 0.0538
+PARTIAL_SECTOR = 0.875
+NARROW_STORE = 0.211
+UNHIDDEN = 0.286
+START = 171.0
 # The pre-pass's bytes, against those of its records; and its cycles for each instruction and load:
-RECORD_TRAFFIC = 2.07
-RECORD_INSTRUCTION = 1.47
-RECORD_WAVEFRONT = 0.491
+RECORD_TRAFFIC = 2.13
+RECORD_INSTRUCTION = 1.44
+RECORD_WAVEFRONT = 0.432
 
 
 def seconds(problem: GemmProblem, mainloop: Mainloop, schedule: Schedule) -> float:
@@ -99,7 +99,7 @@ def _storing(mainloop: Mainloop) -> float:
     legs, itemsize = output.column.legs, output.dtype.itemsize
     elements = mainloop.tile[0] * mainloop.tile[1]
     run = int(legs[0].size) * itemsize if legs and int(legs[0].move[0]) == 1 else itemsize
-    if output.lanes_across < 32:
+    if output.is_interleaved:
         run *= int(output.row.legs[0].size)
     partial = PARTIAL_SECTOR * SECTOR_BYTES / run if run % SECTOR_BYTES else 0
     return elements * (

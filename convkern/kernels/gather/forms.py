@@ -42,7 +42,7 @@ def forms_of(c: Contraction, is_tf32: bool) -> Iterator[Form]:
         return
     if channels <= CHUNK and not has_phases:
         yield from (each for form in _folds(c, depths) for each in _with_halos(c, form))
-    if channels >= CHUNK or has_phases:
+    if channels >= CHUNK // (1 + has_phases):
         fitting = [DEPTHS[0] if c.is_wgrad else _least_padded(channels, depths)]
         fitting += [depths[0] // 2] * (fitting == depths[:1] and has_phases and c.n <= SHALLOW_N)
         yield from (each for depth in fitting for each in _with_halos(c, Form(depth, True)))

@@ -118,7 +118,10 @@ class Mainloop:
 
     @cached_property
     def layouts(self) -> dict[str, Stage]:
-        return {role: Stage.of(each.panel, each.lanes) for role, each in self.gathers.items()}
+        return {
+            role: Stage.of(g.panel, g.lanes, role in self.staged)
+            for role, g in self.gathers.items()
+        }
 
     @property
     def subtiles_per_tile(self) -> int:

@@ -44,7 +44,7 @@ class Records:
 
     @cached_property
     def stage(self) -> Stage:
-        return Stage.of(self.gather.panel, self.gather.lanes)
+        return Stage.of(self.gather.panel, self.gather.lanes, is_record=True)
 
     @property
     def along_k(self) -> Dim:

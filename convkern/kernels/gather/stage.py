@@ -19,10 +19,11 @@ class Stage(NamedTuple):
     tail: int = 0
 
     @staticmethod
-    def of(panel: Panel, lanes: Lanes) -> "Stage":
+    def of(panel: Panel, lanes: Lanes, is_record: bool) -> "Stage":
+        """A record is stored to global memory instead, where a skew would split sectors."""
         if panel.is_raw:
             return _raw(panel, lanes)
-        apart = 0 if lanes.lines_first else max(8 // lanes.chunks, 1)
+        apart = 0 if lanes.lines_first or is_record else max(8 // lanes.chunks, 1)
         plane, parts = (panel.lines + apart) * VECTOR_BYTES, 1 + panel.is_split
         if panel.role == "a" and panel.mn_major:
             tail = 4 * panel.chunk + 2 * panel.pixels * (panel.taps > 1)
