@@ -24,6 +24,10 @@ def family_of(algorithm):
     return type(getattr(algorithm, "parts", [algorithm])[-1]).__name__
 
 
+def is_fp16x3(algorithm):
+    return getattr(algorithm, "math", None) == "fp16x3"
+
+
 def by_family(algorithms):
     families = {}
     for algorithm in algorithms:

@@ -109,18 +109,19 @@ def weight_gradient(name, x=(4, 24, 13, 14)):
     return Trial(name, ck.conv2d_grad_weight, {"x": x, "dy": dy}, settings, left, right, 0)
 
 
-LOST_PIXELS = [None, (1, 5, 5), (2, 20, 7), (3, 38, 38)]
+BESIDE_THE_OUTLIER = 0, 5, 9
+LOST_PIXELS = [None, BESIDE_THE_OUTLIER, (1, 5, 5), (2, 20, 7), (3, 38, 38)]
 
 
 def sparse_channel(monkeypatch, sparse, pixel):
     """A wgrad in which a channel of `x` (0) or `dy` (1) has an outlier that meets only zeros.
 
-    Its only other value, if it has one at a `pixel`, is too small to keep.
+    Its only other value, if it has one at a `pixel`, is too small to share a scale with that.
     """
 
     def inputs(*operands):
         own, other = operands[sparse], operands[1 - sparse]
-        own[:, 69], other[0] = 0, 0
+        own[:, 69], other[0, ..., : 8 if pixel == BESIDE_THE_OUTLIER else None] = 0, 0
         own[0, 69, 5, 5], other[1, :, 20, 20] = 1e30, 1e-7
         if pixel:
             own[pixel[0], 69, *pixel[1:]] = 1

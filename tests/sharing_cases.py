@@ -80,7 +80,7 @@ def one_of_each_kind(function, arguments, target):
         last = getattr(algorithm, "parts", [algorithm])[-1]
         ways = (
             getattr(last, way, None)
-            for way in ("math", "cluster_reduction", "strips", "swap_ab", "fill")
+            for way in ("math", "cluster_reduction", "strips", "swap_ab", "fill", "halo", "staged")
         )
         schedules = filter(None, (launch.constants.get("schedule") for launch in own.launches))
         splits = next(

@@ -115,7 +115,7 @@ def _integers():
 
 
 def _fallback_in_place():
-    """The epilogue must be applied once, by whichever route gives the result."""
+    """The epilogue must be applied once, whichever pipe a sum has come from."""
     arrays = promise.convolution(promise.SHUFFLED).arrays
     arrays |= normal(0, bias=(32,), residual=(4, 32, 7, 8))
     return make_case(ck.conv2d, arrays, output="residual", padding=1, activation="relu")

@@ -136,10 +136,17 @@ TENSOR_CORE_LAYERS = {
 }
 
 
+def mainloop(problem, target, precision):
+    """The tensor-core kernel of the untuned choice."""
+    kernels = compiled(problem, target, precision)
+    own = "sm90_wgmma_gemm" if target.features.wgmma_lanes else "sm80_mma_gemm"
+    return kernels.get("gather_gemm") or kernels[own]
+
+
 @pytest.mark.parametrize("name", TENSOR_CORE_LAYERS)
-def test_sm90_wgmma_neither_spills_nor_waits_for_each_product(name):
+def test_wgmma_neither_spills_nor_waits_for_each_product(name):
     describe, dtype, precision = TENSOR_CORE_LAYERS[name]
-    cubin = compiled(describe(dtype), H100, precision)["sm90_wgmma_gemm"]
+    cubin = mainloop(describe(dtype), H100, precision)
     assert cubin.spill_bytes == 0
     assert "serialized" not in cubin.log
     assert "ignored" not in cubin.log, "the warps must be able to trade registers"
@@ -149,22 +156,22 @@ def test_sm90_wgmma_neither_spills_nor_waits_for_each_product(name):
 
 
 @pytest.mark.parametrize("name", TENSOR_CORE_LAYERS)
-def test_sm80_mma_does_not_spill(name):
+def test_mma_sync_does_not_spill(name):
     describe, dtype, precision = TENSOR_CORE_LAYERS[name]
-    kernels = compiled(describe(dtype), TARGETS[80], precision)
-    assert kernels["sm80_mma_gemm"].spill_bytes == 0
-    assert instruction_mix(disassemble(kernels["sm80_mma_gemm"]))["HMMA"] >= 16
+    cubin = mainloop(describe(dtype), TARGETS[80], precision)
+    assert cubin.spill_bytes == 0
+    assert instruction_mix(disassemble(cubin))["HMMA"] >= 16
 
 
 @pytest.mark.parametrize("math", ["16bit", "tf32", "fp16x3"])
-def test_a_weight_gradient_on_sm80_mma_does_not_spill(math):
+def test_a_weight_gradient_on_mma_sync_does_not_spill(math):
     dtype = DType.BFLOAT16 if math == "16bit" else DType.FLOAT32
     forward = layer(128, 128, 28, 128, 3, order=NHWC)(dtype)
     problem = Wgrad(**{f.name: getattr(forward, f.name) for f in fields(Wgrad)})
     precision = "tf32" if math == "tf32" else "auto"
-    mainloop = compiled(problem, TARGETS[80], precision)["sm80_mma_gemm"]
-    assert mainloop.spill_bytes == 0
-    assert instruction_mix(disassemble(mainloop))["HMMA"] >= 16
+    cubin = mainloop(problem, TARGETS[80], precision)
+    assert cubin.spill_bytes == 0
+    assert instruction_mix(disassemble(cubin))["HMMA"] >= 16
 
 
 @pytest.mark.parametrize(

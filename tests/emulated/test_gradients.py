@@ -53,8 +53,9 @@ def test_a_weight_gradient_uses_the_tensor_cores_of_an_older_gpu(name, size_clas
     case, target = GRADIENT_MID_TILE[name](), TARGETS[86]
     call = call_of(case.function, **case.arguments())
     problem = call.describe().problem
-    offered = by_family(candidates(problem, target, options_of(call)))["Sm80Mma"]
-    for algorithm in {each.math: each for each in offered}.values():
+    families = by_family(candidates(problem, target, options_of(call)))
+    offered = families["Sm80Mma"] + families["GatherGemm"]
+    for algorithm in {(type(each), each.math): each for each in offered}.values():
         check(case, target=target, pick=algorithm, size_class=size_class)
 
 

@@ -111,6 +111,7 @@ def test_a_cluster_joins_the_pieces_of_a_tile(name):
     case = ONE_IMAGE[name]()
     offered = candidates_for(H100, case.function, **case.arguments())
     families = by_family(each for each in offered if getattr(each, "cluster_reduction", False))
-    assert set(families) == ({"Simt"} if "float64" in name else {"Simt", "Sm80Mma"})
+    has_sm80_mma = name not in ("one image", "a deep product in float64")
+    assert set(families) == ({"Simt", "Sm80Mma"} if has_sm80_mma else {"Simt"})
     for family in families.values():
         check(case, target=H100, pick=random.Random(name).choice(family))

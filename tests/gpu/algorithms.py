@@ -15,9 +15,12 @@ def target():
     return driver.device(0).target
 
 
-def families_of_this_gpu():
+def families_of_this_gpu(*, under_auto=False):
+    """Those for a wide layer. Under "auto", only two have a float32 product or forward pass."""
     capability = target().capability
-    present = {"Simt": True, "Sm80Mma": capability >= 80, "Sm90Wgmma": capability == 90}
+    present = {"Simt": True, "GatherGemm": capability >= 80}
+    if not under_auto:
+        present |= {"Sm80Mma": capability >= 80, "Sm90Wgmma": capability == 90}
     return {family for family, is_present in present.items() if is_present}
 
 

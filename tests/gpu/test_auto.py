@@ -7,7 +7,7 @@ import pytest
 from convkern.layers import suite
 from convkern.runtime import driver
 from tests import promise
-from tests.candidates import family_of
+from tests.candidates import family_of, is_fp16x3
 from tests.gpu.algorithms import Candidates, families_of_this_gpu
 from tests.gpu.memory import uploaded
 from tests.gpu.running import result_of
@@ -40,6 +40,13 @@ def run(trial, algorithm):
     return result_of(trial.function, uploaded(trial.arguments()), algorithm)
 
 
+def fallbacks_of(trial, algorithm):
+    """Checks the promise, and counts the runs that warps have done again."""
+    before = fallbacks()
+    trial.check(run(trial, algorithm), algorithm)
+    return fallbacks() - before
+
+
 @pytest.mark.parametrize("form", FORMS)
 def test_the_promise_holds_on_every_input(form):
     """The inputs share their kernels, so they are one test that lists all that fail."""
@@ -55,28 +62,27 @@ def test_the_promise_holds_on_every_input(form):
 
 
 @pytest.mark.parametrize("form", ["3x3, NCHW", "sgemm"])
-def test_a_call_that_falls_back_counts_once_and_leaves_no_trace(form):
+def test_a_call_that_falls_back_counts_the_same_each_time_and_leaves_no_trace(form):
     ordinary, shuffled = FORMS[form](promise.ORDINARY), FORMS[form](promise.SHUFFLED)
     algorithms = favourites(ordinary)
-    assert set(map(family_of, algorithms)) == families_of_this_gpu()
+    assert set(map(family_of, algorithms)) == families_of_this_gpu(under_auto=True)
     for algorithm in algorithms:
-        guarded = int(family_of(algorithm) != "Simt")
-        for trial, rise in ((ordinary, 0), (shuffled, guarded), (shuffled, guarded), (ordinary, 0)):
-            before = fallbacks()
-            trial.check(run(trial, algorithm), algorithm)
-            assert fallbacks() - before == rise, f"{trial.name}: {algorithm}"
+        counts = [
+            fallbacks_of(each, algorithm) for each in (ordinary, shuffled, shuffled, ordinary)
+        ]
+        assert counts == [0, counts[1], counts[1], 0], algorithm
+        assert bool(counts[1]) == is_fp16x3(algorithm), algorithm
 
 
 @pytest.mark.parametrize("sparse", [0, 1], ids=["x", "dy"])
-def test_zeros_of_a_wgrad_fall_back_only_if_they_have_a_term(sparse, monkeypatch):
+def test_zeros_of_a_wgrad_fall_back_only_if_they_have_lost_a_term(sparse, monkeypatch):
     for pixel in promise.LOST_PIXELS:
         trial = promise.sparse_channel(monkeypatch, sparse, pixel)
         offered = Candidates(trial.function, uploaded(trial.arguments())).families
-        for family in families_of_this_gpu() - {"Simt"}:
-            algorithm = next(each for each in offered[family] if each.math == "fp16x3")
-            before = fallbacks()
-            trial.check(run(trial, algorithm), algorithm)
-            assert fallbacks() - before == bool(pixel), f"{pixel}: {algorithm}"
+        for family in families_of_this_gpu(under_auto=True) - {"Simt"}:
+            algorithm = next(filter(is_fp16x3, offered[family]))
+            fell_back = fallbacks_of(trial, algorithm) > 0
+            assert fell_back == (pixel == promise.BESIDE_THE_OUTLIER), f"{pixel}: {algorithm}"
 
 
 @pytest.mark.parametrize("layer", suite("resnet50"), ids=lambda layer: layer.name)

@@ -33,4 +33,4 @@ def test_every_candidate(name):
 def test_the_cases_reach_every_family(name):
     """The other tests take the families that are offered, and would not miss one."""
     case = (WIDE_MID_TILE | WIDE_NON_FINITE | PLAIN)[name]()
-    assert set(candidates_of(case).families) == families_of_this_gpu()
+    assert set(candidates_of(case).families) == families_of_this_gpu(under_auto="auto" in name)

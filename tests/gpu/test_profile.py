@@ -31,19 +31,13 @@ def test_a_report_is_of_the_call_and_writes_to_no_array(monkeypatch):
 
 
 @pytest.mark.parametrize("name", [promise.ORDINARY, promise.SHUFFLED])
-def test_a_report_names_the_pipe_that_did_the_work(name):
+def test_a_report_names_the_pipe_and_says_if_the_call_fell_back(name):
     arguments = uploaded(promise.convolution(name).arguments())
-    for algorithm in Candidates(ck.conv2d, arguments).one_of_each_family(
-        among=["Sm80Mma", "Sm90Wgmma"]
-    ):
+    for algorithm in Candidates(ck.conv2d, arguments).one_of_each_family(among=["GatherGemm"]):
         with cupy.cuda.Stream():
             report = ck.profile(ck.conv2d, **arguments, algorithm=algorithm)
-        fell_back = name == promise.SHUFFLED
-        assert (report.fell_back, report.pipe) == (
-            fell_back,
-            Pipe.FLOAT32 if fell_back else Pipe.HALF,
-        )
-        assert {"fp16x3_split", "simt_gemm"} < set(report.kernels)
+        assert (report.fell_back, report.pipe) == (name == promise.SHUFFLED, Pipe.HALF)
+        assert "gather_gemm" in report.kernels
 
 
 @pytest.mark.lengthy

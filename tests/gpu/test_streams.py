@@ -9,7 +9,7 @@ import pytest
 import convkern as ck
 from convkern.runtime import driver
 from tests import promise
-from tests.candidates import family_of
+from tests.candidates import is_fp16x3
 from tests.gpu.algorithms import Candidates
 from tests.gpu.holding import held
 from tests.gpu.memory import copy, cupy, download, poison, synchronize, upload, uploaded
@@ -94,8 +94,11 @@ def test_each_replay_decides_for_itself_whether_to_fall_back(stream):
             before = driver.device(0).fallbacks()
             graph.launch(stream)
             trial.check(download(out), algorithm)
-            rise = int(trial is shuffled and family_of(algorithm) != "Simt")
-            assert driver.device(0).fallbacks() - before == rise, f"{trial.name}: {algorithm}"
+            fell_back = driver.device(0).fallbacks() > before
+            assert fell_back == (trial is shuffled and is_fp16x3(algorithm)), (
+                trial.name,
+                algorithm,
+            )
 
 
 @pytest.mark.parametrize(

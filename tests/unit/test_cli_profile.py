@@ -56,7 +56,7 @@ def run(tmp_path, monkeypatch, capsys):
 
 def test_the_table(measured, run):
     _, row, *notes = run("layers.csv").splitlines()
-    cells = "first 1000.0 1.0% 100.0 100 30% 30% 2% 3% 20% 2e-07 2500.0 2.50 <sm90_wgmma"
+    cells = "first 1000.0 1.0% 100.0 100 30% 30% 2% 3% 20% 2e-07 2500.0 2.50 <gather"
     assert row.split()[:14] == cells.split()
     assert "Peer: cuDNN, float32 with TF32 off" in notes
 

@@ -108,13 +108,16 @@ def test_numpy_arrays_are_refused():
         ck.profile(ck.matmul, np.ones((2, 2)), np.ones((2, 2)))
 
 
-def test_after_a_fallback_the_work_is_the_fallbacks():
+def test_the_work_of_fp16x3_is_three_products_on_the_16_bit_pipe():
     problem = problem_of(suite("resnet50")[5])
     _, program = heuristic.choose(problem, H100, Options(precision="auto"))
-    assert [main_work(works(program, fell)).pipe for fell in (False, True)] == [
-        Pipe.HALF,
-        Pipe.FLOAT32,
-    ]
+    work = main_work(works(program))
+    assert (work.pipe, work.products) == (Pipe.HALF, 3)
+
+
+def test_a_report_says_if_the_call_fell_back():
+    assert "fell back" not in str(REPORT)
+    assert "fell back to FMA in part" in str(replace(REPORT, fell_back=True))
 
 
 def test_pixels_that_a_stride_steps_over_are_not_counted():
