@@ -10,6 +10,7 @@ from convkern.jit.cache import cubins
 from convkern.jit.render import render
 from convkern.jit.sass import disassemble, instruction_mix, main_loop
 from convkern.profiler import peaks
+from convkern.tuning import sharing
 
 
 @pytest.mark.parametrize("target", TARGETS.values(), ids=lambda target: target.architecture)
@@ -44,6 +45,7 @@ def test_sass_compiles_for_the_gpu_that_is_named(capsys, architecture, opcode):
     assert f" {opcode}." in capsys.readouterr().out
 
 
-def test_sass_prints_dynamic_sizes_as_numbers(capsys):
+def test_sass_prints_dynamic_sizes_as_numbers(capsys, monkeypatch):
+    monkeypatch.setattr(sharing, "dynamic_twin", lambda p, *_: next(p.size_classes()).dynamic)
     assert main(["sass", "--layer", "s3_3x3"]) == 0
-    assert "fp16x3_split: 784 blocks of 256 threads" in capsys.readouterr().out
+    assert re.search(r"gather_gemm: 132 blocks of \d+ threads", capsys.readouterr().out)

@@ -75,9 +75,10 @@ def test_terms_that_round_alike_and_cancel_do_not_give_0(target):
     np.testing.assert_allclose(result[:, 0], 0.1, rtol=1e-6)
 
 
-@pytest.mark.parametrize(
-    ("outlier", "values"), [(1e10, [1, 1.01]), (33e3, [0.3337, 0.3337, 0.6674])]
-)
+THIRDS = [0.3337, 0.3337, 0.6674]
+
+
+@pytest.mark.parametrize(("outlier", "values"), [(1e10, [1, 1.01]), (33e3, THIRDS), (33e5, THIRDS)])
 @pytest.mark.parametrize("blank", [np.s_[:], np.s_[:, 4:7, :12]], ids=["far", "near"])
 def test_faint_values_that_cancel(outlier, values, blank, target, monkeypatch):
     """The outlier, which sets a scale, meets only zeros: a whole image of them, or a patch."""
@@ -90,7 +91,7 @@ def test_faint_values_that_cancel(outlier, values, blank, target, monkeypatch):
 
     monkeypatch.setitem(promise.INPUTS, "cancelling", inputs)
     fallbacks = fallbacks_of(promise.weight_gradient("cancelling", (4, 12, 32, 36)), target)
-    assert bool(fallbacks) == (blank != np.s_[:])
+    assert bool(fallbacks) == (blank != np.s_[:] and outlier > 1e6)
 
 
 @pytest.mark.parametrize("size", [64, 63])

@@ -8,6 +8,7 @@ import pytest
 
 import convkern as ck
 from tests.candidates import family_of
+from tests.gpu.algorithms import Candidates
 from tests.gpu.memory import cupy, download, guarded_allocations, upload, uploaded
 from tests.gpu.running import OnDevice, candidates_of, inputs_of, result_of
 from tests.guarded import Placement
@@ -130,13 +131,18 @@ def test_options_hold_in_their_own_thread_and_block():
 
 def test_a_workspace_that_has_no_room_names_the_limit():
     x, w = upload(np.ones((32, 128, 28, 28), "f")), upload(np.ones((128, 128, 3, 3), "f"))
-    needed = ck.plan(ck.conv2d, x, w, padding=1).workspace_bytes
+    candidates = Candidates(ck.conv2d, {"x": x, "w": w, "padding": 1})
+    needs = {each: candidates.program(each).workspace_bytes for each in candidates.variety()}
+    needed = needs[algorithm := max(needs, key=needs.get)]
     assert needed >= x.nbytes
     pool = cupy.cuda.MemoryPool()
     pool.set_limit(x.nbytes + needed // 2)
     with cupy.cuda.using_allocator(pool.malloc):
-        with pytest.raises(cupy.cuda.memory.OutOfMemoryError, match="workspace_limit=0"):
-            ck.conv2d(x, w, padding=1)
+        with (
+            ck.options(workspace_limit=needed),
+            pytest.raises(cupy.cuda.memory.OutOfMemoryError, match="workspace_limit=0"),
+        ):
+            ck.conv2d(x, w, padding=1, algorithm=algorithm)
         pool.free_all_blocks()
         with ck.options(workspace_limit=0):
             assert download(ck.conv2d(x, w, padding=1)).max() == 128 * 9

@@ -23,7 +23,7 @@ def problem_of(size):
 
 def plan_of(size):
     problem = problem_of(size)
-    algorithms = heuristic.candidates(problem, H100, Options(precision="auto"))
+    algorithms = heuristic.candidates(problem, H100, Options(precision="tf32"))
     plans = (lower(each.build(problem, H100)) for each in algorithms)
     return next(plan for plan in plans if any(kernel.maps for kernel in plan.kernels))
 
