@@ -11,7 +11,7 @@ from convkern.arch.target import H100, TARGETS
 from convkern.kernels.reduce import Reduce
 from convkern.ops.public import call_of
 from convkern.tuning.heuristic import candidates
-from tests.candidates import by_family, candidates_for, options_of
+from tests.candidates import by_family, candidates_for, is_fp16x3, options_of
 from tests.emulated.emulator import SMALL, check, emulate
 from tests.gradient_cases import (
     GRADIENT_HARD_CASES,
@@ -54,7 +54,8 @@ def test_a_weight_gradient_uses_the_tensor_cores_of_an_older_gpu(name, size_clas
     call = call_of(case.function, **case.arguments())
     problem = call.describe().problem
     families = by_family(candidates(problem, target, options_of(call)))
-    offered = families["Sm80Mma"] + families["GatherGemm"]
+    offered = families["Sm80Mma"] + families.get("GatherGemm", [])
+    assert "auto" not in name or any(map(is_fp16x3, offered))
     for algorithm in {(type(each), each.math): each for each in offered}.values():
         check(case, target=target, pick=algorithm, size_class=size_class)
 

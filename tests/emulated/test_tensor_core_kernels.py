@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 
 from convkern.arch.target import H100, TARGETS
+from convkern.ir.dtype import DType
 from convkern.kernels.gather.family import GatherGemm
 from convkern.kernels.gemm import sm90_wgmma
 from convkern.kernels.gemm.sm80_mma import Sm80Mma
 from convkern.kernels.gemm.sm90_wgmma import Sm90Wgmma
 from convkern.ops.public import call_of
 from convkern.tuning import heuristic
-from tests.candidates import by_family, is_fp16x3, options_of
+from tests.candidates import options_of
 from tests.emulated.emulator import SMALL, check
 from tests.guarded import Placement
 from tests.hard_cases import conv2d, matmul
@@ -33,14 +34,18 @@ def offered(function, arguments, target):
     return problem, heuristic.candidates(problem, target, options_of(call))
 
 
-def check_one_of_each(name, target, size_class=None):
+def is_under_auto(case):
+    call = call_of(case.function, **case.arguments())
+    return call.describe().problem.dtype is DType.FLOAT32 and options_of(call).precision == "auto"
+
+
+def check_one_of_each(name, target, size_class=None, kinds=KINDS):
     case, rng = CASES[name](), random.Random(name)
     _, algorithms = offered(case.function, case.arguments(), target)
-    kinds = [[each for each in algorithms if type(each) is kind] for kind in KINDS]
-    assert kinds[0]
-    assert kinds[1] or all(map(is_fp16x3, kinds[0]))
-    for kind in filter(None, kinds):
-        check(case, target=target, pick=rng.choice(kind), size_class=size_class)
+    families = {kind: [each for each in algorithms if type(each) is kind] for kind in KINDS}
+    assert families[GatherGemm if is_under_auto(case) else Sm80Mma]
+    for family in filter(None, map(families.get, kinds)):
+        check(case, target=target, pick=rng.choice(family), size_class=size_class)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -60,9 +65,7 @@ def test_case_on_an_older_gpu(name):
 
 @pytest.mark.parametrize("name", CASES)
 def test_case_gathered_for_mma_sync(name):
-    case, target = CASES[name](), replace(TARGETS[80], multiprocessors=2)
-    _, algorithms = offered(case.function, case.arguments(), target)
-    check(case, target=target, pick=random.Random(name).choice(by_family(algorithms)["GatherGemm"]))
+    check_one_of_each(name, replace(TARGETS[80], multiprocessors=2), kinds=[GatherGemm])
 
 
 @pytest.mark.parametrize("multicast", ["", "a", "b"])

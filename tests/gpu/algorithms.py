@@ -16,11 +16,10 @@ def target():
 
 
 def families_of_this_gpu(*, under_auto=False):
-    """Those for a wide layer. Under "auto", only two have a float32 product or forward pass."""
+    """Those for a wide forward pass or product: in float32 under "auto", or else in vectors."""
     capability = target().capability
-    present = {"Simt": True, "GatherGemm": capability >= 80}
-    if not under_auto:
-        present |= {"Sm80Mma": capability >= 80, "Sm90Wgmma": capability == 90}
+    tensor_ops = {"Sm80Mma": capability >= 80, "Sm90Wgmma": capability == 90}
+    present = {"Simt": True} | ({"GatherGemm": capability >= 80} if under_auto else tensor_ops)
     return {family for family, is_present in present.items() if is_present}
 
 

@@ -32,7 +32,7 @@ def check_under(tool, families, *names):
 def test_no_access_is_out_of_bounds_or_misaligned():
     check_under(
         "memcheck",
-        families_of_this_gpu(),
+        families_of_this_gpu() | families_of_this_gpu(under_auto=True),
         "channels that fit no vector",
         "3x3 in bfloat16, NHWC, fused",
         "3x3",
