@@ -62,7 +62,7 @@ def _comparison(
         Figure("lowest ratio", min, "ratio", names(layers)),
     ]
     if precision == "auto":
-        figures.append(Figure("calls that fell back", sum, "fallbacks", names(layers)))
+        figures.append(Figure("fallbacks", sum, "fallbacks", names(layers)))
     return Experiment(name, layers, settings, figures, tunable=True)
 
 

@@ -88,25 +88,41 @@ class Trial:
 def convolution(name, x=(4, 64, 7, 8), w=(32, 64, 3, 3), *, stride=1, padding=1, layout="NCHW"):
     """`conv2d` on the named inputs. The shapes are NCHW and KCRS, whatever the layout."""
     x, w = _inputs(name, x, w)
-    padded = np.pad(x, [(0, 0), (0, 0), (padding, padding), (padding, padding)])
-    windows = sliding_window_view(padded, w.shape[2:], axis=(2, 3))[:, :, ::stride, ::stride]
-    left = windows.transpose(0, 2, 3, 1, 4, 5).reshape(-1, w[0].size)
-    right = w.reshape(len(w), -1).T
+    left, right = _windows(x, w.shape[2:], stride, padding), w.reshape(len(w), -1).T
     axes = ["NCHW".index(axis) for axis in layout]
     arrays = {"x": x.transpose(axes).copy(), "w": w.transpose(axes).copy()}
     settings = {"stride": stride, "padding": padding, "layout": layout}
     return Trial(name, ck.conv2d, arrays, settings, left, right, layout.index("C"))
 
 
-def weight_gradient(name, x=(4, 24, 13, 14)):
-    """`conv2d_grad_weight` of a 3x3 layer. The named weights, shaped as the images, are `dy`."""
-    x, dy = _inputs(name, x, x)
-    padded = np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)])
-    windows = sliding_window_view(padded, (3, 3), axis=(2, 3))
-    left = windows.transpose(1, 4, 5, 0, 2, 3).reshape(9 * x.shape[1], -1)
+def input_gradient(name, dy=(4, 64, 7, 8), channels=24, taps=3, stride=2):
+    """`conv2d_grad_input` with no padding. The named images are `dy`."""
+    dy, w = _inputs(name, dy, (channels, dy[1], taps, taps))
+    sizes = [(size - 1) * stride + taps for size in dy.shape[2:]]
+    spread = np.zeros((*dy.shape[:2], *(size + taps - 1 for size in sizes)), np.float32)
+    spread[:, :, taps - 1 : sizes[0] : stride, taps - 1 : sizes[1] : stride] = dy
+    arrays = {"w": w[:, :, ::-1, ::-1].swapaxes(0, 1).copy(), "dy": dy}
+    settings = {"x_shape": (len(dy), channels, *sizes), "stride": stride}
+    left, right = _windows(spread, (taps, taps)), w.reshape(channels, -1).T
+    return Trial(name, ck.conv2d_grad_input, arrays, settings, left, right, 1)
+
+
+def weight_gradient(name, x=(4, 24, 13, 14), filters=None, taps=3, stride=1):
+    """`conv2d_grad_weight` of a padded layer. The named weights, shaped as images, are `dy`."""
+    sizes = ((size - 1) // stride + 1 for size in x[2:])
+    x, dy = _inputs(name, x, (x[0], filters or x[1], *sizes))
+    left = _windows(x, (taps, taps), stride, taps // 2).T
     right = np.moveaxis(dy, 1, -1).reshape(-1, dy.shape[1])
-    settings = {"w_shape": (dy.shape[1], x.shape[1], 3, 3), "padding": 1}
-    return Trial(name, ck.conv2d_grad_weight, {"x": x, "dy": dy}, settings, left, right, 0)
+    settings = {"w_shape": (dy.shape[1], x.shape[1], taps, taps), "padding": taps // 2}
+    arrays = {"x": x, "dy": dy}
+    return Trial(name, ck.conv2d_grad_weight, arrays, settings | {"stride": stride}, left, right, 0)
+
+
+def _windows(x, taps, stride=1, padding=0):
+    """Pixels by channels and taps."""
+    padded = np.pad(x, [(0, 0), (0, 0), (padding, padding), (padding, padding)])
+    windows = sliding_window_view(padded, taps, axis=(2, 3))[:, :, ::stride, ::stride]
+    return windows.transpose(0, 2, 3, 1, 4, 5).reshape(-1, x.shape[1] * taps[0] * taps[1])
 
 
 BESIDE_THE_OUTLIER = 0, 5, 9
@@ -176,7 +192,21 @@ def _scaled_regions(x, w):
 
 def _shuffled_channels(x, w):
     scales = np.random.default_rng(1).permutation(np.logspace(-4, 4, x.shape[1])).reshape(-1, 1, 1)
-    return x * scales, w / scales
+    return x * scales, w / np.resize(scales, (w.shape[1], 1, 1))
+
+
+def _scaled(array, axes, decades=6):
+    """Each place along the axes has a scale of its own."""
+    shape = [size if axis in axes else 1 for axis, size in enumerate(array.shape)]
+    return array * 10 ** np.random.default_rng(2).uniform(-decades, decades, shape)
+
+
+def _sparse(array):
+    return array * (np.random.default_rng(3).random(array.shape) < 0.02)
+
+
+def _constant(x, w):
+    return 0 * x + 1.7, 0 * w + 1.45
 
 
 def _nearly_dead_channels(x, w):
@@ -190,6 +220,7 @@ ORDINARY = "ordinary values"
 NEARLY_DEAD = "nearly dead channels"
 SHUFFLED = "shuffled channels against inverse weights"
 UNDERFLOW = "results under the smallest normal number"
+CONSTANT_BUT_ONE = "constant but for one weight"
 INVERSE_IMAGES = "images scaled against inverse gradients"
 
 INPUTS = {
@@ -212,6 +243,19 @@ INPUTS = {
     "values and weights near 1e-30": lambda x, w: (x * 1e-30, w * 1e-30),
     "zero values": lambda x, w: (x * 0, w),
     "zero values and weights": lambda x, w: (x * 0, w * 0),
+    "constant values and weights": _constant,
+    CONSTANT_BUT_ONE: lambda x, w: (0 * x + 1.7, _with_outlier(0 * w + 1.45, 1.45e7)),
+    "constant but for one value": lambda x, w: (_with_outlier(0 * x + 1.7, 1.7e7), 0 * w + 1.45),
+    "sparse values": lambda x, w: (_sparse(x), w),
+    "sparse weights": lambda x, w: (x, _sparse(w)),
+    "sparse, with a scale for each element": lambda *both: (
+        _sparse(_scaled(each, range(4))) for each in both
+    ),
+    "values scaled by pixel": lambda x, w: (_scaled(x, (0, 2, 3)), w),
+    "values scaled by channel": lambda x, w: (_scaled(x, (1,)), w),
+    "weights scaled by tap": lambda x, w: (x, _scaled(w, (2, 3))),
+    "weights scaled by channel": lambda x, w: (x, _scaled(w, (1,))),
+    "a scale for each element": lambda *both: (_scaled(each, range(4)) for each in both),
     "positive values and weights": lambda x, w: (abs(x), abs(w)),
 }
 """Each makes its inputs from normally distributed NCHW images and KCRS filters."""

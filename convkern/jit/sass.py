@@ -66,10 +66,16 @@ def main_loop(instructions: Sequence[Instruction]) -> list[Instruction]:
     """The innermost loop with the most arithmetic; empty if no loop has any.
 
     A loop with no arithmetic, such as a wait on a barrier, is just a part of the one around it.
+    So is a fallback's loop inside one on the tensor cores, and the branch that has it is left out.
     """
     loops = [loop for loop in _loops(instructions) if _arithmetic(loop)]
-    innermost = [loop for loop in loops if not any(_encloses(loop, other) for other in loops)]
-    return max(innermost, key=_arithmetic, default=[])
+    best = [loop for loop in loops if _has_mma(loop)] or loops
+    innermost = [loop for loop in best if not any(_encloses(loop, other) for other in best)]
+    main = max(innermost, key=_arithmetic, default=[])
+    fallbacks = [loop for loop in loops if _encloses(main, loop)]
+    skipped = (span for span in _skipped(main) if any(_encloses(span, each) for each in fallbacks))
+    cold = {each.address for span in skipped if not _has_mma(span) for each in span}
+    return [each for each in main if each.address not in cold]
 
 
 def instruction_mix(instructions: Sequence[Instruction]) -> Counter[str]:
@@ -127,6 +133,14 @@ def _loops(instructions: Sequence[Instruction]) -> Iterator[list[Instruction]]:
                 yield body
 
 
+def _skipped(loop: Sequence[Instruction]) -> Iterator[list[Instruction]]:
+    """What each branch within the loop jumps over."""
+    for branch in loop:
+        if branch.opcode == "BRA" and branch.address < (branch.target or 0) <= loop[-1].address:
+            span = [each for each in loop if branch.address < each.address < (branch.target or 0)]
+            yield from [span] * bool(span)
+
+
 def _runs_through(body: Sequence[Instruction]) -> bool:
     """Whether control can get from the first instruction to the last.
 
@@ -153,6 +167,10 @@ def _falls_through(instruction: Instruction) -> bool:
 def _encloses(outer: Sequence[Instruction], inner: Sequence[Instruction]) -> bool:
     within = outer[0].address <= inner[0].address and inner[-1].address <= outer[-1].address
     return within and len(inner) < len(outer)
+
+
+def _has_mma(instructions: Sequence[Instruction]) -> bool:
+    return any(instruction.opcode.endswith("MMA") for instruction in instructions)
 
 
 def _arithmetic(instructions: Sequence[Instruction]) -> int:

@@ -1,10 +1,7 @@
 // The local fallback: a warp computes a stretch of K again for its own results, on the FMA pipe and
 // straight from the caller's arrays.
 //% include "common/elements.cuh"
-
-extern "C" {
-__device__ u64 fallbacks;  // how often that has happened, for the host to read
-}
+//% include "emulation/fallbacks.cuh"
 
 // Overwrites `sums`, which start at `corner`. Each lane loads one row and every 32nd column, and the
 // lanes pass those round. Where B has no element there is no term, so that a NaN in A cannot spread.
@@ -15,7 +12,7 @@ inline void fall_back(const Arguments& args, Coord corner, Index first_k, Index 
   static_assert(HEIGHT <= 32);
   const Index m = ${ mainloop.contraction.m }, n = ${ mainloop.contraction.n }, k_end = least<Index>(end_k, ${ mainloop.contraction.k });
   auto own = [&](int pass) { return Position{corner.batch, least<Index>(corner.row + lane() % HEIGHT / 16 * Accumulators::PITCH + lane() % 16, m - 1), least<Index>(corner.column + 32 * pass + lane(), n - 1)}; };
-  if (lane() == 0) atomicAdd(&fallbacks, u64(1));
+  if (lane() == 0) count_fallback();
   sums = {};
 #pragma unroll 1
   for (Index first = first_k; first < k_end; first += AHEAD) {

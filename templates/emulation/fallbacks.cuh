@@ -3,6 +3,4 @@ extern "C" {
 __device__ u64 fallbacks;
 }
 
-inline void count_fallback() {
-  if (threadIdx.x == 0) atomicAdd(&fallbacks, u64(1));
-}
+inline void count_fallback() { atomicAdd(&fallbacks, u64(1)); }

@@ -74,7 +74,9 @@ class Unit {
     constexpr bool BY_COLUMN = Panel::MN_MAJOR, DITHERED = Panel::DITHERED;
     BlockScales<BY_COLUMN ? COLUMNS : LINE_PASSES, BY_COLUMN ? LINE_LANES : CHUNK_LANES, BY_COLUMN ? LINE_STEP : CHUNK_STEP, DITHERED, Panel::IS_B> scales(
         Constant<BY_COLUMN ? LINE_PASSES : COLUMNS>{}, [&](int block, int i) { return BY_COLUMN ? value(i, block) : value(block, i); });
-    const u32 first_k = opaque<u32>(BY_COLUMN ? window.line + line : window.column + chunk * CHUNK);
+    // All taps of a window get the same draws, so that the bits do not depend on how many share a halo.
+    const u32 first_column = Panel::OTHER_TAPS == 1 ? window.column : window.column / (Panel::OTHER_TAPS * Panel::BLOCK) * Panel::BLOCK;
+    const u32 first_k = opaque<u32>(BY_COLUMN ? window.line + line : first_column + chunk * CHUNK);
     for_each_chunk([&](int i, int first) {
       Pack<u32, 4> high, low;
 #pragma unroll

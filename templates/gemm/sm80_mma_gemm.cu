@@ -140,7 +140,7 @@ KERNEL(THREADS, ${ resident }) sm80_mma_gemm(const __grid_constant__ Arguments a
   Tf32x3 emulation(work);
   accumulate_in_runs(~u64(0), [&](const Slice& slice, Accumulators& run) { emulation.add_products(slice, run); });
   if (const u64 spoilt = Tf32x3::unscale(acc); Tf32x3::any_in_block(spoilt)) {
-    count_fallback();
+    if (threadIdx.x == 0) count_fallback();
     accumulate_in_runs(spoilt, [](const Slice& slice, Accumulators& run) { add_plain_products(slice, run); });
   }
 //% else

@@ -18,6 +18,7 @@ from convkern.ops.conv.problem import Wgrad
 from convkern.ops.matmul.describe import describe_matmul
 from convkern.tuning import heuristic, sharing
 from convkern.tuning.options import Options
+from tests.compile.hazards import overwritten_operands
 
 NCHW, NHWC = (0, 1, 2, 3), (0, 2, 3, 1)
 
@@ -148,6 +149,7 @@ def test_wgmma_neither_spills_nor_waits_for_each_product(name):
     describe, dtype, precision = TENSOR_CORE_LAYERS[name]
     cubin = mainloop(describe(dtype), H100, precision)
     assert cubin.spill_bytes == 0
+    assert not overwritten_operands(disassemble(cubin))
     assert "serialized" not in cubin.log
     assert "ignored" not in cubin.log, "the warps must be able to trade registers"
     products = [i for i in disassemble(cubin) if i.opcode == "HGMMA"]
@@ -155,12 +157,26 @@ def test_wgmma_neither_spills_nor_waits_for_each_product(name):
     assert 0 < 2 * len(ends_of_groups) <= len(products)
 
 
+def check_mma_sync(problem, precision):
+    """The guard of FP16x3 may spill, as it seldom runs. The loop may then reload a word or two."""
+    cubin = mainloop(problem, TARGETS[80], precision)
+    mix = instruction_mix(main_loop(disassemble(cubin)))
+    has_guard = problem.dtype is DType.FLOAT32 and precision == "auto"
+    assert cubin.spill_bytes <= 128 * has_guard
+    assert mix["HMMA"] >= 16
+    assert (mix["STL"], mix["LDL"] <= 2) == (0, True), mix
+
+
+def test_the_mainloop_of_fp16x3_is_shown_without_its_fallback():
+    cubin = mainloop(WIDE["alexnet4"](DType.FLOAT32), H100, "auto")
+    mix = instruction_mix(main_loop(disassemble(cubin)))
+    assert (mix["HGMMA"], mix["LDG"], mix["SHFL"]) == (12, 0, 0), mix
+
+
 @pytest.mark.parametrize("name", TENSOR_CORE_LAYERS)
 def test_mma_sync_does_not_spill(name):
     describe, dtype, precision = TENSOR_CORE_LAYERS[name]
-    cubin = mainloop(describe(dtype), TARGETS[80], precision)
-    assert cubin.spill_bytes == 0
-    assert instruction_mix(disassemble(cubin))["HMMA"] >= 16
+    check_mma_sync(describe(dtype), precision)
 
 
 @pytest.mark.parametrize("math", ["16bit", "tf32", "fp16x3"])
@@ -169,9 +185,7 @@ def test_a_weight_gradient_on_mma_sync_does_not_spill(math):
     forward = layer(128, 128, 28, 128, 3, order=NHWC)(dtype)
     problem = Wgrad(**{f.name: getattr(forward, f.name) for f in fields(Wgrad)})
     precision = "tf32" if math == "tf32" else "auto"
-    cubin = mainloop(problem, TARGETS[80], precision)
-    assert cubin.spill_bytes == 0
-    assert instruction_mix(disassemble(cubin))["HMMA"] >= 16
+    check_mma_sync(problem, precision)
 
 
 @pytest.mark.parametrize(

@@ -4,13 +4,14 @@ import sys
 
 from tests.banded_cases import BANDED
 from tests.candidates import family_of
+from tests.gather_cases import GATHERED
 from tests.gpu.algorithms import Candidates
 from tests.gpu.memory import cupy, download, uploaded
 from tests.gpu.running import inputs_of
 from tests.hard_cases import GEOMETRIES, MID_TILE
 from tests.wide_cases import WIDE_MID_TILE, WIDE_NON_FINITE
 
-CASES = GEOMETRIES | MID_TILE | WIDE_MID_TILE | WIDE_NON_FINITE | BANDED
+CASES = GEOMETRIES | MID_TILE | WIDE_MID_TILE | WIDE_NON_FINITE | BANDED | GATHERED
 
 
 def main(families, *names):

@@ -2,8 +2,10 @@
 
 from functools import partial
 
+import numpy as np
 import pytest
 
+import convkern as ck
 from convkern.layers import suite
 from convkern.runtime import driver
 from tests import promise
@@ -100,3 +102,11 @@ def test_resnet_is_accurate_with_no_fallback(layer):
         assert fallbacks() == before, algorithm
         assert trial.relative_error(result) < promise.ORDINARY_ERROR, algorithm
         trial.check(result, algorithm)
+
+
+def test_one_outlier_leaves_the_other_filters_as_accurate_as_they_were():
+    x, w = np.full((16, 128, 28, 28), 1.7, np.float32), np.full((128, 128, 3, 3), 1.45, np.float32)
+    exact = 128 * 9 * np.float64(x.flat[0]) * np.float64(w.flat[0])
+    w[0, 5, 0, 0] = 1.45e7
+    y = result_of(ck.conv2d, uploaded({"x": x, "w": w, "padding": 1}))
+    assert np.sqrt(np.mean((y[:, 1:, 1:-1, 1:-1] / exact - 1) ** 2)) < 6e-7

@@ -47,6 +47,14 @@ def test_shared_memory_has_no_races():
 
 
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+def test_the_gather_gemm(tool):
+    if not target().features.mma_lanes:
+        pytest.skip("this GPU lacks mma.sync")
+    names = "non-finite in a stem", "non-finite dgrad at stride 2", "wgrad of a stem in bfloat16"
+    check_under(tool, {"GatherGemm"}, *names, "non-finite wgrad")
+
+
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
 def test_large_depthwise_filters(tool):
     if not target().features.mma_lanes:
         pytest.skip("this GPU lacks mma.sync")

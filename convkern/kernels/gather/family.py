@@ -1,6 +1,6 @@
 """The gather GEMM: which of its forms and tiles are worth trying."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -59,16 +59,13 @@ class GatherGemm(Algorithm):
     def _share(self, problem: GemmProblem, varying: GemmProblem, target: Target) -> Program | None:
         """The plainest kernel that sums alike, as that serves the most sizes."""
         own, model = self._mainloop(problem, target)
-        summation, arrangement = (
-            own.program(model).summation,
-            replace(own.arrangement, problem=varying),
-        )
-        exact = replace(own, arrangement=arrangement, model=own)
-        form = arrangement.form._replace(halo=min(self.halo, 1), strip=0)
-        plain = replace(
-            exact, arrangement=replace(arrangement, form=form), tile=(128, self.tile[1])
-        )
-        for each in (replace(plain, staged=self.staged and "b"), plain, exact):
+        summation = own.program(model).summation
+        exact = replace(own, arrangement=replace(own.arrangement, problem=varying), model=own)
+        form = own.arrangement.form._replace(halo=min(self.halo, 1), strip=0)
+        plain = replace(exact, arrangement=replace(exact.arrangement, form=form))
+        choices = product((128, self.tile[0]), (self.staged and "b", self.staged))
+        versions = (replace(plain, tile=(m, self.tile[1]), staged=staged) for m, staged in choices)
+        for each in (*versions, exact):
             if each.is_legal:
                 program = each.program(each.schedule.following(model))
                 if program.summation == summation:
@@ -90,12 +87,13 @@ def candidates(problem: GemmProblem, target: Target, precision: str | None) -> l
 
 
 def variants(problem: GemmProblem, target: Target, math: str) -> Iterator[GatherGemm]:
+    is_cramped = math == "fp16x3" and not target.features.wgmma_lanes
     for phases_in_n, c in problem.whole_gemms.items():
         if c.k < 16 or max(c.m, c.n) < 16 or min(c.m, c.n) < 2:
             continue
-        for form in forms_of(c, math == "tf32"):
+        for form in forms_of(c, math == "tf32", is_cramped):
             arranged = _arrangement(problem, phases_in_n, form).contraction
-            for tile in _tiles(arranged, target, math):
+            for tile in _tiles(arranged, target, WIDTHS[math][: 1 if is_cramped else None]):
                 for staged in _stagings(arranged, form, tile, target):
                     algorithm = GatherGemm(math, tile, *form, phases_in_n, staged)
                     if (mainloop := _unsplit(problem, target, algorithm)).is_legal:
@@ -128,12 +126,12 @@ def _has_vectors(c: Contraction) -> bool:
     )
 
 
-def _tiles(c: Contraction, target: Target, math: str) -> list[TileShape]:
+def _tiles(c: Contraction, target: Target, limits: Sequence[int]) -> list[TileShape]:
     """The few that waste the least on padding, on narrow MMAs and on idle multiprocessors."""
     m, n, batch = int(c.m), int(c.n), int(c.count(c.batch))
-    widths = {round_up(ceil_div(n, ceil_div(n, most)), 16) for most in WIDTHS[math]}
+    widths = {round_up(ceil_div(n, ceil_div(n, most)), 16) for most in limits}
     widths = {width for width in widths if round_up(n, width) <= 1.06 * round_up(n, 64)}
-    tiles = [t for t in product((128, 256), widths) if t[0] * t[1] <= 128 * max(WIDTHS[math])]
+    tiles = [t for t in product((128, 256), widths) if t[0] * t[1] <= 128 * max(limits)]
 
     def time(tile: TileShape) -> tuple[float, TileShape]:
         count = batch * ceil_div(m, tile[0]) * ceil_div(n, tile[1])

@@ -32,9 +32,12 @@ class Form(NamedTuple):
     swap_ab: bool = False
 
 
-def forms_of(c: Contraction, is_tf32: bool) -> Iterator[Form]:
-    """Those worth weighing. TF32 takes half the depth, and has no MN-major stage for a wgrad."""
-    depths = [depth // (1 + is_tf32) for depth in DEPTHS]
+def forms_of(c: Contraction, is_tf32: bool, is_cramped: bool) -> Iterator[Form]:
+    """Those worth weighing. TF32 takes half the depth, and has no MN-major stage for a wgrad.
+
+    `is_cramped` is for FP16x3 on mma.sync, where consumers get no registers from producers.
+    """
+    depths = [depth // (1 + is_tf32) for depth in (DEPTHS[-2:] if is_cramped else DEPTHS)]
     has_phases, channels = bool(c.b.bounds) or c.count(c.phases) > 1, c.sizes[c.window[-1]]
     if not has_phases:
         yield from (Form(_least_padded(c.k, depths), swap_ab=swap) for swap in (False, True))

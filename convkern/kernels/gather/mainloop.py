@@ -90,7 +90,7 @@ class Mainloop:
 
     @property
     def store_warps(self) -> int:
-        k = self.contraction.k
+        k = (self.model if self.model and self.blocks > 1 else self).contraction.k
         is_short = is_static(k) and k <= LONGEST_WITH_STORE_WARPS
         return 2 if is_short and self.target.features.wgmma_lanes else 0
 
@@ -214,7 +214,8 @@ class Mainloop:
         """Each warp's results decide on a fallback, and each block of values on its scale."""
         c, form = self.contraction, self.arrangement.form
         order = tuple((c.sizes[axis], c.b.offset[axis]) for axis in c.k_axes if c.sizes[axis] > 1)
-        patches = self.tile[1], form.swap_ab, self.arrangement.phases_in_n
+        second_block = self.blocks > 1 and (self.store_warps, form.strip)  # Where its rows lie.
+        patches = self.tile, second_block, form.swap_ab, self.arrangement.phases_in_n
         splits = [
             each.panel.is_raw or (each.panel.mn_major, each.panel.k_tiles, each.is_dithered)
             for each in self.gathers.values()

@@ -56,6 +56,11 @@ class Panel:
         return self.halo.taps
 
     @property
+    def other_taps(self) -> int:
+        """Those of a halo's window that each have stages of their own."""
+        return self.arrangement.taps // self.taps if self.halo.axes else 1
+
+    @property
     def block(self) -> int:
         """The columns that lie between two of those taps, along K or M."""
         return self.chunk if self.mn_major else self.depth
