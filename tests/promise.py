@@ -29,6 +29,8 @@ class Trial:
     """Terms by channels."""
     channel_axis: int
     """Of the result."""
+    taps: int = 1
+    """How many terms in a row have the same channel."""
 
     def arguments(self):
         """The function's keyword arguments."""
@@ -42,7 +44,8 @@ class Trial:
             norms = np.linalg.norm(self.expected, axis=axis)
             limits = SHARE * np.maximum(norms, np.linalg.norm(self._scale, axis=axis))
             if not (errors <= limits).all():  # The plain sum is slow, and seldom matters.
-                limits = np.maximum(limits, 2 * np.linalg.norm(self._plain_error, axis=axis))
+                plain = np.linalg.norm(self._plain_errors, axis=1 + axis)
+                limits = np.maximum(limits, 2 * plain.max(0))
                 limits = limits + np.linalg.norm(self._underflow, axis=axis)
             (broken,) = np.nonzero(~(errors <= limits))
             assert not len(broken), (
@@ -65,13 +68,16 @@ class Trial:
         return np.sqrt(np.float64(self.left) ** 2 @ np.float64(self.right) ** 2)
 
     @cached_property
-    def _plain_error(self):
-        """That of adding the terms one after another in float32."""
-        sums = np.zeros(self.expected.shape, np.float32)
-        for column, row in zip(self.left.T, self.right, strict=True):
-            sums += np.outer(column, row)
-        assert np.isfinite(sums).all(), "a sum that overflows would allow any error"
-        return sums - self.expected
+    def _plain_errors(self):
+        """That of adding the terms one after another in float32, in either order of a window."""
+        terms, errors = np.arange(len(self.right)), []
+        for order in {1, self.taps}:
+            sums = np.zeros(self.expected.shape, np.float32)
+            for term in terms.reshape(-1, order).T.flat:
+                sums += np.outer(self.left[:, term], self.right[term])
+            assert np.isfinite(sums).all(), "a sum that overflows would allow any error"
+            errors.append(sums - self.expected)
+        return np.stack(errors)
 
     @cached_property
     def _underflow(self):
@@ -92,7 +98,7 @@ def convolution(name, x=(4, 64, 7, 8), w=(32, 64, 3, 3), *, stride=1, padding=1,
     axes = ["NCHW".index(axis) for axis in layout]
     arrays = {"x": x.transpose(axes).copy(), "w": w.transpose(axes).copy()}
     settings = {"stride": stride, "padding": padding, "layout": layout}
-    return Trial(name, ck.conv2d, arrays, settings, left, right, layout.index("C"))
+    return Trial(name, ck.conv2d, arrays, settings, left, right, layout.index("C"), w[0, 0].size)
 
 
 def input_gradient(name, dy=(4, 64, 7, 8), channels=24, taps=3, stride=2):
@@ -104,7 +110,7 @@ def input_gradient(name, dy=(4, 64, 7, 8), channels=24, taps=3, stride=2):
     arrays = {"w": w[:, :, ::-1, ::-1].swapaxes(0, 1).copy(), "dy": dy}
     settings = {"x_shape": (len(dy), channels, *sizes), "stride": stride}
     left, right = _windows(spread, (taps, taps)), w.reshape(channels, -1).T
-    return Trial(name, ck.conv2d_grad_input, arrays, settings, left, right, 1)
+    return Trial(name, ck.conv2d_grad_input, arrays, settings, left, right, 1, taps**2)
 
 
 def weight_gradient(name, x=(4, 24, 13, 14), filters=None, taps=3, stride=1):

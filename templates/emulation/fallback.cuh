@@ -1,6 +1,5 @@
 // The local fallback: a warp computes a stretch of K again for its own results, on the FMA pipe and
-// straight from the caller's arrays.
-//% include "common/elements.cuh"
+// straight from the caller's arrays, which the kernel's own `A` and `B` read.
 //% include "emulation/fallbacks.cuh"
 
 // Overwrites `sums`, which start at `corner`. Each lane loads one row and every 32nd column, and the

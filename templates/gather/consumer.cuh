@@ -9,11 +9,13 @@ struct Consumer {
   Subtiles subtiles = pipelines.subtiles(warp / 4);
   const u32 first_row = STORE_WARPS ? warp / 4 * TILE_M / 2 + warp % 4 * 16 : warp * TILE_M / CONSUMERS;
 
-  void compute(const WorkTile& work, Coord corner) {
+  // Where the warp's own results start. It is for code that seldom runs, so nothing is worked out ahead.
+  Coord corner_of(Coord tile) const { return {tile.batch, opaque(tile.row + first_row), opaque(tile.column)}; }
+
+  // Adds the products of the work's k-tiles to accumulators that have so many `earlier` ones.
+  void accumulate(const WorkTile& work, Coord tile, Accumulators& acc, [[maybe_unused]] Index earlier = 0) {
     Step step(args, work);
-    RowLoader loader(args, corner.row, first_row);
-    corner.row += first_row;
-    Accumulators acc{};
+    RowLoader loader(args, tile.row, first_row);
     Operands operands;
     if (step) a.wait_until_full(), operands = loader.load(loader.find(a.data(), step.use), step.k_tile), b.wait_until_full();
 
@@ -47,8 +49,8 @@ struct Consumer {
       const bool is_marked = guard.is_marked();
       finish_products(run);
       if (is_marked && !guard.is_plainly_safe(run)) {
-        const Coord own{corner.batch, opaque(corner.row), opaque(corner.column)};
-        check(guard.without(PanelA::MN_MAJOR && PanelA::USES > 1 ? operands.zero_rows() : 0), own, k_tile - work.first_k_tile, k_tile, acc, run);
+        const Coord own = corner_of(tile);
+        check(guard.without(PanelA::MN_MAJOR && PanelA::USES > 1 ? operands.zero_rows() : 0), own, earlier + k_tile - work.first_k_tile, k_tile, acc, run);
         // The check needs all the registers. What is made anew after it cannot be spilt across the whole loop.
         if constexpr (!PanelA::RAW) loader = RowLoader(args, own.row - first_row, first_row), found = find(loader, step);
       }
@@ -66,17 +68,14 @@ struct Consumer {
       operands = loader.load(found, step.k_tile);
 //% endif
     }
-//% if mainloop.arrangement.has_gaps
-    // The zeros that stand in for B's missing taps would carry a NaN or an infinity to pixels that it does not reach.
-    bool is_finite = true;
-    Accumulators::for_each([&](int i, int j) { is_finite &= isfinite(acc(i, j)); });
-    if (!__all_sync(~0u, is_finite)) fall_back(args, {corner.batch, opaque(corner.row), opaque(corner.column)}, work.first_k_tile * DEPTH, work.end_k_tile * DEPTH, acc);
-//% endif
+  }
+
+  void store(const WorkTile& work, Coord tile, Accumulators& acc) {
     if (work.partial) acc.store_partial(Schedule{args}, work.partial_index, first_row, 0);
 //% if mainloop.store_warps
-    else fill_subtiles(Output{args}, {corner.batch, corner.row - warp % 4 * 16, corner.column}, acc, subtiles);
+    else fill_subtiles(Output{args}, {tile.batch, tile.row + first_row - warp % 4 * 16, tile.column}, acc, subtiles);
 //% else
-    else Subtile{subtiles.data() + warp % 4 * Subtile::BYTES}.store(Output{args}, corner, acc);
+    else Subtile{subtiles.data() + warp % 4 * Subtile::BYTES}.store(Output{args}, {tile.batch, tile.row + first_row, tile.column}, acc);
 //% endif
   }
 

@@ -18,8 +18,6 @@ class Unit {
   const u32 first_byte = opaque(line * Panel::LINE_PITCH + chunk * Panel::CHUNK_PITCH);
   Vector vectors[LINE_PASSES][COLUMNS / Panel::VECTOR] = {};
 
-  // The thread's values go by line pass `i` and column `j`.
-  Element value(int i, int j) const { return vectors[i][j / Panel::VECTOR][j % Panel::VECTOR]; }
   u32 byte(int i, int j) const { return first_byte + i * LINE_LANES * Panel::LINE_PITCH + j * Panel::CHUNK_PITCH / CHUNK; }
 
   bool is_in_stage(int i, int j) const {
@@ -70,7 +68,7 @@ class Unit {
   }
 
   template <class Put>
-  void store_split(Put put) const {
+  void store_split(Put put, u32 salt) const {
     constexpr bool BY_COLUMN = Panel::MN_MAJOR, DITHERED = Panel::DITHERED;
     BlockScales<BY_COLUMN ? COLUMNS : LINE_PASSES, BY_COLUMN ? LINE_LANES : CHUNK_LANES, BY_COLUMN ? LINE_STEP : CHUNK_STEP, DITHERED, Panel::IS_B> scales(
         Constant<BY_COLUMN ? LINE_PASSES : COLUMNS>{}, [&](int block, int i) { return BY_COLUMN ? value(i, block) : value(block, i); });
@@ -81,7 +79,7 @@ class Unit {
       Pack<u32, 4> high, low;
 #pragma unroll
       for (int j = first; j < first + CHUNK; j += 2) {
-        const Dither dither(first_k + (BY_COLUMN ? i * LINE_LANES : j - j % (DITHERED ? CHUNK / 2 : CHUNK)), Panel::SALT);
+        const Dither dither(first_k + (BY_COLUMN ? i * LINE_LANES : j - j % (DITHERED ? CHUNK / 2 : CHUNK)), salt);
         const float even = scales.scaled(BY_COLUMN ? j : i, value(i, j)), odd = scales.scaled(BY_COLUMN ? j + 1 : i, value(i, j + 1));
         split<DITHERED>(even, odd, dither, high[j % CHUNK / 2], low[j % CHUNK / 2]);
       }
@@ -96,6 +94,16 @@ class Unit {
   }
 
  public:
+  // The thread's values go by line pass `i` and column `j`.
+  Element value(int i, int j) const { return vectors[i][j / Panel::VECTOR][j % Panel::VECTOR]; }
+
+  // Takes value_of(i, j) for each value, in place of a load.
+  template <class Value>
+  void fill(Value value_of) {
+#pragma unroll
+    for (int i = 0; i < LINE_PASSES * COLUMNS; ++i) vectors[i / COLUMNS][i % COLUMNS / Panel::VECTOR][i % Panel::VECTOR] = value_of(i / COLUMNS, i % COLUMNS);
+  }
+
   static u32 count(const Window& window) { return ceil_div(window.lines, LINES) * ACROSS; }
 
   Unit(const Window& window, u32 index)
@@ -114,8 +122,8 @@ class Unit {
 
   // Calls put(byte in the stage, value) for all that the loaded unit adds to the stage.
   template <class Put>
-  void store(Put put) const {
-    if constexpr (Panel::SPLIT && !Panel::RAW) store_split(put);
+  void store(Put put, u32 salt = Panel::SALT) const {
+    if constexpr (Panel::SPLIT && !Panel::RAW) store_split(put, salt);
     else
       for_each_chunk([&](int i, int first) {
         Pack<Element, CHUNK> values;

@@ -4,7 +4,7 @@
 // Calls fill_a(tile, k_tile) and fill_b(tile, k_tile) for each stage of this block, in the consumers' order.
 template <class FillA, class FillB>
 inline void for_each_stage(const Arguments& args, FillA fill_a, FillB fill_b) {
-  for_each_work_tile(args, [&](const WorkTile& work, Coord tile) {
+  for_each_sweep(args, [&](const WorkTile& work, Coord tile) {
 #pragma unroll 1
     for (Step step(args, work); step; step.advance()) {
       if (step.has_new_a) fill_a(tile, step.k_tile);
@@ -79,7 +79,7 @@ inline void copy(const Arguments& args, Pipelines pipelines) {
 //% if mainloop.store_warps
 
 inline void store_half(const Arguments& args, Subtiles subtiles, u32 half) {
-  for_each_work_tile(args, [&](const WorkTile& work, Coord tile) {
+  for_each_result(args, [&](const WorkTile& work, Coord tile) {
     if (!work.partial) drain_subtiles(Output{args}, {tile.batch, tile.row + half * TILE_M / 2, tile.column}, subtiles);
   });
 }

@@ -53,6 +53,17 @@ struct Schedule {
             first, least(first + per_split, k_tiles), true, partial_index};
   }
 
+//% if schedule.members > 1
+  // A tile has results for MEMBERS neighbours in the batch, where the last comes before the first. Each has partials of its own.
+  static constexpr Index MEMBERS = ${ schedule.members };
+  bool has_member(Coord tile, Index i) const { return tile.batch * MEMBERS + i < ${ schedule.batch }; }
+  Coord member(Coord tile, Index i) const { return {(tile.batch + i ? tile.batch * MEMBERS + i : ${ schedule.batch }) - 1, tile.row, tile.column}; }
+//% else
+  static constexpr Index MEMBERS = 1;
+  bool has_member(Coord, Index) const { return true; }
+  Coord member(Coord tile, Index) const { return tile; }
+//% endif
+
   // Stores some accumulators of a split, from a row and column of its tile on.
   template <class Accumulator, int COUNT>
   void store_partial(Index partial_index, int row, int column, const Pack<Accumulator, COUNT>& acc) const {

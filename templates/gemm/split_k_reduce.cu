@@ -19,9 +19,10 @@ KERNEL(THREADS, 1) split_k_reduce(const __grid_constant__ Arguments args) {
   Index index = (Index(blockIdx.x) * THREADS + threadIdx.x) / (LANES * workers) * LANES + threadIdx.x % LANES;
   const int column = take(index, spread / Output::VECTOR) * Output::VECTOR, row = take(index, schedule.tile_m());
   const Index split_tiles = ${ schedule.split_tiles };
-  const Coord tile = schedule.tile(schedule.whole_tiles() + index);
+  const Index member = take(index, Schedule::MEMBERS);
+  const Coord whole = schedule.tile(schedule.whole_tiles() + index), tile = schedule.member(whole, member);
   pdl_sync();
-  const bool inside = index < split_tiles && tile.row + row < output.rows() && tile.column + column < output.columns();
+  const bool inside = index < split_tiles && schedule.has_member(whole, member) && tile.row + row < output.rows() && tile.column + column < output.columns();
 
   Accumulators acc{};
   if (inside) {
@@ -29,7 +30,7 @@ KERNEL(THREADS, 1) split_k_reduce(const __grid_constant__ Arguments args) {
     for (Index split = worker; split < schedule.splits(); split += workers)
 #pragma unroll
       for (int i = 0; i < VECTORS; ++i) {
-        const auto part = load_global<Vector>(schedule.partial<Accumulator>(split * split_tiles + index, row, column) + i * spread);
+        const auto part = load_global<Vector>(schedule.partial<Accumulator>((split * split_tiles + index) * Schedule::MEMBERS + member, row, column) + i * spread);
 #pragma unroll
         for (int j = 0; j < Output::VECTOR; ++j) acc[i * Output::VECTOR + j] += part[j];
       }

@@ -49,6 +49,7 @@ depthwise_nhwc = layer(128, 96, 56, 96, 3, groups=96, order=NHWC)
 KERNELS = {
     "wgmma": ("sm90_wgmma_gemm", dense(BFLOAT16)),
     "wgmma, split float32": ("gather_gemm", product(4096, 4096, 4096)(FLOAT32)),
+    "winograd": ("winograd_gemm", dense(FLOAT32)),
     "wgmma, weight gradient": ("sm90_wgmma_gemm", weight_gradient(dense(BFLOAT16))),
     "mma": ("sm80_mma_gemm", dense(BFLOAT16)),
     "fma": ("simt_gemm", dense(DType.FLOAT64)),

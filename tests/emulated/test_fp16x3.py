@@ -125,6 +125,7 @@ def test_dead_channels_and_blank_images_cause_no_fallback(target):
 SOBEL = np.array([[1, 2, 1], [0, 0, 0], [-1, -2, -1]])
 CANCELLING = {
     "an edge filter on every channel": (3, lambda x, w: (1 + x / 10, 0 * w + SOBEL / len(w[0]))),
+    "an uneven edge filter": (3, lambda x, w: (1.3 + x / 10, 0 * w + [[0.1], [0.2], [-0.3]])),
     "equal values against weights of mean 0": (
         1,
         lambda x, w: (

@@ -10,8 +10,9 @@ from tests.gpu.memory import cupy, download, uploaded
 from tests.gpu.running import inputs_of
 from tests.hard_cases import GEOMETRIES, MID_TILE
 from tests.wide_cases import WIDE_MID_TILE, WIDE_NON_FINITE
+from tests.winograd_cases import WINOGRAD
 
-CASES = GEOMETRIES | MID_TILE | WIDE_MID_TILE | WIDE_NON_FINITE | BANDED | GATHERED
+CASES = GEOMETRIES | MID_TILE | WIDE_MID_TILE | WIDE_NON_FINITE | BANDED | GATHERED | WINOGRAD
 
 
 def main(families, *names):

@@ -55,6 +55,13 @@ def test_the_gather_gemm(tool):
 
 
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+def test_winograd(tool):
+    if not target().features.wgmma_lanes:
+        pytest.skip("this GPU lacks wgmma")
+    check_under(tool, {"Winograd"}, "non-finite rows")
+
+
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
 def test_large_depthwise_filters(tool):
     if not target().features.mma_lanes:
         pytest.skip("this GPU lacks mma.sync")

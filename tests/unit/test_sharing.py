@@ -57,6 +57,12 @@ def test_so_has_each_of_its_gradients(form, layer, direction):
     assert len(kernels(choices(layer, OBLONGS, form, direction))) <= 25
 
 
+def test_so_has_a_layer_that_is_wide_enough_for_winograd():
+    chosen = [*choices(DENSE | dict(c=512, k=512), OBLONGS, FORMS[0])]
+    assert {"gather", "winograd"} <= {algorithm.name for algorithm, _ in chosen}
+    assert len(kernels(chosen)) <= 25
+
+
 @pytest.mark.parametrize("direction", ["forward", "grad-input", "grad-weight"])
 @pytest.mark.parametrize("taps", [7, 31])
 @pytest.mark.parametrize("form", FORMS[2:], ids=str)

@@ -69,7 +69,7 @@ class Arrangement:
     def taps(self) -> int:
         return self.contraction.fixed(*self._taps)
 
-    @property
+    @cached_property
     def _stated(self) -> Contraction:
         return self.problem.whole_gemms[self.phases_in_n]
 

@@ -39,20 +39,24 @@ RECORD_WAVEFRONT = 0.432
 
 
 def seconds(problem: GemmProblem, mainloop: Mainloop, schedule: Schedule) -> float:
+    launches = 1 + len(mainloop.staged) + schedule.needs_reduction
+    return cost.as_the_caller_sees(device_seconds(problem, mainloop, schedule), launches)
+
+
+def device_seconds(problem: GemmProblem, mainloop: Mainloop, schedule: Schedule) -> float:
     target, accumulators = mainloop.target, mainloop.blocks * mainloop.tile[1] / 2
     k_tile = _k_tile(mainloop) * min(mainloop.live_k_tiles / int(schedule.k_tiles), 1)
     storing, between = _storing(mainloop), TILE + TILE_PER_ACCUMULATOR * accumulators
     hidden = mainloop.stages.subtiles / mainloop.subtiles_per_tile * bool(mainloop.store_warps)
 
     def work_tile(_: int, k_tiles: int) -> float:
-        return cost.overlapped(
-            k_tiles * k_tile + between + UNHIDDEN * (1 - hidden) * storing, storing
-        )
+        sweeping = mainloop.sweeps * (k_tiles * k_tile + between)
+        stores = schedule.members * storing
+        return cost.overlapped(sweeping + UNHIDDEN * (1 - hidden) * stores, stores)
 
     ends = START + _producing(mainloop, once=True) + hidden * storing
     device = gemm_seconds(problem, schedule, target, work_tile) + ends / target.clock_hz
-    device += sum(_prepass(each, mainloop) for each in mainloop.records.values())
-    return cost.as_the_caller_sees(device, 1 + len(mainloop.staged) + schedule.needs_reduction)
+    return device + sum(_prepass(each, mainloop) for each in mainloop.records.values())
 
 
 def _k_tile(mainloop: Mainloop) -> float:

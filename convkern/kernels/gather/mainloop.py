@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import ClassVar
 
 from convkern.arch.features import KIB
 from convkern.arch.target import Target
@@ -43,6 +44,11 @@ class Mainloop:
     """The operands whose stages a pre-pass makes."""
     model: "Mainloop | None" = None
     """For a kernel with dynamic sizes: the static one whose roundings it must repeat."""
+
+    record_values: ClassVar[tuple[int, ...]] = 40, 64, 112
+    """Of a pre-pass's thread. Few are best, but all that share a scale must be in one warp."""
+    sweeps: ClassVar[int] = 1
+    """How often a work tile goes along K."""
 
     @property
     def contraction(self) -> Contraction:
@@ -100,7 +106,8 @@ class Mainloop:
 
     @cached_property
     def records(self) -> dict[str, Records]:
-        found = {r: Records.of(self._panels(r), self._is_dithered(r)) for r in self.staged}
+        limits = self.record_values
+        found = {r: Records.of(self._panels(r), self._is_dithered(r), limits) for r in self.staged}
         return {role: records for role, records in found.items() if records}
 
     @cached_property

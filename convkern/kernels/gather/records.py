@@ -1,5 +1,6 @@
 """The pre-pass that makes an operand's stages once for all tiles (see `gather/stage.cu`)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
@@ -15,10 +16,8 @@ from convkern.kernels.gather.panel import Panel
 from convkern.kernels.gather.stage import Stage
 
 THREADS = SCHEDULERS * WARP
-VALUES = 40, 64, 112
-"""The most values of a thread. Few are best, but all that share a scale must be in one warp."""
 UPKEEP = 48
-"""Its other registers."""
+"""The registers of a thread that hold no value."""
 
 
 @dataclass(frozen=True)
@@ -31,10 +30,11 @@ class Records:
     """What makes one record."""
 
     @staticmethod
-    def of(panels: tuple[Panel, ...], is_dithered: bool) -> "Records | None":
-        """The cheapest way to make the stages of any of these."""
+    def of(panels: tuple[Panel, ...], is_dithered: bool, limits: Sequence[int]) -> "Records | None":
+        """The cheapest way to make the stages of any of these, with the first of the `limits` on a
+        thread's values that allows one."""
         records = tuple(map(_record, panels))
-        found = (best_gather(records, values, is_dithered) for values in VALUES)
+        found = (best_gather(records, values, is_dithered) for values in limits)
         gather = next(filter(None, found), None)
         return Records(panels[records.index(gather.panel)], gather) if gather else None
 

@@ -37,6 +37,8 @@ class Schedule:
     """For a kernel with dynamic sizes: the static schedule whose splits it must repeat."""
     phases: int = 1
     """The innermost members of the batch that one block should take in a row."""
+    members: int = 1
+    """How many members of the batch one tile has results for."""
 
     def split(self, split_k: int, cluster_reduction: bool = False) -> "Schedule":
         return replace(self, split_k=split_k, cluster_reduction=cluster_reduction)
@@ -64,6 +66,10 @@ class Schedule:
         return tuple(tuple((sizes[axis], c.out.offset[axis]) for axis in axes) for axes in groups)
 
     @property
+    def batch(self) -> Dim:
+        return self.contraction.count(self.contraction.batch)
+
+    @property
     def tiles_m(self) -> Dim:
         return ceil_div(self.contraction.m, self.tile_m)
 
@@ -73,7 +79,7 @@ class Schedule:
 
     @property
     def tiles(self) -> Dim:
-        return self.contraction.count(self.contraction.batch) * self.tiles_m * self.tiles_n
+        return ceil_div(self.batch, self.members) * self.tiles_m * self.tiles_n
 
     @property
     def group_m(self) -> int:
@@ -123,7 +129,7 @@ class Schedule:
 
     @property
     def partial_bytes(self) -> Dim:
-        accumulators = self.split_tiles * self.splits * self.tile_m * self.tile_n
+        accumulators = self.split_tiles * self.splits * self.members * self.tile_m * self.tile_n
         return accumulators * self.contraction.accumulator.itemsize
 
     @property

@@ -23,12 +23,12 @@ CROWDING, SHORT_KERNEL_CYCLES = 0.6, 30_000
 """Clusters spread unevenly, which makes all but short kernels this much slower."""
 
 
-def useful_splits(schedule: Schedule, target: Target) -> list[int]:
+def useful_splits(schedule: Schedule, target: Target, sweeps: int = 1) -> list[int]:
     """No split, and the few that best share the last wave among the multiprocessors."""
     tiles, k_tiles, wave = int(schedule.tiles), int(schedule.k_tiles), schedule.wave
     if not (remainder := tiles % wave) or tiles > 16 * wave:
         return [1]
-    most = min(k_tiles // FEWEST_K_TILES, max(4 * wave // remainder, 1))
+    most = min(k_tiles * sweeps // FEWEST_K_TILES, k_tiles, max(4 * wave // remainder, 1))
 
     def longest_queue(splits: int) -> float:
         queue = ceil_div(remainder * splits, target.multiprocessors)

@@ -16,6 +16,7 @@ from convkern.ir.problem import SizeClass
 from convkern.ir.tensor import Tensor
 from convkern.kernels import strided_dgrad
 from convkern.kernels.gather import family as gather
+from convkern.kernels.winograd import family as winograd
 from convkern.ops.conv import cpu
 from convkern.ops.conv.phases import Interleaving, Phase, meets_every_pixel, phases
 from convkern.ops.conv.problem import ConvProblem, axes_named, windowed
@@ -92,9 +93,8 @@ class Dgrad(ConvProblem):
         families = super().families()
         if len(self.parts) == 1:
             return families
-        if self.whole_gemms and self.parts[0].part:
-            families = [family for family in families if family != gather.FAMILY]
-        return gather.FAMILY, *strided_dgrad.families(families)
+        whole = [winograd.FAMILY] + [gather.FAMILY] * bool(self.whole_gemms and self.parts[0].part)
+        return gather.FAMILY, *strided_dgrad.families([f for f in families if f not in whole])
 
     def size_classes(self) -> Iterator[SizeClass[Self]]:
         for each in super().size_classes():

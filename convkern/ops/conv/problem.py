@@ -21,6 +21,7 @@ from convkern.kernels.check.gemm import gemm_checks
 from convkern.kernels.direct import conv, staged_conv, staged_wgrad, wgrad
 from convkern.kernels.gather import family as gather
 from convkern.kernels.gemm import simt, sm80_mma, sm90_wgmma
+from convkern.kernels.winograd import family as winograd
 from convkern.ops.conv import cpu
 from convkern.ops.conv.peer import Cudnn
 
@@ -74,7 +75,7 @@ class ConvProblem(GemmProblem):
         return super().moved_bytes - skipped
 
     def families(self) -> Sequence[KernelFamily]:
-        return banded_conv.FAMILY, staged_conv.FAMILY, conv.FAMILY, *_GEMMS
+        return banded_conv.FAMILY, staged_conv.FAMILY, conv.FAMILY, *_GEMMS, winograd.FAMILY
 
     def size_classes(self) -> Iterator[SizeClass[Self]]:
         """The layer at any batch and image size. An axis that it does not use stays static."""

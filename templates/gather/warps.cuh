@@ -1,0 +1,44 @@
+// The roles of a block's warps. The kernel's own file says what they go through, with two functions that
+// each call visit(work, tile): for_each_sweep, for each pass along K, and for_each_result.
+//% include "gather/producer.cuh"
+//% include "gather/rows.cuh"
+//% include "gather/multiply.cuh"
+//% if operands
+//% include "emulation/fallback.cuh"
+//% endif
+//% if mainloop.is_split
+//% include "emulation/guard.cuh"
+//% endif
+//% include "gather/consumer.cuh"
+
+// Each consumer warp calls compute(consumer, work, tile) for each work tile.
+template <class Compute>
+inline void run_warps(const Arguments& args, Compute compute) {
+  const Pipelines pipelines;
+  const u32 warp = __shfl_sync(~0u, threadIdx.x / 32, 0);  // tells the compiler that all lanes agree
+  if (lane() == 0) {
+    if (warp == 0) pipelines.a().init(STAGED_A ? 1 : GATHERERS, CONSUMERS);
+    if (warp == 1) pipelines.b().init(STAGED_B ? 1 : GATHERERS, CONSUMERS);
+    if (warp == 2 || warp == 3) pipelines.subtiles(warp - 2).init(4, 1);
+    fence_mbarrier_init();
+  }
+  __syncthreads();  // no warp uses an mbarrier before its init
+  pdl_sync();
+
+  if (warp < PRODUCERS) {
+//% if mainloop.warps.moves_registers
+    reg_dealloc<${ mainloop.warps.producer_registers }>();
+//% endif
+    if (warp < GATHERERS) gather(args, pipelines, warp);
+//% if mainloop.store_warps
+    else if (warp >= PRODUCERS - STORE_WARPS) store_half(args, pipelines.subtiles(warp % 2), warp % 2);
+//% endif
+    else if (${ not wgmma } || lane() == 0) copy(args, pipelines);
+  } else {
+//% if mainloop.warps.moves_registers
+    reg_alloc<${ mainloop.warps.consumer_registers }>();
+//% endif
+    Consumer consumer{args, pipelines, warp - PRODUCERS};
+    for_each_work_tile(args, [&](const WorkTile& work, Coord tile) { compute(consumer, work, tile); });
+  }
+}
