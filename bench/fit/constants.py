@@ -15,6 +15,8 @@ FITTED: dict[str, tuple[str, ...]] = {
     "gemm.sm80_mma": (),
     "gemm.sm90_cost": (),
     "gemm.split_k": ("CLUSTERED_SHARE",),
+    "gemm.tensor_op": (),
+    "winograd.family": (),
 }
 """Modules of `convkern.kernels`. Their positive floats are fitted, but for those listed."""
 

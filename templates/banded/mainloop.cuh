@@ -15,7 +15,6 @@ constexpr int DOWN = ${ kernel.down }, ACROSS = ${ kernel.across }, BLOCK = 16;
 constexpr u32 ALL_LANES = ~0u;
 using Accumulators = float[DOWN][ACROSS][4];
 
-inline int lane() { return threadIdx.x % 32; }
 inline int warp() { return threadIdx.x / 32; }
 
 // In this order, the four strips that half a warp loads or stores at once are in different banks.
@@ -79,7 +78,7 @@ inline void multiply_step(const Arguments& args, Accumulators& acc, u32 plane, H
   const u32 strips = ${ kernel.strips }, strip = strip_at(lane() / 4);
   const Offset top = Offset(strip % strips * DOWN) - halo.rows_above, k = lane() % 4 * 4;
   const u32 first_pixel = opaque(plane + pixels.slot({0, Offset(image + strip / strips), top, BLOCK * block + k}));
-  const Bands bands(taps, plane, {0, image, 0, BLOCK * step + k - lane() / 4 * 2 - 1 - ${ kernel.lead - kernel.padding[1] }});
+  const Bands bands(taps, plane, {0, image, 0, BLOCK * step + k - int(lane()) / 4 * 2 - 1 - ${ kernel.lead - kernel.padding[1] }});
 
   Pack<u32, 2> window[DOWN][ACROSS];
   const auto load_row = [&](auto& row, int y) {
@@ -120,7 +119,7 @@ inline bool taps_are_finite(const Arguments& args, u32 plane) {
   float products[4] = {};
 #pragma unroll 1
   for (u32 done = 0; done < bytes; done += 32 * 16)
-    mma(Element{}, products, load_shared<Pack<u32, 4>>(plane + first + least(done + lane() * 16, bytes - 16)), 0, 0);
+    mma(Element{}, products, load_shared<Pack<u32, 4>>(plane + first + least(done + int(lane()) * 16, bytes - 16)), 0, 0);
   return __all_sync(ALL_LANES, isfinite(products[0] + products[2]));
 }
 
@@ -176,7 +175,7 @@ inline void stash(const Arguments& args, const Accumulators& acc, bool is_sound,
   for (int i = 0; i < DOWN * ACROSS * 2; ++i) {
     const int y = i / 2 / ACROSS, x = i / 2 % ACROSS, strip = strip_at(lane() % 4 * 2 + i % 2);
     const Pack<float, 2> pair{acc[y][x][i % 2], acc[y][x][i % 2 + 2]};
-    store_shared(plane + results.slot({0, 0, strip * DOWN + y, x * BLOCK + lane() / 4 * 2}), pair);
+    store_shared(plane + results.slot({0, 0, strip * DOWN + y, x * BLOCK + int(lane()) / 4 * 2}), pair);
     total += pair[0] + pair[1];
   }
   __syncwarp();  // every lane's results are in the plane

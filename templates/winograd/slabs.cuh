@@ -41,3 +41,8 @@ template <class Row>
 inline float filter_slab(u32 slab, Row g) { return slab < 3 ? g(slab) : fma(g(1), slab == 3 ? 1.0f : -1.0f, g(0) + g(2)); }
 
 inline u32* mode_of(const Arguments& args, Index pair) { return static_cast<u32*>(args.modes) + pair; }
+//% if input_rows is defined
+
+// Whether the sum of an output's row and a tap's is a row of the input. A direct pair skips those of the padding.
+inline bool is_input_row(const Arguments& args, Offset row) { return Index(row + ${ input_rows.coordinate.start }) < Index(${ input_rows.limit }); }
+//% endif

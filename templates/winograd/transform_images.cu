@@ -15,10 +15,12 @@ KERNEL(THREADS, 3) transform_images(const __grid_constant__ Arguments args) {
   const bool is_direct = load_global<u32>(mode_of(args, pair)) != TRANSFORMED;
   bool is_tame = true;
 #pragma unroll
-  for (u32 slab = 0; slab < IMAGE_SLABS; ++slab)
+  for (u32 slab = 0; slab < IMAGE_SLABS; ++slab) {
+    if (is_direct && !is_input_row(args, Offset(2 * pair + slab) - 1)) continue;
     transform.store({pair, slab}, [&](int i, int j) {
       is_tame &= fabs(rows[slab].value(i, j)) < HUGE_VALUE;
       return image_slab(slab, is_direct, [&](u32 row) { return rows[row].value(i, j); });
     });
+  }
   if (!is_tame && !is_direct) store_global<u32>(mode_of(args, pair), DIRECT_FROM_NOW);
 }

@@ -41,7 +41,7 @@ class Turns {
   Turns(const Arguments& args, Coord tile) : schedule{args}, tile(tile), is_direct(load_global<u32>(mode_of(args, tile.batch)) != TRANSFORMED) {
 #pragma unroll
     for (u32 i = 0; i < 6; ++i)
-      live |= u32(schedule.has_member(tile, i / 3) & (Index(Offset(row(i / 3) + i % 3) + ${ input_rows.coordinate.start }) < Index(${ input_rows.limit }))) << FIRST_ROW + i;
+      live |= u32(schedule.has_member(tile, i / 3) & is_input_row(args, row(i / 3) + i % 3)) << FIRST_ROW + i;
     if (!is_direct) live = 1 << M1 | 1 << M2 | 1 << FIRST_ROW | 1 << COUNT - 1;
   }
 

@@ -64,7 +64,9 @@ def _wgrad_operands(c: Contraction) -> Operands:
     """A wgrad's channels are in M and N, so those that packing adds are computed but not stored."""
     operands = _in_vectors(_in_vectors(Operands(c), "b", c), "a", c)
     channel = c.channel("a")
-    return replace(operands, unfolded=c.padded(channel, operands.contraction.sizes[channel]))
+    unfolded = c.padded(channel, operands.contraction.sizes[channel])
+    is_few = c.sizes[channel] * c.a.dtype.itemsize < VECTOR_BYTES
+    return replace(operands, unfolded=unfolded, has_few_channels=is_few)
 
 
 def _in_vectors(operands: Operands, role: str, original: Contraction) -> Operands:

@@ -25,7 +25,8 @@ def operands_of(problem: GemmProblem, math: str) -> Operands:
     operands = Operands(c)
     if can_fold(c):
         prepasses, folded = fold(c)
-        operands = Operands(folded, prepasses, unfolded(c, folded) if c.is_wgrad else None)
+        stored = unfolded(c, folded) if c.is_wgrad else None
+        operands = Operands(folded, prepasses, stored, has_few_channels=True)
     elif len(c.k_axes) > 1 and not c.a.bounds and not all(TmaLayout.of(c, r) for r in "ab"):
         operands = _with_one_k_axis(c)
     for role in "ba":

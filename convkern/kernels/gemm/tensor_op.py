@@ -16,6 +16,10 @@ from convkern.kernels.gemm.split_k import reduction
 SLICE_BYTES = 32
 """The bytes of K in one MMA instruction."""
 SUBTILE_LINE_BYTES = 128
+COPY_TRAFFIC = 2.7
+"""The bytes that a pre-pass moves, against those that it writes."""
+FEW_CHANNELS = 1.4
+"""How much slower a mainloop is on a copy whose pixels are a vector or less."""
 
 
 def math_modes(problem: GemmProblem, precision: str | None) -> list[str]:
@@ -49,6 +53,7 @@ class Operands:
     """The contraction that the output follows, if a pre-pass has changed the M axes."""
     is_3xtf32: bool = False
     """Whether the mainloop splits float32 itself (see `templates/emulation/tf32x3.cuh`)."""
+    has_few_channels: bool = False
 
     def work(self, schedule: Schedule, slices: int, target: Target) -> Work:
         """The load on the tensor cores, if a k-tile has so many slices."""
@@ -70,8 +75,8 @@ class Operands:
 
     def seconds(self, target: Target, main_pass: float, schedule: Schedule) -> float:
         passes = len(self.prepasses.launches)
-        copies = cost.streaming(2.2 * self.prepasses.workspace_bytes, target)
-        device = passes * cost.LAUNCH + copies + main_pass
+        copies = cost.streaming(COPY_TRAFFIC * self.prepasses.workspace_bytes, target)
+        device = passes * cost.LAUNCH + copies + main_pass * FEW_CHANNELS**self.has_few_channels
         return cost.as_the_caller_sees(device, passes + 1 + schedule.needs_reduction)
 
 

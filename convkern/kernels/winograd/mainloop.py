@@ -55,13 +55,14 @@ class WinogradMainloop(Mainloop):
 
     def _transform(self, role: str, is_redo: bool = False) -> Launch:
         records, slabs = self.records[role], self.arrangement
+        rows = {"input_rows": slabs.input_rows} if role == "a" else {}
         sizes = dict(rows=slabs.rows, pairs=slabs.pairs, is_redo=int(is_redo))
         warps = (
             records.count // (IMAGE_SLABS if role == "a" else FILTER_SLABS) * records.gather.units
         )
         return Launch(
             "winograd/transform_images.cu" if role == "a" else "winograd/transform_filters.cu",
-            {name: dynamic(n) for name, n in sizes.items()} | dict(records=records),
+            {name: dynamic(n) for name, n in sizes.items()} | dict(records=records, **rows),
             {"source": records.panel.operand.name, "records": records.name, "modes": MODES},
             blocks=ceil_div(warps * WARP, THREADS),
             threads=THREADS,
