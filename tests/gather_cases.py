@@ -79,5 +79,8 @@ GATHERED = {
     ),
     "non-finite wgrad": partial(grad_weight, *_STRIDED, spoil=_non_finite),
     "wgrad of a stem in bfloat16": partial(grad_weight, *_STEM, bfloat16, stride=2, padding=3),
+    "wgrad of one column of taps": partial(
+        grad_weight, (4, 16, 17, 17), (32, 16, 7, 1), bfloat16, padding=(3, 0)
+    ),
     "wgrad in float16, NCHW": partial(grad_weight, *_STRIDED, np.float16, padding=1),
 }

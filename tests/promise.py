@@ -215,6 +215,18 @@ def _constant(x, w):
     return 0 * x + 1.7, 0 * w + 1.45
 
 
+def _nearly_faint(power):
+    """Equal values, in the same block as a large one that meets only zeros."""
+
+    def make(x, w):
+        x[:] = np.linspace(1.01, 1.2, len(x)).reshape(-1, 1, 1, 1)
+        w[:] = np.resize(np.repeat([1, -1], 8), (w.shape[1], 1, 1))
+        x[:, 0], w[:, 0] = 2.0**power, 0
+        return x, w
+
+    return make
+
+
 def _nearly_dead_channels(x, w):
     """As a ReLU leaves them: some are 0 but for a corner. All have a faint value."""
     x[:, ::3], w[0, :, -1, -1] = 0, 1e-7
@@ -252,6 +264,7 @@ INPUTS = {
     "constant values and weights": _constant,
     CONSTANT_BUT_ONE: lambda x, w: (0 * x + 1.7, _with_outlier(0 * w + 1.45, 1.45e7)),
     "constant but for one value": lambda x, w: (_with_outlier(0 * x + 1.7, 1.7e7), 0 * w + 1.45),
+    **{f"a channel 2^{n} times the rest": _nearly_faint(n) for n in (17, 18, 19)},
     "sparse values": lambda x, w: (_sparse(x), w),
     "sparse weights": lambda x, w: (x, _sparse(w)),
     "sparse, with a scale for each element": lambda *both: (

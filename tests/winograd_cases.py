@@ -66,11 +66,11 @@ STRAINS = {
     ),
     "outliers, with a weak middle row": lambda x, w: (
         _lone_outlier(x),
-        _rows_scaled(w, 1, 0.45, 1),
+        _rows_scaled(w, 1, 0.35, 1),
     ),
     "outliers, with weak outer rows": lambda x, w: (
         _lone_outlier(x),
-        _rows_scaled(w, 0.35, 1, 0.35),
+        _rows_scaled(w, 0.27, 1, 0.27),
     ),
     "only the centre tap": lambda x, w: (_lone_outlier(x), w * np.pad([[1]], 1)),
     BLIND: _blind_filters,

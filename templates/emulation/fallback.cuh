@@ -1,6 +1,6 @@
 // The local fallback: a warp computes a stretch of K again for its own results, on the FMA pipe and
 // straight from the caller's arrays, which the kernel's own `A` and `B` read.
-//% include "emulation/fallbacks.cuh"
+//% include "emulation/counter.cuh"
 
 // Overwrites `sums`, which start at `corner`. Each lane loads one row and every 32nd column, and the
 // lanes pass those round. Where B has no element there is no term, so that a NaN in A cannot spread.

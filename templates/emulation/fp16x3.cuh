@@ -1,7 +1,7 @@
 // FP16x3 turns float32 into pairs of float16: x = scale * (high + low), to 21 bits or more.
 //
 // The values of one M or N in a k-tile are a block, and share a scale: the power of two that brings their
-// largest to [2^14, 2^15). A value that stays under 2^-5 is faint, as its last bits lie below float16's.
+// largest to [2^14, 2^15). A value that stays under 2^-3 is faint, as its last bits lie below float16's.
 // A scale is stored negative if its block holds such a value, for guard.cuh to weigh the loss. It is
 // SPOILT if the block holds an infinity or nearly one, and 0 if it holds only zeros.
 constexpr u32 SPOILT = 0xff000000;
@@ -88,7 +88,7 @@ class BlockScales {
     for (int block = 0; block < COUNT; ++block) {
       const float own = bit_cast<float>((268u << 23) - exponent(largest[block / OWNERS]));
       inverses[block] = OWNERS == 1 ? own : __shfl_sync(~0u, own, lane() + (block % OWNERS - owner()) * STEP);
-      faint |= u32(smallest[block] < 2 * ((249u << 23) - bit_cast<u32>(inverses[block]))) << block;  // twice the bits of 2^-5 over the inverse
+      faint |= u32(smallest[block] < 2 * ((251u << 23) - bit_cast<u32>(inverses[block]))) << block;  // twice the bits of 2^-3 over the inverse
     }
 #pragma unroll
     for (int apart = 1; apart < LANES; apart *= 2) faint |= __shfl_xor_sync(~0u, faint, apart * STEP);

@@ -36,6 +36,7 @@ class Guard {
   // A quick test that nearly all runs of dense data pass: each lane's own part of each row is large enough,
   // and each two lanes' part of each column.
   bool is_plainly_safe(Accumulators& run) const {
+    if (${ (output.bounds or pixel_of_column.legs) | length > 0 }) return false;  // not all of a row counts
     float row_sums[ROWS] = {}, all_rows = 0, all_columns = 0;
 #pragma unroll
     for (int i = 0; i < ROWS; ++i) all_rows += fabs(rows[i]);
@@ -43,8 +44,8 @@ class Guard {
     bool is_safe = true, has_marked_row = false;
 #pragma unroll
     for (int i = 0; i < ROWS; ++i) has_marked_row |= rows[i] < 0;
-    const float untested_from = __any_sync(~0u, has_marked_row) ? 0x1p127f : 0;
-    float others;
+    const float untested_from = __any_sync(~0u, has_marked_row) ? 0x1p127f : 0;  // the scale of a column that needs no test
+    float others;  // the even column's sum, which waits so that one shuffle serves two columns
     for_each_column<true>([&](int j, float column) {
       float sum = 0;
 #pragma unroll
@@ -56,7 +57,7 @@ class Guard {
     });
 #pragma unroll
     for (int i = 0; i < ROWS; ++i) is_safe &= (row_sums[i] >= NEEDED * all_columns) | (rows[i] == 0);
-    return ${ not (output.bounds or pixel_of_column.legs) } && __all_sync(~0u, is_safe & (all_rows + all_columns < 0x1p100f));
+    return __all_sync(~0u, is_safe & (all_rows + all_columns < 0x1p100f));
   }
 
   // The guard of a run in which the rows of this mask have only zeros. Unless marked, those have no error.
@@ -77,17 +78,18 @@ class Guard {
   template <class Counts>
   bool holds(Accumulators& acc, Accumulators& run, Index earlier, Counts counts) const {
     const float share = 0.25f / (earlier + 1);
-    float live_rows = 0, row_margins[ROWS] = {}, row_sums[ROWS] = {};
+    float live_rows = 0, row_runs[ROWS] = {}, row_needs[ROWS] = {}, row_lengths[ROWS] = {}, row_sums[ROWS] = {};
 #pragma unroll
     for (int i = 0; i < ROWS; ++i) live_rows += rows[i] != 0;
-    const float needed_down = NEEDED * sqrt(sum_of_lanes(live_rows, 4, 32) / 128);
+    const float needed_down = needed_of(sum_of_lanes(live_rows, 4, 32));
     bool holds = true;
     for_each_column<true>([&](int j, float column) {
       float column_margin = 0, column_sum = 0;
 #pragma unroll
       for (int i = 0; i < ROWS; ++i) {
         const float weight = counts(i, j) ? HEADROOM : 0, marked = (rows[i] < 0) | (column < 0) ? weight : 0;
-        row_margins[i] = fma(fma(fabs(run(i, j)), weight, -NEEDED * marked), fabs(column), row_margins[i]);
+        row_runs[i] = fma(fabs(run(i, j)) * weight, fabs(column), row_runs[i]);
+        row_needs[i] = fma(marked, fabs(column), row_needs[i]), row_lengths[i] += weight;
         column_margin = fma(fma(fabs(run(i, j)), weight, -needed_down * marked), fabs(rows[i]), column_margin);
         const float so_far = fmax(fabs(acc(i, j)), 0.0f);  // not a NaN
         row_sums[i] = fma(so_far, weight, row_sums[i]), column_sum = fma(so_far, weight, column_sum);
@@ -95,7 +97,10 @@ class Guard {
       holds &= passes(column, sum_of_lanes(fma(column_sum * share, reciprocal(column), column_margin), 4, 32));
     });
 #pragma unroll
-    for (int i = 0; i < ROWS; ++i) holds &= passes(rows[i], sum_of_lanes(fma(row_sums[i] * share, reciprocal(rows[i]), row_margins[i]), 1, 4));
+    for (int i = 0; i < ROWS; ++i) {
+      const float margin = fma(row_needs[i], -needed_of(sum_of_lanes(row_lengths[i], 1, 4) / HEADROOM), row_runs[i]);
+      holds &= passes(rows[i], sum_of_lanes(fma(row_sums[i] * share, reciprocal(rows[i]), margin), 1, 4));
+    }
     return __all_sync(~0u, holds);
   }
 
@@ -120,6 +125,7 @@ class Guard {
   }
 
  private:
+  static float needed_of(float results) { return NEEDED * sqrt(results / 128); }  // the mean of few says more of their norm
   static float reciprocal(float scale) { return bit_cast<float>(0x7f000000 - bit_cast<u32>(fabs(scale))); }
   static bool passes(float scale, float margin) { return (scale == 0) | (margin >= 0) & (bit_cast<u32>(scale) != SPOILT); }
 

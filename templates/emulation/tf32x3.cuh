@@ -3,18 +3,42 @@
 //
 // The product of the two low parts is left out. Its mean is 0 if the high part of one operand is
 // dithered, so that of the operand that a warp has more of is only truncated.
-//% include "emulation/dither.cuh"
-//% include "emulation/fallbacks.cuh"
+//% include "emulation/counter.cuh"
+
+// Rounds up or down to 11 bits, so that the error's mean is 0. Rounding to nearest would give equal
+// values equal errors, and those grow with the length of a sum instead of with its square root.
+// The choices depend only on where a value is within its operand, so the same data gets the same bits.
+struct Tf32Dither {
+  static constexpr u32 DROPPED = 0x1fff;
+  u32 state;
+
+  explicit Tf32Dither(u32 seed) : state(seed * 0x9e3779b9u + 0xb5297a4du) {
+    state = (state ^ state >> 16) * 0x85ebca6bu;
+    state = (state ^ state >> 13) * 0xc2b2ae35u;
+  }
+
+  // What to add to the bits that are dropped.
+  u32 draw() { return (state = state * 747796405u + 2891336453u) >> 19; }
+
+  // Unlike a sum of integers, this keeps a NaN.
+  static float rounded(float x, u32 drawn) {
+    const float share_of_an_ulp = bit_cast<float>(drawn | bit_cast<u32>(1.0f)) - 1;
+    const float leading_bit = bit_cast<float>(bit_cast<u32>(x) & 0xff800000);
+    return truncated(fma(leading_bit, share_of_an_ulp, x));
+  }
+
+  static float truncated(float x) { return bit_cast<float>(bit_cast<u32>(x) & ~DROPPED); }
+};
 
 class Tf32x3 {
   static constexpr float LIFT = 0x1p13f;  // or TF32 would drop the last bits of the smallest values
-  Dither dither;
+  Tf32Dither dither;
 
   template <bool DITHERED, int COUNT>
   static void split(Pack<u32, 4> (&high)[COUNT], Pack<u32, 4> (&low)[COUNT], u32 for_high, u32 for_low) {
 #pragma unroll
     for (int i = 0; i < 4 * COUNT; ++i) {
-      const float x = LIFT * bit_cast<float>(high[i / 4][i % 4]), part = DITHERED ? Dither::rounded(x, for_high) : Dither::truncated(x);
+      const float x = LIFT * bit_cast<float>(high[i / 4][i % 4]), part = DITHERED ? Tf32Dither::rounded(x, for_high) : Tf32Dither::truncated(x);
       high[i / 4][i % 4] = bit_cast<u32>(part);
       low[i / 4][i % 4] = bit_cast<u32>(x - part) + for_low;
     }

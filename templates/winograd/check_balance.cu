@@ -7,7 +7,7 @@
 //% include "common/elements.cuh"
 //% include "winograd/slabs.cuh"
 
-constexpr double MOST_IMBALANCE = 20;  // of the three rows' energy over one's. Most trained layers are under 15.
+constexpr double MOST_IMBALANCE = 32;  // of the three rows' energy over one's. Most trained layers are under 15.
 
 // A block has 32 places along K, and 32 threads share the filters of each.
 KERNEL(1024, 1) check_balance(const __grid_constant__ Arguments args) {

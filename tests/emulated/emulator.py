@@ -13,7 +13,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from convkern.arch.target import H100
 from convkern.ir.plan import WORKSPACE_ALIGNMENT
-from convkern.jit.render import lower
+from convkern.jit.render import lower, render
 from convkern.ops.call import SCALARS
 from convkern.ops.public import call_of
 from convkern.runtime.arguments import ArgumentPacker
@@ -119,6 +119,24 @@ def run_plan(plan, arrays, scalars=None, *, seed=0, writable=("out",)):
 def variable(kernel, name, kind=ctypes.c_uint64):
     """A `__device__` variable of a kernel. Its `value` lasts from one run to the next."""
     return kind.in_dll(build.kernel(kernel.source, kernel.name), name)
+
+
+def fallback_counter(function, arguments, target, pick, size_class=None):
+    """That of an algorithm's mainloop, set to 0."""
+    problem = call_of(function, **arguments).describe().problem
+    launches = program_of(pick, problem, target, size_class).launches
+    (mainloop,) = (launch for launch in launches if launch.work)
+    counter = variable(render(mainloop), "fallbacks")
+    counter.value = 0
+    return counter
+
+
+def check_with_no_fallback(case, target, pick, size_class=None):
+    """One would hide a stage that is not written, as that holds NaN. Non-finite cases may."""
+    counts = pick.math == "fp16x3" and np.isfinite(case.expected).all()
+    counter = counts and fallback_counter(case.function, case.arguments(), target, pick, size_class)
+    check(case, target=target, pick=pick, size_class=size_class)
+    assert not counts or counter.value == 0, pick
 
 
 def _run_launch(launch, arguments, regions, seed):

@@ -5,11 +5,9 @@ import pytest
 
 import convkern as ck
 from convkern.arch.target import H100, TARGETS
-from convkern.jit.render import render
-from convkern.ops.public import call_of
 from tests import promise, reference
-from tests.candidates import candidates_for, is_fp16x3, program_of
-from tests.emulated.emulator import emulate, variable
+from tests.candidates import candidates_for, is_fp16x3
+from tests.emulated.emulator import emulate, fallback_counter
 
 pytestmark = pytest.mark.parametrize("target", [H100, TARGETS[80]], ids=["wgmma", "mma.sync"])
 
@@ -18,11 +16,7 @@ def result_and_fallbacks(function, arguments, target, split=None, size_class=Non
     """From the first candidate, or the first with or without split-K, as `split` says."""
     offered = filter(is_fp16x3, candidates_for(target, function, **arguments))
     pick = next(each for each in offered if split in (None, each.split_k > 1))
-    problem = call_of(function, **arguments).describe().problem
-    launches = program_of(pick, problem, target, size_class).launches
-    (mainloop,) = (launch for launch in launches if launch.work)
-    counter = variable(render(mainloop), "fallbacks")
-    counter.value = 0
+    counter = fallback_counter(function, arguments, target, pick, size_class)
     result = emulate(function, **arguments, target=target, pick=pick, size_class=size_class)
     return result, counter.value
 

@@ -9,7 +9,7 @@ import pytest
 from convkern.arch.target import TARGETS
 from tests import promise
 from tests.candidates import candidates_for
-from tests.emulated.emulator import SMALL, check, emulate
+from tests.emulated.emulator import SMALL, check_with_no_fallback, emulate
 from tests.gather_cases import GATHERED, TRIALS, covering, offer_every_variant
 
 PORTABLE = replace(TARGETS[80], multiprocessors=2)
@@ -38,14 +38,20 @@ def test_the_promise_of_auto(layer):
 def test_case(name):
     case = GATHERED[name]()
     for pick in covering(candidates_for(SMALL, case.function, **case.arguments())):
-        check(case, target=SMALL, pick=pick)
+        check_with_no_fallback(case, SMALL, pick)
 
 
 @pytest.mark.parametrize("name", GATHERED)
 def test_case_on_the_portable_core_with_sizes_as_arguments(name):
     case = GATHERED[name]()
     pick = covering(candidates_for(PORTABLE, case.function, **case.arguments()))[0]
-    check(case, target=PORTABLE, pick=pick, size_class=0)
+    check_with_no_fallback(case, PORTABLE, pick, size_class=0)
+
+
+def test_a_shared_kernel_keeps_a_halo_that_has_no_taps_along_the_rows():
+    case = GATHERED["wgrad of one column of taps"]()
+    for pick in covering(candidates_for(SMALL, case.function, **case.arguments())):
+        check_with_no_fallback(case, SMALL, pick, size_class=0)
 
 
 @pytest.mark.parametrize("layer", TRIALS)

@@ -7,12 +7,10 @@ import pytest
 
 import convkern as ck
 from convkern.arch.target import H100, TARGETS
-from convkern.jit.render import render
-from convkern.ops.public import call_of
 from tests import promise
 from tests.candidates import candidates_for, family_of
 from tests.cases import normal
-from tests.emulated.emulator import check, emulate, variable
+from tests.emulated.emulator import check_with_no_fallback, emulate, fallback_counter
 from tests.winograd_cases import (
     BLIND,
     COHERENT,
@@ -34,13 +32,13 @@ def picks(function, arguments):
 def test_case(name):
     case = WINOGRAD[name]()
     for pick in picks(case.function, case.arguments()):
-        check(case, target=FEW, pick=pick)
+        check_with_no_fallback(case, FEW, pick)
 
 
 @pytest.mark.parametrize("name", list(WINOGRAD)[::3])
 def test_case_with_sizes_as_arguments(name):
     case = WINOGRAD[name]()
-    check(case, target=FEW, pick=picks(case.function, case.arguments())[-1], size_class=0)
+    check_with_no_fallback(case, FEW, picks(case.function, case.arguments())[-1], size_class=0)
 
 
 @pytest.mark.parametrize("direction", TRIALS)
@@ -49,10 +47,7 @@ def test_the_promise_of_auto(name, direction, monkeypatch):
     monkeypatch.setattr(promise, "INPUTS", promise.INPUTS | STRAINS)
     trial = TRIALS[direction](name)
     pick = picks(trial.function, trial.arguments())[-1]
-    problem = call_of(trial.function, **trial.arguments()).describe().problem
-    (mainloop,) = (launch for launch in pick.build(problem, FEW).launches if launch.work)
-    fallbacks = variable(render(mainloop), "fallbacks")
-    fallbacks.value = 0
+    fallbacks = fallback_counter(trial.function, trial.arguments(), FEW, pick)
     result = emulate(trial.function, **trial.arguments(), target=FEW, pick=pick)
     trial.check(result, pick)
     if name == promise.ORDINARY:
@@ -84,4 +79,10 @@ def test_an_infinity_stays_one():
 )
 def test_other_layers_are_left_to_the_other_families(w, settings, target):
     offered = candidates_for(target, ck.conv2d, **normal(0, x=(1, 128, 20, 8), w=w), **settings)
+    assert "Winograd" not in map(family_of, offered)
+
+
+def test_so_is_a_filter_whose_rows_are_one_and_the_same():
+    x, row = normal(0, x=(1, 128, 20, 8), row=(128, 128, 1, 3)).values()
+    offered = candidates_for(H100, ck.conv2d, x, np.broadcast_to(row, (128, 128, 3, 3)))
     assert "Winograd" not in map(family_of, offered)

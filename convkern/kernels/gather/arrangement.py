@@ -49,6 +49,12 @@ class Arrangement:
         taps, places = self._taps, self._stated.pixels[1:]
         return (*map(HaloAxis, range(len(taps)), places, taps),)[len(taps) - self.form.halo :]
 
+    @property
+    def least_halo(self) -> int:
+        """The fewest of its axes that make a halo, which takes more than one tap."""
+        counts = (self.contraction.fixed(axis.tap) for axis in reversed(self.halo))
+        return next((axes for axes, taps in enumerate(counts, 1) if taps > 1), 0)
+
     @cached_property
     def has_gaps(self) -> bool:
         """Whether some columns of a k-tile lack taps that A has values for."""

@@ -61,7 +61,7 @@ class GatherGemm(Algorithm):
         own, model = self._mainloop(problem, target)
         summation = own.program(model).summation
         exact = replace(own, arrangement=replace(own.arrangement, problem=varying), model=own)
-        form = own.arrangement.form._replace(halo=min(self.halo, 1), strip=0)
+        form = own.arrangement.form._replace(halo=own.arrangement.least_halo, strip=0)
         plain = replace(exact, arrangement=replace(exact.arrangement, form=form))
         choices = product((128, self.tile[0]), (self.staged and "b", self.staged))
         versions = (replace(plain, tile=(m, self.tile[1]), staged=staged) for m, staged in choices)

@@ -44,7 +44,9 @@ class Panel:
 
     @cached_property
     def halo(self) -> Halo:
-        return Halo(self.contraction, self.arrangement.halo if self.role == "a" else ())
+        halo = Halo(self.contraction, self.arrangement.halo if self.role == "a" else ())
+        assert halo.taps > 1 or not halo.axes, "the kernel tells a halo by its taps"
+        return halo
 
     @cached_property
     def operand(self) -> Operand:

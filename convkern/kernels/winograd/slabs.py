@@ -16,7 +16,8 @@ def has_three_rows_of_taps(c: Contraction) -> bool:
         return False
     row, tap, steps = c.pixels[-2], c.window[-3], c.a.bounds[-2].coordinate
     is_plain = not c.out.bounds and all(c.sizes[axis] == 1 for axis in c.phases)
-    return is_plain and c.sizes[tap] == TAPS and int(steps[row]) == int(steps[tap]) == 1
+    has_rows = c.sizes[tap] == TAPS and c.b.offset[tap] != 0  # Or the slabs would share records.
+    return is_plain and has_rows and int(steps[row]) == int(steps[tap]) == 1
 
 
 @dataclass(frozen=True)
