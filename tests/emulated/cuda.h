@@ -33,7 +33,7 @@ inline bool isfinite(float x) { return __builtin_isfinite(x); }
 inline bool isfinite(double x) { return __builtin_isfinite(x); }
 
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
-inline int __ffsll(unsigned long long bits) { return __builtin_ffsll(bits); }
+inline int __ffsll(long long bits) { return __builtin_ffsll(bits); }
 
 // Each of the selector's four nibbles picks one of the eight bytes.
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {

@@ -23,7 +23,7 @@ def test_figures_are_geometric_means_and_extremes():
     assert [str(figure.read(rows)) for figure in EXPERIMENTS["auto-gemm"].tuned().figures] == [
         "ratio to the peer: 4",
         "lowest ratio: 2",
-        "calls that fell back: 8",
+        "fallbacks: 8",
         "untuned against tuned: 0.5",
     ]
 

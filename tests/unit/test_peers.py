@@ -72,7 +72,7 @@ def test_pytorchs_settings_are_put_back(monkeypatch):
     cuda = SimpleNamespace(default_stream=int, stream=nullcontext)
     borrowed = SimpleNamespace(cuda=cuda, backends=torch.backends, autocast=torch.autocast)
     monkeypatch.setattr(peers, "pytorch", lambda: borrowed)
-    before = torch.backends.cuda.matmul.fp32_precision
+    torch.backends.cuda.matmul.fp32_precision = "none"  # The default, whatever ran before.
     with peers.at_its_best("auto", 0, 0):
         assert torch.backends.cudnn.benchmark
         assert (
@@ -81,4 +81,4 @@ def test_pytorchs_settings_are_put_back(monkeypatch):
             == "ieee"
         )
     assert not torch.backends.cudnn.benchmark
-    assert torch.backends.cuda.matmul.fp32_precision == before != "ieee"
+    assert torch.backends.cuda.matmul.fp32_precision == "none"

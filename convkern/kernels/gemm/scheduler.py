@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from convkern.arch.target import Pipe, Target
 from convkern.ir.contraction import Contraction, merge_axes
@@ -77,7 +78,7 @@ class Schedule:
     def tiles_n(self) -> Dim:
         return ceil_div(self.contraction.n, self.tile_n)
 
-    @property
+    @cached_property
     def tiles(self) -> Dim:
         return ceil_div(self.batch, self.members) * self.tiles_m * self.tiles_n
 
@@ -92,15 +93,15 @@ class Schedule:
         adjacent_taps = c.is_wgrad and any(int(c.out.offset[axis]) == 1 for axis in c.n_axes[:-1])
         return 1 if adjacent_taps else 8
 
-    @property
+    @cached_property
     def k_tiles_per_split(self) -> Dim:
         return ceil_div(self.k_tiles, dynamic(self.split_k) if self._is_dynamic else self.split_k)
 
-    @property
+    @cached_property
     def splits(self) -> Dim:
         return ceil_div(self.k_tiles, self.k_tiles_per_split) if self.k_tiles else 1
 
-    @property
+    @cached_property
     def split_tiles(self) -> Dim:
         if model := self.model:
             return dynamic(model.split_tiles if model.whole_tiles else self.tiles)
