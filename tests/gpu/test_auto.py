@@ -109,4 +109,4 @@ def test_one_outlier_leaves_the_other_filters_as_accurate_as_they_were():
     exact = 128 * 9 * np.float64(x.flat[0]) * np.float64(w.flat[0])
     w[0, 5, 0, 0] = 1.45e7
     y = result_of(ck.conv2d, uploaded({"x": x, "w": w, "padding": 1}))
-    assert np.sqrt(np.mean((y[:, 1:, 1:-1, 1:-1] / exact - 1) ** 2)) < 6e-7
+    assert np.sqrt(np.mean((y[:, 1:, 1:-1, 1:-1] / exact - 1) ** 2)) < 1.2e-6  # That of "ieee".
