@@ -45,6 +45,7 @@ TRIALS = {
     "3x3": partial(promise.convolution, x=(4, 72, 6, 7), w=(40, 72, 3, 3)),
     "1x1": partial(promise.convolution, x=(4, 136, 6, 7), w=(24, 136, 1, 1), padding=0),
     "stem": partial(promise.convolution, x=(4, 3, 13, 15), w=(32, 3, 7, 7), stride=2, padding=3),
+    "7x7, few filters": partial(promise.convolution, x=(4, 32, 9, 9), w=(3, 32, 7, 7), padding=0),
     "dgrad at stride 2": partial(promise.input_gradient, dy=(4, 40, 5, 6)),
     "dgrad of a stem": partial(promise.input_gradient, dy=(4, 32, 4, 5), channels=3, taps=7),
     "wgrad": partial(promise.weight_gradient, x=(4, 16, 11, 12)),

@@ -8,7 +8,7 @@ constexpr u32 SPOILT = 0xff000000;
 
 // Rounding to nearest would give equal values equal errors, which grow with the length of a sum instead
 // of with its square root. So values are rounded up or down at random, in such a way that the mean error
-// is 0. The draw depends only on a value's place along K, so the same data gets the same bits.
+// is 0. The draw depends only on a value's place along K, or in its image, so the same data gets the same bits.
 class Dither {
   u32 bits;
 
@@ -21,18 +21,22 @@ class Dither {
 
   float tie_breaker() const { return bit_cast<float>(0x3f7ffff0 + (bits & 32)); }  // just under 1, or just over
 
-  // Up to half of the least float16, either way.
-  float subnormal() const { return fma(bit_cast<float>(bits & 0x7fe000 | 0x3f801000), 0x1p-24f, -0x3p-25f); }
+  // Up to half of the least float16, either way. Of the eight values that may share a draw, half take its opposite.
+  float subnormal(int place) const {
+    const float drawn = fma(bit_cast<float>(bits & 0x7fe000 | 0x3f801000), 0x1p-24f, -0x3p-25f);
+    return 0b01110100 >> place % 8 & 1 ? -drawn : drawn;
+  }
 };
 
-// Splits two scaled values. The product of two low halves is left out of the sums, and its mean is 0 if
-// one operand's high halves are DITHERED. The other's are rounded to nearest, which leaves only ties.
+// Splits two scaled values, of which the first has a `place` among those of its draw. The product of two low
+// halves is left out of the sums, and its mean is 0 if one operand's high halves are DITHERED. The other's
+// are rounded to nearest, which leaves only ties.
 template <bool DITHERED>
-inline void split(float even, float odd, Dither dither, u32& high, u32& low) {
+inline void split(float even, float odd, Dither dither, int place, u32& high, u32& low) {
   high = DITHERED ? truncate_pair(dither.high(even), dither.high(odd)) : narrow_pair(Half{}, even, odd);
-  auto rest = [&](float x) { return DITHERED ? dither.low(x) + dither.subnormal() : fma(x, dither.tie_breaker(), dither.subnormal()); };
+  auto rest = [&](float x, int at) { return DITHERED ? dither.low(x) + dither.subnormal(at) : fma(x, dither.tie_breaker(), dither.subnormal(at)); };
   const Pack<float, 2> kept = widen_pair(high);
-  low = narrow_pair(Half{}, rest(even - kept[0]), rest(odd - kept[1]));
+  low = narrow_pair(Half{}, rest(even - kept[0], place), rest(odd - kept[1], place + 1));
 }
 
 // The scales of COUNT blocks, whose values lie in LANES lanes, STEP apart. A NaN reaches its own results

@@ -67,21 +67,35 @@ class Unit {
       for (int i = 0; i < LINE_PASSES; ++i) visit(i, j);
   }
 
+  // A halo's value has no one place along K, so its channel and its pixel stand for that. Neither depends
+  // on how many taps share the halo, and so nor do the bits.
+  u32 first_draw(const Panel& panel, int i) const {
+    if constexpr (Panel::MN_MAJOR) return opaque<u32>(window.line + line + i * LINE_LANES);
+    else if constexpr (Panel::TAPS == 1) return opaque<u32>(window.column + chunk * CHUNK);
+    else {
+      const auto at = panel.batch(window.batch) + panel.line(window.line + opaque(line) + i * LINE_LANES) + panel.column(window.column);
+      u32 draw = 0;
+#pragma unroll
+      for (int axis = 1; axis < sizeof(at) / sizeof(Offset); ++axis) draw = (draw + u32(at[axis])) * 0x2c9277b5u;
+      return draw + u32(window.column / (Panel::OTHER_TAPS * Panel::BLOCK) * Panel::BLOCK) + chunk * CHUNK;
+    }
+  }
+
   template <class Put>
-  void store_split(Put put, u32 salt) const {
+  void store_split(const Panel& panel, Put put, u32 salt) const {
     constexpr bool BY_COLUMN = Panel::MN_MAJOR, DITHERED = Panel::DITHERED;
     BlockScales<BY_COLUMN ? COLUMNS : LINE_PASSES, BY_COLUMN ? LINE_LANES : CHUNK_LANES, BY_COLUMN ? LINE_STEP : CHUNK_STEP, DITHERED, Panel::IS_B> scales(
         Constant<BY_COLUMN ? LINE_PASSES : COLUMNS>{}, [&](int block, int i) { return BY_COLUMN ? value(i, block) : value(block, i); });
-    // All taps of a window get the same draws, so that the bits do not depend on how many share a halo.
-    const u32 first_column = Panel::OTHER_TAPS == 1 ? window.column : window.column / (Panel::OTHER_TAPS * Panel::BLOCK) * Panel::BLOCK;
-    const u32 first_k = opaque<u32>(BY_COLUMN ? window.line + line : first_column + chunk * CHUNK);
+    u32 draws[LINE_PASSES];
+#pragma unroll
+    for (int i = 0; i < LINE_PASSES; ++i) draws[i] = i && (BY_COLUMN || Panel::TAPS == 1) ? draws[0] + BY_COLUMN * i * LINE_LANES : first_draw(panel, i);
     for_each_chunk([&](int i, int first) {
       Pack<u32, 4> high, low;
 #pragma unroll
       for (int j = first; j < first + CHUNK; j += 2) {
-        const Dither dither(first_k + (BY_COLUMN ? i * LINE_LANES : j - j % (DITHERED ? CHUNK / 2 : CHUNK)), salt);
+        const Dither dither(draws[i] + (BY_COLUMN ? 0 : j - j % (DITHERED ? CHUNK / 2 : CHUNK)), salt);
         const float even = scales.scaled(BY_COLUMN ? j : i, value(i, j)), odd = scales.scaled(BY_COLUMN ? j + 1 : i, value(i, j + 1));
-        split<DITHERED>(even, odd, dither, high[j % CHUNK / 2], low[j % CHUNK / 2]);
+        split<DITHERED>(even, odd, dither, BY_COLUMN ? 0 : j, high[j % CHUNK / 2], low[j % CHUNK / 2]);
       }
       if (is_in_stage(i, first)) put(byte(i, first), high), put(byte(i, first) + Panel::LOW, low);
     });
@@ -122,8 +136,8 @@ class Unit {
 
   // Calls put(byte in the stage, value) for all that the loaded unit adds to the stage.
   template <class Put>
-  void store(Put put, u32 salt = Panel::SALT) const {
-    if constexpr (Panel::SPLIT && !Panel::RAW) store_split(put, salt);
+  void store(const Panel& panel, Put put, u32 salt = Panel::SALT) const {
+    if constexpr (Panel::SPLIT && !Panel::RAW) store_split(panel, put, salt);
     else
       for_each_chunk([&](int i, int first) {
         Pack<Element, CHUNK> values;

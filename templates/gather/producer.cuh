@@ -28,7 +28,7 @@ inline void gather_stage(const Panel& panel, Index batch, Index first_mn, Index 
     else {
       unit.load(panel);
       pipeline.wait_until_empty();
-      unit.store(put);
+      unit.store(panel, put);
     }
   }
   turn -= units;

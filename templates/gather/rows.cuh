@@ -55,7 +55,7 @@ class RowLoader {
 #pragma unroll
       for (int i = 0; i < ROWS; ++i) {
         const float even = scales.scaled(i, value(i, k)), odd = scales.scaled(i, value(i, k + 1));
-        split<false>(even, odd, dither, word(0, i, k), word(1, i, k));
+        split<false>(even, odd, dither, k, word(0, i, k), word(1, i, k));
       }
     }
     static_assert(ROWS == 2, "each lane must know the scales of all its rows");

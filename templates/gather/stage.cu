@@ -25,5 +25,5 @@ KERNEL(${ launch.threads }, ${ resident }) stage(const __grid_constant__ Argumen
   Unit<Source> unit(window, index);
   unit.load(source);
   if (index == 0) store_table(source, k_tile, put);
-  unit.store(put);
+  unit.store(source, put);
 }

@@ -26,6 +26,6 @@ struct Transform {
     Unit<Source> unit(window(sweep), index);
     unit.fill(value_of);
     char* const record = Records{args}.at(sweep.batch(), mn, k_tile);
-    unit.store([&](u32 to, auto value) { store_global(record + to, value); }, Source::SALT + 0x3c6ef372 * sweep.filter);
+    unit.store(Source{args}, [&](u32 to, auto value) { store_global(record + to, value); }, Source::SALT + 0x3c6ef372 * sweep.filter);
   }
 };

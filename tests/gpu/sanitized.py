@@ -1,7 +1,10 @@
-"""What compute-sanitizer runs: `python -m tests.gpu.sanitized FAMILY,FAMILY CASE CASE`."""
+"""What compute-sanitizer runs: `python -m tests.gpu.sanitized TOOL FAMILY,FAMILY CASE CASE`."""
 
+import re
 import sys
 
+from convkern.jit.cache import cubins
+from convkern.runtime import executable
 from tests.banded_cases import BANDED
 from tests.candidates import family_of
 from tests.gather_cases import GATHERED
@@ -15,7 +18,28 @@ from tests.winograd_cases import WINOGRAD
 CASES = GEOMETRIES | MID_TILE | WIDE_MID_TILE | WIDE_NON_FINITE | BANDED | GATHERED | WINOGRAD
 
 
-def main(families, *names):
+WHOLE_WARPS = {
+    r"elect\.sync _\|one, 0xffffffff; setp\S+ one, %1, 0, one;": "setp.ne.u32 one, %1, 0;",
+    r"if \(wanted && lane\(\) == 0\) arrive": "if (wanted) arrive",
+    r'"r"\(arrivals\)': '"r"(32 * arrivals)',
+    r'asm volatile\("(?=mbarrier\.arrive\.expect_tx)': (
+        r"\g<0>mbarrier.arrive.shared::cta.b64 _, [%0], 31; "
+    ),
+}
+"""racecheck does not see that one lane's arrival at an mbarrier, after `__syncwarp`, speaks for
+its whole warp. These edits have each lane arrive, which leaves it the pipelines to check."""
+
+
+def with_whole_warps(source):
+    if "gather/warps.cuh" in source:
+        for pattern, replacement in WHOLE_WARPS.items():
+            source = re.sub(pattern, replacement, source)
+    return source
+
+
+def main(tool, families, *names):
+    if tool == "racecheck":
+        executable.cubins = lambda sources, gpu: cubins([*map(with_whole_warps, sources)], gpu)
     # With no pool and no guard bands, each array ends where the tool knows that it does.
     cupy.cuda.set_allocator(None)
     for name in names:

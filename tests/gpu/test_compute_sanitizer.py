@@ -25,7 +25,7 @@ def output_under(tool, module, *arguments):
 
 
 def check_under(tool, families, *names):
-    output = output_under(tool, "tests.gpu.sanitized", ",".join(families), *names)
+    output = output_under(tool, "tests.gpu.sanitized", tool, ",".join(families), *names)
     assert set(re.findall(r"running (\w+) on", output)) == families, output
 
 
