@@ -1,7 +1,7 @@
 // FP16x3 turns float32 into pairs of float16: x = scale * (high + low), to 21 bits or more.
 //
-// The values of one M or N in a k-tile are a block, and share a scale: the power of two that brings their
-// largest to [2^14, 2^15). A value that stays under 2^-3 is faint, as its last bits lie below float16's.
+// The values of one M or N in a k-tile are a block, and share a scale: the least power of two that brings
+// them all into float16's range. A value that stays under 2^-3 is faint, as its last bits lie below float16's.
 // A scale is stored negative if its block holds such a value, for guard.cuh to weigh the loss. It is
 // SPOILT if the block holds an infinity or nearly one, and 0 if it holds only zeros.
 constexpr u32 SPOILT = 0xff000000;
@@ -41,7 +41,8 @@ inline void split(float even, float odd, Dither dither, int place, u32& high, u3
 
 // The scales of COUNT blocks, whose values lie in LANES lanes, STEP apart. A NaN reaches its own results
 // through the MMAs and needs no more, unless the split is DITHERED, where it must spoil its block.
-// A COARSE scale has an even biased exponent, so that its first byte is all of it.
+// A COARSE scale has an even biased exponent, so that its first byte is all of it. It is stored doubled, and
+// the other kind halved, as a product has one of each.
 template <int COUNT, int LANES, int STEP, bool DITHERED, bool COARSE>
 class BlockScales {
   static constexpr int OWNERS = COUNT > 2 ? LANES : 1;  // many blocks are dealt out among the lanes
@@ -50,7 +51,8 @@ class BlockScales {
   u32 faint = 0;  // a bit for each block
 
   static float larger(float x, float y) { return DITHERED ? max_or_nan(x, y) : fmax(x, y); }
-  static u32 exponent(float largest) { return bit_cast<u32>(fmax(largest, 0x1p-100f)) + (COARSE << 23) & (COARSE ? 0x7f000000 : 0x7f800000); }
+  // What is within 2^-10 of the next power of two counts as that, or it could round past the largest float16.
+  static u32 exponent(float largest) { return bit_cast<u32>(fmax(largest, 0x1p-100f)) + 0x4000 + (COARSE << 23) & (COARSE ? 0x7f000000 : 0x7f800000); }
   static u32 owner() { return lane() / STEP % OWNERS; }
 
   template <int SIZE, class Item, class Combine>
@@ -90,7 +92,7 @@ class BlockScales {
     exchange<1>();
 #pragma unroll
     for (int block = 0; block < COUNT; ++block) {
-      const float own = bit_cast<float>((268u << 23) - exponent(largest[block / OWNERS]));
+      const float own = bit_cast<float>((269u << 23) - exponent(largest[block / OWNERS]));
       inverses[block] = OWNERS == 1 ? own : __shfl_sync(~0u, own, lane() + (block % OWNERS - owner()) * STEP);
       faint |= u32(smallest[block] < 2 * ((251u << 23) - bit_cast<u32>(inverses[block]))) << block;  // twice the bits of 2^-3 over the inverse
     }
@@ -105,7 +107,9 @@ class BlockScales {
   void for_each_own(Visit visit) const {
 #pragma unroll
     for (int i = 0; i < OWN; ++i)
-      if (const u32 block = i * OWNERS + owner(); block < COUNT)
-        visit(block, largest[i] == 0 ? 0 : largest[i] < 0x1p103f ? exponent(largest[i]) - (14 << 23) | faint >> block << 31 : SPOILT);
+      if (const u32 block = i * OWNERS + owner(); block < COUNT) {
+        const u32 scale = exponent(largest[i]) - ((COARSE ? 14 : 16) << 23) | faint >> block << 31, rare = largest[i] == 0 ? 0 : SPOILT;
+        visit(block, (largest[i] > 0) & (largest[i] < 0x1p103f) ? scale : rare);
+      }
   }
 };

@@ -35,7 +35,7 @@ struct Pipelines {
   static constexpr u32 B_BARRIERS = A_BARRIERS + A::BARRIER_BYTES, SUBTILE_BARRIERS = B_BARRIERS + B::BARRIER_BYTES;
   static_assert(SUBTILE_BARRIERS + 2 * Subtiles::BARRIER_BYTES == ${ launch.shared_bytes });
 
-  u32 base = shared_base();
+  u32 base = __shfl_sync(~0u, shared_base(), 0);  // or the compiler would work it out anew for each use
   A a() const { return {base, base + A_BARRIERS}; }
   B b() const { return {base + A::DATA_BYTES, base + B_BARRIERS}; }
   Subtiles subtiles(u32 half) const { return {base + SUBTILE_DATA + half * Subtiles::DATA_BYTES, base + SUBTILE_BARRIERS + half * Subtiles::BARRIER_BYTES}; }

@@ -15,58 +15,65 @@ struct Consumer {
   // Adds the products of the work's k-tiles to accumulators that have so many `earlier` ones.
   void accumulate(const WorkTile& work, Coord tile, Accumulators& acc, [[maybe_unused]] Index earlier = 0) {
     Step step(args, work);
+    if (!step) return;
     RowLoader loader(args, tile.row, first_row);
-    Operands operands;
-    if (step) a.wait_until_full(), operands = loader.load(loader.find(a.data(), step.use), step.k_tile), b.wait_until_full();
+//% if mainloop.is_split
+    const u32 whole_rows = whole_rows_of(tile);
+//% endif
+    a.wait_until_full();
+    RowLoader::Found found = loader.find(a.data(), step.use);
+    Operands operands = loader.load(found, step.k_tile);
+    Columns columns(b.data());
+    b.wait_until_full();
 
-    // A warp can run only a little ahead of its MMAs, so what the next k-tile needs is asked for before them,
-    // and looked at after. A bulk copy does not wait for loads in flight, so a stage is released only once
-    // those from it have been used.
+    // All that the next k-tile needs is found while the MMAs run, as each instruction after them delays the
+    // next ones. A bulk copy does not wait for loads in flight, so a stage is released only once those from
+    // it have been used.
 #pragma unroll 1
-    while (step) {
+    while (true) {
       [[maybe_unused]] const Index k_tile = step.k_tile;
-      const u32 spent_a = a.empty(), spent_b = b.empty(), stage_b = b.data();
+      [[maybe_unused]] const u32 spent_a = a.empty(), spent_b = b.empty(), stage_b = b.data();
       bool leaves_a, has_a, has_b;
-      RowLoader::Found found;
 //% if mainloop.is_split
       Guard<Accumulators> guard(operands.scales);
 //% endif
       Accumulators fresh, &run = SPLIT ? fresh : acc;
-      start_products(operands, stage_b, run, [&] {
-//% if mainloop.is_split
-        guard.load_columns(stage_b + PanelB::TAIL);
-//% endif
+      start_products(operands, columns, run, [&] {
         step.advance();
         leaves_a = step.has_new_a | !step;
         a.advance_if(leaves_a), b.advance();
         has_a = a.is_full(), has_b = b.is_full();
         if constexpr (!STAGED_A) arrive_as_warp(spent_a, leaves_a);
+//% if mainloop.is_split
+        guard.load_columns(stage_b + PanelB::TAIL);
+//% endif
         if constexpr (!RowLoader::FINDS_BY_LOADS) found = loader.find(a.data(), step.use);
       });
-      if (bool(step) & !(has_a & has_b)) a.wait_until_full(), b.wait_until_full();
-      if constexpr (RowLoader::FINDS_BY_LOADS) found = find(loader, step);
 //% if mainloop.is_split
       const bool is_marked = guard.is_marked();
+//% endif
+      if (bool(step) & !has_a) a.wait_until_full();
+      if constexpr (RowLoader::FINDS_BY_LOADS) found = find(loader, step, found);
       finish_products(run);
-      if (is_marked && !guard.is_plainly_safe(run)) {
+//% if mainloop.is_split
+      if (is_marked && !guard.is_plainly_safe(run, whole_rows)) {
         const Coord own = corner_of(tile);
-        check(guard.without(PanelA::MN_MAJOR && PanelA::USES > 1 ? operands.zero_rows() : 0), own, earlier + k_tile - work.first_k_tile, k_tile, acc, run);
+        check(guard.without(RowLoader::HAS_TABLE ? operands.zero_rows() : 0), own, earlier + k_tile - work.first_k_tile, k_tile, acc, run);
         // The check needs all the registers. What is made anew after it cannot be spilt across the whole loop.
-        if constexpr (!PanelA::RAW) loader = RowLoader(args, own.row - first_row, first_row), found = find(loader, step);
+        loader = RowLoader(args, own.row - first_row, first_row), found = find(loader, step, {});
       }
+      auto promote = [&] { guard.promote(acc, run); };
 //% else
-      finish_products(run);
+      auto promote = [] {};
 //% endif
       arrive_as_warp(spent_b);
       if constexpr (STAGED_A) arrive_as_warp(spent_a, leaves_a);
-//% if mainloop.is_split
-      if constexpr (PanelA::RAW) guard.promote(acc, run);
-      operands = step ? loader.load(found, step.k_tile) : Operands{};
-      if constexpr (!PanelA::RAW) guard.promote(acc, run);
-//% else
-      if (!step) break;
+      if (!step) return promote();
+      columns = Columns(b.data());
+      if constexpr (PanelA::RAW) promote();  // the split needs the run's registers
       operands = loader.load(found, step.k_tile);
-//% endif
+      if (!has_b) b.wait_until_full();  // here it keeps the compiler from putting those loads last
+      if constexpr (!PanelA::RAW) promote();
     }
   }
 
@@ -79,10 +86,25 @@ struct Consumer {
 //% endif
   }
 
-  RowLoader::Found find(const RowLoader& loader, const Step& step) const { return step ? loader.find(a.data(), step.use) : RowLoader::Found{}; }
+  // A table's `old` addresses keep their registers, as the next writes to those would wait for the loads that name them.
+  RowLoader::Found find(const RowLoader& loader, const Step& step, RowLoader::Found old) const {
+    return step ? loader.find(a.data(), step.use) : RowLoader::HAS_TABLE ? old : RowLoader::Found{};
+  }
 //% if mainloop.is_split
 
 ${ walk.function("pixel_of_column", pixel_of_column) }
+
+  // A bit for each of the lane's rows whose results are all stored.
+  u32 whole_rows_of(Coord tile) const {
+    const Output output{args};
+    u32 rows = 0;
+#pragma unroll
+    for (int i = 0; i < Accumulators::ROWS; ++i) {
+      auto is_stored = [&](Index column) { return output.inside(output.place(oriented({tile.batch, tile.row + first_row + Accumulators::row(i), column}))); };
+      rows |= u32(is_stored(0) & is_stored(${ mainloop.contraction.n } - 1)) << i;
+    }
+    return rows;
+  }
 
   // A row may hold several pixels, which the promise keeps apart, so each that has a result in doubt is
   // weighed alone. Results that are not stored do not count.

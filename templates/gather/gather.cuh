@@ -38,7 +38,7 @@ class Unit {
 #pragma unroll
         for (int i = top; i < top + RUN; ++i) {
           const u32 own = line + i * LINE_LANES;
-          const bool exists = (own < window.lines) & (window.line + own < panel.lines());
+          const bool exists = !Panel::RAGGED_LINES || (own < window.lines) & (window.line + own < panel.lines());
 #pragma unroll
           for (int j = first; j < first + SPAN; j += Panel::VECTOR) {
             const auto near = panel.line((i - top) * LINE_LANES) + (Panel::LITERAL_COLUMNS ? panel.column(column + j) : (j - first) * panel.next_column());

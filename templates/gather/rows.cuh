@@ -30,7 +30,7 @@ class RowLoader {
  public:
   RowLoader(const Arguments&, Index, u32 first_row) : own(opaque((first_row + Accumulators::row(0)) * M_PITCH + lane() % 4 * PER * K_PITCH)) {}
 
-  static constexpr bool FINDS_BY_LOADS = true;
+  static constexpr bool FINDS_BY_LOADS = true, HAS_TABLE = false;
   struct Found { Pack<float, VECTOR> values[ROWS][COUNT / VECTOR]; };
 
   Found find(u32 stage, u32) const {
@@ -79,15 +79,15 @@ __constant__ const u32 TAP_LINES[] = {${ tap_lines | join(", ") }};
 class RowLoader {
   static constexpr int BLOCKS = Accumulators::BLOCKS, TAPS = PanelA::TAPS;
   const Arguments* args;
-  u32 own[BLOCKS], scales[Accumulators::ROWS];  // bytes within a stage
+  u32 own[BLOCKS], scales[Accumulators::ROWS], entry;  // bytes within a stage
 
   static u32 pixel() { return lane() / 16 * 8 + lane() % 8; }  // of a slice, if MN-major
 
  public:
-  static constexpr bool FINDS_BY_LOADS = PanelA::MN_MAJOR && TAPS > 1;
-  struct Found { u32 slices[SLICES], scales; };
+  static constexpr bool HAS_TABLE = PanelA::MN_MAJOR && TAPS > 1, FINDS_BY_LOADS = HAS_TABLE;
+  struct Found { u32 slices[SLICES][BLOCKS], scales; };
 
-  RowLoader(const Arguments& args, Index tile_row, u32 first_row) : args(&args) {
+  RowLoader(const Arguments& args, Index tile_row, u32 first_row) : args(&args), entry(HAS_TABLE ? opaque(table_offset<PanelA>(pixel())) : 0) {
     const PanelA panel{args};
 #pragma unroll
     for (int block = 0; block < BLOCKS; ++block) {
@@ -104,9 +104,11 @@ class RowLoader {
     const u32 tap = ${ 'TAP_LINES[use]' if tap_lines else 'PanelA::MN_MAJOR ? 0 : PanelA{*args}.line_of_tap(use)[0]' }, first = opaque(stage + 16 * tap);
     Found found{{}, opaque(stage + 4 * tap)};
     Pack<u16, 4> lines{};
-    if constexpr (PanelA::MN_MAJOR && TAPS > 1) lines = load_shared<Pack<u16, 4>>(stage + table_offset<PanelA>(use * DEPTH + pixel()));
+    if constexpr (HAS_TABLE) lines = load_shared<Pack<u16, 4>>(stage + entry + use * DEPTH * sizeof(u16));
 #pragma unroll
-    for (int slice = 0; slice < SLICES; ++slice) found.slices[slice] = first + (!PanelA::MN_MAJOR ? 2 * slice * PanelA::CHUNK_PITCH : TAPS > 1 ? lines[slice % 4] : 256 * slice);
+    for (int slice = 0; slice < SLICES; ++slice)
+#pragma unroll
+      for (int i = 0; i < BLOCKS; ++i) found.slices[slice][i] = first + HAS_TABLE * own[i] + (!PanelA::MN_MAJOR ? 2 * slice * PanelA::CHUNK_PITCH : TAPS > 1 ? lines[slice % 4] : 256 * slice);
     return found;
   }
 
@@ -115,7 +117,7 @@ class RowLoader {
 #pragma unroll
     for (int slice = 0; slice < SLICES; ++slice)
 #pragma unroll
-      for (int i = 0; i < BLOCKS * PARTS; ++i) a.slices[i / PARTS][i % PARTS][slice] = ldmatrix<PanelA::MN_MAJOR>(found.slices[slice] + own[i / PARTS] + i % PARTS * PanelA::LOW);
+      for (int i = 0; i < BLOCKS * PARTS; ++i) a.slices[i / PARTS][i % PARTS][slice] = ldmatrix<PanelA::MN_MAJOR>(found.slices[slice][i / PARTS] + !HAS_TABLE * own[i / PARTS] + i % PARTS * PanelA::LOW);
 #pragma unroll
     for (int i = 0; i < Accumulators::ROWS * SPLIT; ++i) a.scales[i] = load_shared<float>(found.scales + scales[i]);
     return a;

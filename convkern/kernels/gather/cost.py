@@ -4,11 +4,14 @@ from convkern.arch.features import LINE_BYTES, SECTOR_BYTES
 from convkern.arch.occupancy import SCHEDULERS
 from convkern.ir.problem import GemmProblem
 from convkern.kernels import cost
-from convkern.kernels.epilogue import Output
+from convkern.kernels.epilogue import Output, output_is_m_major
 from convkern.kernels.gather.mainloop import Mainloop
+from convkern.kernels.gather.panel import Panel
 from convkern.kernels.gather.records import Records
 from convkern.kernels.gemm.scheduler import Schedule
+from convkern.kernels.gemm.sm90_mainloop import WGMMA_M
 from convkern.kernels.gemm.split_k import gemm_seconds
+from convkern.kernels.gemm.tensor_op import SUBTILE_LINE_BYTES
 
 NARROWEST_MMA = 56
 """An MMA with A in registers takes as long for any smaller N."""
@@ -25,6 +28,8 @@ STEP_LATENCY = 35.4
 UNIT_LATENCY = 2080.0
 WAVEFRONT = 1.37
 COPIED_BYTE = 0.0194
+STRIDED_BYTE = 0.13
+"""Of a raw stage that takes only a part of each sector."""
 TILE = 307.0
 TILE_PER_ACCUMULATOR = 25.7
 STORED_BYTE = 0.0538
@@ -71,7 +76,7 @@ def _k_tile(mainloop: Mainloop) -> float:
     gathers = [each for role, each in mainloop.gathers.items() if role not in mainloop.staged]
     producing = sum(each.instructions / each.panel.uses for each in gathers)
     copied = sum(mainloop.layouts[r].size / g.panel.uses for r, g in mainloop.gathers.items())
-    halo = mainloop.gathers["a"].panel.halo.line_of_pixel
+    halo = (a := mainloop.gathers["a"].panel).halo.line_of_pixel
     conflicts = min(int(halo.at(1)[0]), 8) if halo.legs else 1
     reads_of_b = products * m / 64 if features.wgmma_lanes else parts * 8
     shared = (k_bytes * (parts * m * conflicts + reads_of_b * n) + copied) / LINE_BYTES
@@ -81,6 +86,7 @@ def _k_tile(mainloop: Mainloop) -> float:
         mma / 3 + ISSUE * (2 * consuming + producing / SCHEDULERS),
         WAVEFRONT * (shared + sum(each.wavefronts / each.panel.uses for each in gathers)),
         COPIED_BYTE * copied,
+        STRIDED_BYTE * mainloop.layouts["a"].size * (mainloop.is_raw and _stride(a) > 1),
         _producing(mainloop),
     )
 
@@ -105,7 +111,8 @@ def _storing(mainloop: Mainloop) -> float:
     run = int(legs[0].size) * itemsize if legs and int(legs[0].move[0]) == 1 else itemsize
     if output.is_interleaved:
         run *= int(output.row.legs[0].size)
-    partial = PARTIAL_SECTOR * SECTOR_BYTES / run if run % SECTOR_BYTES else 0
+    piece = WGMMA_M * itemsize if output_is_m_major(mainloop.contraction) else SUBTILE_LINE_BYTES
+    partial = PARTIAL_SECTOR * SECTOR_BYTES / min(run, piece) if run % SECTOR_BYTES else 0
     return elements * (
         STORED_BYTE * itemsize * (1 + partial) + NARROW_STORE / output.longest_vector
     )
@@ -115,6 +122,10 @@ def _prepass(records: Records, mainloop: Mainloop) -> float:
     target, gather, count = mainloop.target, records.gather, int(records.count)
     issuing = RECORD_INSTRUCTION * gather.instructions / SCHEDULERS
     cycles = max(issuing, RECORD_WAVEFRONT * gather.wavefronts) * count / target.multiprocessors
-    apart = min(abs(int(walk.at(1)[0])) or 1 for walk in (gather.panel.line, gather.panel.column))
-    traffic = (RECORD_TRAFFIC + (apart == 2)) * count * records.stage.size
+    traffic = (RECORD_TRAFFIC + (_stride(gather.panel) == 2)) * count * records.stage.size
     return cost.LAUNCH + cost.overlapped(cost.streaming(traffic, target), cycles / target.clock_hz)
+
+
+def _stride(panel: Panel) -> int:
+    """The elements from a value to the nearest of its neighbours in a stage."""
+    return min(abs(int(walk.at(1)[0])) or 1 for walk in (panel.line, panel.column))

@@ -98,7 +98,8 @@ def variants(problem: GemmProblem, target: Target, math: str) -> Iterator[Gather
                     algorithm = GatherGemm(math, tile, *form, phases_in_n, staged)
                     if (mainloop := _unsplit(problem, target, algorithm)).is_legal:
                         splits = useful_splits(mainloop.schedule, target)
-                        yield from (replace(algorithm, split_k=n) for n in splits[:3])
+                        most = None if c.is_wgrad else 3
+                        yield from (replace(algorithm, split_k=n) for n in splits[:most])
 
 
 def _math_mode(problem: GemmProblem, target: Target, precision: str | None) -> str | None:
@@ -149,7 +150,8 @@ def _stagings(c: Contraction, form: Form, tile: TileShape, target: Target) -> li
     if c.is_wgrad and form.halo > 1 and not form.fold and not c.a.dtype.is_half:
         found = []  # All lines of a channel share a scale, and are too many for a producer.
     if rereads_a:
-        found += ["ab"] + ["a"] * (c.a.dtype.is_half and not form.in_blocks)
+        is_a_enough = c.is_wgrad and form.fold if form.in_blocks else c.a.dtype.is_half
+        found += ["ab", "a"] if is_a_enough else ["ab"]
     return found
 
 

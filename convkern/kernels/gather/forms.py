@@ -80,8 +80,8 @@ def _folds(c: Contraction, depths: Sequence[int]) -> list[Form]:
         size, multiple = prod(fold), depths[-1]
         depth = round_up(int(c.sizes[channel]), multiple // gcd(size, multiple)) * size
         folds = prod(ceil_div(int(c.sizes[tap]), n) for tap, n in zip(taps, fold, strict=True))
-        if c.is_wgrad and size >= CHUNK and size.bit_count() == 1:
+        if c.is_wgrad and size >= CHUNK // 2 and size.bit_count() == 1:
             lengths[Form(DEPTHS[0], True, fold=fold)] = int(c.sizes[channel]) * size * folds
         elif depth in depths and not c.is_wgrad:
             lengths[Form(depth, True, fold=fold)] = (depth + 24) * folds
-    return sorted(lengths, key=lengths.__getitem__)[:2]
+    return sorted(lengths, key=lengths.__getitem__)[: 2 + c.is_wgrad]

@@ -63,6 +63,17 @@ class Gather:
         in_step = not (panel.mn_major and panel.taps > 1) and panel.chunks % across == 0
         return not (in_step and divides(panel.chunks * panel.chunk, panel.all_columns))
 
+    @property
+    def has_ragged_lines(self) -> bool:
+        """Whether a unit may reach past the last line of its stage, or of the panel.
+
+        Loads to registers are always told so, as the compiler spills if it is free to move them.
+        """
+        panel, down = self.panel, self.lanes.lines * self.lanes.line_passes
+        return not (
+            panel.is_raw and panel.lines % down == 0 and divides(panel.lines, panel.all_lines)
+        )
+
     @cached_property
     def even_columns(self) -> int:
         """How many of a lane's columns in a row are evenly spaced."""
@@ -128,10 +139,15 @@ class Gather:
 
 
 @lru_cache(1024)
-def best_gather(panels: tuple[Panel, ...], registers: int, is_dithered: bool) -> Gather | None:
-    """The cheapest way to read any of the panels, with so many registers for the values."""
+def best_gather(
+    panels: tuple[Panel, ...], registers: int, is_dithered: bool, wavefront: float
+) -> Gather | None:
+    """The cheapest way to read any of the panels, with so many registers for the values.
+
+    A `wavefront` costs as much as so many instructions.
+    """
     every = (Gather(p, lanes, is_dithered) for p in panels for lanes in _lanes(p, registers))
-    return min(every, key=lambda each: each.instructions / 4 + each.wavefronts, default=None)
+    return min(every, key=lambda g: g.instructions + wavefront * g.wavefronts, default=None)
 
 
 def _lanes(panel: Panel, registers: int) -> Iterator[Lanes]:

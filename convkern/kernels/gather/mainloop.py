@@ -1,11 +1,13 @@
 """The gather GEMM for one form and tile (see `templates/gather/gather_gemm.cu`)."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
 
 from convkern.arch.features import KIB
+from convkern.arch.occupancy import SCHEDULERS
 from convkern.arch.target import Target
 from convkern.ir.contraction import Contraction, Linear
 from convkern.ir.dim import ceil_div, is_static, round_up
@@ -114,13 +116,14 @@ class Mainloop:
     def gathers(self) -> dict[str, Gather]:
         """An operand that has no way in is missing."""
         spare = self.warps.producer_registers - UPKEEP - (6 if self.is_split else -2)
+        wavefront = 1 if self.is_split else SCHEDULERS  # FP16x3 leaves few slots to issue in.
         found = {}
         for role in "ab":
             if records := self.records.get(role):
                 found[role] = replace(records.gather, panel=records.panel)
             elif role not in self.staged:
                 task = self._panels(role), min(spare, MOST_VALUES), self._is_dithered(role)
-                found |= {role: gather} if (gather := best_gather(*task)) else {}
+                found |= {role: gather} if (gather := best_gather(*task, wavefront)) else {}
         return found
 
     @cached_property
@@ -203,11 +206,22 @@ class Mainloop:
         operands = {"a": c.a, "b": c.b} if self._may_fall_back else {}
         phases = [axis for axis in c.n_axes if axis in c.phases and c.sizes[axis] > 1]
         pixel = Linear({axis: c.count((*phases[i + 1 :],)) for i, axis in enumerate(phases)})
+        pixel_of_column = Walk.over([pixel], c.sizes, c.n_axes if phases else ())
         return dict(
             operands=operands,
             walks={role: element_walks(operand, c) for role, operand in operands.items()},
-            pixel_of_column=Walk.over([pixel], c.sizes, c.n_axes if phases else ()),
+            pixel_of_column=pixel_of_column,
+            columns_by_pixel=self._columns_by_pixel(pixel_of_column),
         )
+
+    def _columns_by_pixel(self, pixel_of_column: Walk) -> list[list[int]]:
+        """A lane's columns, in groups that each have one pixel whatever the lane and the tile."""
+        width, groups = self.tile[1], defaultdict[Hashable, list[int]](list)
+        end = int(self.contraction.n) if pixel_of_column.legs else 0
+        firsts = [tile + 2 * lane for tile in range(0, end, width) for lane in range(4)]
+        for j in range(width // 4):
+            groups[(*(pixel_of_column.at(n + j // 2 * 8 + j % 2) for n in firsts),)].append(j)
+        return [*groups.values()]
 
     @property
     def _skips(self) -> Mapping[str, object]:
@@ -249,7 +263,7 @@ class Mainloop:
 
     def _is_dithered(self, role: str) -> bool:
         """That split costs more, so it goes to a pre-pass if it can."""
-        return self.is_split and (role == "a") == (self.staged == "a" and not self.arrangement.halo)
+        return self.is_split and (role == "a") == (self.staged == "a")
 
     def _fits(self, stages: Stages) -> bool:
         return self._bytes(stages) <= self.target.block_shared_bytes

@@ -34,7 +34,7 @@ class Records:
         """The cheapest way to make the stages of any of these, with the first of the `limits` on a
         thread's values that allows one."""
         records = tuple(map(_record, panels))
-        found = (best_gather(records, values, is_dithered) for values in limits)
+        found = (best_gather(records, values, is_dithered, SCHEDULERS) for values in limits)
         gather = next(filter(None, found), None)
         return Records(panels[records.index(gather.panel)], gather) if gather else None
 
