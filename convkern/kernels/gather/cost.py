@@ -18,7 +18,8 @@ NARROWEST_MMA = 56
 MMA_CYCLE = 0.899
 # A consumer's instructions, in a k-tile:
 STEP = 20.2
-PROMOTED_COLUMN = 0.558
+GUARD = 21.0
+PROMOTED_COLUMN = 0.36
 SPLIT_K = 2.0
 # The cost of an instruction to its scheduler, and to a warp that has nothing else to do:
 ISSUE = 3.81
@@ -70,7 +71,7 @@ def _k_tile(mainloop: Mainloop) -> float:
     k_bytes, products = mainloop.depth * mainloop.element.itemsize, 2 * parts - 1
     lanes = features.wgmma_lanes or features.mma_lanes
     mma = products * m * max(n, NARROWEST_MMA) * k_bytes / 2 / lanes
-    consuming = STEP + mainloop.is_split * PROMOTED_COLUMN * mainloop.blocks * n
+    consuming = STEP + mainloop.is_split * (GUARD + PROMOTED_COLUMN * mainloop.blocks * n)
     consuming += mainloop.is_raw * SPLIT_K * mainloop.depth * (1 if mainloop.is_split else 0.5)
 
     gathers = [each for role, each in mainloop.gathers.items() if role not in mainloop.staged]

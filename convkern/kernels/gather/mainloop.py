@@ -94,7 +94,8 @@ class Mainloop:
         if not self.target.features.wgmma_lanes:
             return Warps.with_even_registers(held)
         loads = "b" not in self.staged or not ("a" in self.staged or self.is_raw)
-        return Warps.with_moved_registers(held, self.tile[1] // 2, len(self.staged) < 2, loads)
+        are_busy = len(self.staged) < 2 and (loads or self.store_warps > 0 or not self.is_split)
+        return Warps.with_moved_registers(held, self.tile[1] // 2, are_busy, loads)
 
     @property
     def store_warps(self) -> int:

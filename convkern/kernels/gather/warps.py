@@ -21,15 +21,15 @@ class Warps(NamedTuple):
     consumer_registers: int
 
     @staticmethod
-    def with_moved_registers(held: int, widest: int, gathers: bool, loads: bool) -> "Warps":
-        """For sm_90. Producers that gather come in two warpgroups, if those get enough registers.
+    def with_moved_registers(held: int, widest: int, are_busy: bool, loads: bool) -> "Warps":
+        """For sm_90. Producers that are busy come in two warpgroups, if those get enough registers.
 
         A consumer has `held` registers of operands and accumulators, and `widest` in one wgmma,
         which must fit among those that a thread starts with.
         """
         needed = round_up(held + UPKEEP, 8)
         fewest = FEWEST_TO_LOAD if loads else FEWEST
-        if gathers and needed + fewest <= HALF and widest + UPKEEP <= HALF // 2:
+        if are_busy and needed + fewest <= HALF and widest + UPKEEP <= HALF // 2:
             own = max(needed, HALF // 2) if loads else HALF - fewest
             return Warps(2, HALF - own, own)
         own = max(needed + 8, THIRD) if loads else max(needed, (3 * THIRD - fewest) // 2)
