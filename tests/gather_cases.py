@@ -1,6 +1,7 @@
 """Calls that bring out each form of the gather GEMM. Each is made when it is called."""
 
 from functools import partial
+from math import prod
 
 import numpy as np
 from ml_dtypes import bfloat16
@@ -24,6 +25,7 @@ def traits(algorithm):
         ("form", *form),
         ("staged", algorithm.staged, algorithm.in_blocks),
         ("phases", min(max(algorithm.phases_in_n, default=1), 4)),
+        ("small fold", prod(algorithm.fold) == 4),
         ("strip", bool(algorithm.strip)),
         ("rows", algorithm.tile[0]),
         ("split", algorithm.split_k > 1),

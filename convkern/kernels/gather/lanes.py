@@ -14,7 +14,7 @@ from convkern.kernels.gather.panel import Panel
 
 MOST_LITERAL_COLUMNS = 512
 MOST_COPIES = 32
-"""Of one lane in a raw unit."""
+"""Of one lane in a raw unit, or half as many vectors, which spread more evenly over the warps."""
 MOST_SCALES = 32
 """Of one lane in a unit."""
 GRIDS = (32, True), (16, True), (8, True), (16, False), (4, False)
@@ -153,7 +153,8 @@ def best_gather(
 def _lanes(panel: Panel, registers: int) -> Iterator[Lanes]:
     """The largest units that fit the registers. The values that share a scale must be in one."""
     per_register = 2 if panel.operand.dtype.is_half and panel.vector > 1 else 1
-    most = MOST_COPIES if panel.is_raw else registers * per_register // panel.chunk
+    copies = MOST_COPIES // (1 + (panel.vector > 1))
+    most = copies if panel.is_raw else registers * per_register // panel.chunk
     has_scales = panel.is_split and not panel.is_raw
     for lines, lines_first in RAW_GRIDS if panel.is_raw and panel.chunk > 1 else GRIDS:
         down, across = ceil_div(panel.lines, lines), ceil_div(panel.chunks, WARP // lines)

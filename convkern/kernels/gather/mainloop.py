@@ -31,7 +31,7 @@ MOST_VALUES = 80
 MOST_STAGES = 8
 MOST_SKIPPED_TAPS = 16
 LONGEST_WITH_STORE_WARPS = 4096
-"""With a longer K, the results are too few to need them."""
+"""With a longer K, the results are too few to need them. A split in the consumers takes longer."""
 MOST_RECORD_LINES = 448
 
 
@@ -94,13 +94,15 @@ class Mainloop:
         if not self.target.features.wgmma_lanes:
             return Warps.with_even_registers(held)
         loads = "b" not in self.staged or not ("a" in self.staged or self.is_raw)
-        are_busy = len(self.staged) < 2 and (loads or self.store_warps > 0 or not self.is_split)
+        copies_much = self.store_warps > 0 and max(p.vector for p in self._panels("a")) == 1
+        are_busy = len(self.staged) < 2 and (loads or copies_much or not self.is_split)
         return Warps.with_moved_registers(held, self.tile[1] // 2, are_busy, loads)
 
     @property
     def store_warps(self) -> int:
         k = (self.model if self.model and self.blocks > 1 else self).contraction.k
-        is_short = is_static(k) and k <= LONGEST_WITH_STORE_WARPS
+        longest = LONGEST_WITH_STORE_WARPS // (8 if self.is_raw and self.is_split else 1)
+        is_short = is_static(k) and k <= longest
         return 2 if is_short and self.target.features.wgmma_lanes else 0
 
     @property
