@@ -186,6 +186,12 @@ def _with_outlier(array, factor):
     return array
 
 
+def _idle_outlier(x, w):
+    """One filter's other weights are faint beside it, and are all that count."""
+    x[:, w.shape[1] // 2 % x.shape[1]] = 0
+    return x, _with_outlier(w, 1e12)
+
+
 def _scaled_images(x, w):
     return x * np.logspace(-10, 10, len(x)).reshape(-1, 1, 1, 1), w
 
@@ -247,6 +253,8 @@ INPUTS = {
     "one value 1e12 times the rest": lambda x, w: (_with_outlier(x, 1e12), w),
     "one weight 1e8 times the rest": lambda x, w: (x, _with_outlier(w, 1e8)),
     "one weight 1e12 times the rest": lambda x, w: (x, _with_outlier(w, 1e12)),
+    "one weight 1e12 times the rest that meets only zeros": _idle_outlier,
+    "all just under a power of two": lambda x, w: (2 - abs(x) / 2**10, 4 - abs(w) / 2**9),
     "images scaled 1e-10 to 1e10": _scaled_images,
     "regions scaled 1e-10 to 1e10": _scaled_regions,
     "filters scaled 1e-10 to 1e10": lambda x, w: _scaled_images(w, x)[::-1],
