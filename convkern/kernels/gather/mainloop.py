@@ -1,6 +1,5 @@
 """The gather GEMM for one form and tile (see `templates/gather/gather_gemm.cu`)."""
 
-from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,8 +12,9 @@ from convkern.ir.contraction import Contraction, Linear
 from convkern.ir.dim import ceil_div, is_static, round_up
 from convkern.ir.dtype import DType
 from convkern.ir.program import Launch, Program
-from convkern.kernels.addressing import Walk, element_walks, needs_64_bits
+from convkern.kernels.addressing import element_walks, needs_64_bits
 from convkern.kernels.epilogue import Output, output_is_m_major
+from convkern.kernels.gather import guard
 from convkern.kernels.gather.arrangement import Arrangement
 from convkern.kernels.gather.lanes import Gather, best_gather
 from convkern.kernels.gather.panel import Panel
@@ -28,6 +28,8 @@ from convkern.kernels.gemm.tensor_op import SUBTILE_LINE_BYTES, oriented_schedul
 
 MOST_VALUES = 80
 """Of a producer's thread."""
+MOST_COPYING = 700
+"""The instructions that one warp has time for in a k-tile."""
 MOST_STAGES = 8
 MOST_SKIPPED_TAPS = 16
 LONGEST_WITH_STORE_WARPS = 4096
@@ -94,9 +96,14 @@ class Mainloop:
         if not self.target.features.wgmma_lanes:
             return Warps.with_even_registers(held)
         loads = "b" not in self.staged or not ("a" in self.staged or self.is_raw)
-        copies_much = self.store_warps > 0 and max(p.vector for p in self._panels("a")) == 1
-        are_busy = len(self.staged) < 2 and (loads or copies_much or not self.is_split)
+        are_busy = len(self.staged) < 2 and (loads or not self.is_split or self._copies_much)
         return Warps.with_moved_registers(held, self.tile[1] // 2, are_busy, loads)
+
+    @property
+    def _copies_much(self) -> bool:
+        """Whether the copies of a raw A are too many for the rest of one warpgroup."""
+        gather = best_gather(self._panels("a"), 0, False, 1)
+        return not gather or gather.instructions > MOST_COPYING * (WARPGROUP - 1 - self.store_warps)
 
     @property
     def store_warps(self) -> int:
@@ -176,7 +183,8 @@ class Mainloop:
         c, output = self.contraction, Output(schedule.contraction)
         constants: dict[str, object] = dict(mainloop=self, output=output, schedule=schedule)
         constants |= dict(element=self.element, columns=self.tile[1], stages=self.stages)
-        constants |= dict(wgmma=bool(self.target.features.wgmma_lanes), **self._fallback)
+        constants |= dict(wgmma=bool(self.target.features.wgmma_lanes))
+        constants |= guard.constants(c, self.tile[1], self._may_fall_back)
         constants |= dict(transposed=output_is_m_major(c), skips=self._skips)
         inputs = {"a": c.a.name, "b": c.b.name}
         inputs |= {f"records_{role}": each.name for role, each in self.records.items()}
@@ -201,30 +209,6 @@ class Mainloop:
     @property
     def _may_fall_back(self) -> bool:
         return self.is_split or self.arrangement.has_gaps
-
-    @property
-    def _fallback(self) -> Mapping[str, object]:
-        """What the guard and the fallback need to know."""
-        c = self.contraction
-        operands = {"a": c.a, "b": c.b} if self._may_fall_back else {}
-        phases = [axis for axis in c.n_axes if axis in c.phases and c.sizes[axis] > 1]
-        pixel = Linear({axis: c.count((*phases[i + 1 :],)) for i, axis in enumerate(phases)})
-        pixel_of_column = Walk.over([pixel], c.sizes, c.n_axes if phases else ())
-        return dict(
-            operands=operands,
-            walks={role: element_walks(operand, c) for role, operand in operands.items()},
-            pixel_of_column=pixel_of_column,
-            columns_by_pixel=self._columns_by_pixel(pixel_of_column),
-        )
-
-    def _columns_by_pixel(self, pixel_of_column: Walk) -> list[list[int]]:
-        """A lane's columns, in groups that each have one pixel whatever the lane and the tile."""
-        width, groups = self.tile[1], defaultdict[Hashable, list[int]](list)
-        end = int(self.contraction.n) if pixel_of_column.legs else 0
-        firsts = [tile + 2 * lane for tile in range(0, end, width) for lane in range(4)]
-        for j in range(width // 4):
-            groups[(*(pixel_of_column.at(n + j // 2 * 8 + j % 2) for n in firsts),)].append(j)
-        return [*groups.values()]
 
     @property
     def _skips(self) -> Mapping[str, object]:
