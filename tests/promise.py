@@ -192,6 +192,14 @@ def _idle_outlier(x, w):
     return x, _with_outlier(w, 1e12)
 
 
+def _faint_among_large(x, w):
+    """A pixel is faint beside a channel that meets only zeros. Others hide it in a column."""
+    middle = (1, slice(None), x.shape[2] // 2, x.shape[3] // 2)
+    x[middle] *= 1e-12
+    x[middle][0], w[:, 0] = 1, 0
+    return x * 1e30, w * 1e-30
+
+
 def _scaled_images(x, w):
     return x * np.logspace(-10, 10, len(x)).reshape(-1, 1, 1, 1), w
 
@@ -254,6 +262,8 @@ INPUTS = {
     "one weight 1e8 times the rest": lambda x, w: (x, _with_outlier(w, 1e8)),
     "one weight 1e12 times the rest": lambda x, w: (x, _with_outlier(w, 1e12)),
     "one weight 1e12 times the rest that meets only zeros": _idle_outlier,
+    "a faint pixel among values near 1e30, and weights near 1e-30": _faint_among_large,
+    "a faint tap among weights near 1e30, and values near 1e-30": lambda x, w: _faint_among_large(w, x)[::-1],
     "all just under a power of two": lambda x, w: (2 - abs(x) / 2**10, 4 - abs(w) / 2**9),
     "images scaled 1e-10 to 1e10": _scaled_images,
     "regions scaled 1e-10 to 1e10": _scaled_regions,

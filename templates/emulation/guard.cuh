@@ -11,6 +11,7 @@ template <class Accumulators>
 class Guard {
   static constexpr int ROWS = Accumulators::ROWS, COLUMNS = Accumulators::COLUMNS;
   static constexpr float NEEDED = 0x1p22f, AMPLE = 1.25f * NEEDED, HEADROOM = 0x1p-40f;
+  static_assert(NEEDED * HEADROOM * 0x1p-116f >= 0x1p-136f, "what the least scale needs must not underflow");
   static constexpr u32 MARKS = 0x80808080;  // of four columns
   static constexpr int VECTOR = least(COLUMNS & -COLUMNS, 16);
   Pack<float, ROWS> rows;  // their scales
@@ -58,7 +59,7 @@ class Guard {
     float live_rows = 0, row_runs[ROWS] = {}, row_needs[ROWS] = {}, row_lengths[ROWS] = {}, row_sums[ROWS] = {};
 #pragma unroll
     for (int i = 0; i < ROWS; ++i) live_rows += rows[i] != 0;
-    const float needed_down = needed_of(sum_of_lanes(live_rows, 4, 32));
+    const float needed_down = NEEDED * share_needed_of(sum_of_lanes(live_rows, 4, 32));
     bool holds = true;
     for_each_column<true>([&](int j, float column) {
       float column_margin = 0, column_sum = 0;
@@ -66,7 +67,7 @@ class Guard {
       for (int i = 0; i < ROWS; ++i) {
         const float weight = counts(i, j) ? HEADROOM : 0, marked = (rows[i] < 0) | (column < 0) ? weight : 0;
         row_runs[i] = fma(fabs(run(i, j)) * weight, fabs(column), row_runs[i]);
-        row_needs[i] = fma(marked, fabs(column), row_needs[i]), row_lengths[i] += weight;
+        row_needs[i] = fma(NEEDED * marked, fabs(column), row_needs[i]), row_lengths[i] += weight;
         column_margin = fma(fma(fabs(run(i, j)), weight, -needed_down * marked), fabs(rows[i]), column_margin);
         const float so_far = fmax(fabs(acc(i, j)), 0.0f);  // not a NaN
         row_sums[i] = fma(so_far, weight, row_sums[i]), column_sum = fma(so_far, weight, column_sum);
@@ -75,7 +76,7 @@ class Guard {
     });
 #pragma unroll
     for (int i = 0; i < ROWS; ++i) {
-      const float margin = fma(row_needs[i], -needed_of(sum_of_lanes(row_lengths[i], 1, 4) / HEADROOM), row_runs[i]);
+      const float margin = fma(row_needs[i], -share_needed_of(sum_of_lanes(row_lengths[i], 1, 4) / HEADROOM), row_runs[i]);
       holds &= passes(rows[i], sum_of_lanes(fma(row_sums[i] * share, reciprocal(rows[i]), margin), 1, 4));
     }
     return __all_sync(~0u, holds);
@@ -102,7 +103,7 @@ class Guard {
   }
 
  private:
-  static float needed_of(float results) { return NEEDED * sqrt(results / 128); }  // the mean of few says more of their norm
+  static float share_needed_of(float results) { return sqrt(results / 128); }  // the mean of few says more of their norm
   static float reciprocal(float scale) { return bit_cast<float>(0x7f000000 - bit_cast<u32>(fabs(scale))); }
   static bool passes(float scale, float margin) { return (scale == 0) | (margin >= 0) & (bit_cast<u32>(scale) != SPOILT); }
 

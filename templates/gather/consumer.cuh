@@ -87,8 +87,9 @@ struct Consumer {
   }
 
   // A table's `old` addresses keep their registers, as the next writes to those would wait for the loads that name them.
+  // mma.sync has none to spare.
   RowLoader::Found find(const RowLoader& loader, const Step& step, RowLoader::Found old) const {
-    return step ? loader.find(a.data(), step.use) : RowLoader::HAS_TABLE ? old : RowLoader::Found{};
+    return step ? loader.find(a.data(), step.use) : RowLoader::HAS_TABLE && ${ wgmma } ? old : RowLoader::Found{};
   }
 //% if mainloop.is_split
 
