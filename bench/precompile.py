@@ -25,7 +25,7 @@ def precompile(planners: Iterable[Planner], target: Target, pool: Executor) -> i
     """Compiles each kernel once, and counts them. What fails will fail again in its own row."""
     planned = pool.map(partial(sources_of, target=target), planners)
     sources = sorted({source for each in planned for source in each}, key=len, reverse=True)
-    list(pool.map(partial(_compile, architecture=target.architecture), sources))
+    list(pool.map(partial(compile_source, architecture=target.architecture), sources))
     return len(sources)
 
 
@@ -46,6 +46,6 @@ def forget_sizes() -> None:
     sharing._records.clear()
 
 
-def _compile(source: str, architecture: str) -> None:
+def compile_source(source: str, architecture: str) -> None:
     with suppress(CompileError):
         cubins([source], architecture)

@@ -85,7 +85,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="N",
         help="algorithms beyond each family's best; 2 by default",
     )
-    stage.add_argument("--seconds", type=float, default=inf, help="start no batch after this")
+    stage.add_argument("--seconds", type=float, default=inf, help="start no case after this")
     stage.set_defaults(stage=_measure)
 
     stage = stages.add_parser("fit", parents=[common], help="print new constants; needs no GPU")

@@ -44,7 +44,7 @@ def forward(step):
 
 @pytest.fixture
 def fake(monkeypatch, tmp_path):
-    toys = [Toy(name, guess=i * 1e-5, seconds=i * 2e-5) for i, name in enumerate("abcd", 1)]
+    toys = [Toy(name, guess=(3 + i) * 1e-5, seconds=i * 2e-5) for i, name in enumerate("abcd", 1)]
     fake = pretend(monkeypatch, tmp_path, *toys)
     fake.memory_bytes = 1 << 40
     monkeypatch.setattr(driver, "gpu_count", lambda: 1)
