@@ -96,6 +96,35 @@ FEW_FILTERS = {
     for direction, make in _DIRECTIONS.items()
     if (name, direction) != ("three filters", "input")
 }
+_STRIDED = {
+    "3x3": ((2, 6, 16, 24), (6, 1, 3, 3), np.float32, {"stride": 2, "padding": 1, "groups": 6}),
+    "5x5, odd sizes": ((2, 5, 13, 11), (5, 1, 5, 5), bfloat16, {"stride": 2, "groups": 5}),
+    "groups of four": ((2, 8, 9, 12), (6, 4, 3, 3), np.float32, {"stride": 2, "groups": 2}),
+    "taps that skip pixels": ((2, 4, 9, 12), (4, 1, 1, 2), np.float64, {"stride": 3, "groups": 4}),
+    "dilated down, strided across": (
+        (2, 4, 11, 14),
+        (4, 1, 3, 3),
+        np.float32,
+        {"stride": (1, 2), "dilation": (2, 1), "padding": 2, "groups": 4},
+    ),
+    "three channels, NHWC": (
+        (2, 12, 16, 3),
+        (8, 7, 7, 3),
+        np.float16,
+        {"stride": 2, "padding": 3, "layout": "NHWC"},
+    ),
+    "same padding, NHWC": (
+        (2, 14, 14, 24),
+        (24, 3, 3, 1),
+        bfloat16,
+        {"stride": 2, "padding": "same", "groups": 24, "layout": "NHWC"},
+    ),
+}
+STRIDED_DGRADS = {
+    name: partial(grad_input, x, w, dtype, **settings)
+    for name, (x, w, dtype, settings) in _STRIDED.items()
+}
+FEW_FILTERS |= {f"strided, {name}, input": make for name, make in STRIDED_DGRADS.items()}
 FEW_FILTERS["one filter for every channel"] = partial(
     fused,
     (2, 9, 9, 8),

@@ -9,7 +9,11 @@ from typing import Any, NamedTuple
 
 FITTED: dict[str, tuple[str, ...]] = {
     "banded.mainloop": (),
-    "cost": ("HOST_CALL", "HOST_LAUNCH"),
+    "cost": ("HOST_LAUNCH",),
+    "direct.conv": (),
+    "direct.staged_conv": (),
+    "direct.staged_wgrad": (),
+    "direct.wgrad": (),
     "gather.cost": (),
     "gemm.simt": (),
     "gemm.sm80_mma": (),

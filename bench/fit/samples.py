@@ -14,14 +14,13 @@ from bench.planning import Task
 from convkern.arch.target import H100
 from convkern.ir.algorithm import Algorithm
 from convkern.ir.problem import Problem
-from convkern.kernels import cost
 from convkern.kernels.strided_dgrad import StridedDgrad
 from convkern.tuning import heuristic
 
 Vector = NDArray[np.float64]
 
-NO_HOST = {Constant("cost", "HOST_CALL"): 0.0, Constant("cost", "HOST_LAUNCH"): 0.0}
-"""With these, an estimate is a fixed multiple of the device time."""
+NO_HOST = {Constant("cost", "HOST_LAUNCH"): 0.0}
+"""With this, an estimate is the device time."""
 
 
 class Sample(NamedTuple):
@@ -35,7 +34,7 @@ class Sample(NamedTuple):
 
     def log_error(self) -> float:
         """The logarithm of the expected device time over the measured one, under `NO_HOST`."""
-        return log(self.estimate() / cost.as_the_caller_sees(self.seconds, launches=0))
+        return log(self.estimate() / self.seconds)
 
 
 def samples_of(timings: Timings) -> Iterator[Sample]:

@@ -12,9 +12,20 @@ remembered = lru_cache(256)
 
 LAUNCH = 1.5e-6
 """The time from the end of one kernel to the first results of the next."""
-HOST_CALL, HOST_LAUNCH = 10e-6, 5e-6
-"""What the host spends on a call, and on each of its launches."""
+HOST_LAUNCH = 1e-6
+"""The device time that a further launch must save. It costs the host five times that, but the
+host mostly runs ahead of the GPU, and a CUDA graph leaves it out."""
 USABLE_BANDWIDTH = 0.87
+ISSUE_RATE = 0.75
+"""The instructions that a scheduler starts in a cycle, for independent threads."""
+LONE_WARP_CYCLES = 4.0
+"""From one instruction of a warp to its next."""
+HALF_RATE_WARPS = 0.5
+"""The warps with which a scheduler reaches half its rate, on staged pixels."""
+STAGING_CYCLES = 500.0
+"""How long a block waits for its first pixels."""
+L2_SPEEDUP = 1.7
+"""The bandwidth of the L2 cache, against that of device memory."""
 
 
 def streaming(size: float, target: Target) -> float:
@@ -40,9 +51,10 @@ def tensor_bound(problem: Problem, target: Target, lanes: int) -> float:
 
 
 def of_threads(problem: GemmProblem, target: Target, threads: int, instructions: float) -> float:
-    """The time of a kernel of independent threads. A lone warp issues once in four cycles."""
+    """The time of a kernel of independent threads."""
     lanes = target.features.fma_lanes * 4 / problem.accumulator.itemsize
-    cycles = instructions * max(threads / target.multiprocessors / lanes / 0.75, 4)
+    turns = threads / target.multiprocessors / lanes
+    cycles = instructions * max(turns / ISSUE_RATE, LONE_WARP_CYCLES)
     return overlapped(cycles / target.clock_hz, streaming(moved_bytes(problem), target))
 
 
@@ -58,10 +70,11 @@ def of_staged_blocks(
     """The time of blocks on the FMA pipe, of which an SM has so many `computing` at once."""
     queue = ceil_div(blocks, target.multiprocessors)
     a_scheduler = max(min(queue, computing) * warps / 4, 0.25)
-    issue_rate = min(a_scheduler / (a_scheduler + 0.5), target.features.fma_lanes / 128)
+    issue_rate = min(a_scheduler / (a_scheduler + HALF_RATE_WARPS), target.features.fma_lanes / 128)
     uneven = ceil_div(computing * warps, 4) * 4 / max(computing * warps, 1) if computing else 1
     cycles = queue * warps / 4 * instructions / issue_rate * max(uneven, 1) ** 0.5
-    from_cache = streaming(staged_bytes / 1.7, target)
+    cycles += STAGING_CYCLES
+    from_cache = streaming(staged_bytes / L2_SPEEDUP, target)
     return overlapped(cycles / target.clock_hz, streaming(moved_bytes(problem), target), from_cache)
 
 
@@ -73,6 +86,8 @@ def overlapped(*times: float) -> float:
 @remembered
 def moved_bytes(problem: GemmProblem) -> int:
     """The bytes of the arrays, but for those that a stride steps over."""
+    if len(problem.parts) > 1:
+        return problem.moved_bytes
     c = problem.contraction
     read = (c.count(c.batch) * mn * c.k * c.a.dtype.itemsize for mn in (c.m, c.n))
     inputs = sum(map(min, read, (tensor.stored_bytes for tensor in problem.inputs)))
@@ -81,5 +96,5 @@ def moved_bytes(problem: GemmProblem) -> int:
 
 
 def as_the_caller_sees(device_seconds: float, launches: int) -> float:
-    """The time of a call. A small one is bound by the host, which favours fewer launches."""
-    return max(device_seconds, HOST_CALL + launches * HOST_LAUNCH) + 0.1 * device_seconds
+    """The time of a call. The host's part favours fewer launches."""
+    return device_seconds + launches * HOST_LAUNCH

@@ -8,7 +8,6 @@ from convkern.arch.target import Target
 from convkern.ir.algorithm import Algorithm, KernelFamily
 from convkern.ir.problem import GemmProblem
 from convkern.ir.program import Program
-from convkern.kernels import cost
 
 RANKS = 4
 """How many of each part's best candidates are tried."""
@@ -37,8 +36,7 @@ class StridedDgrad(Algorithm):
 
     def estimate(self, problem: GemmProblem, target: Target) -> float:
         pairs = zip(self.parts, problem.parts, strict=True)
-        seconds = sum(algorithm.estimate(part, target) for algorithm, part in pairs)
-        return seconds - cost.HOST_CALL * (len(self.parts) - 1) / 2
+        return sum(algorithm.estimate(part, target) for algorithm, part in pairs)
 
     def __repr__(self) -> str:
         return f"<{self.name} {' '.join(map(repr, self.parts))}>"

@@ -1,3 +1,4 @@
+//% import "common/walk.j2" as walk with context
 //% import "direct/segment.j2" as segment with context
 // A thread's patch: DOWN by ACROSS pixels of all FILTERS filters of its GROUPS groups. It goes through
 // the image rows under them once, holds a segment of each in registers, and slides the filters along.
@@ -31,16 +32,19 @@ inline Place<3> first_pixel(const Arguments& args, Corner corner) {
 
 using AccumulatorRow = Accumulator[ACROSS][FILTERS][GROUPS];
 
-// Slides one row of the filters, which starts at `offset`, along a segment.
+// Slides one row of the filters, which starts at `first`, along a segment. In a strided dgrad, each phase of
+// the stride counts as a filter, and skips the taps that it lacks.
 template <class Segment>
-inline void add_row(const Arguments& args, AccumulatorRow& acc, const Segment& segment, Offset offset) {
+inline void add_row(const Arguments& args, AccumulatorRow& acc, const Segment& segment, Place<${ c.b.forms | length }> first) {
   const Filters filters{args};
-  const Element* row = opaque(static_cast<const Element*>(args.b) + offset);
+  const Element* row = opaque(static_cast<const Element*>(args.b) + first[0]);
 #pragma unroll
   for (int s = 0; s < TAPS_ACROSS; ++s)
 #pragma unroll
     for (int k = 0; k < FILTERS; ++k) {
-      const auto weights = widened(load_global<Pack<Element, VECTOR>>(row + (filters.tap_across(s) + filters.filter(k))[0]));
+      const auto move = filters.tap_across(s) + filters.filter(k), at = first + move;
+      if (!(${ walk.inside(c.b.bounds) })) continue;
+      const auto weights = widened(load_global<Pack<Element, VECTOR>>(row + move[0]));
 #pragma unroll
       for (int v = 0; v < VECTOR; ++v)
 #pragma unroll
@@ -57,11 +61,11 @@ inline void add_image_row(const Arguments& args, AccumulatorRow (&acc)[DOWN], co
   for (int p = 0; p < DOWN; ++p) {
     const int reach = y - p * STRIDE_DOWN, r = reach / DILATION_DOWN;
     if (reach >= 0 && reach % DILATION_DOWN == 0 && r < TAPS_DOWN)
-      add_row(args, acc[p], segment, (filters.batch(batch) + filters.channel(channel) + filters.tap_down(r))[0]);
+      add_row(args, acc[p], segment, filters.batch(batch) + filters.channel(channel) + filters.tap_down(r));
   }
 }
 
-// Stores vectors along whichever of a row's three axes is contiguous.
+// Stores vectors along whichever of a row's three axes are contiguous.
 inline void store_row(const Arguments& args, Corner corner, const AccumulatorRow& acc) {
   constexpr int Q = ${ stored.q }, K = ${ stored.k }, G = ${ stored.g };
   const Output output{args};
@@ -70,11 +74,11 @@ inline void store_row(const Arguments& args, Corner corner, const AccumulatorRow
 #pragma unroll
   for (int i = 0; i < ACROSS * FILTERS * GROUPS / (Q * K * G); ++i) {
     const int g = i % (GROUPS / G) * G, k = i / (GROUPS / G) % (FILTERS / K) * K, q = i / (GROUPS / G * FILTERS / K) * Q;
-    auto place = [&](int j) { return first + results.across(q + j % Q) + results.filter(k + j % K) + results.group(g + j % G); };
+    auto place = [&](int j) { return first + results.across(q + j / K % Q) + results.filter(k + j % K) + results.group(g + j % G); };
     if (corner.across + q >= ${ c.sizes.q } || !output.inside(place(0))) continue;
     Pack<Output::Element, Q * K * G> values;
 #pragma unroll
-    for (int j = 0; j < Q * K * G; ++j) values[j] = narrow<Output::Element>(output.epilogue(place(j), acc[q + j % Q][k + j % K][g + j % G]));
+    for (int j = 0; j < Q * K * G; ++j) values[j] = narrow<Output::Element>(output.epilogue(place(j), acc[q + j / K % Q][k + j % K][g + j % G]));
     store_global(output.address(place(0)), values);
   }
 }

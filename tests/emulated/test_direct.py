@@ -10,7 +10,7 @@ from convkern.arch.target import H100
 from tests import reference
 from tests.candidates import by_family, candidates_for, family_of
 from tests.cases import normal
-from tests.direct_cases import FEW_FILTERS, STAGED
+from tests.direct_cases import FEW_FILTERS, STAGED, STRIDED_DGRADS
 from tests.emulated.emulator import SMALL, check, emulate
 
 
@@ -26,6 +26,31 @@ def test_case(name):
 @pytest.mark.parametrize("name", list(FEW_FILTERS)[::2])
 def test_case_with_sizes_as_arguments(name):
     check(FEW_FILTERS[name](), size_class=0)
+
+
+@pytest.mark.parametrize("name", STRIDED_DGRADS)
+def test_a_strided_dgrad_in_one_launch(name):
+    case = STRIDED_DGRADS[name]()
+    every = candidates_for(H100, case.function, **case.arguments())
+    whole = by_family(each for each in every if each.name in ("direct", "staged"))
+    for first, *_, last in whole.values():
+        check(case, pick=first, size_class=0)
+        check(case, pick=last)
+    assert "Direct" in whole
+
+
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+def test_a_nan_reaches_only_the_phases_whose_taps_meet_it(layout):
+    shapes = {"NCHW": ((1, 8, 4, 4), (8, 1, 3, 3)), "NHWC": ((1, 4, 4, 8), (8, 3, 3, 1))}[layout]
+    arguments = normal(0, dy=shapes[0], w=shapes[1])
+    arguments["dy"][0, 2, 2, 2] = np.nan
+    arguments |= {"x_shape": (1, 8, 8, 8), "stride": 2, "padding": 1, "groups": 8, "layout": layout}
+    expected = np.isnan(reference.conv2d_grad_input(**arguments))
+    assert expected.sum() == 9
+    every = candidates_for(H100, ck.conv2d_grad_input, **arguments)
+    for first, *_ in by_family(e for e in every if e.name in ("direct", "staged")).values():
+        result = emulate(ck.conv2d_grad_input, **arguments, pick=first)
+        assert np.array_equal(np.isnan(result), expected)
 
 
 def test_a_long_depthwise_weight_gradient_is_accurate():

@@ -38,8 +38,6 @@ ROW_INSTRUCTIONS = 16
 """The instructions for a row of taps, beside those for its products and its pixels."""
 LATENCY_CYCLES = 2000.0
 """How long a block waits for one batch of loads."""
-L2_SPEEDUP = 1.9
-"""The bandwidth of the L2 cache, against that of device memory."""
 MARGIN = 1.5
 """What barriers and the gaps between instructions add."""
 
@@ -152,7 +150,7 @@ class Mainloop:
         queue = ceil_div(blocks, target.multiprocessors)
         cycles = cost.overlapped(queue * busy, ceil_div(queue, self.resident) * alone)
         memory = cost.streaming(cost.moved_bytes(problem), target)
-        cache = cost.streaming(blocks * sectors / L2_SPEEDUP, target)
+        cache = cost.streaming(blocks * sectors / cost.L2_SPEEDUP, target)
         return cost.overlapped(cycles / target.clock_hz, memory, cache)
 
     def launch(

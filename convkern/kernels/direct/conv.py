@@ -5,28 +5,44 @@ from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
 
+from convkern.arch.features import SECTOR_BYTES
 from convkern.arch.occupancy import occupancy
 from convkern.arch.target import Target
 from convkern.ir.algorithm import Algorithm, KernelFamily
-from convkern.ir.contraction import Contraction
+from convkern.ir.contraction import Contraction, merge_axes
 from convkern.ir.dim import Dim, ceil_div, static
 from convkern.ir.problem import GemmProblem
 from convkern.ir.program import Launch, Program, Work
 from convkern.kernels import cost
-from convkern.kernels.addressing import needs_64_bits, vector_length
+from convkern.kernels.addressing import distance, needs_64_bits, vector_length
 from convkern.kernels.direct import segments
 from convkern.kernels.direct.segments import LONGEST_SEGMENT, Segment
 from convkern.kernels.epilogue import Output
 from convkern.kernels.prepass.pack import pack
 
 THREADS = 128
-PATCHES = tuple(product((1, 2, 4), (1, 4, 7, 8, 14)))
+PATCHES = tuple(product((1, 2, 4), (1, 2, 4, 7, 8, 14)))
 SHARED_PATCHES = ((2, 4), (1, 1))
 MOST_K = 2048
+MOST_RESULTS = 32
+"""The most results of one group at one place: its filters, times the phases of a strided dgrad."""
 TALLEST_WINDOW = 128
 """The most image rows under a filter. A thread visits all, those between dilated taps too."""
 LONGEST_LOOP = 3200
 """The most FMAs in a loop over image rows that is unrolled."""
+
+# The cost model, fitted to timings on an H100. A thread's instructions:
+THREAD = 80.0
+ROW = 6.0
+WEIGHT = 2.0
+RESULT = 2.0
+# The share that each register adds, as fewer warps then hide the loads' latency:
+REGISTER = 0.0005
+CHANNELS_LAST_REGISTER = 0.002
+# The same for each sector that a warp's store touches for one sector of results:
+SCATTERED_STORE = 0.05
+LAUNCH = 1.5e-6
+"""The seconds of each kernel on no data."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,17 +60,16 @@ class Direct(Algorithm):
         return shared(varying, target, self.vector, not Thread(problem, self).unrolled)
 
     def estimate(self, problem: GemmProblem, target: Target) -> float:
-        """Few warps fit beside many registers, and then hide little of the loads' latency."""
         thread = Thread(problem, self)
         launches = 1 + len(thread.prepass.launches)
         seconds = cost.of_threads(problem, target, int(thread.count), thread.instructions)
-        seconds *= 1 + thread.registers / (500 if thread.channels_last else 2000)
-        return cost.as_the_caller_sees(seconds + launches * cost.LAUNCH, launches)
+        register = CHANNELS_LAST_REGISTER if thread.channels_last else REGISTER
+        seconds *= 1 + register * thread.registers + SCATTERED_STORE * (thread.scatter - 1)
+        return cost.as_the_caller_sees(seconds + launches * LAUNCH, launches)
 
 
 def candidates(problem: GemmProblem, target: Target, precision: str | None) -> Iterator[Algorithm]:
-    c = problem.implicit_gemm
-    if not serves(c):
+    if not serves(problem):
         return
     choices = product(PATCHES, segments.lane_vectors(form(problem)))
     every = (Direct(*choice) for choice in choices)
@@ -83,8 +98,11 @@ def _program(thread: "Thread", target: Target, skips_padding: bool) -> Program:
     return thread.prepass + Program((launch,))
 
 
-def serves(c: Contraction) -> bool:
-    if c.is_wgrad or not segments.has_few_filters(c) or c.k > MOST_K:
+def serves(problem: GemmProblem) -> bool:
+    c = problem.implicit_gemm
+    if c.is_wgrad or not (len(problem.parts) == 1 or problem.whole_gemms):
+        return False
+    if not segments.has_few_filters(c := form(problem)) or c.k > MOST_K or c.n > MOST_RESULTS:
         return False
     height = (c.fixed("r") - 1) * static(c.a.bounds[0].coordinate["r"])
     return segments.window_positions(c, 1)[-1] < LONGEST_SEGMENT and height < TALLEST_WINDOW
@@ -92,10 +110,18 @@ def serves(c: Contraction) -> bool:
 
 @cost.remembered
 def form(problem: GemmProblem) -> Contraction:
-    """The implicit GEMM with only a group's filters in N, and the groups innermost in the batch."""
-    c = problem.implicit_gemm
-    others = tuple(axis for axis in c.batch + c.n_axes[:-1] if axis != "g")
-    return replace(c, batch=(*others, "g"), n_axes=c.n_axes[-1:])
+    """The implicit GEMM with a group's filters in N, and the groups innermost in the batch.
+
+    If the phases of a strided dgrad differ in their taps, N has them all, and so one launch does.
+    """
+    if len(problem.parts) > 1:
+        c = next(iter(problem.whole_gemms.values()))
+        in_n = c.n_axes
+    else:
+        c = problem.implicit_gemm
+        in_n = tuple(axis for axis in c.n_axes if axis not in c.phases)
+    others = tuple(axis for axis in c.batch + c.n_axes if axis not in ("g", *in_n))
+    return replace(c, batch=(*others, "g"), n_axes=in_n)
 
 
 @cost.remembered
@@ -113,11 +139,14 @@ class Thread:
         positions = segments.window_positions(c, self.patch[1])
         self.segment = Segment.of(c, c.a, positions, algorithm.vector, spacing)
         self.accumulators = prod(self.patch) * c.fixed(*c.n_axes) * self.groups
+        self.weights = _weights(c)
+        self.products = prod(self.patch) * self.groups * self.weights * c.fixed(c.k_axes[-1])
         words = problem.accumulator.itemsize // 4
         self.registers = words * (self.accumulators + len(positions) * algorithm.vector) + 48
         self.unrolled = self._unrolls()
         if staged and self.unrolled:  # A filter row is held until each row of the patch has had it.
-            held = min(self.patch[0], c.fixed("r")) * c.fixed("s", *c.n_axes) * algorithm.vector
+            rows = min(self.patch[0], c.fixed("r"))
+            held = rows * self.weights // c.fixed("r") * algorithm.vector
             self.registers = self.accumulators + held + len(positions) * algorithm.vector + 16
 
         batch = ("batch", c.count(c.batch) // self.groups, self.groups)
@@ -141,12 +170,20 @@ class Thread:
         c, vector = self.c, self.segment.vector
         down = c.a.bounds[0].coordinate
         rows = (self.patch[0] - 1) * static(down["p"]) + (c.fixed("r") - 1) * static(down["r"]) + 1
-        weights = c.fixed("r", "s", *c.n_axes) * (1 if self.unrolled else self.patch[0])
+        weights = self.weights * (1 if self.unrolled else self.patch[0])
         tests = 2 * len(self.segment.loads) + 6
-        per_row = self.segment.instructions + 6 - tests * self.staged
-        loading = rows * per_row + weights * (2 + vector / 2)
+        per_row = self.segment.instructions + ROW - tests * self.staged
+        loading = rows * per_row + weights * (WEIGHT + vector / 2)
         rounds = c.fixed(c.k_axes[-1]) * self.groups / vector
-        return self.accumulators * static(c.k) + rounds * loading + 2 * self.accumulators + 80
+        return self.products + rounds * loading + RESULT * self.accumulators + THREAD
+
+    @property
+    def scatter(self) -> float:
+        """The sectors that a warp's store touches, for each sector of results."""
+        across = self.patch[1] * distance(self.c.out, "q")
+        stored = prod(self._stored_vectors().values())
+        sector = SECTOR_BYTES // self.c.out.dtype.itemsize
+        return 1 if self.channels_last else max(min(across, sector) / stored, 1)
 
     def launch(
         self, template: str, own: Mapping[str, object], blocks: Dim, threads: int, target: Target
@@ -166,7 +203,6 @@ class Thread:
             stored=self._stored_vectors(),
             unrolled=self.unrolled,
         )
-        each = threads * self.accumulators * c.k
         return Launch(
             template,
             {**constants, **own},
@@ -174,27 +210,39 @@ class Thread:
             blocks=blocks,
             threads=threads,
             wide=needs_64_bits(c),
-            work=Work.of_blocks(c.a.dtype.fma_pipe, blocks, each, target),
+            work=Work.of_blocks(c.a.dtype.fma_pipe, blocks, threads * self.products, target),
             # Rows of padding add only zeros, unless a weight is not finite.
             summation=("direct", self.segment.vector // self.groups, own["skips_padding"]),
         )
 
     def _unrolls(self) -> bool:
         c = self.c
-        weights = c.fixed("r", "s", *c.n_axes) * self.segment.vector
+        weights = self.weights * self.segment.vector
         small = weights * prod(self.patch) <= LONGEST_LOOP
         fits = self.staged or self.registers + weights <= 170
         return small and fits and static(c.a.bounds[0].coordinate["r"]) <= 2
 
     def _stored_vectors(self) -> dict[str, int]:
-        c = self.c
+        """Those along N run on to the next place, if the results do."""
+        c, last = self.c, self.c.n_axes[-1]
         sizes = {axis: c.sizes[axis] for axis in c.batch + c.m_axes + c.n_axes if c.sizes[axis] > 1}
-        held = {"q": self.patch[1], c.n_axes[0]: c.fixed(*c.n_axes), "g": self.groups}
-        lengths = [
-            vector_length(c.out, sizes, axis, count & -count) if axis in sizes else 1
-            for axis, count in held.items()
-        ]
-        return dict(zip("qkg", lengths, strict=True))
+
+        def longest(axis: str, held: int) -> int:
+            return vector_length(c.out, sizes, axis, held & -held) if axis in sizes else 1
+
+        q, k, g = map(longest, ("q", last, "g"), (self.patch[1], c.fixed(last), self.groups))
+        is_whole = k == c.sizes[last] > 1 and "q" in sizes
+        if is_whole and merge_axes(("q", last), sizes, c.out.forms) == (last,):
+            del sizes["q"]
+            q = max(longest(last, self.patch[1] * k) // k, 1)
+        return {"q": q, "k": k, "g": g}
+
+
+def _weights(c: Contraction) -> int:
+    """How many weights one channel has in a group. Taps outside the filter are skipped."""
+    skipping = {axis for bound in c.b.bounds for axis in bound.coordinate.steps}
+    whole = (axis for axis in ("r", "s", *c.n_axes) if axis not in skipping)
+    return c.fixed(*whole) * prod(static(bound.limit) for bound in c.b.bounds)
 
 
 FAMILY = KernelFamily(candidates, cost.fma_bound)

@@ -84,7 +84,12 @@ def shortlist(every: Iterable[Algorithm], problem: GemmProblem, target: Target) 
 
 def has_few_filters(c: Contraction) -> bool:
     """Whether an implicit GEMM is a convolution that the direct kernels are for."""
-    return len(c.a.bounds) == 2 and all(c.sizes.values()) and c.sizes[c.n_axes[-1]] <= MOST_FILTERS
+    return len(c.a.bounds) == 2 and all(c.sizes.values()) and filters(c) <= MOST_FILTERS
+
+
+def filters(c: Contraction) -> Dim:
+    """Those of a group."""
+    return c.count(tuple(axis for axis in c.n_axes if axis not in c.phases))
 
 
 def is_channels_last(c: Contraction) -> bool:
@@ -102,7 +107,7 @@ def lane_vectors(c: Contraction) -> Iterator[int]:
     """The two longest vectors along `lane_axis`. Groups make one only if each has one filter."""
     axis = lane_axis(c)
     sizes = {name: size for name, size in c.sizes.items() if size > 1 or not is_static(size)}
-    alone = axis == "g" and c.sizes[c.n_axes[-1]] > 1
+    alone = axis == "g" and filters(c) > 1
     scalar = alone or axis not in sizes or not is_channels_last(c)
     longest = 1 if scalar else vector_length(c.a, sizes, axis, 4)
     return (n for n in (4, 2, 1) if longest // 2 <= n <= longest)

@@ -18,6 +18,10 @@ from convkern.kernels.direct.conv import Direct
 from convkern.kernels.load import halo
 from convkern.kernels.load.halo import MOST_THREADS, Halo, Pair
 
+# The slowdown of the whole, and the seconds of both kernels on no data, fitted on an H100:
+MARGIN = 1.0
+LAUNCHES = 3e-6
+
 
 @dataclass(frozen=True, repr=False)
 class Staged(Algorithm):
@@ -34,14 +38,15 @@ class Staged(Algorithm):
 
     def estimate(self, problem: GemmProblem, target: Target) -> float:
         seconds = _kernels(problem, target, self)[0].seconds
-        return cost.as_the_caller_sees(seconds + 2 * cost.LAUNCH, 2)
+        return cost.as_the_caller_sees(MARGIN * seconds + LAUNCHES, 2)
 
 
 def candidates(problem: GemmProblem, target: Target, precision: str | None) -> Iterator[Algorithm]:
-    c = problem.implicit_gemm
-    if not (conv.serves(c) and c.fixed("g") > 1 and halo.can_stage(c, target)):
+    if not conv.serves(problem):
         return
-    choices = product(halo.PATCHES, segments.lane_vectors(conv.form(problem)))
+    if (c := conv.form(problem)).fixed("g") == 1 or not halo.can_stage(c, target):
+        return
+    choices = product(halo.PATCHES, segments.lane_vectors(c))
     every = (Staged(*choice) for choice in choices)
     fitting = (each for each in every if _kernels(problem, target, each))
     yield from segments.shortlist(fitting, problem, target)

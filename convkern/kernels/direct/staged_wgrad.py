@@ -23,6 +23,13 @@ from convkern.kernels.prepass.pack import pack
 LONGEST_PATCH = 3000
 """The most FMAs in the unrolled code of one patch."""
 
+# The cost model, fitted to timings on an H100. A thread's instructions:
+TILE = 60.0
+ACCUMULATOR_REDUCTION = 12.0
+# The slowdown of the whole, and the seconds of each kernel on no data:
+MARGIN = 1.0
+LAUNCH = 1.5e-6
+
 
 @dataclass(frozen=True, repr=False)
 class StagedWgrad(Algorithm):
@@ -47,7 +54,7 @@ class StagedWgrad(Algorithm):
     def estimate(self, problem: GemmProblem, target: Target) -> float:
         kernel = _kernels(problem, target, self)[0]
         launches = 2 + len(kernel.team.prepass.launches)
-        return cost.as_the_caller_sees(kernel.seconds + launches * cost.LAUNCH, launches)
+        return cost.as_the_caller_sees(MARGIN * kernel.seconds + launches * LAUNCH, launches)
 
 
 def candidates(problem: GemmProblem, target: Target, precision: str | None) -> Iterator[Algorithm]:
@@ -151,8 +158,8 @@ class _StagedKernel:
         self.patches = ceil_div(tiles, self.split_k) * turns
         """The patches that one thread takes."""
         copying = sum(box.instructions(int(self.threads)) for box in (self.pixels, self.gradients))
-        per_patch = team.instructions + (copying + 60) / int(turns)
-        each = int(self.patches) * per_patch + 12 * team.accumulators
+        per_patch = team.instructions + (copying + TILE) / int(turns)
+        each = int(self.patches) * per_patch + ACCUMULATOR_REDUCTION * team.accumulators
         blocks = int(self.split_k * self.c_blocks)
         staged = int(tiles * self.c_blocks * stage_bytes)
         warps = ceil_div(int(self.threads), WARP)

@@ -25,6 +25,16 @@ PARTIALS = "partials of the weights"
 OUT_AXES = ("g", "k", "c", "r", "s")
 """The order of the weights within one split's partials."""
 
+# The cost model, fitted to timings on an H100. A thread's instructions:
+LOAD = 1.0
+RUN = 40.0
+ACCUMULATOR_REDUCTION = 25.0
+# The share that each register adds, and the slowdown where each load brings one pixel:
+REGISTER = 0.001
+CHANNELS_LAST = 1.5
+LAUNCHES = 4.5e-6
+"""The seconds of both kernels on no data."""
+
 
 @dataclass(frozen=True, repr=False)
 class DirectWgrad(Algorithm):
@@ -46,8 +56,8 @@ class DirectWgrad(Algorithm):
         kernel = _WgradKernel(problem, target, self)
         threads = int(kernel.blocks) * THREADS
         seconds = cost.of_threads(problem, target, threads, kernel.instructions)
-        seconds *= 1.5 if segments.is_channels_last(kernel.c) else 1  # Each load is one pixel.
-        return cost.as_the_caller_sees(seconds + 3 * cost.LAUNCH, 2)
+        seconds *= CHANNELS_LAST if segments.is_channels_last(kernel.c) else 1
+        return cost.as_the_caller_sees(seconds + LAUNCHES, 2)
 
 
 def candidates(problem: GemmProblem, target: Target, precision: str | None) -> Iterator[Algorithm]:
@@ -115,9 +125,9 @@ class _WgradKernel:
         """The count of one thread's instructions, weighted by its register pressure."""
         pixels = self.tap_rows * self.segment.instructions
         loading = pixels + self.c.fixed("k") * self.run.instructions
-        per_run = self.accumulators * self.run.length + loading + 40
-        busy = self.runs_per_thread * per_run + 25 * self.accumulators
-        return busy * (1 + self.registers / 1000)
+        per_run = self.accumulators * self.run.length + LOAD * loading + RUN
+        busy = self.runs_per_thread * per_run + ACCUMULATOR_REDUCTION * self.accumulators
+        return busy * (1 + REGISTER * self.registers)
 
     def program(self, target: Target) -> Program:
         c, dtype = self.c, self.c.accumulator

@@ -38,10 +38,13 @@ PARTIAL_SECTOR = 0.875
 NARROW_STORE = 0.211
 UNHIDDEN = 0.286
 START = 171.0
+FP16X3_START = 500.0
 # The pre-pass's bytes, against those of its records; and its cycles for each instruction and load:
 RECORD_TRAFFIC = 2.13
 RECORD_INSTRUCTION = 1.44
 RECORD_WAVEFRONT = 0.432
+RECORD_LAUNCH = 1.5e-6
+"""Its seconds on no data."""
 
 
 def seconds(problem: GemmProblem, mainloop: Mainloop, schedule: Schedule) -> float:
@@ -60,7 +63,8 @@ def device_seconds(problem: GemmProblem, mainloop: Mainloop, schedule: Schedule)
         stores = schedule.members * storing
         return cost.overlapped(sweeping + UNHIDDEN * (1 - hidden) * stores, stores)
 
-    ends = START + _producing(mainloop, once=True) + hidden * storing
+    ends = START + FP16X3_START * mainloop.is_split
+    ends += _producing(mainloop, once=True) + hidden * storing
     device = gemm_seconds(problem, schedule, target, work_tile) + ends / target.clock_hz
     return device + sum(_prepass(each, mainloop) for each in mainloop.records.values())
 
@@ -124,7 +128,8 @@ def _prepass(records: Records, mainloop: Mainloop) -> float:
     issuing = RECORD_INSTRUCTION * gather.instructions / SCHEDULERS
     cycles = max(issuing, RECORD_WAVEFRONT * gather.wavefronts) * count / target.multiprocessors
     traffic = (RECORD_TRAFFIC + (_stride(gather.panel) == 2)) * count * records.stage.size
-    return cost.LAUNCH + cost.overlapped(cost.streaming(traffic, target), cycles / target.clock_hz)
+    moving = cost.streaming(traffic, target)
+    return RECORD_LAUNCH + cost.overlapped(moving, cycles / target.clock_hz)
 
 
 def _stride(panel: Panel) -> int:

@@ -50,11 +50,20 @@ TF32X3_WARP_TILES = {
     (32, 64): (32, 16),
 }
 """Smaller warp tiles, as a thread holds two sets of accumulators."""
-TF32X3_SPLIT_CYCLES = 9
+
+# The cost model, fitted to timings on an H100.
+TF32X3_SPLIT_CYCLES = 9.0
 """The cycles in which a warp splits a value of each lane, under 3xTF32."""
-L2_BYTES_PER_CYCLE = 30
+L2_BYTES_PER_CYCLE = 30.0
 """The L2 bandwidth of one multiprocessor, while all of them read."""
 PADDED_COPY = 1.6
+# In cycles:
+MMA_CYCLE = 1.0
+COPY = 0.5
+TILE = 300.0
+TILE_PER_ELEMENT = 0.0625
+LATENCY = 2500.0
+K_TILE_LATENCY = 150.0
 
 
 @dataclass(frozen=True, repr=False)
@@ -191,16 +200,16 @@ class _Mainloop:
     def wave_cycles(self, blocks: int, k_tiles: int) -> float:
         """The cycles of `blocks` on one SM. MMAs, shared memory (128 B a cycle) and L2 overlap."""
         warps, slices = self.threads // WARP, self.slices
-        multiplying = slices * 16 * prod(self.tile) / self.target.features.mma_lanes
-        copying = warps * sum(i.cost(i.lanes) for i in (self.a, self.b)) / 2
+        multiplying = MMA_CYCLE * slices * 16 * prod(self.tile) / self.target.features.mma_lanes
+        copying = COPY * warps * sum(i.cost(i.lanes) for i in (self.a, self.b))
         if self.operands.is_3xtf32:  # Its other instructions hardly overlap the products.
             splitting = slices * warps * sum(self.warp) / 4 * TF32X3_SPLIT_CYCLES / 4
             multiplying = 3 * multiplying + splitting + copying / 2
         reading = slices * warps * sum(self.warp) * SLICE_BYTES / 128
         fetching = sum(i.stage_bytes * (1 if i.swizzled else PADDED_COPY) for i in (self.a, self.b))
         k_tile = cost.overlapped(multiplying, reading + copying, fetching / L2_BYTES_PER_CYCLE)
-        ends = 300 + prod(self.tile) / 16
-        return float(blocks * (k_tiles * k_tile + ends) + (2500 + 150 * k_tiles) / blocks)
+        busy = k_tiles * k_tile + TILE + TILE_PER_ELEMENT * prod(self.tile)
+        return float(blocks * busy + (LATENCY + K_TILE_LATENCY * k_tiles) / blocks)
 
 
 def lower_bound(problem: GemmProblem, target: Target) -> float:

@@ -18,8 +18,10 @@ FEWEST_K_TILES = 4
 """The fewest k-tiles that are worth a split."""
 CLUSTERED_SHARE = 0.85
 """The share of the multiprocessors that clusters can fill, as each stays within one GPC."""
-CLUSTER_REDUCTION_CYCLES = 1500
-CROWDING, SHORT_KERNEL_CYCLES = 0.6, 30_000
+REDUCTION_LAUNCH, PARTIAL_TRAFFIC = 1.5e-6, 1.0
+"""The reduction's seconds on no data, and the bytes that it moves against those of the partials."""
+CLUSTER_REDUCTION_CYCLES = 1500.0
+CROWDING, SHORT_KERNEL_CYCLES = 0.6, 30_000.0
 """Clusters spread unevenly, which makes all but short kernels this much slower."""
 
 
@@ -96,5 +98,8 @@ def gemm_seconds(
     if schedule.cluster_reduction:
         busy += CLUSTER_REDUCTION_CYCLES + CROWDING * max(busy - SHORT_KERNEL_CYCLES, 0)
     memory = cost.streaming(cost.moved_bytes(problem), target)
-    reducing = schedule.needs_reduction and cost.extra_pass(int(schedule.partial_bytes), target)
-    return cost.LAUNCH + cost.overlapped(busy / target.clock_hz, memory) + reducing
+    seconds = cost.LAUNCH + cost.overlapped(busy / target.clock_hz, memory)
+    if schedule.needs_reduction:
+        partials = PARTIAL_TRAFFIC * int(schedule.partial_bytes)
+        seconds += REDUCTION_LAUNCH + cost.streaming(partials, target)
+    return seconds

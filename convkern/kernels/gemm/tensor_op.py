@@ -16,6 +16,7 @@ from convkern.kernels.gemm.split_k import reduction
 SLICE_BYTES = 32
 """The bytes of K in one MMA instruction."""
 SUBTILE_LINE_BYTES = 128
+COPY_LAUNCH = 1.5e-6
 COPY_TRAFFIC = 2.7
 """The bytes that a pre-pass moves, against those that it writes."""
 FEW_CHANNELS = 1.4
@@ -76,7 +77,7 @@ class Operands:
     def seconds(self, target: Target, main_pass: float, schedule: Schedule) -> float:
         passes = len(self.prepasses.launches)
         copies = cost.streaming(COPY_TRAFFIC * self.prepasses.workspace_bytes, target)
-        device = passes * cost.LAUNCH + copies + main_pass * FEW_CHANNELS**self.has_few_channels
+        device = passes * COPY_LAUNCH + copies + main_pass * FEW_CHANNELS**self.has_few_channels
         return cost.as_the_caller_sees(device, passes + 1 + schedule.needs_reduction)
 
 

@@ -24,6 +24,8 @@ FEWEST_COLUMNS = 48
 """Of the last tile. A row of fewer results may be small by chance, and so cause a fallback."""
 SLOWDOWN = 1.02
 """Against the same k-tiles in the gather GEMM."""
+CHECKS = 3e-6
+"""The seconds that the checks of the operands take on no data."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,7 +42,7 @@ class Winograd(Algorithm):
 
     def estimate(self, problem: GemmProblem, target: Target) -> float:
         mainloop, schedule = self._mainloop(problem, target)
-        checks = cost.extra_pass(problem.inputs[1].stored_bytes, target) + 2 * cost.LAUNCH
+        checks = cost.extra_pass(problem.inputs[1].stored_bytes, target) + CHECKS
         device = SLOWDOWN * device_seconds(problem, mainloop, schedule) + checks
         return cost.as_the_caller_sees(device, 5 + schedule.needs_reduction)
 

@@ -15,6 +15,7 @@ from convkern.ir.dim import dynamic
 from convkern.ir.problem import SizeClass
 from convkern.ir.tensor import Tensor
 from convkern.kernels import strided_dgrad
+from convkern.kernels.direct import conv, staged_conv
 from convkern.kernels.gather import family as gather
 from convkern.kernels.winograd import family as winograd
 from convkern.ops.conv import cpu
@@ -69,7 +70,7 @@ class Dgrad(ConvProblem):
 
     @cached_property
     def whole_gemms(self) -> Mapping[tuple[int, ...], Contraction]:
-        """All phases at once, with those of none, one or more of the last axes in N.
+        """All phases at once. N has those of every axis first, and then of ever fewer axes.
 
         Few channels can fill more of N if a place has the pixels of several strides.
         """
@@ -85,7 +86,7 @@ class Dgrad(ConvProblem):
             part = [Interleaving(*axis, n) for axis, n in zip(axes, in_n, strict=True)]
             c = self._gemm(part, [n > 1 for n in in_n])
             taps = map(Interleaving.tap, part, self._taps, axes_named("lij", self.rank))
-            b = replace(c.b, bounds=tuple(map(Bound, taps, self.w.shape[2:])))
+            b = replace(c.b, bounds=tuple(map(Bound, taps, self.w.shape[2:], self.w.strides[2:])))
             gemms[in_n if max(in_n) > 1 else ()] = replace(c, b=c.without_idle_bounds(b))
         return gemms
 
@@ -94,7 +95,8 @@ class Dgrad(ConvProblem):
         if len(self.parts) == 1:
             return families
         whole = [winograd.FAMILY] + [gather.FAMILY] * bool(self.whole_gemms and self.parts[0].part)
-        return gather.FAMILY, *strided_dgrad.families([f for f in families if f not in whole])
+        in_parts = strided_dgrad.families([f for f in families if f not in whole])
+        return staged_conv.FAMILY, conv.FAMILY, gather.FAMILY, *in_parts
 
     def size_classes(self) -> Iterator[SizeClass[Self]]:
         for each in super().size_classes():
