@@ -64,7 +64,7 @@ def static(value: Dim) -> int:
 
 
 def is_static(*values: Dim) -> bool:
-    return not any(isinstance(value, Dynamic) for value in values)
+    return Dynamic not in map(type, values)
 
 
 def is_one(size: Dim) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import prod
 
 from convkern.ir.contraction import Axes, Contraction, Linear, Operand
@@ -77,6 +78,19 @@ class Walk:
             index, along = index // leg.size, index % leg.size
             place = tuple(part + along * move for part, move in zip(place, leg.move, strict=True))
         return place
+
+    def offset(self, index: int) -> int:
+        """The value of the first part of that place."""
+        offset = int(self.start[0])
+        for leg in self.legs:
+            index, along = divmod(index, int(leg.size))
+            offset += along * int(leg.move[0])
+        return offset
+
+    @cached_property
+    def instructions(self) -> int:
+        """About how many it takes to find a place."""
+        return 4 + sum(3 + sum(map(bool, leg.move)) for leg in self.legs)
 
     def tabulated(self) -> "Walk":
         """The same walk with a table for as many inner legs as fit, the outermost aside."""

@@ -8,6 +8,7 @@ from convkern.arch.target import Target
 from convkern.ir.algorithm import Algorithm, KernelFamily
 from convkern.ir.problem import GemmProblem
 from convkern.ir.program import Program
+from convkern.kernels.cost import remembered
 
 RANKS = 4
 """How many of each part's best candidates are tried."""
@@ -54,19 +55,25 @@ def _candidates(
     families: Sequence[KernelFamily], problem: GemmProblem, target: Target, precision: str | None
 ) -> Iterator[StridedDgrad]:
     """Candidates of the first family. A part that it cannot serve takes the next one that can."""
-    rankings, served = [], False
-    for part in problem.parts:
-        offers = (list(family.candidates(part, target, precision)) for family in families)
-        turn, offered = next((turn, each) for turn, each in enumerate(offers) if each)
-        served |= turn == 0
-        rankings.append(sorted(offered, key=lambda each: each.estimate(part, target)))
-    if not served:
+    if not any(_ranking(families[0], part, target, precision) for part in problem.parts):
         return
+    rankings = [
+        next(filter(None, (_ranking(family, part, target, precision) for family in families)))
+        for part in problem.parts
+    ]
     choices = [[each[min(rank, len(each) - 1)] for each in rankings] for rank in range(RANKS)]
     if len(families) == 1:  # The last family answers for there being one with no workspace.
         pairs = zip(rankings, problem.parts, strict=True)
         choices.append([_frugal(ranking, part, target) for ranking, part in pairs])
     yield from dict.fromkeys(StridedDgrad(tuple(choice)) for choice in choices)
+
+
+@remembered
+def _ranking(
+    family: KernelFamily, part: GemmProblem, target: Target, precision: str | None
+) -> list[Algorithm]:
+    offered = family.candidates(part, target, precision)
+    return sorted(offered, key=lambda each: each.estimate(part, target))
 
 
 def _frugal(ranking: Sequence[Algorithm], part: GemmProblem, target: Target) -> Algorithm:

@@ -82,7 +82,7 @@ def _k_tile(mainloop: Mainloop) -> float:
     producing = sum(each.instructions / each.panel.uses for each in gathers)
     copied = sum(mainloop.layouts[r].size / g.panel.uses for r, g in mainloop.gathers.items())
     halo = (a := mainloop.gathers["a"].panel).halo.line_of_pixel
-    conflicts = min(int(halo.at(1)[0]), 8) if halo.legs else 1
+    conflicts = min(halo.offset(1), 8) if halo.legs else 1
     reads_of_b = products * m / 64 if features.wgmma_lanes else parts * 8
     shared = (k_bytes * (parts * m * conflicts + reads_of_b * n) + copied) / LINE_BYTES
     return cost.overlapped(
@@ -134,4 +134,4 @@ def _prepass(records: Records, mainloop: Mainloop) -> float:
 
 def _stride(panel: Panel) -> int:
     """The elements from a value to the nearest of its neighbours in a stage."""
-    return min(abs(int(walk.at(1)[0])) or 1 for walk in (panel.line, panel.column))
+    return min(abs(walk.offset(1)) or 1 for walk in (panel.line, panel.column))

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from convkern.arch.features import LINE_BYTES, WARP
 from convkern.ir.dim import ceil_div, divides, is_static
-from convkern.kernels.addressing import Walk
 from convkern.kernels.gather.panel import Panel
 
 MOST_LITERAL_COLUMNS = 512
@@ -98,11 +97,11 @@ class Gather:
         panel, lanes, bounds = self.panel, self.lanes, len(self.panel.operand.bounds)
         loads, spans = self.values / panel.vector, self.columns / self.even_columns
         lines = lanes.line_passes if len(panel.line.legs) > 1 else 1
-        unit = 30 + lines * _instructions(panel.line) + loads * (1 + bool(bounds) / 2)
+        unit = 30 + lines * panel.line.instructions + loads * (1 + bool(bounds) / 2)
         if self.literal_columns:
             unit += loads * bounds / 2
         else:
-            unit += spans * (_instructions(panel.column) + lanes.line_passes * 2 * bounds)
+            unit += spans * (panel.column.instructions + lanes.line_passes * 2 * bounds)
         if panel.is_raw:
             return self.units * unit
         packing = self.values / panel.chunk + self.values * (panel.vector == 1) / 2
@@ -112,9 +111,12 @@ class Gather:
     def wavefronts(self) -> float:
         """The cache lines that a stage's loads ask for, each of which takes L1 a cycle."""
         panel, lanes, itemsize = self.panel, self.lanes, self.panel.operand.dtype.itemsize
-        along = (panel.line.at(1), lanes.lines), (panel.column.at(self.columns), lanes.chunks)
+        along = (
+            (panel.line.offset(1), lanes.lines),
+            (panel.column.offset(self.columns), lanes.chunks),
+        )
         span, count = panel.vector * itemsize, 1
-        for apart, n in sorted((abs(int(place[0])) * itemsize, n) for place, n in along):
+        for apart, n in sorted((abs(offset) * itemsize, n) for offset, n in along):
             if apart - span < LINE_BYTES:
                 span += (n - 1) * apart
             else:
@@ -172,7 +174,3 @@ def _lanes(panel: Panel, registers: int) -> Iterator[Lanes]:
         yield from (
             Lanes(lines, lines_first, i, j) for i, j in sorted(fitting) if 2 * i * j >= largest
         )
-
-
-def _instructions(walk: Walk) -> int:
-    return 4 + sum(3 + sum(map(bool, leg.move)) for leg in walk.legs)

@@ -237,8 +237,8 @@ class _Mainloop:
         k_tile = self.k_tiling.tile_k * max(accumulators * slowness + loads, 12 * loads)
         k_tile *= self.thread_tile.slowness + LONG_LOOP * (self.k_tiling.tile_k > 24)
         for each in (self.a, self.b):
-            k_tile += each.lanes.copies * (COPY + COPIED_LINE * each.lines(each.lanes))
-            k_tile += COPY_UPKEEP * each.cost(each.lanes)
+            k_tile += each.lanes.copies * (COPY + COPIED_LINE * each.lines_per_copy)
+            k_tile += COPY_UPKEEP * each.instructions
         ends = PROLOGUE_PER_K * self.k_tiling.tile_k + STORE * accumulators / self.stored_vector
         warps = ceil_div(blocks * self.threads, 4 * WARP)
         issue_rate = ISSUE_RATE * (1 - LONE_WARP / warps**2)

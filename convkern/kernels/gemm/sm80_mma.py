@@ -201,7 +201,7 @@ class _Mainloop:
         """The cycles of `blocks` on one SM. MMAs, shared memory (128 B a cycle) and L2 overlap."""
         warps, slices = self.threads // WARP, self.slices
         multiplying = MMA_CYCLE * slices * 16 * prod(self.tile) / self.target.features.mma_lanes
-        copying = COPY * warps * sum(i.cost(i.lanes) for i in (self.a, self.b))
+        copying = COPY * warps * (self.a.instructions + self.b.instructions)
         if self.operands.is_3xtf32:  # Its other instructions hardly overlap the products.
             splitting = slices * warps * sum(self.warp) / 4 * TF32X3_SPLIT_CYCLES / 4
             multiplying = 3 * multiplying + splitting + copying / 2

@@ -45,7 +45,7 @@ class ThreadMap:
         last = dict.fromkeys(list(self.box)[-1:], self.vector // self.row_vector)
         return dict.fromkeys(self.box, 1) | last
 
-    @property
+    @cached_property
     def reach(self) -> dict[str, int]:
         """The elements that one pass covers along each axis."""
         return {axis: self.box[axis] * jump for axis, jump in self.jumps.items()}
@@ -83,6 +83,14 @@ class CpAsyncLoad:
     @cached_property
     def lanes(self) -> ThreadMap:
         return min(self._grids(), key=self.cost)
+
+    @cached_property
+    def instructions(self) -> float:
+        return self.cost(self.lanes)
+
+    @cached_property
+    def lines_per_copy(self) -> float:
+        return self.lines(self.lanes)
 
     @property
     def asynchronous(self) -> bool:

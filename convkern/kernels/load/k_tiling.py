@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 from math import prod
 
@@ -103,7 +104,7 @@ class KTiling:
         box = tuple((a, sizes[a], min(n, sizes[a])) for a, n in self.box.items() if sizes[a] > 1)
         return by_value(box), tuple(axis for axis in self.order if self.counts[axis] > 1)
 
-    @property
+    @cached_property
     def tile_k(self) -> int:
         return int(prod(self.box.values()))
 
@@ -111,7 +112,7 @@ class KTiling:
     def is_static(self) -> bool:
         return is_static(*self.box.values())
 
-    @property
+    @cached_property
     def slots(self) -> Mapping[str, int]:
         """The box as threads share it out. To them, a dynamic one is a line."""
         if self.is_static:
@@ -128,7 +129,7 @@ class KTiling:
     def k_tiles(self) -> Dim:
         return prod(self.counts.values())
 
-    @property
+    @cached_property
     def sliding(self) -> Axes:
         """The K axes along which an operand may run into its padding."""
         bounds = self.contraction.a.bounds + self.contraction.b.bounds
