@@ -46,6 +46,7 @@ KERNEL(THREADS, ${ kernel.resident }) banded_conv(const __grid_constant__ Argume
   Index index = blockIdx.x;
   const Cell corner = take_corner(index, ${ walk.place(kernel.results.counts) }, Results{args}.extent());
   const Halo halo(args, corner);
+  pdl_sync();
   stage_operands(args, halo, {corner.channel});
   __syncthreads();  // every plane is staged
 

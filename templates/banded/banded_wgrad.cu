@@ -20,6 +20,7 @@ KERNEL(THREADS, ${ kernel.resident }) banded_wgrad(const __grid_constant__ Argum
   Index split = blockIdx.x;
   const Cell corner = take_corner(split, ${ walk.place(kernel.results.counts) }, Results{args}.extent());
   const u32 own = plane(args, warp());
+  pdl_sync();
 
   Accumulators acc = {};
   bool is_sound = true;

@@ -84,10 +84,10 @@ inline void store_shared(u32 to, const T& value) {
 }
 
 // The compiler may move a read-only load (__ldg) anywhere: ahead of stores, but also ahead of
-// `pdl_sync`. So a PDL kernel, which starts while others still write, makes plain loads.
+// `pdl_sync`. So GPUs with PDL, where a kernel starts while others still write, make plain loads.
 template <class Word>
 inline Word load_word(const void* from) {
-#if __CUDA_ARCH__ >= 900 && ${ launch.pdl }
+#if __CUDA_ARCH__ >= 900
   __builtin_assume(__isGlobal(from));
   return *static_cast<const Word*>(from);
 #else

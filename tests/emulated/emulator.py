@@ -148,6 +148,8 @@ def _run_launch(launch, arguments, regions, seed):
         raise KernelError(f"{launch.name} has {launch.blocks} blocks of {launch.threads} threads")
     if not 0 < launch.cluster <= MOST_CLUSTER_BLOCKS or launch.blocks % launch.cluster:
         raise KernelError(f"{launch.name} has {launch.blocks} blocks, {launch.cluster} a cluster")
+    if launch.pdl and "pdl_sync();" not in launch.source:
+        raise KernelError(f"{launch.name} may start early, and never waits")
     wanted = _Launch(
         ctypes.cast(kernel.enter, ctypes.c_void_p),
         arguments,

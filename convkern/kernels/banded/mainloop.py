@@ -172,6 +172,7 @@ class Mainloop:
             threads=self.warps * WARP,
             shared_bytes=self.shared_bytes,
             wide=needs_64_bits(c),
+            pdl=True,
             work=Work.of_blocks(Pipe.HALF, blocks, round(each), self.target),
             summation=("banded", self.correlation.transposed, summation),
         )

@@ -210,6 +210,7 @@ class Thread:
             blocks=blocks,
             threads=threads,
             wide=needs_64_bits(c),
+            pdl=True,
             work=Work.of_blocks(c.a.dtype.fma_pipe, blocks, threads * self.products, target),
             # Rows of padding add only zeros, unless a weight is not finite.
             summation=("direct", self.segment.vector // self.groups, own["skips_padding"]),

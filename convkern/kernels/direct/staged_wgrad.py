@@ -186,6 +186,7 @@ class _StagedKernel:
             blocks=count,
             threads=self.threads,
             shared_bytes=self.shared_bytes,
+            pdl=True,
             work=Work.of_blocks(Pipe.FLOAT32, count, each, self.target),
             summation=("staged_wgrad", algorithm.patch, self.tiling, self.workers, self.split_k),
         )

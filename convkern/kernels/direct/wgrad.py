@@ -151,6 +151,7 @@ class _WgradKernel:
             blocks=self.blocks,
             threads=THREADS,
             shared_bytes=THREADS * dtype.itemsize,
+            pdl=True,
             work=Work.of_blocks(dtype.fma_pipe, self.blocks, each, target),
             summation=("direct_wgrad", self.run.length, self.lanes, self.split_k),
         )

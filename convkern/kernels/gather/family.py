@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
+from convkern.arch.features import LINE_BYTES
 from convkern.arch.target import Target
 from convkern.ir.algorithm import Algorithm, KernelFamily
 from convkern.ir.contraction import Contraction
@@ -117,10 +118,14 @@ def _math_mode(problem: GemmProblem, target: Target, precision: str | None) -> s
 
 
 def _has_vectors(c: Contraction) -> bool:
-    """Whether A can be copied 16 bytes at a time, and 16 channels make a window's tap."""
+    """Whether A can be copied 16 bytes at a time, and each tap of a window fills cache lines.
+
+    With fewer channels, it pays to copy a halo once for all taps.
+    """
     sizes, most = as_static(c.sizes), VECTOR_BYTES // c.a.dtype.itemsize
     axes = [c.channel("a")] + [c.m_axes[-1]] * (c.a.dtype.is_half and not c.slides)
-    is_wide = not c.slides or sizes[c.channel("a")] >= 2 * most
+    lines, rest = divmod(sizes[c.channel("a")] * c.a.dtype.itemsize, LINE_BYTES)
+    is_wide = not c.slides or (lines > 0 and (not rest or c.count(c.batch) == 1))
     can_transpose = c.a.dtype.is_half or not c.is_wgrad
     return (
         is_wide and can_transpose and any(vector_length(c.a, sizes, a, most) == most for a in axes)

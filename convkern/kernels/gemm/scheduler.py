@@ -18,6 +18,7 @@ REDUCTION_BUSY = 1 << 16
 """The threads that keep the memory busy."""
 MOST_REDUCTION_WORKERS = 16
 LARGEST_CLUSTER = 8
+FULL_WAVE, FEW_K_TILES = 0.9, 16
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,13 @@ class Schedule:
     def has_tail(self) -> bool:
         """Whether only some tiles are split, so that the bits of a result depend on the tiling."""
         return bool(self.whole_tiles and self.split_tiles)
+
+    @property
+    def gains_by_pdl(self) -> bool:
+        """The blocks of a part of a wave crowd onto the first free multiprocessors. If they run
+        for long, that costs more than the microsecond that PDL saves."""
+        is_brief = self.k_tiles_per_split <= FEW_K_TILES or self.cluster_reduction
+        return is_brief or int(self.work_tiles) >= FULL_WAVE * self.wave
 
     @property
     def summation(self) -> Hashable:

@@ -223,8 +223,7 @@ class _Mainloop:
             cluster=schedule.cluster,
             scalars=output.scalars,
             wide=needs_64_bits(c),
-            # Under PDL, many blocks crowd onto the first free multiprocessors.
-            pdl=schedule.cluster_reduction,
+            pdl=schedule.gains_by_pdl,
             partial_tile=schedule.partial_tile,
             work=schedule.work(c.a.dtype.fma_pipe, tile_k, self.target),
             summation=("simt", self.k_tiling.summation, schedule.summation, min(run, longest)),

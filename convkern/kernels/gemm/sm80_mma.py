@@ -187,7 +187,7 @@ class _Mainloop:
             cluster=schedule.cluster,
             scalars=output.scalars,
             wide=needs_64_bits(c) or needs_64_bits(self.stored),
-            pdl=schedule.cluster_reduction,
+            pdl=schedule.gains_by_pdl,
             partial_tile=schedule.partial_tile,
             work=self.operands.work(schedule, self.slices, self.target),
             summation=(
