@@ -1,15 +1,12 @@
-"""Fits the cost model's constants to timings of the zoo's fitted half, on an H100."""
+"""Fits the cost model's constants to timings on an H100."""
 
 import argparse
 import sys
 from collections.abc import Sequence
-from itertools import product
 from math import inf
 from pathlib import Path
-from random import Random
 from typing import cast
 
-from bench import zoo
 from bench.fit import constants, timings
 from bench.fit.measuring import measure
 from bench.fit.report import report
@@ -24,9 +21,10 @@ from convkern.tuning import gpu
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
-    names = [*zoo.half("fitted")]
-    Random(0).shuffle(names)  # Then a run that is cut short has a fair sample.
-    cases = [Case(*each) for each in product(names, arguments.modes, arguments.directions)]
+    modes, directions = arguments.modes, arguments.directions
+    cases = [
+        each for each in timings.cases() if each.mode in modes and each.direction in directions
+    ]
     try:
         arguments.stage(cases, arguments)
     except (ValueError, OSError, ImportError) as error:
@@ -72,7 +70,7 @@ def _parser() -> argparse.ArgumentParser:
     common.add_argument(
         "--file", type=Path, default=default, help=f"bench/results/{default.name} by default"
     )
-    for flag, known in (("--modes", [*zoo.MODES]), ("--directions", DIRECTIONS)):
+    for flag, known in (("--modes", [*timings.MODES]), ("--directions", DIRECTIONS)):
         common.add_argument(flag, nargs="+", choices=known, default=known, help="all by default")
     parser = argparse.ArgumentParser(prog="python -m bench.fit", description=__doc__)
     stages = parser.add_subparsers(required=True)

@@ -12,8 +12,10 @@ from bench.fit.samples import NO_HOST, Sample, Vector, log_errors
 
 OUTLIER = 0.1
 """The log error beyond which a sample's weight falls off."""
-STIFFNESS = 0.2
+STIFFNESS = 0.4
 """The log error that weighs as much as a change by a factor of e. It holds unused constants."""
+SHARED = 0.6
+"""How much of a case's mean error is forgiven, as an error that all share changes no choice."""
 LEAST_GAIN, LONGEST_STEP = 0.01, 0.7
 NUDGE = 1e-3
 PROBES = 200
@@ -28,11 +30,12 @@ def fit(samples: Sequence[Sample], start: Values, rounds: int = 6) -> dict[Const
         return {each: start[each] * exp(log) for each, log in zip(start, logs, strict=True)}
 
     def residuals(logs: Vector) -> Vector:
-        return np.concatenate([log_errors(samples, values(logs)), STIFFNESS * logs])
+        errors = _within_cases(samples, log_errors(samples, values(logs)))
+        return np.concatenate([errors, STIFFNESS * logs])
 
     now = residuals(logs := np.zeros(len(start)))
     for _ in range(rounds):
-        slopes = _jacobian(samples, values(logs), cached)
+        slopes = _within_cases(samples, _jacobian(samples, values(logs), cached))
         step = _step(now, np.vstack([slopes, STIFFNESS * np.eye(len(start))]))
         tries = ((each, residuals(each)) for each in (logs + step / n for n in (1, 2, 4)))
         if not (better := next((each for each in tries if _loss(each[1]) < _loss(now)), None)):
@@ -41,6 +44,11 @@ def fit(samples: Sequence[Sample], start: Values, rounds: int = 6) -> dict[Const
         if gain < LEAST_GAIN:
             break
     return {each: float(f"{value:.3g}") for each, value in values(logs).items()}
+
+
+def _within_cases(samples: Sequence[Sample], rows: Vector) -> Vector:
+    ends = np.cumsum([len([*alike]) for _, alike in groupby(sample.case for sample in samples)])
+    return np.concatenate([each - SHARED * each.mean(0) for each in np.split(rows, ends[:-1])])
 
 
 def _loss(residuals: Vector) -> float:

@@ -2,29 +2,55 @@
 
 import json
 from collections.abc import Mapping
+from itertools import product
 from pathlib import Path
+from random import Random
 from typing import NamedTuple
 
 from bench import planning, zoo
 from bench.settings import Settings
 from convkern.arch.target import Target
+from convkern.layers import DIRECTIONS, ConvLayer, named_layer, suite
 
 Timings = dict["Case", dict[str, float]]
 """For each case, the device's seconds by the printed form of the algorithm."""
 
 
+MODES = zoo.MODES | {
+    "bf16-nchw": ("bfloat16", "NCHW", None),
+    "ieee": ("float32", "NCHW", "ieee"),
+    "tf32": ("float32", "NHWC", "tf32"),
+}
+SUITES = "classic", "resnet50", "diffusion", "awkward", "square", "skewed"
+
+
 class Case(NamedTuple):
     layer: str
-    """The name of one of the zoo's fitted half."""
+    """The name of one of the zoo's fitted half, or of a suite's layer."""
     mode: str
     direction: str
 
     def task(self, target: Target) -> planning.Task:
-        settings = Settings(*zoo.MODES[self.mode], direction=self.direction)
-        return planning.task_for(zoo.half("fitted")[self.layer], settings, target)
+        layer = zoo.half("fitted").get(self.layer) or named_layer(self.layer)
+        settings = Settings(*MODES[self.mode], direction=self.direction)
+        return planning.task_for(layer, settings, target)
 
     def __str__(self) -> str:
         return "/".join(self)
+
+
+def cases() -> list[Case]:
+    """The zoo's fitted half, and then the suites, which have the large layers that it lacks."""
+    names = [*zoo.half("fitted")]
+    Random(0).shuffle(names)  # Then a run that is cut short has a fair sample.
+    found = [*product(names, zoo.MODES, DIRECTIONS)]
+    for layer in (each for name in SUITES for each in suite(name)):
+        if isinstance(layer, ConvLayer):
+            found += product([layer.name], (*zoo.MODES, "bf16-nchw"), DIRECTIONS)
+            found += product([layer.name], ("ieee", "tf32"), ["forward"])
+        else:
+            found += product([layer.name], (*zoo.MODES, "ieee"), ["forward"])
+    return [Case(*each) for each in found]
 
 
 def load(path: Path) -> Timings:

@@ -83,21 +83,23 @@ inline void add_patch(Accumulators& acc, Pixels pixels, Gradients gradients, int
 }
 
 // Reduces the workers' accumulators in a fixed order, and stores them as [group][filter][channel][tap].
+// Neighbouring threads store neighbouring partials, and an odd pitch spreads their reads over the banks.
 inline void store_partials(const Arguments& args, const Accumulators& acc, Index c_block, Index split) {
-  const u32 workers = ${ kernel.workers }, threads = OWNERS * workers;
+  constexpr u32 TAPS = TAPS_DOWN * TAPS_ACROSS, OWN_TAPS = TAP_ROWS * TAPS_ACROSS, RUN = least(CHANNELS, Pixels::CHANNELS);
+  const u32 workers = ${ kernel.workers }, threads = OWNERS * workers, pitch = threads | 1;
   __syncthreads();  // all have done with the stages, whose memory the accumulators take over
 #pragma unroll
-  for (int i = 0; i < ACCUMULATORS; ++i) store_shared(shared_base() + 4 * (i * threads + threadIdx.x), acc[i / (FILTERS * VECTOR)][i / VECTOR % FILTERS][i % VECTOR]);
+  for (int i = 0; i < ACCUMULATORS; ++i) store_shared(shared_base() + 4 * (i * pitch + threadIdx.x), acc[i / (FILTERS * VECTOR)][i / VECTOR % FILTERS][i % VECTOR]);
   __syncthreads();  // every worker's accumulators are stored
 #pragma unroll 1
   for (u32 index = threadIdx.x; index < ACCUMULATORS * OWNERS; index += threads) {
-    const u32 owner = index % OWNERS, i = index / OWNERS, tap = owner / LANES * TAP_ROWS * TAPS_ACROSS + i / (FILTERS * VECTOR);
+    const u32 tap = index % TAPS, k = index / (TAPS * RUN) % FILTERS, in_block = index / (TAPS * RUN * FILTERS) * RUN + index / TAPS % RUN;
+    const u32 owner = tap / OWN_TAPS * LANES + in_block / VECTOR, i = (tap % OWN_TAPS * FILTERS + k) * VECTOR + in_block % VECTOR;
     float sum = 0;
 #pragma unroll
-    for (u32 worker = 0; worker < workers; ++worker) sum += load_shared<float>(shared_base() + 4 * (i * threads + worker * OWNERS + owner));
-    const Index channel = c_block * Pixels::CHANNELS + owner % LANES * VECTOR + i % VECTOR;
-    const Index filter = (split * GROUPS + channel / CHANNELS) * FILTERS + i / VECTOR % FILTERS;
-    store_global(static_cast<float*>(args.partials) + ((filter * CHANNELS + channel % CHANNELS) * TAPS_DOWN * TAPS_ACROSS + tap), sum);
+    for (u32 worker = 0; worker < workers; ++worker) sum += load_shared<float>(shared_base() + 4 * (i * pitch + worker * OWNERS + owner));
+    const Index channel = c_block * Pixels::CHANNELS + in_block, filter = (split * GROUPS + channel / CHANNELS) * FILTERS + k;
+    store_global(static_cast<float*>(args.partials) + ((filter * CHANNELS + channel % CHANNELS) * TAPS + tap), sum);
   }
 }
 

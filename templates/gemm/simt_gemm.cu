@@ -61,6 +61,9 @@ inline void add_outer_product(Accumulators& acc, const Rows::Values& a, const Co
 
 // Accumulates the k-tiles from `first` up to `end`.
 inline void mainloop(const Arguments& args, Coord tile, Index first, Index end, Rows rows, Columns columns, Accumulators& acc) {
+//% if schedule.k_tiles == 1
+  end = opaque(end);  // With no loop, ptxas would put off the FFMAs until the stores, and spill their operands.
+//% endif
   const u32 shared_a = shared_base(), shared_b = shared_a + A::STAGE_BYTES;
   Gather<A, THREADS> gather_a({args}, tile.batch, tile.row, shared_a);
   Gather<B, THREADS> gather_b({args}, tile.batch, tile.column, shared_b);

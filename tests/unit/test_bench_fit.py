@@ -52,6 +52,7 @@ def fake(monkeypatch, tmp_path):
     monkeypatch.setattr(command, "process_pool", partial(ThreadPoolExecutor, 1))
     monkeypatch.setattr(precompile, "cubins", lambda sources, architecture: None)
     monkeypatch.setattr(zoo, "half", lambda name: dict([*LAYERS.items()][:2]))
+    monkeypatch.setattr(timings, "SUITES", ())
     return fake
 
 

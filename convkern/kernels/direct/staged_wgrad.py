@@ -15,7 +15,7 @@ from convkern.ir.program import Launch, Program, Work
 from convkern.ir.tensor import VECTOR_BYTES
 from convkern.kernels import cost
 from convkern.kernels.direct import segments
-from convkern.kernels.direct.wgrad import MOST_K_PER_THREAD, PARTIALS, with_reduction
+from convkern.kernels.direct.wgrad import MOST_K_PER_THREAD, OUT_AXES, PARTIALS, with_reduction
 from convkern.kernels.load import halo
 from convkern.kernels.load.halo import MOST_THREADS, Halo, Pair
 from convkern.kernels.prepass.pack import pack
@@ -29,6 +29,8 @@ ACCUMULATOR_REDUCTION = 12.0
 # The slowdown of the whole, and the seconds of each kernel on no data:
 MARGIN = 1.0
 LAUNCH = 1.5e-6
+PARTIAL_TRAFFIC = 1.0
+"""The bytes that are moved, against those of the partials."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -146,7 +148,7 @@ class _StagedKernel:
         strides, sizes = (c.b.offset["p"], c.b.offset["q"]), (c.sizes["p"], c.sizes["q"])
         self.gradients = Halo(c.b, team.gradients, *tile, strides, sizes)
         stage_bytes = self.pixels.nbytes + self.gradients.nbytes
-        self.shared_bytes = max(2 * stage_bytes, 4 * team.accumulators * self.threads)
+        self.shared_bytes = max(2 * stage_bytes, 4 * team.accumulators * (self.threads + 1))
         self.resident = halo.resident(self.threads, team.registers, self.shared_bytes, target)
 
         self.c_blocks = c.fixed("g", "c") // team.block_c
@@ -166,6 +168,8 @@ class _StagedKernel:
         self.seconds = cost.of_staged_blocks(
             problem, target, blocks, warps, self.resident, each, staged
         )
+        partial_bytes = 4 * int(self.split_k * c.count(OUT_AXES))
+        self.seconds += cost.streaming(PARTIAL_TRAFFIC * partial_bytes, target)
 
     def program(self) -> Program:
         c, algorithm = self.team.c, self.team.algorithm

@@ -40,6 +40,8 @@ STORE = 22.5
 # In cycles:
 LATENCY = 6020.0
 K_TILE_LATENCY = 500.0
+LINE_IN_L1 = 1.0
+FETCHED_BYTE = 0.02
 # The instructions that a scheduler starts in a cycle, and the share of them that one warp misses:
 ISSUE_RATE = 0.942
 LONE_WARP = 0.367
@@ -235,14 +237,18 @@ class _Mainloop:
         slowness = 128 / self.target.features.fma_lanes * self.contraction.accumulator.itemsize / 4
         k_tile = self.k_tiling.tile_k * max(accumulators * slowness + loads, 12 * loads)
         k_tile *= self.thread_tile.slowness + LONG_LOOP * (self.k_tiling.tile_k > 24)
+        lines = 0.0
         for each in (self.a, self.b):
+            lines += each.lanes.copies * each.lines_per_copy * self.threads / WARP
             k_tile += each.lanes.copies * (COPY + COPIED_LINE * each.lines_per_copy)
             k_tile += COPY_UPKEEP * each.instructions
         ends = PROLOGUE_PER_K * self.k_tiling.tile_k + STORE * accumulators / self.stored_vector
         warps = ceil_div(blocks * self.threads, 4 * WARP)
         issue_rate = ISSUE_RATE * (1 - LONE_WARP / warps**2)
         busy = warps * (k_tiles * k_tile + ends) / issue_rate
-        return max(busy, K_TILE_LATENCY * k_tiles) + LATENCY / blocks
+        fetching = LINE_IN_L1 * lines + FETCHED_BYTE * self.shared_bytes / self.stages
+        waiting = k_tiles * max(K_TILE_LATENCY, blocks * fetching)
+        return cost.overlapped(busy, waiting) + LATENCY / blocks
 
 
 _unsplit = remembered(_Mainloop)

@@ -18,11 +18,13 @@ FEWEST_K_TILES = 4
 """The fewest k-tiles that are worth a split."""
 CLUSTERED_SHARE = 0.85
 """The share of the multiprocessors that clusters can fill, as each stays within one GPC."""
-REDUCTION_LAUNCH, PARTIAL_TRAFFIC = 1.5e-6, 1.0
-"""The reduction's seconds on no data, and the bytes that it moves against those of the partials."""
+REDUCTION_LAUNCH = 1.5e-6
+"""The reduction's seconds on no data."""
+PARTIAL_TRAFFIC = 1.0
+"""The bytes that it moves, against those of the partials."""
 CLUSTER_REDUCTION_CYCLES = 1500.0
-CROWDING, SHORT_KERNEL_CYCLES = 0.6, 30_000.0
-"""Clusters spread unevenly, which makes all but short kernels this much slower."""
+CROWDING = 0.3
+"""Clusters spread unevenly, which makes a kernel this much slower."""
 
 
 def useful_splits(schedule: Schedule, target: Target, sweeps: int = 1) -> list[int]:
@@ -87,16 +89,17 @@ def gemm_seconds(
     `wave_cycles(blocks, k_tiles)` is how long a multiprocessor takes over so many blocks at once.
     """
     resident = schedule.wave // target.multiprocessors
+    usable = int(target.multiprocessors * (CLUSTERED_SHARE if schedule.cluster > 4 else 1))
 
     def cycles(work_tiles: Dim, k_tiles: Dim) -> float:
-        waves, rest = divmod(ceil_div(int(work_tiles), target.multiprocessors), resident)
+        waves, rest = divmod(ceil_div(int(work_tiles), usable), resident)
         last = wave_cycles(rest, int(k_tiles)) if rest else 0
         return waves * wave_cycles(resident, int(k_tiles)) + last
 
     busy = cycles(schedule.whole_tiles, schedule.k_tiles)
     busy += cycles(schedule.split_tiles * schedule.splits, schedule.k_tiles_per_split)
     if schedule.cluster_reduction:
-        busy += CLUSTER_REDUCTION_CYCLES + CROWDING * max(busy - SHORT_KERNEL_CYCLES, 0)
+        busy += CLUSTER_REDUCTION_CYCLES + CROWDING * busy
     memory = cost.streaming(cost.moved_bytes(problem), target)
     seconds = cost.LAUNCH + cost.overlapped(busy / target.clock_hz, memory)
     if schedule.needs_reduction:
