@@ -32,7 +32,8 @@ class Case(NamedTuple):
 
     def task(self, target: Target) -> planning.Task:
         layer = zoo.half("fitted").get(self.layer) or named_layer(self.layer)
-        settings = Settings(*MODES[self.mode], direction=self.direction)
+        dtype, layout, precision = MODES[self.mode]
+        settings = Settings(dtype, layout, precision, direction=self.direction)
         return planning.task_for(layer, settings, target)
 
     def __str__(self) -> str:

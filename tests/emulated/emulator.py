@@ -6,6 +6,7 @@ may, and threads and blocks take their turns in a shuffled order.
 """
 
 import ctypes
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -148,7 +149,7 @@ def _run_launch(launch, arguments, regions, seed):
         raise KernelError(f"{launch.name} has {launch.blocks} blocks of {launch.threads} threads")
     if not 0 < launch.cluster <= MOST_CLUSTER_BLOCKS or launch.blocks % launch.cluster:
         raise KernelError(f"{launch.name} has {launch.blocks} blocks, {launch.cluster} a cluster")
-    if launch.pdl and "pdl_sync();" not in launch.source:
+    if launch.pdl and not re.search(r"pdl_sync\(\)(?! {)", launch.source):
         raise KernelError(f"{launch.name} may start early, and never waits")
     wanted = _Launch(
         ctypes.cast(kernel.enter, ctypes.c_void_p),
