@@ -10,21 +10,21 @@ from convkern.ir.problem import GemmProblem, Problem
 remembered = lru_cache(256)
 """Keeps recent results, as listing, weighing and building a candidate all need the same ones."""
 
-LAUNCH = 1.5e-6
+LAUNCH = 1.04e-6
 """The time from the end of one kernel to the first results of the next."""
 HOST_LAUNCH = 1e-6
 """The device time that a further launch must save. It costs the host five times that, but the
 host mostly runs ahead of the GPU, and a CUDA graph leaves it out."""
-USABLE_BANDWIDTH = 0.87
-ISSUE_RATE = 0.75
+USABLE_BANDWIDTH = 0.831
+ISSUE_RATE = 0.68
 """The instructions that a scheduler starts in a cycle, for independent threads."""
-LONE_WARP_CYCLES = 4.0
+LONE_WARP_CYCLES = 2.36
 """From one instruction of a warp to its next."""
-HALF_RATE_WARPS = 0.5
+HALF_RATE_WARPS = 0.593
 """The warps with which a scheduler reaches half its rate, on staged pixels."""
-STAGING_CYCLES = 500.0
+STAGING_CYCLES = 445.0
 """How long a block waits for its first pixels."""
-L2_SPEEDUP = 1.7
+L2_SPEEDUP = 1.75
 """The bandwidth of the L2 cache, against that of device memory."""
 
 

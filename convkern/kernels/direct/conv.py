@@ -32,16 +32,16 @@ LONGEST_LOOP = 3200
 """The most FMAs in a loop over image rows that is unrolled."""
 
 # The cost model, fitted to timings on an H100. A thread's instructions:
-THREAD = 80.0
-ROW = 6.0
-WEIGHT = 2.0
-RESULT = 2.0
+THREAD = 56.9
+ROW = 31.6
+WEIGHT = 2.37
+RESULT = 1.98
 # The share that each register adds, as fewer warps then hide the loads' latency:
-REGISTER = 0.0005
-CHANNELS_LAST_REGISTER = 0.002
+REGISTER = 0.000489
+CHANNELS_LAST_REGISTER = 0.00235
 # The same for each sector that a warp's store touches for one sector of results:
-SCATTERED_STORE = 0.05
-LAUNCH = 1.5e-6
+SCATTERED_STORE = 0.263
+LAUNCH = 1.03e-6
 """The seconds of each kernel on no data."""
 
 

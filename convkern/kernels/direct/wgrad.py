@@ -26,13 +26,13 @@ OUT_AXES = ("g", "k", "c", "r", "s")
 """The order of the weights within one split's partials."""
 
 # The cost model, fitted to timings on an H100. A thread's instructions:
-LOAD = 1.0
-RUN = 40.0
-ACCUMULATOR_REDUCTION = 25.0
+LOAD = 1.33
+RUN = 38.5
+ACCUMULATOR_REDUCTION = 52.6
 # The share that each register adds, and the slowdown where each load brings one pixel:
-REGISTER = 0.001
-CHANNELS_LAST = 1.5
-LAUNCHES = 4.5e-6
+REGISTER = 0.00124
+CHANNELS_LAST = 1.42
+LAUNCHES = 3.71e-6
 """The seconds of both kernels on no data."""
 
 

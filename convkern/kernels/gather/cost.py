@@ -15,35 +15,35 @@ from convkern.kernels.gemm.tensor_op import SUBTILE_LINE_BYTES
 
 NARROWEST_MMA = 56
 """An MMA with A in registers takes as long for any smaller N."""
-MMA_CYCLE = 0.899
+MMA_CYCLE = 0.797
 # A consumer's instructions, in a k-tile:
-STEP = 20.2
-GUARD = 21.0
-PROMOTED_COLUMN = 0.36
-SPLIT_K = 2.0
+STEP = 17.8
+GUARD = 11.7
+PROMOTED_COLUMN = 0.443
+SPLIT_K = 1.87
 # The cost of an instruction to its scheduler, and to a warp that has nothing else to do:
-ISSUE = 3.81
-CONSUMER_ALONE = 12.5
-PRODUCER_ALONE = 1.37
-STEP_LATENCY = 35.4
-UNIT_LATENCY = 2080.0
-WAVEFRONT = 1.37
-COPIED_BYTE = 0.0194
-STRIDED_BYTE = 0.13
+ISSUE = 3.35
+CONSUMER_ALONE = 12.2
+PRODUCER_ALONE = 1.49
+STEP_LATENCY = 33.7
+UNIT_LATENCY = 1850.0
+WAVEFRONT = 1.32
+COPIED_BYTE = 0.0161
+STRIDED_BYTE = 0.116
 """Of a raw stage that takes only a part of each sector."""
-TILE = 307.0
-TILE_PER_ACCUMULATOR = 25.7
-STORED_BYTE = 0.0538
-PARTIAL_SECTOR = 0.875
-NARROW_STORE = 0.211
-UNHIDDEN = 0.286
-START = 171.0
-FP16X3_START = 500.0
+TILE = 216.0
+TILE_PER_ACCUMULATOR = 30.9
+STORED_BYTE = 0.0315
+PARTIAL_SECTOR = 1.04
+NARROW_STORE = 0.141
+UNHIDDEN = 0.178
+START = 124.0
+FP16X3_START = 118.0
 # The pre-pass's bytes, against those of its records; and its cycles for each instruction and load:
-RECORD_TRAFFIC = 2.13
+RECORD_TRAFFIC = 1.9
 RECORD_INSTRUCTION = 1.44
-RECORD_WAVEFRONT = 0.432
-RECORD_LAUNCH = 1.5e-6
+RECORD_WAVEFRONT = 0.391
+RECORD_LAUNCH = 1.34e-6
 """Its seconds on no data."""
 
 

@@ -32,21 +32,21 @@ RUN = 1024
 LARGEST_DYNAMIC_TILE_K = 64
 
 # The cost model, fitted to timings on an H100. In instructions of one thread:
-COPY = 0.894
-COPIED_LINE = 0.0625
-COPY_UPKEEP = 3.85
-PROLOGUE_PER_K = 1.59
-STORE = 22.5
+COPY = 1.03
+COPIED_LINE = 0.0593
+COPY_UPKEEP = 1.84
+PROLOGUE_PER_K = 1.78
+STORE = 64.7
 # In cycles:
-LATENCY = 6020.0
-K_TILE_LATENCY = 500.0
-LINE_IN_L1 = 1.0
-FETCHED_BYTE = 0.02
+LATENCY = 182.0
+K_TILE_LATENCY = 387.0
+LINE_IN_L1 = 0.372
+FETCHED_BYTE = 0.0589
 # The instructions that a scheduler starts in a cycle, and the share of them that one warp misses:
-ISSUE_RATE = 0.942
-LONE_WARP = 0.367
+ISSUE_RATE = 0.834
+LONE_WARP = 0.134
 # The share that a loop loses if it is too long for the instruction cache:
-LONG_LOOP = 0.04
+LONG_LOOP = 0.057
 
 
 class ThreadTile(NamedTuple):

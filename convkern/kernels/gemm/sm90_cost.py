@@ -8,25 +8,25 @@ from convkern.kernels.gemm.scheduler import Schedule
 from convkern.kernels.gemm.sm90_mainloop import Mainloop
 from convkern.kernels.gemm.split_k import gemm_seconds
 
-MMA_CYCLE = 1.12
+MMA_CYCLE = 1.15
 """The cost of a tensor-core cycle, as the clock drops under their load."""
-COPIED_BYTE = 0.0178
-MULTICAST_BYTE = 0.0167
+COPIED_BYTE = 0.00427
+MULTICAST_BYTE = 0.0138
 """The cost of a byte that both blocks of a cluster get."""
-COPIED_LINE = 0.445
-ENERGY_PER_BYTE = 0.000125
+COPIED_LINE = 1.93
+ENERGY_PER_BYTE = 0.000122
 """Copies that the MMAs hide still lower the clock."""
-LATENCY = 2260.0
-STAGE = 6.37
-TILE = 23.2
-SHORT_K_TILE_ENDS = 1000.0
+LATENCY = 2320.0
+STAGE = 6.6
+TILE = 24.3
+SHORT_K_TILE_ENDS = 298.0
 """The extra cost where one narrow stage is all the MMAs that there are to hide a tile's ends."""
-TILE_PER_ACCUMULATOR = 18.1
-STORED_VECTOR = 0.3
-START = 162.0
-CLUSTER_START = 1850.0
-LAST_TILE_BYTE = 0.0605
-PARTIAL_ELEMENT = 0.227
+TILE_PER_ACCUMULATOR = 25.2
+STORED_VECTOR = 0.339
+START = 432.0
+CLUSTER_START = 696.0
+LAST_TILE_BYTE = 0.00741
+PARTIAL_ELEMENT = 0.0278
 
 
 def seconds(problem: GemmProblem, mainloop: Mainloop, schedule: Schedule) -> float:
