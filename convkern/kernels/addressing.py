@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice, product
 from math import prod
 
+from convkern.arch.features import WARP
 from convkern.ir.contraction import Axes, Contraction, Linear, Operand
 from convkern.ir.dim import Dim, Dynamic, divides, is_static
 from convkern.ir.tensor import VECTOR_BYTES
@@ -142,6 +144,12 @@ def run_length(operand: Operand, extents: Mapping[str, int]) -> int:
         if distance(operand, axis) == run:
             run *= extents[axis]
     return run
+
+
+def places_of_a_warp(axes: Iterable[tuple[Dim, Dim]]) -> list[int]:
+    """Where the first warp's threads are. Each axis is a count and a step, the fastest last."""
+    moves = ([i * int(step) for i in range(min(int(count), WARP))] for count, step in axes)
+    return [*map(sum, islice(product(*moves), WARP))]
 
 
 def innermost(axes: Axes) -> str | None:

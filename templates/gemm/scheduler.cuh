@@ -29,10 +29,12 @@ struct Schedule {
     const Index tiles_m = ${ schedule.tiles_m }, tiles_n = ${ schedule.tiles_n };
 //% if schedule.phases > 1
     // The phases of a strided dgrad share their input and the sectors of their output, so one block takes them in a row.
+    // They differ in length, so the last round goes phase by phase too, or some blocks would get all the long ones.
     constexpr Index WAVE = ${ schedule.wave }, PHASES = ${ schedule.phases };
-    const Index within_round = index % (WAVE * PHASES);
-    if (index - within_round + WAVE * PHASES <= ${ schedule.tiles }) index += within_round % WAVE * PHASES + within_round / WAVE - within_round;
-    const Index phase = take(index, PHASES), within = take(index, tiles_m * tiles_n);
+    const Index all = ${ schedule.tiles } / PHASES, first = index / (WAVE * PHASES) * WAVE;  // tiles of each phase
+    Index phase = index - first * PHASES;
+    index = first + (first + WAVE <= all ? take(phase, WAVE) : take(phase, all % WAVE + (all % WAVE == 0)));
+    const Index within = take(index, tiles_m * tiles_n);
     index = index * PHASES + phase;
 //% else
     const Index within = take(index, tiles_m * tiles_n);

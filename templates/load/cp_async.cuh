@@ -16,7 +16,7 @@ class Gather {
 
   const Operand operand;
   At rows[ROW_PASSES];
-  int first_row;  // within the tile
+  int first_row, rows_left;  // within the tile; and the operand's from that one on
   u32 shared, first_slot;  // the address of stage 0, and the thread's first byte within a stage
   Loaded held[ROW_PASSES][Operand::SLOT_PASSES];  // on the way, if copies are not ASYNC
 
@@ -42,12 +42,13 @@ class Gather {
   }
 
  public:
-  // Rows past the operand's last repeat that one: their results are never stored.
+  // Rows past the operand's last repeat that one, or are zeros (ZEROS_PAST_END): their results are never stored.
   Gather(Operand operand, Index batch, Index tile_row, u32 shared) : operand(operand), shared(shared) {
     const u32 thread = LANES == THREADS ? threadIdx.x : threadIdx.x % LANES;
     const u32 lane = Operand::SLOTS_FIRST ? thread % Operand::SLOT_LANES : thread / Operand::ROW_LANES;
     first_row = (Operand::SLOTS_FIRST ? thread / Operand::SLOT_LANES : thread % Operand::ROW_LANES) *
                 Operand::ROW_VECTOR;
+    rows_left = int(least<Index>(operand.rows() - tile_row, Operand::TILE_MN)) - first_row;
     first_slot = first_row * Operand::ROW_PITCH + operand.lane_slot(lane)[0] * Operand::SLOT_PITCH;
 #pragma unroll
     for (int i = 0; i < ROW_PASSES; ++i) {
@@ -65,7 +66,7 @@ class Gather {
 #pragma unroll
       for (int j = 0; j < Operand::SLOT_PASSES; ++j) {
         const auto* from = row_data + operand.pass(j)[0];
-        const bool valid = live & operand.inside(row + operand.pass(j));
+        const bool valid = live & (!Operand::ZEROS_PAST_END || i * PASS_ROWS < rows_left) & operand.inside(row + operand.pass(j));
         if constexpr (Operand::ASYNC) {
           cp_async<sizeof(Loaded)>(destination(i, j, stage), from, valid, takes_part(i));
         } else {

@@ -3,17 +3,24 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice, product
+from itertools import product
 from math import prod
 from typing import ClassVar
 
 from convkern.arch.features import LINE_BYTES, SECTOR_BYTES, WARP
 from convkern.arch.target import Target
 from convkern.ir.contraction import Axes, Linear, Operand
-from convkern.ir.dim import Dim, as_static, ceil_div
+from convkern.ir.dim import Dim, as_static, ceil_div, divides
 from convkern.ir.dtype import DType
 from convkern.ir.tensor import VECTOR_BYTES
-from convkern.kernels.addressing import Walk, distance, innermost, run_length, vector_length
+from convkern.kernels.addressing import (
+    Walk,
+    distance,
+    innermost,
+    places_of_a_warp,
+    run_length,
+    vector_length,
+)
 from convkern.kernels.load.k_tiling import KTiling
 
 
@@ -97,6 +104,13 @@ class CpAsyncLoad:
         """Whether copies can go straight to shared memory."""
         whole_words = self.lanes.vector * self.staged.itemsize >= 4
         return self.target.features.cp_async and self.staged is self.source.dtype and whole_words
+
+    @property
+    def zeros_past_end(self) -> bool:
+        """Copies of 16 bytes go around the L1 cache. If the rows past the last one repeated it,
+        every multiprocessor would queue for the same line of the L2 cache."""
+        skips_l1 = self.asynchronous and self.lanes.vector * self.staged.itemsize == VECTOR_BYTES
+        return skips_l1 and not divides(self.tile_mn, self.rows)
 
     @property
     def row_pitch(self) -> int:
@@ -276,10 +290,9 @@ class PixelLoad(KMajorLoad):
     def lines(self, lanes: ThreadMap) -> float:
         """An exact count, with partly used sectors, as no pre-pass spares the cache here."""
         offset, sizes = self.operand.offset, self.k_tiling.contraction.sizes
-        axes = [(range(sizes[axis]), offset[axis]) for axis in self.mn_axes]
-        axes += [(range(lanes.box[a]), offset[a] * lanes.jumps[a]) for a in self._box_axes]
-        moves = ([i * int(step) for i in indices[:WARP]] for indices, step in axes)
-        places = [sum(each) * self.staged.itemsize for each in islice(product(*moves), WARP)]
+        axes = [(sizes[axis], offset[axis]) for axis in self.mn_axes]
+        axes += [(lanes.box[axis], offset[axis] * lanes.jumps[axis]) for axis in self._box_axes]
+        places = [each * self.staged.itemsize for each in places_of_a_warp(axes)]
         lines, sectors = (len({place // n for place in places}) for n in (LINE_BYTES, SECTOR_BYTES))
         return 3 * lines + sectors
 
