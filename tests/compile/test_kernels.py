@@ -16,7 +16,7 @@ from convkern.kernels.prepass.cast import cast
 from convkern.ops.conv.describe import fprop
 from convkern.ops.conv.problem import Wgrad
 from convkern.ops.matmul.describe import describe_matmul
-from convkern.tuning import heuristic, sharing
+from convkern.tuning import heuristic, sharing, shortlist
 from convkern.tuning.options import Options
 from tests.compile.hazards import overwritten_operands
 
@@ -34,6 +34,10 @@ def layer(n, c, size, k, taps, stride=1, groups=1, order=NCHW, activation=None):
         return fprop(2, x, w, bias, None, None, *settings).problem
 
     return describe
+
+
+def wgrad(forward):
+    return Wgrad(**{f.name: getattr(forward, f.name) for f in fields(Wgrad)})
 
 
 def product(m, n, k, order_a=(0, 1), order_b=(0, 1)):
@@ -182,8 +186,7 @@ def test_mma_sync_does_not_spill(name):
 @pytest.mark.parametrize("math", ["16bit", "tf32", "fp16x3"])
 def test_a_weight_gradient_on_mma_sync_does_not_spill(math):
     dtype = DType.BFLOAT16 if math == "16bit" else DType.FLOAT32
-    forward = layer(128, 128, 28, 128, 3, order=NHWC)(dtype)
-    problem = Wgrad(**{f.name: getattr(forward, f.name) for f in fields(Wgrad)})
+    problem = wgrad(layer(128, 128, 28, 128, 3, order=NHWC)(dtype))
     precision = "tf32" if math == "tf32" else "auto"
     check_mma_sync(problem, precision)
 
@@ -205,14 +208,29 @@ def test_a_convolution_that_is_a_product_runs_as_matmul_does(size, taps, order, 
         )
 
 
-@pytest.mark.parametrize("name", ["auto", "NCHW in bfloat16"])
-def test_a_kernel_that_starts_early_waits_before_it_touches_memory(name):
+BRIEF = layer(2, 64, 14, 64, 3, order=NHWC)
+DEPTHWISE = layer(2, 32, 14, 32, 7, groups=32, order=NHWC)
+EARLY = {
+    "simt_gemm": BRIEF(DType.FLOAT32),
+    "gather_gemm": WIDE["alexnet4"](DType.FLOAT32),
+    "winograd_gemm": WIDE["alexnet4"](DType.FLOAT32),
+    "sm80_mma_gemm": BRIEF(DType.BFLOAT16),
+    "sm90_wgmma_gemm": WIDE["alexnet2"](DType.BFLOAT16),
+    **{f"{name}_conv": DEPTHWISE(DType.BFLOAT16) for name in ("direct", "staged", "banded")},
+    **{
+        f"{name}_wgrad": wgrad(DEPTHWISE(DType.BFLOAT16)) for name in ("direct", "staged", "banded")
+    },
+}
+
+
+@pytest.mark.parametrize("kernel", EARLY)
+def test_a_kernel_that_starts_early_waits_before_it_touches_memory(kernel):
     """The compiler takes a read-only load for one that it may move anywhere."""
-    describe, dtype, precision = TENSOR_CORE_LAYERS[name]
-    _, program = heuristic.choose(describe(dtype), H100, Options(precision=precision))
+    ranked = shortlist.ranked_candidates(EARLY[kernel], H100, Options(precision="auto"))
+    programs = (each.program for each in ranked)
+    program = next(p for p in programs if any(e.pdl and e.name == kernel for e in p.launches))
     program += cast(DType.FLOAT32, DType.BFLOAT16, 1)
     texts = [render(launch).source for launch in program.launches if launch.pdl]
-    assert len(texts) >= 3
     for cubin in cubins(texts, H100.architecture):
         instructions = disassemble(cubin)
         assert not [i.text for i in instructions if i.opcode == "LDG" and "CONSTANT" in i.modifiers]

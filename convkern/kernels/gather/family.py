@@ -104,7 +104,7 @@ def variants(problem: GemmProblem, target: Target, math: str) -> Iterator[Gather
 
 
 def _math_mode(problem: GemmProblem, target: Target, precision: str | None) -> str | None:
-    """16-bit operands that the other families can read in place are left to them."""
+    """Operands that the other families can read in place, and in whole lines, are left to them."""
     if not target.features.mma_lanes or not all(tensor.size for tensor in problem.tensors):
         return None
     if problem.dtype is DType.FLOAT64 or (precision == "ieee" and not problem.dtype.is_half):
