@@ -1,31 +1,41 @@
 """The parts of the cost model that all kernel families share. Times are in seconds."""
 
 from functools import lru_cache
-from math import inf
+from math import ceil, inf
+from typing import NamedTuple
 
+from convkern.arch.features import SECTOR_BYTES, WARP
 from convkern.arch.target import Target
+from convkern.ir.contraction import Contraction
 from convkern.ir.dim import ceil_div
 from convkern.ir.problem import GemmProblem, Problem
+from convkern.kernels.addressing import distance, run_length
 
 remembered = lru_cache(256)
 """Keeps recent results, as listing, weighing and building a candidate all need the same ones."""
 
-LAUNCH = 1.04e-6
+LAUNCH = 1.07e-6
 """The time from the end of one kernel to the first results of the next."""
 HOST_LAUNCH = 1e-6
 """The device time that a further launch must save. It costs the host five times that, but the
 host mostly runs ahead of the GPU, and a CUDA graph leaves it out."""
-USABLE_BANDWIDTH = 0.831
-ISSUE_RATE = 0.68
+USABLE_BANDWIDTH = 0.824
+ISSUE_RATE = 0.701
 """The instructions that a scheduler starts in a cycle, for independent threads."""
-LONE_WARP_CYCLES = 2.36
+LONE_WARP_CYCLES = 1.79
 """From one instruction of a warp to its next."""
-HALF_RATE_WARPS = 0.593
+LOAD_CYCLES = 400.0
+"""How long a thread waits for its loads."""
+LINE_CYCLES = 0.9
+"""How long the L1 cache takes over each line that a load touches."""
+HALF_RATE_WARPS = 0.61
 """The warps with which a scheduler reaches half its rate, on staged pixels."""
-STAGING_CYCLES = 445.0
+STAGING_CYCLES = 388.0
 """How long a block waits for its first pixels."""
-L2_SPEEDUP = 1.75
+L2_SPEEDUP = 1.7
 """The bandwidth of the L2 cache, against that of device memory."""
+PARTIAL_SECTOR = 2.86
+"""The bytes moved for each that a store leaves out of a sector."""
 
 
 def streaming(size: float, target: Target) -> float:
@@ -50,12 +60,31 @@ def tensor_bound(problem: Problem, target: Target, lanes: int) -> float:
     return problem.flops / target.flops_per_second(lanes) if lanes else inf
 
 
-def of_threads(problem: GemmProblem, target: Target, threads: int, instructions: float) -> float:
-    """The time of a kernel of independent threads."""
+class ThreadWork(NamedTuple):
+    """What each of a kernel's independent threads does."""
+
+    instructions: float
+    lines: float
+    """The cache lines that its warp's loads touch, each load counted apart."""
+    waits: float
+    """How often it waits for loads, one after another."""
+    passes: float = 1
+    """How often all threads together read the arrays from memory."""
+
+
+def of_threads(
+    problem: GemmProblem, target: Target, threads: int, resident: int, work: ThreadWork
+) -> float:
+    """The time of independent threads, of which an SM holds so many at once."""
     lanes = target.features.fma_lanes * 4 / problem.accumulator.itemsize
-    turns = threads / target.multiprocessors / lanes
-    cycles = instructions * max(turns / ISSUE_RATE, LONE_WARP_CYCLES)
-    return overlapped(cycles / target.clock_hz, streaming(moved_bytes(problem), target))
+    queue = threads / target.multiprocessors
+    cycles = overlapped(
+        work.instructions * max(queue / lanes / ISSUE_RATE, LONE_WARP_CYCLES),
+        work.lines * LINE_CYCLES * max(queue / WARP, 1),
+        work.waits * LOAD_CYCLES * ceil(queue / resident),
+    )
+    memory = streaming(work.passes * moved_bytes(problem), target)
+    return overlapped(cycles / target.clock_hz, memory)
 
 
 def of_staged_blocks(
@@ -92,7 +121,16 @@ def moved_bytes(problem: GemmProblem) -> int:
     read = (c.count(c.batch) * mn * c.k * c.a.dtype.itemsize for mn in (c.m, c.n))
     inputs = sum(map(min, read, (tensor.stored_bytes for tensor in problem.inputs)))
     written = c.count(c.batch + c.m_axes + c.n_axes) * c.out.dtype.itemsize
-    return int(inputs + written)
+    return int(inputs) + int(int(written) * (1 + PARTIAL_SECTOR * _left_out(c)))
+
+
+def _left_out(c: Contraction) -> float:
+    """For each result, the elements of its sectors that belong to other parts of a dgrad."""
+    sizes = {axis: int(c.sizes[axis]) for axis in c.batch + c.m_axes + c.n_axes}
+    run, sector = run_length(c.out, sizes), SECTOR_BYTES // c.out.dtype.itemsize
+    steps = (distance(c.out, axis) for axis, size in sizes.items() if size > 1)
+    gap = min((step - run for step in steps if step > run), default=0)
+    return min(gap, -run % sector) / run if run else 0
 
 
 def as_the_caller_sees(device_seconds: float, launches: int) -> float:

@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
 
-from convkern.arch.features import SECTOR_BYTES
+from convkern.arch.features import LINE_BYTES, SECTOR_BYTES
 from convkern.arch.occupancy import occupancy
 from convkern.arch.target import Target
 from convkern.ir.algorithm import Algorithm, KernelFamily
-from convkern.ir.contraction import Contraction, merge_axes
+from convkern.ir.contraction import Contraction, Operand, merge_axes
 from convkern.ir.dim import Dim, ceil_div, static
 from convkern.ir.problem import GemmProblem
 from convkern.ir.program import Launch, Program, Work
 from convkern.kernels import cost
-from convkern.kernels.addressing import distance, needs_64_bits, vector_length
+from convkern.kernels.addressing import distance, needs_64_bits, places_of_a_warp, vector_length
 from convkern.kernels.direct import segments
 from convkern.kernels.direct.segments import LONGEST_SEGMENT, Segment
 from convkern.kernels.epilogue import Output
@@ -32,16 +32,16 @@ LONGEST_LOOP = 3200
 """The most FMAs in a loop over image rows that is unrolled."""
 
 # The cost model, fitted to timings on an H100. A thread's instructions:
-THREAD = 56.9
-ROW = 31.6
-WEIGHT = 2.37
-RESULT = 1.98
+THREAD = 43.7
+ROW = 26.6
+WEIGHT = 2.13
+RESULT = 2.04
 # The share that each register adds, as fewer warps then hide the loads' latency:
-REGISTER = 0.000489
-CHANNELS_LAST_REGISTER = 0.00235
+REGISTER = 0.000468
+CHANNELS_LAST_REGISTER = 0.00254
 # The same for each sector that a warp's store touches for one sector of results:
-SCATTERED_STORE = 0.263
-LAUNCH = 1.03e-6
+SCATTERED_STORE = 0.096
+LAUNCH = 1.08e-6
 """The seconds of each kernel on no data."""
 
 
@@ -62,7 +62,8 @@ class Direct(Algorithm):
     def estimate(self, problem: GemmProblem, target: Target) -> float:
         thread = Thread(problem, self)
         launches = 1 + len(thread.prepass.launches)
-        seconds = cost.of_threads(problem, target, int(thread.count), thread.instructions)
+        resident = THREADS * _resident(thread, target)
+        seconds = cost.of_threads(problem, target, int(thread.count), resident, thread.work)
         register = CHANNELS_LAST_REGISTER if thread.channels_last else REGISTER
         seconds *= 1 + register * thread.registers + SCATTERED_STORE * (thread.scatter - 1)
         return cost.as_the_caller_sees(seconds + launches * LAUNCH, launches)
@@ -91,11 +92,15 @@ def shared(
 
 
 def _program(thread: "Thread", target: Target, skips_padding: bool) -> Program:
-    resident = min(occupancy(target, THREADS, thread.registers + 24).blocks, 6)
+    resident = _resident(thread, target)
     constants = dict(order=thread.order, resident=resident, skips_padding=skips_padding)
     blocks = ceil_div(thread.count, THREADS)
     launch = thread.launch("direct/direct_conv.cu", constants, blocks, THREADS, target)
     return thread.prepass + Program((launch,))
+
+
+def _resident(thread: "Thread", target: Target) -> int:
+    return min(occupancy(target, THREADS, thread.registers + 24).blocks, 6)
 
 
 def serves(problem: GemmProblem) -> bool:
@@ -167,15 +172,18 @@ class Thread:
 
     @property
     def instructions(self) -> float:
-        c, vector = self.c, self.segment.vector
-        down = c.a.bounds[0].coordinate
-        rows = (self.patch[0] - 1) * static(down["p"]) + (c.fixed("r") - 1) * static(down["r"]) + 1
-        weights = self.weights * (1 if self.unrolled else self.patch[0])
+        vector = self.segment.vector
         tests = 2 * len(self.segment.loads) + 6
         per_row = self.segment.instructions + ROW - tests * self.staged
-        loading = rows * per_row + weights * (WEIGHT + vector / 2)
-        rounds = c.fixed(c.k_axes[-1]) * self.groups / vector
-        return self.products + rounds * loading + RESULT * self.accumulators + THREAD
+        loading = self._rows * per_row + self._weight_loads * (WEIGHT + vector / 2)
+        return self.products + self._rounds * loading + RESULT * self.accumulators + THREAD
+
+    @property
+    def work(self) -> cost.ThreadWork:
+        pixels = self._rows * len(self.segment.loads) * self._lines(self.c.a)
+        lines = self._rounds * (pixels + self._weight_loads * self._lines(self.c.b))
+        waits = self._rounds * (1 if self.unrolled else self._rows)
+        return cost.ThreadWork(self.instructions, lines, waits)
 
     @property
     def scatter(self) -> float:
@@ -215,6 +223,27 @@ class Thread:
             # Rows of padding add only zeros, unless a weight is not finite.
             summation=("direct", self.segment.vector // self.groups, own["skips_padding"]),
         )
+
+    @property
+    def _rows(self) -> int:
+        """Those of the image that a patch reads."""
+        down, taps = self.c.a.bounds[0].coordinate, self.c.fixed("r")
+        return (self.patch[0] - 1) * static(down["p"]) + (taps - 1) * static(down["r"]) + 1
+
+    @property
+    def _weight_loads(self) -> int:
+        return self.weights * (1 if self.unrolled else self.patch[0])
+
+    def _lines(self, operand: Operand) -> int:
+        """The cache lines that one load of a warp touches."""
+        axes = dict(batch="g", down="p", across="q", image="n")
+        grid = [(n, step * distance(operand, axes[name])) for name, n, step in self.order[::-1]]
+        return len({each * operand.dtype.itemsize // LINE_BYTES for each in places_of_a_warp(grid)})
+
+    @property
+    def _rounds(self) -> float:
+        """How often it reads them, each time for other channels."""
+        return self.c.fixed(self.c.k_axes[-1]) * self.groups / self.segment.vector
 
     def _unrolls(self) -> bool:
         c = self.c

@@ -20,7 +20,7 @@ from convkern.kernels.load.halo import MOST_THREADS, Halo, Pair
 
 # The slowdown of the whole, and the seconds of both kernels on no data, fitted on an H100:
 MARGIN = 1.14
-LAUNCHES = 2.29e-6
+LAUNCHES = 2.27e-6
 
 
 @dataclass(frozen=True, repr=False)

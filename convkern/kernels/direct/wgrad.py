@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
 
+from convkern.arch.features import LINE_BYTES, WARP
 from convkern.arch.occupancy import occupancy
 from convkern.arch.target import Target
 from convkern.ir.algorithm import Algorithm, KernelFamily
@@ -13,7 +14,13 @@ from convkern.ir.dim import Dim, ceil_div, divides, dynamic_like, static
 from convkern.ir.problem import GemmProblem
 from convkern.ir.program import Launch, Program, Work
 from convkern.kernels import cost, reduce
-from convkern.kernels.addressing import Walk, needs_64_bits, vector_length
+from convkern.kernels.addressing import (
+    Walk,
+    distance,
+    needs_64_bits,
+    places_of_a_warp,
+    vector_length,
+)
 from convkern.kernels.direct import segments
 from convkern.kernels.direct.segments import LONGEST_SEGMENT, Segment
 
@@ -26,13 +33,15 @@ OUT_AXES = ("g", "k", "c", "r", "s")
 """The order of the weights within one split's partials."""
 
 # The cost model, fitted to timings on an H100. A thread's instructions:
-LOAD = 1.33
-RUN = 38.5
-ACCUMULATOR_REDUCTION = 52.6
+LOAD = 1.4
+RUN = 36.5
+ACCUMULATOR_REDUCTION = 63.2
 # The share that each register adds, and the slowdown where each load brings one pixel:
-REGISTER = 0.00124
-CHANNELS_LAST = 1.42
-LAUNCHES = 3.71e-6
+REGISTER = 0.00148
+CHANNELS_LAST = 1.38
+FURTHER_PASS = 0.334
+"""The share of the arrays that each further group of tap rows reads from memory again."""
+LAUNCHES = 3.32e-6
 """The seconds of both kernels on no data."""
 
 
@@ -54,8 +63,8 @@ class DirectWgrad(Algorithm):
 
     def estimate(self, problem: GemmProblem, target: Target) -> float:
         kernel = _WgradKernel(problem, target, self)
-        threads = int(kernel.blocks) * THREADS
-        seconds = cost.of_threads(problem, target, threads, kernel.instructions)
+        threads, resident = int(kernel.blocks) * THREADS, kernel.resident * THREADS
+        seconds = cost.of_threads(problem, target, threads, resident, kernel.work)
         seconds *= CHANNELS_LAST if segments.is_channels_last(kernel.c) else 1
         return cost.as_the_caller_sees(seconds + LAUNCHES, 2)
 
@@ -128,6 +137,18 @@ class _WgradKernel:
         per_run = self.accumulators * self.run.length + LOAD * loading + RUN
         busy = self.runs_per_thread * per_run + ACCUMULATOR_REDUCTION * self.accumulators
         return busy * (1 + REGISTER * self.registers)
+
+    @property
+    def work(self) -> cost.ThreadWork:
+        c, touched = self.c, 0.0
+        for segment, count in ((self.segment, self.tap_rows), (self.run, c.fixed("k"))):
+            operand = segment.operand
+            workers = WARP // self.lanes, self.run.length * distance(operand, "q")
+            places = places_of_a_warp([workers, (self.lanes, segment.vector)])
+            lines = {each * operand.dtype.itemsize // LINE_BYTES for each in places}
+            touched += count * len(segment.loads) * len(lines)
+        runs, passes = self.runs_per_thread, 1 + FURTHER_PASS * (self.line_counts["r"] - 1)
+        return cost.ThreadWork(self.instructions, runs * touched, runs, passes)
 
     def program(self, target: Target) -> Program:
         c, dtype = self.c, self.c.accumulator

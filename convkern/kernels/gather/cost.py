@@ -15,34 +15,34 @@ from convkern.kernels.gemm.tensor_op import SUBTILE_LINE_BYTES
 
 NARROWEST_MMA = 56
 """An MMA with A in registers takes as long for any smaller N."""
-MMA_CYCLE = 0.797
+MMA_CYCLE = 0.723
 # A consumer's instructions, in a k-tile:
-STEP = 17.8
-GUARD = 11.7
-PROMOTED_COLUMN = 0.443
-SPLIT_K = 1.87
+STEP = 18.2
+GUARD = 8.05
+PROMOTED_COLUMN = 0.495
+SPLIT_K = 1.92
 # The cost of an instruction to its scheduler, and to a warp that has nothing else to do:
-ISSUE = 3.35
-CONSUMER_ALONE = 12.2
-PRODUCER_ALONE = 1.49
-STEP_LATENCY = 33.7
-UNIT_LATENCY = 1850.0
-WAVEFRONT = 1.32
-COPIED_BYTE = 0.0161
-STRIDED_BYTE = 0.116
+ISSUE = 3.33
+CONSUMER_ALONE = 11.8
+PRODUCER_ALONE = 1.69
+STEP_LATENCY = 32.7
+UNIT_LATENCY = 1690.0
+WAVEFRONT = 1.34
+COPIED_BYTE = 0.015
+STRIDED_BYTE = 0.117
 """Of a raw stage that takes only a part of each sector."""
-TILE = 216.0
-TILE_PER_ACCUMULATOR = 30.9
-STORED_BYTE = 0.0315
-PARTIAL_SECTOR = 1.04
-NARROW_STORE = 0.141
-UNHIDDEN = 0.178
-START = 124.0
-FP16X3_START = 118.0
+TILE = 190.0
+TILE_PER_ACCUMULATOR = 33.1
+STORED_BYTE = 0.0255
+PARTIAL_SECTOR = 1.15
+NARROW_STORE = 0.127
+UNHIDDEN = 0.128
+START = 105.0
+FP16X3_START = 107.0
 # The pre-pass's bytes, against those of its records; and its cycles for each instruction and load:
-RECORD_TRAFFIC = 1.9
+RECORD_TRAFFIC = 1.89
 RECORD_INSTRUCTION = 1.44
-RECORD_WAVEFRONT = 0.391
+RECORD_WAVEFRONT = 0.392
 RECORD_LAUNCH = 1.34e-6
 """Its seconds on no data."""
 
@@ -54,7 +54,11 @@ def seconds(problem: GemmProblem, mainloop: Mainloop, schedule: Schedule) -> flo
 
 def device_seconds(problem: GemmProblem, mainloop: Mainloop, schedule: Schedule) -> float:
     target, accumulators = mainloop.target, mainloop.blocks * mainloop.tile[1] / 2
-    k_tile = _k_tile(mainloop) * min(mainloop.live_k_tiles / int(schedule.k_tiles), 1)
+    # Some phase skips no k-tile, and some block takes a tile of it.
+    live = max(
+        mainloop.live_k_tiles / int(schedule.k_tiles), schedule.wave / int(schedule.work_tiles)
+    )
+    k_tile = _k_tile(mainloop) * min(live, 1)
     storing, between = _storing(mainloop), TILE + TILE_PER_ACCUMULATOR * accumulators
     hidden = mainloop.stages.subtiles / mainloop.subtiles_per_tile * bool(mainloop.store_warps)
 

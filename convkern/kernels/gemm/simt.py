@@ -32,21 +32,22 @@ RUN = 1024
 LARGEST_DYNAMIC_TILE_K = 64
 
 # The cost model, fitted to timings on an H100. In instructions of one thread:
-COPY = 1.03
-COPIED_LINE = 0.0593
-COPY_UPKEEP = 1.84
-PROLOGUE_PER_K = 1.78
-STORE = 64.7
+COPY = 1.22
+COPIED_LINE = 0.0563
+COPY_UPKEEP = 0.941
+PROLOGUE_PER_K = 1.89
+STORE = 72.8
 # In cycles:
-LATENCY = 182.0
-K_TILE_LATENCY = 387.0
-LINE_IN_L1 = 0.372
-FETCHED_BYTE = 0.0589
+LATENCY = 94.7
+K_TILE_LATENCY = 413.0
+LINE_IN_L1 = 1.01
+FETCHED_SECTOR = 0.217
+FETCHED_BYTE = 0.0518
 # The instructions that a scheduler starts in a cycle, and the share of them that one warp misses:
-ISSUE_RATE = 0.834
-LONE_WARP = 0.134
+ISSUE_RATE = 0.839
+LONE_WARP = 0.0797
 # The share that a loop loses if it is too long for the instruction cache:
-LONG_LOOP = 0.057
+LONG_LOOP = 0.0582
 
 
 class ThreadTile(NamedTuple):
@@ -237,16 +238,18 @@ class _Mainloop:
         slowness = 128 / self.target.features.fma_lanes * self.contraction.accumulator.itemsize / 4
         k_tile = self.k_tiling.tile_k * max(accumulators * slowness + loads, 12 * loads)
         k_tile *= self.thread_tile.slowness + LONG_LOOP * (self.k_tiling.tile_k > 24)
-        lines = 0.0
+        fetching = FETCHED_BYTE * self.shared_bytes / self.stages
         for each in (self.a, self.b):
-            lines += each.lanes.copies * each.lines_per_copy * self.threads / WARP
-            k_tile += each.lanes.copies * (COPY + COPIED_LINE * each.lines_per_copy)
+            (lines, sectors), copies = each.traffic, each.lanes.copies
+            fetching += (
+                copies * (LINE_IN_L1 * lines + FETCHED_SECTOR * sectors) * self.threads / WARP
+            )
+            k_tile += copies * (COPY + COPIED_LINE * lines)
             k_tile += COPY_UPKEEP * each.instructions
         ends = PROLOGUE_PER_K * self.k_tiling.tile_k + STORE * accumulators / self.stored_vector
         warps = ceil_div(blocks * self.threads, 4 * WARP)
         issue_rate = ISSUE_RATE * (1 - LONE_WARP / warps**2)
         busy = warps * (k_tiles * k_tile + ends) / issue_rate
-        fetching = LINE_IN_L1 * lines + FETCHED_BYTE * self.shared_bytes / self.stages
         waiting = k_tiles * max(K_TILE_LATENCY, blocks * fetching)
         return cost.overlapped(busy, waiting) + LATENCY / blocks
 

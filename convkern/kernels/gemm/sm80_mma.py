@@ -52,18 +52,18 @@ TF32X3_WARP_TILES = {
 """Smaller warp tiles, as a thread holds two sets of accumulators."""
 
 # The cost model, fitted to timings on an H100.
-TF32X3_SPLIT_CYCLES = 4.51
+TF32X3_SPLIT_CYCLES = 3.43
 """The cycles in which a warp splits a value of each lane, under 3xTF32."""
-L2_BYTES_PER_CYCLE = 29.4
+L2_BYTES_PER_CYCLE = 35.6
 """The L2 bandwidth of one multiprocessor, while all of them read."""
-PADDED_COPY = 1.83
+PADDED_COPY = 1.73
 # In cycles:
-MMA_CYCLE = 1.14
-COPY = 1.25
-TILE = 275.0
-TILE_PER_ELEMENT = 0.206
-LATENCY = 223.0
-K_TILE_LATENCY = 151.0
+MMA_CYCLE = 1.21
+COPY = 1.28
+TILE = 261.0
+TILE_PER_ELEMENT = 0.205
+LATENCY = 213.0
+K_TILE_LATENCY = 195.0
 
 
 @dataclass(frozen=True, repr=False)

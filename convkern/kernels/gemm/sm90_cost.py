@@ -10,23 +10,25 @@ from convkern.kernels.gemm.split_k import gemm_seconds
 
 MMA_CYCLE = 1.15
 """The cost of a tensor-core cycle, as the clock drops under their load."""
-COPIED_BYTE = 0.00427
-MULTICAST_BYTE = 0.0138
+COPIED_BYTE = 0.00936
+MULTICAST_BYTE = 0.0163
 """The cost of a byte that both blocks of a cluster get."""
-COPIED_LINE = 1.93
-ENERGY_PER_BYTE = 0.000122
+COPIED_LINE = 1.27
+SKEWED_LINE = 0.754
+"""The extra cost of a row that is aligned to 32 bytes only. At 16 it is three times that."""
+ENERGY_PER_BYTE = 0.000121
 """Copies that the MMAs hide still lower the clock."""
-LATENCY = 2320.0
-STAGE = 6.6
-TILE = 24.3
-SHORT_K_TILE_ENDS = 298.0
+LATENCY = 2660.0
+STAGE = 7.2
+TILE = 24.9
+SHORT_K_TILE_ENDS = 245.0
 """The extra cost where one narrow stage is all the MMAs that there are to hide a tile's ends."""
-TILE_PER_ACCUMULATOR = 25.2
-STORED_VECTOR = 0.339
-START = 432.0
-CLUSTER_START = 696.0
-LAST_TILE_BYTE = 0.00741
-PARTIAL_ELEMENT = 0.0278
+TILE_PER_ACCUMULATOR = 24.0
+STORED_VECTOR = 0.346
+START = 378.0
+CLUSTER_START = 595.0
+LAST_TILE_BYTE = 0.00461
+PARTIAL_ELEMENT = 0.0244
 
 
 def seconds(problem: GemmProblem, mainloop: Mainloop, schedule: Schedule) -> float:
@@ -57,7 +59,8 @@ def _stage(mainloop: Mainloop) -> float:
     for load, stages in ((mainloop.a, mainloop.stages.a), (mainloop.b, mainloop.stages.b)):
         uses = mainloop.setup.parts if load.tap_rows else 1
         copying += load.stage_bytes / uses * (MULTICAST_BYTE if load.multicast else COPIED_BYTE)
-        copying += load.stage_rows / uses / (1 + load.multicast) * COPIED_LINE
+        row = COPIED_LINE + SKEWED_LINE * (64 / min(load.row_alignment, 64) - 1)
+        copying += load.stage_rows / uses / (1 + load.multicast) * row
         energy += load.stage_bytes / uses / (1 + load.multicast) * ENERGY_PER_BYTE
         latency = max(latency, LATENCY / uses / (stages - 1))
     return cost.overlapped(MMA_CYCLE * mainloop.stage_cycles, copying, latency) + energy + STAGE

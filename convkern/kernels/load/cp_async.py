@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
+from itertools import islice, product
 from math import prod
 from typing import ClassVar
 
@@ -96,8 +96,8 @@ class CpAsyncLoad:
         return self.cost(self.lanes)
 
     @cached_property
-    def lines_per_copy(self) -> float:
-        return self.lines(self.lanes)
+    def traffic(self) -> tuple[int, int]:
+        return self._touched(self.lanes)
 
     @property
     def asynchronous(self) -> bool:
@@ -188,6 +188,17 @@ class CpAsyncLoad:
             return runs * max(WARP / slots * row_bytes / LINE_BYTES, 1)
         rows = min(lanes.rows, WARP)
         return WARP / rows * max(rows * lanes.vector * row_bytes / LINE_BYTES, 1)
+
+    def _touched(self, lanes: ThreadMap) -> tuple[int, int]:
+        """The exact count of the cache lines and of the sectors that one copy of a warp touches."""
+        offset, sizes = self.operand.offset, self.k_tiling.contraction.sizes
+        rows = places_of_a_warp((sizes[axis], offset[axis]) for axis in self.mn_axes)
+        rows = [each * lanes.row_vector for each in rows[: lanes.rows]]
+        slots = places_of_a_warp((lanes.box[a], offset[a] * lanes.jumps[a]) for a in self._box_axes)
+        pairs = product(rows, slots) if lanes.slots_first else product(slots, rows)
+        places = [sum(each) * self.source.dtype.itemsize for each in islice(pairs, WARP)]
+        lines, sectors = (len({place // n for place in places}) for n in (LINE_BYTES, SECTOR_BYTES))
+        return lines, sectors
 
     @property
     def _vector_sizes(self) -> Mapping[str, Dim]:
@@ -288,12 +299,8 @@ class PixelLoad(KMajorLoad):
     spare_registers = 20
 
     def lines(self, lanes: ThreadMap) -> float:
-        """An exact count, with partly used sectors, as no pre-pass spares the cache here."""
-        offset, sizes = self.operand.offset, self.k_tiling.contraction.sizes
-        axes = [(sizes[axis], offset[axis]) for axis in self.mn_axes]
-        axes += [(lanes.box[axis], offset[axis] * lanes.jumps[axis]) for axis in self._box_axes]
-        places = [each * self.staged.itemsize for each in places_of_a_warp(axes)]
-        lines, sectors = (len({place // n for place in places}) for n in (LINE_BYTES, SECTOR_BYTES))
+        """Partly used sectors count too, as no pre-pass spares the cache here."""
+        lines, sectors = self._touched(lanes)
         return 3 * lines + sectors
 
 

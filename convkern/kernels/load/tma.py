@@ -47,6 +47,12 @@ class TmaLoad:
     def stage_bytes(self) -> int:
         return self.stage_rows * self.width
 
+    @cached_property
+    def row_alignment(self) -> int:
+        """The largest power of two that divides the bytes from one line of a box to the next."""
+        pitch = int(self.layout.dimensions[1].stride) * self.layout.operand.dtype.itemsize
+        return pitch & -pitch or self.width
+
     @property
     def copy_rows(self) -> int:
         if self.layout.in_chunks:
