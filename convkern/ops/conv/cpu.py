@@ -5,6 +5,7 @@ matrices: `y[g, k; n, *outputs] = w[g, k; c, *taps] @ patches[g, c, *taps; n, *o
 """
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from math import prod
@@ -17,6 +18,7 @@ from numpy.typing import DTypeLike
 
 from convkern.cpu.epilogue import CpuEpilogue
 from convkern.cpu.tiling import Array, Shape, fit, length, tiles
+from convkern.ir.dtype import DType
 from convkern.ops.conv.phases import Phase
 
 
@@ -59,7 +61,7 @@ def dgrad(
 
 
 def wgrad(x: Array, dy: Array, axes: Sequence[Sliding], groups: int, output: CpuEpilogue) -> None:
-    x, dy = _by_group(groups, x), _by_group(groups, dy)
+    x, dy, output = _by_group(groups, x), _by_group(groups, dy), _widened(output, x)
     output = output.rearranged(lambda dw: dw.reshape(*dy.shape[:2], *dw.shape[1:]))
     shape = fit(dy.shape + output.shape[2:], partial(_footprint, axes))
     for tile in tiles(output.shape, shape[:2] + shape[dy.ndim :]):
@@ -81,7 +83,7 @@ def bias_grad(dy: Array, output: CpuEpilogue) -> None:
 
 
 def _correlate(x: Array, w: Array, axes: Sequence[Sliding], output: CpuEpilogue) -> None:
-    shape = fit(output.shape + w.shape[2:], partial(_footprint, axes))
+    shape, output = fit(output.shape + w.shape[2:], partial(_footprint, axes)), _widened(output, x)
     for tile in tiles(output.shape, shape[: x.ndim]):
         g, k, n, *outputs = tile
         acc = output.zeros(tile)
@@ -90,6 +92,11 @@ def _correlate(x: Array, w: Array, axes: Sequence[Sliding], output: CpuEpilogue)
             filters = np.ascontiguousarray(w[g, k, c, *taps], acc.dtype)
             acc += (filters.reshape(*acc.shape[:2], -1) @ patches).reshape(acc.shape)
         output.store(tile, acc)
+
+
+def _widened(output: CpuEpilogue, x: Array) -> CpuEpilogue:
+    """float32 sums in float64, as some BLAS kernels add in an order that would break "auto"."""
+    return replace(output, accumulator=DType.FLOAT64) if x.dtype == np.float32 else output
 
 
 def _remainders(phase: Phase) -> Iterable[tuple[Sliding, slice, slice]]:
