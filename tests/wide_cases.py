@@ -70,6 +70,9 @@ MANY_TILES = {
     "hundreds of tiles in bfloat16": _nhwc(
         fused, (9, 93, 95, 24), (40, 3, 3, 24), bfloat16, padding=1, activation="relu"
     ),
+    "hundreds of tiles of a narrow 1x1 layer": _nhwc(
+        fused, (7, 71, 73, 144), (24, 1, 1, 144), np.float16
+    ),
     "hundreds of tiles under auto": partial(matmul, (2312, 72), (72, 2568), precision="auto"),
 }
 """Several for each multiprocessor, and ragged too."""

@@ -15,7 +15,7 @@ OUTLIER = 0.1
 STIFFNESS = 0.4
 """The log error that weighs as much as a change by a factor of e. It holds unused constants."""
 SHARED = 0.6
-"""How much of a case's mean error is forgiven, as an error that all share changes no choice."""
+"""How much of a case's median error is forgiven, as an error that all share changes no choice."""
 LEAST_GAIN, LONGEST_STEP = 0.01, 0.7
 NUDGE = 1e-3
 PROBES = 200
@@ -30,12 +30,13 @@ def fit(samples: Sequence[Sample], start: Values, rounds: int = 6) -> dict[Const
         return {each: start[each] * exp(log) for each, log in zip(start, logs, strict=True)}
 
     def residuals(logs: Vector) -> Vector:
-        errors = _within_cases(samples, log_errors(samples, values(logs)))
-        return np.concatenate([errors, STIFFNESS * logs])
+        errors = log_errors(samples, values(logs))
+        return np.concatenate([_within_cases(samples, errors, errors), STIFFNESS * logs])
 
     now = residuals(logs := np.zeros(len(start)))
     for _ in range(rounds):
-        slopes = _within_cases(samples, _jacobian(samples, values(logs), cached))
+        errors = log_errors(samples, values(logs))
+        slopes = _within_cases(samples, errors, _jacobian(samples, values(logs), cached))
         step = _step(now, np.vstack([slopes, STIFFNESS * np.eye(len(start))]))
         tries = ((each, residuals(each)) for each in (logs + step / n for n in (1, 2, 4)))
         if not (better := next((each for each in tries if _loss(each[1]) < _loss(now)), None)):
@@ -46,9 +47,14 @@ def fit(samples: Sequence[Sample], start: Values, rounds: int = 6) -> dict[Const
     return {each: float(f"{value:.3g}") for each, value in values(logs).items()}
 
 
-def _within_cases(samples: Sequence[Sample], rows: Vector) -> Vector:
+def _within_cases(samples: Sequence[Sample], errors: Vector, rows: Vector) -> Vector:
+    """Each sample's row, less a share of the row whose error is the median of its case."""
     ends = np.cumsum([len([*alike]) for _, alike in groupby(sample.case for sample in samples)])
-    return np.concatenate([each - SHARED * each.mean(0) for each in np.split(rows, ends[:-1])])
+    medians = np.empty_like(rows)
+    for case in np.split(np.arange(len(samples)), ends[:-1]):
+        ranked = case[np.argsort(errors[case])]
+        medians[case] = (rows[ranked[(len(case) - 1) // 2]] + rows[ranked[len(case) // 2]]) / 2
+    return rows - SHARED * medians
 
 
 def _loss(residuals: Vector) -> float:

@@ -19,22 +19,22 @@ LAUNCH = 1.07e-6
 HOST_LAUNCH = 1e-6
 """The device time that a further launch must save. It costs the host five times that, but the
 host mostly runs ahead of the GPU, and a CUDA graph leaves it out."""
-USABLE_BANDWIDTH = 0.824
-ISSUE_RATE = 0.701
+USABLE_BANDWIDTH = 0.829
+ISSUE_RATE = 0.708
 """The instructions that a scheduler starts in a cycle, for independent threads."""
-LONE_WARP_CYCLES = 1.79
+LONE_WARP_CYCLES = 1.71
 """From one instruction of a warp to its next."""
-LOAD_CYCLES = 400.0
+LOAD_CYCLES = 490.0
 """How long a thread waits for its loads."""
-LINE_CYCLES = 0.9
+LINE_CYCLES = 0.774
 """How long the L1 cache takes over each line that a load touches."""
-HALF_RATE_WARPS = 0.61
+HALF_RATE_WARPS = 0.685
 """The warps with which a scheduler reaches half its rate, on staged pixels."""
-STAGING_CYCLES = 388.0
+STAGING_CYCLES = 369.0
 """How long a block waits for its first pixels."""
-L2_SPEEDUP = 1.7
+L2_SPEEDUP = 1.65
 """The bandwidth of the L2 cache, against that of device memory."""
-PARTIAL_SECTOR = 2.86
+PARTIAL_SECTOR = 4.44
 """The bytes moved for each that a store leaves out of a sector."""
 
 

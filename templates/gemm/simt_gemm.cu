@@ -70,7 +70,7 @@ inline void mainloop(const Arguments& args, Coord tile, Index first, Index end, 
   auto start = [&](Index k_tile, u32 stage) { gather_a.start(k_tile, k_tile < end, stage), gather_b.start(k_tile, k_tile < end, stage); };
   auto land = [&](u32 stage) { gather_a.land(stage), gather_b.land(stage), cp_async_commit(); };
 
-#pragma unroll
+#pragma unroll ${ 1 if stages > 4 else "" }
   for (int i = 0; i < STAGES - 1; ++i) start(first + i, i * STAGE_BYTES), land(i * STAGE_BYTES);
   cp_async_wait<STAGES - 2>();
   __syncthreads();  // the first k-tile has landed, for all to read

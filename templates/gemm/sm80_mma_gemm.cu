@@ -94,7 +94,7 @@ inline void mainloop(const Arguments& args, const WorkTile& work, int first_row,
   };
 
   pdl_sync();
-#pragma unroll
+#pragma unroll ${ 1 if stages > 4 else "" }
   for (int i = 0; i < STAGES - 1; ++i) start(work.first_k_tile + i, i * STAGE_BYTES);
   cp_async_wait<STAGES - 2>();
   __syncthreads();  // the first k-tile has landed, for all to read

@@ -13,7 +13,8 @@
 //
 // A k-tile is PARTS stages. An operand in strips needs only one stage for them all: the taps of
 // a filter row see the same pixels, each TAP_ROWS further on. In a cluster of two, the blocks have
-// neighbouring tiles, and each loads half of the MULTICAST operand for both.
+// neighbouring tiles, and each loads half of the MULTICAST operand for both. A STATIONARY operand is
+// the same for all tiles and has a stage for each k-tile, so it is loaded once and never released.
 //% include "ptx/sm80.cuh"
 //% include "ptx/sm90.cuh"
 //% include "gemm/scheduler.cuh"
@@ -21,8 +22,8 @@
 //% include "gemm/accumulators.cuh"
 //% include "gemm/epilogue_subtile.cuh"
 //% include "gemm/pipeline.cuh"
-${ tma.declare("A", a, stages.a) }
-${ tma.declare("B", b, stages.b) }
+${ tma.declare("A", a, stages.a, stationary == "a") }
+${ tma.declare("B", b, stages.b, stationary == "b") }
 
 constexpr int PARTS = ${ parts }, CLUSTER = ${ launch.cluster }, CONSUMER_M = A::TILE_MN / 2;
 constexpr int PRODUCER_REGISTERS = ${ producer_registers }, CONSUMER_REGISTERS = (504 - PRODUCER_REGISTERS) / 2;
@@ -70,6 +71,7 @@ inline void produce(const Arguments& args, Stages<Load> pipeline, Index Coord::*
   const Load load{args};
   const int first_row = Load::MULTICAST ? rank() * Load::TILE_MN / 2 : 0;
   for_each_work_tile(args, [&](const WorkTile& work, Coord corner) {
+    if (Load::STATIONARY && pipeline.parity) return;
     Place<Load::COORDINATES> rows[COPIES];
 #pragma unroll
     for (int i = 0; i < COPIES; ++i) rows[i] = load.batch(corner.batch) + load.row(corner.*start + first_row + i * Load::COPY_ROWS);
@@ -100,6 +102,10 @@ struct Reader {
   Stages<Load> pipeline;
   u32 spent = 0;  // the barrier that is owed an arrival
 
+  void seek(Index k_tile) {
+    if constexpr (Load::STATIONARY) pipeline.stage = k_tile * (Load::TAP_ROWS ? 1 : PARTS);
+  }
+
   void wait(int part) const {
     if (part == 0 || !Load::TAP_ROWS) pipeline.wait_until_full();
   }
@@ -120,7 +126,9 @@ struct Reader {
 
   void advance(int part) {
     release();
-    if (part == PARTS - 1 || !Load::TAP_ROWS) spent = pipeline.empty(), pipeline.advance();
+    if (part < PARTS - 1 && Load::TAP_ROWS) return;
+    if constexpr (Load::STATIONARY) ++pipeline.stage;
+    else spent = pipeline.empty(), pipeline.advance();
   }
 };
 
@@ -165,6 +173,7 @@ inline void consume(const Arguments& args, Pipelines pipelines, int half) {
   for_each_work_tile(args, [&](const WorkTile& work, Coord corner) {
     corner.row += half * CONSUMER_M;
     Accumulators acc{};
+    consumer.a.seek(work.first_k_tile), consumer.b.seek(work.first_k_tile);
 #pragma unroll 1
     for (Index k_tile = work.first_k_tile; k_tile < work.end_k_tile; ++k_tile) consumer.start(acc, k_tile > work.first_k_tile);
     consumer.drain(acc);

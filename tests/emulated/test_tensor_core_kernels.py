@@ -11,12 +11,13 @@ from convkern.arch.target import H100, TARGETS
 from convkern.ir.dtype import DType
 from convkern.kernels.gather.family import GatherGemm
 from convkern.kernels.gemm import sm90_wgmma
+from convkern.kernels.gemm.simt import Simt
 from convkern.kernels.gemm.sm80_mma import Sm80Mma
 from convkern.kernels.gemm.sm90_wgmma import Sm90Wgmma
 from convkern.ops.public import call_of
 from convkern.tuning import heuristic
 from tests.candidates import options_of
-from tests.emulated.emulator import SMALL, check
+from tests.emulated.emulator import SMALL, check, run
 from tests.guarded import Placement
 from tests.hard_cases import conv2d, matmul
 from tests.wide_cases import WIDE_HARD_CASES, WIDE_MID_TILE, WIDE_NON_FINITE
@@ -87,6 +88,34 @@ def test_each_arrangement_of_sm90_wgmma(monkeypatch, strips, swap_ab, multicast)
         assert not arranged, "a strip cannot be copied in halves"
     else:
         check(case, target=target, pick=max(arranged, key=lambda each: each.split_k))
+
+
+@pytest.mark.parametrize("swap_ab", [False, True])
+@pytest.mark.parametrize(("taps", "strips"), [((1, 1), False), ((3, 3), False), ((3, 3), True)])
+def test_filters_that_all_tiles_share_stay_in_shared_memory(taps, strips, swap_ab):
+    channels = 144 if taps == (1, 1) else 24
+    case = conv2d((3, 17, 16, channels), (40, *taps, channels), np.float16, layout="NHWC")
+    problem, _ = offered(case.function, case.arguments(), SMALL)
+    tile = (128, 144) if swap_ab else (128, 48)
+    algorithm = Sm90Wgmma("16bit", tile, swap_ab, strips, split_k=2)
+    target = replace(H100, multiprocessors=4)
+    program = algorithm.build(problem, target)
+    (constants,) = (launch.constants for launch in program.launches if launch.work)
+    assert constants["stationary"] == "ba"[swap_ab]
+    assert constants["schedule"].has_tail, "a split starts at a later stage"
+    memories = case.memories()
+    arguments = case.arguments(memories)
+    run(program, {name: arguments[name] for name in ("x", "w", "out")})
+    case.check(memories)
+
+
+@pytest.mark.parametrize(("kind", "dtype"), [(Simt, np.float32), (Sm80Mma, np.float16)])
+def test_a_grid_of_few_blocks_gets_more_stages(kind, dtype):
+    case = matmul((70, 712), (712, 24), dtype)
+    problem, algorithms = offered(case.function, case.arguments(), H100)
+    algorithm = next(each for each in algorithms if type(each) is kind and each.split_k == 1)
+    assert algorithm.build(problem, H100).launches[-1].constants["stages"] > 4
+    check(case, pick=algorithm)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -92,8 +92,9 @@ def test_the_fit_finds_the_constants_despite_outliers():
     noisy = [s._replace(seconds=s.seconds * (1 if i % 20 else 5)) for i, s in enumerate(samples)]
     found = fit(noisy, start)
     before, after = (np.median(abs(log_errors(samples, each))) for each in (start, found))
-    assert after < 0.015 < 0.05 < before
-    assert found[Constant("cost", "LAUNCH")] == pytest.approx(truth["cost", "LAUNCH"], rel=0.1)
+    assert after < before / 3
+    bandwidth = Constant("cost", "USABLE_BANDWIDTH")
+    assert found[bandwidth] == pytest.approx(truth[bandwidth], rel=0.1) != start[bandwidth]
     assert max(choice.regret for choice in choices(samples, found | NO_HOST)) < 1.1
     assert constants.current() == start
 

@@ -24,12 +24,12 @@ LONGEST_PATCH = 3000
 """The most FMAs in the unrolled code of one patch."""
 
 # The cost model, fitted to timings on an H100. A thread's instructions:
-TILE = 67.5
-ACCUMULATOR_REDUCTION = 20.8
+TILE = 71.4
+ACCUMULATOR_REDUCTION = 23.9
 # The slowdown of the whole, and the seconds of each kernel on no data:
-MARGIN = 1.01
-LAUNCH = 1.78e-6
-PARTIAL_TRAFFIC = 5.26
+MARGIN = 1.02
+LAUNCH = 1.72e-6
+PARTIAL_TRAFFIC = 5.45
 """The bytes that are moved, against those of the partials."""
 
 

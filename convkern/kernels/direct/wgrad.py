@@ -33,15 +33,15 @@ OUT_AXES = ("g", "k", "c", "r", "s")
 """The order of the weights within one split's partials."""
 
 # The cost model, fitted to timings on an H100. A thread's instructions:
-LOAD = 1.4
-RUN = 36.5
-ACCUMULATOR_REDUCTION = 63.2
+LOAD = 1.45
+RUN = 38.4
+ACCUMULATOR_REDUCTION = 62.6
 # The share that each register adds, and the slowdown where each load brings one pixel:
-REGISTER = 0.00148
-CHANNELS_LAST = 1.38
-FURTHER_PASS = 0.334
+REGISTER = 0.00171
+CHANNELS_LAST = 1.4
+FURTHER_PASS = 0.286
 """The share of the arrays that each further group of tap rows reads from memory again."""
-LAUNCHES = 3.32e-6
+LAUNCHES = 3.26e-6
 """The seconds of both kernels on no data."""
 
 

@@ -5,6 +5,7 @@ from convkern.arch.occupancy import SCHEDULERS
 from convkern.ir.problem import GemmProblem
 from convkern.kernels import cost
 from convkern.kernels.epilogue import Output, output_is_m_major
+from convkern.kernels.gather.lanes import Gather
 from convkern.kernels.gather.mainloop import Mainloop
 from convkern.kernels.gather.panel import Panel
 from convkern.kernels.gather.records import Records
@@ -15,35 +16,36 @@ from convkern.kernels.gemm.tensor_op import SUBTILE_LINE_BYTES
 
 NARROWEST_MMA = 56
 """An MMA with A in registers takes as long for any smaller N."""
-MMA_CYCLE = 0.723
 # A consumer's instructions, in a k-tile:
-STEP = 18.2
-GUARD = 8.05
-PROMOTED_COLUMN = 0.495
-SPLIT_K = 1.92
+STEP = 18.7
+GUARD = 6.84
+PROMOTED_COLUMN = 0.508
+SPLIT_K = 2.36
 # The cost of an instruction to its scheduler, and to a warp that has nothing else to do:
-ISSUE = 3.33
-CONSUMER_ALONE = 11.8
-PRODUCER_ALONE = 1.69
-STEP_LATENCY = 32.7
-UNIT_LATENCY = 1690.0
-WAVEFRONT = 1.34
-COPIED_BYTE = 0.015
-STRIDED_BYTE = 0.117
+ISSUE = 3.36
+CONSUMER_ALONE = 9.57
+PRODUCER_ALONE = 2.32
+STEP_LATENCY = 31.4
+UNIT_LATENCY = 1240.0
+VECTOR_LINE = 2.28
+"""What a line adds if a vector load touches it, as few of those are in the L1 cache."""
+WAVEFRONT = 1.31
+COPIED_BYTE = 0.0138
+STRIDED_BYTE = 0.12
 """Of a raw stage that takes only a part of each sector."""
-TILE = 190.0
-TILE_PER_ACCUMULATOR = 33.1
-STORED_BYTE = 0.0255
-PARTIAL_SECTOR = 1.15
-NARROW_STORE = 0.127
-UNHIDDEN = 0.128
-START = 105.0
-FP16X3_START = 107.0
+TILE = 170.0
+TILE_PER_ACCUMULATOR = 42.7
+STORED_BYTE = 0.0211
+PARTIAL_SECTOR = 1.28
+NARROW_STORE = 0.117
+UNHIDDEN = 0.108
+START = 89.6
+FP16X3_START = 94.5
 # The pre-pass's bytes, against those of its records; and its cycles for each instruction and load:
-RECORD_TRAFFIC = 1.89
+RECORD_TRAFFIC = 1.94
 RECORD_INSTRUCTION = 1.44
-RECORD_WAVEFRONT = 0.392
-RECORD_LAUNCH = 1.34e-6
+RECORD_WAVEFRONT = 0.394
+RECORD_LAUNCH = 1.52e-6
 """Its seconds on no data."""
 
 
@@ -90,14 +92,20 @@ def _k_tile(mainloop: Mainloop) -> float:
     reads_of_b = products * m / 64 if features.wgmma_lanes else parts * 8
     shared = (k_bytes * (parts * m * conflicts + reads_of_b * n) + copied) / LINE_BYTES
     return cost.overlapped(
-        MMA_CYCLE * mma,
+        mma,
         mma / 2 + STEP_LATENCY + CONSUMER_ALONE * consuming,
         mma / 3 + ISSUE * (2 * consuming + producing / SCHEDULERS),
-        WAVEFRONT * (shared + sum(each.wavefronts / each.panel.uses for each in gathers)),
+        WAVEFRONT * shared + sum(map(_loading, gathers)),
         COPIED_BYTE * copied,
         STRIDED_BYTE * mainloop.layouts["a"].size * (mainloop.is_raw and _stride(a) > 1),
         _producing(mainloop),
     )
+
+
+def _loading(gather: Gather) -> float:
+    """The L1 cache's time over a k-tile's loads."""
+    is_vector = gather.panel.vector > 1 and not gather.panel.is_raw
+    return (WAVEFRONT + VECTOR_LINE * is_vector) * gather.wavefronts / gather.panel.uses
 
 
 def _producing(mainloop: Mainloop, once: bool = False) -> float:

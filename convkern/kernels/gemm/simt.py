@@ -20,6 +20,7 @@ from convkern.kernels import cost
 from convkern.kernels.addressing import innermost, needs_64_bits, vector_length
 from convkern.kernels.cost import remembered
 from convkern.kernels.epilogue import Output, with_columns_contiguous
+from convkern.kernels.gemm.multistage import stages_for
 from convkern.kernels.gemm.scheduler import Schedule, TileShape
 from convkern.kernels.gemm.split_k import gemm_seconds, reduction, split_options
 from convkern.kernels.gemm.tiles import promising_tiles, shared_tile
@@ -32,22 +33,23 @@ RUN = 1024
 LARGEST_DYNAMIC_TILE_K = 64
 
 # The cost model, fitted to timings on an H100. In instructions of one thread:
-COPY = 1.22
-COPIED_LINE = 0.0563
-COPY_UPKEEP = 0.941
-PROLOGUE_PER_K = 1.89
-STORE = 72.8
+COPY = 1.58
+COPIED_LINE = 0.056
+COPY_UPKEEP = 0.822
+PROLOGUE_PER_K = 2.09
+STORE = 61.9
 # In cycles:
-LATENCY = 94.7
-K_TILE_LATENCY = 413.0
-LINE_IN_L1 = 1.01
-FETCHED_SECTOR = 0.217
-FETCHED_BYTE = 0.0518
+LATENCY = 84.1
+K_TILE_LATENCY = 168.0
+LOAD_LATENCY = 467.0
+LINE_IN_L1 = 0.958
+FETCHED_SECTOR = 0.158
+FETCHED_BYTE = 0.0508
 # The instructions that a scheduler starts in a cycle, and the share of them that one warp misses:
-ISSUE_RATE = 0.839
-LONE_WARP = 0.0797
+ISSUE_RATE = 0.81
+LONE_WARP = 0.076
 # The share that a loop loses if it is too long for the instruction cache:
-LONG_LOOP = 0.0582
+LONG_LOOP = 0.0602
 
 
 class ThreadTile(NamedTuple):
@@ -103,7 +105,8 @@ class Simt(Algorithm):
         mainloop, schedule = self._mainloop(problem, target)
         sizes = mainloop.prepasses.buffers.values()
         packs = [cost.extra_pass(2.4 * int(size), target) for size in sizes]
-        seconds = sum(packs) + gemm_seconds(problem, schedule, target, mainloop.wave_cycles)
+        wave_cycles = partial(mainloop.wave_cycles, mainloop.stages(schedule))
+        seconds = sum(packs) + gemm_seconds(problem, schedule, target, wave_cycles)
         return cost.as_the_caller_sees(seconds, 1 + len(packs) + schedule.needs_reduction)
 
     def _share(self, problem: GemmProblem, varying: GemmProblem, target: Target) -> Program | None:
@@ -135,7 +138,7 @@ def candidates(problem: GemmProblem, target: Target, precision: str | None) -> I
     for tile, tile_k, packed in product(tiles, tile_ks, _packings(c)):
         algorithm = Simt(tile, tile_k, packed=packed, in_runs=in_runs)
         mainloop = _unsplit(problem, target, algorithm)
-        if mainloop.shared_bytes <= target.block_shared_bytes:
+        if mainloop.fewest_stages * mainloop.stage_bytes <= target.block_shared_bytes:
             for split_k, in_cluster in split_options(mainloop.schedule, target):
                 yield replace(algorithm, split_k=split_k, cluster_reduction=in_cluster)
 
@@ -185,16 +188,21 @@ class _Mainloop:
             CpAsyncLoad(self.k_tiling, *c.side(role), mn, self.threads, problem.accumulator, target)
             for role, mn in zip("ab", algorithm.tile, strict=True)
         )
-        stage_bytes = self.a.stage_bytes + self.b.stage_bytes
+        self.stage_bytes = self.a.stage_bytes + self.b.stage_bytes
         # Copies through registers need some of their own, and gain nothing from a third stage.
-        asynchronous = self.a.asynchronous and self.b.asynchronous
-        registers = self.thread_tile.registers + 40 * (not asynchronous)
+        self.asynchronous = self.a.asynchronous and self.b.asynchronous
+        registers = self.thread_tile.registers + 40 * (not self.asynchronous)
         limits = partial(occupancy, target, self.threads, registers)
-        held = [limits(n * stage_bytes).blocks for n in range(4)]
-        self.stages = 3 if asynchronous and held[3] == held[0] else 2
-        self.shared_bytes, self.resident = self.stages * stage_bytes, max(held[self.stages], 1)
+        held = [limits(n * self.stage_bytes).blocks for n in range(4)]
+        self.fewest_stages = 3 if self.asynchronous and held[3] == held[0] else 2
+        self.resident = max(held[self.fewest_stages], 1)
         wave = target.multiprocessors * self.resident
         self.schedule = Schedule(c, *algorithm.tile, self.k_tiling.k_tiles, wave)
+
+    def stages(self, schedule: Schedule) -> int:
+        if not self.asynchronous:
+            return self.fewest_stages
+        return stages_for(schedule, self.target, self.fewest_stages, self.stage_bytes)
 
     def program(self, schedule: Schedule) -> Program:
         return self.prepasses + Program((self.launch(schedule),)) + reduction(schedule)
@@ -215,14 +223,14 @@ class _Mainloop:
                 schedule=schedule,
                 thread_tile=self.thread_tile,
                 tile_k=tile_k,
-                stages=self.stages,
+                stages=self.stages(schedule),
                 resident=self.resident,
                 run=run if is_long or not is_static(run) else None,
             ),
             {"a": c.a.name, "b": c.b.name} | output.arrays | schedule.arrays,
             blocks=schedule.work_tiles,
             threads=self.threads,
-            shared_bytes=max(self.shared_bytes, schedule.cluster_bytes),
+            shared_bytes=max(self.stages(schedule) * self.stage_bytes, schedule.cluster_bytes),
             cluster=schedule.cluster,
             scalars=output.scalars,
             wide=needs_64_bits(c),
@@ -232,13 +240,13 @@ class _Mainloop:
             summation=("simt", self.k_tiling.summation, schedule.summation, min(run, longest)),
         )
 
-    def wave_cycles(self, blocks: int, k_tiles: int) -> float:
+    def wave_cycles(self, stages: int, blocks: int, k_tiles: int) -> float:
         """The cycles of `blocks` on one SM. Shared memory bandwidth limits small thread tiles."""
         accumulators, loads = prod(self.thread_tile.shape), sum(self.thread_tile.shape) / 4
         slowness = 128 / self.target.features.fma_lanes * self.contraction.accumulator.itemsize / 4
         k_tile = self.k_tiling.tile_k * max(accumulators * slowness + loads, 12 * loads)
         k_tile *= self.thread_tile.slowness + LONG_LOOP * (self.k_tiling.tile_k > 24)
-        fetching = FETCHED_BYTE * self.shared_bytes / self.stages
+        fetching = FETCHED_BYTE * self.stage_bytes
         for each in (self.a, self.b):
             (lines, sectors), copies = each.traffic, each.lanes.copies
             fetching += (
@@ -250,7 +258,7 @@ class _Mainloop:
         warps = ceil_div(blocks * self.threads, 4 * WARP)
         issue_rate = ISSUE_RATE * (1 - LONE_WARP / warps**2)
         busy = warps * (k_tiles * k_tile + ends) / issue_rate
-        waiting = k_tiles * max(K_TILE_LATENCY, blocks * fetching)
+        waiting = k_tiles * max(K_TILE_LATENCY + LOAD_LATENCY / (stages - 1), blocks * fetching)
         return cost.overlapped(busy, waiting) + LATENCY / blocks
 
 

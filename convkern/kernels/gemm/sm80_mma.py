@@ -16,6 +16,7 @@ from convkern.kernels import cost
 from convkern.kernels.addressing import needs_64_bits
 from convkern.kernels.cost import remembered
 from convkern.kernels.gemm import tensor_op
+from convkern.kernels.gemm.multistage import stages_for
 from convkern.kernels.gemm.scheduler import Schedule, TileShape
 from convkern.kernels.gemm.sm80_operands import k_tiling_of, load_type, operands_of
 from convkern.kernels.gemm.split_k import gemm_seconds, split_options
@@ -54,16 +55,17 @@ TF32X3_WARP_TILES = {
 # The cost model, fitted to timings on an H100.
 TF32X3_SPLIT_CYCLES = 3.43
 """The cycles in which a warp splits a value of each lane, under 3xTF32."""
-L2_BYTES_PER_CYCLE = 35.6
+L2_BYTES_PER_CYCLE = 37.7
 """The L2 bandwidth of one multiprocessor, while all of them read."""
-PADDED_COPY = 1.73
+PADDED_COPY = 1.93
 # In cycles:
-MMA_CYCLE = 1.21
-COPY = 1.28
-TILE = 261.0
-TILE_PER_ELEMENT = 0.205
-LATENCY = 213.0
-K_TILE_LATENCY = 195.0
+MMA_CYCLE = 1.19
+COPY = 1.32
+TILE = 263.0
+TILE_PER_ELEMENT = 0.202
+LATENCY = 203.0
+LOAD_LATENCY = 606.0
+K_TILE_LATENCY = 213.0
 
 
 @dataclass(frozen=True, repr=False)
@@ -84,7 +86,8 @@ class Sm80Mma(Algorithm):
 
     def estimate(self, problem: GemmProblem, target: Target) -> float:
         mainloop, schedule = self._mainloop(problem, target)
-        main_pass = gemm_seconds(problem, schedule, target, mainloop.wave_cycles)
+        wave_cycles = partial(mainloop.wave_cycles, mainloop.stages(schedule))
+        main_pass = gemm_seconds(problem, schedule, target, wave_cycles)
         return mainloop.operands.seconds(target, main_pass, schedule)
 
     def _share(self, problem: GemmProblem, varying: GemmProblem, target: Target) -> Program | None:
@@ -116,7 +119,8 @@ def candidates(problem: GemmProblem, target: Target, precision: str | None) -> I
         for tile, width in product(tiles, (128,) if math == "3xtf32" else (128, 64)):
             mainloop = _unsplit(problem, target, algorithm := Sm80Mma(math, tile, width))
             is_new = width == 128 or k_tiling_of(problem, math, 128) != mainloop.k_tiling
-            if is_new and mainloop.shared_bytes <= target.block_shared_bytes:
+            fits = mainloop.shared_bytes(mainloop.fewest_stages) <= target.block_shared_bytes
+            if is_new and fits:
                 for split_k, in_cluster in split_options(mainloop.schedule, target, 3):
                     yield replace(algorithm, split_k=split_k, cluster_reduction=in_cluster)
 
@@ -150,16 +154,21 @@ class _Mainloop:
         fragments = sum(self.warp) // (1 if operands.is_3xtf32 else 2)
         registers = min(accumulators + fragments + (60 if accumulators > 16 else 56), 255)
         limits = partial(occupancy, target, self.threads, registers)
-        stage_bytes = self.a.stage_bytes + self.b.stage_bytes
-        held = [limits(n * stage_bytes).blocks for n in range(5)]
-        self.stages = max(held.count(held[0]) - 1, 2)
-        subtiles = self.threads // WARP * self.warp[0] * SUBTILE_LINE_BYTES
-        self.shared_bytes = max(self.stages * stage_bytes, subtiles)
-        self.resident = max(limits(self.shared_bytes).blocks, 1)
+        self.stage_bytes = self.a.stage_bytes + self.b.stage_bytes
+        held = [limits(n * self.stage_bytes).blocks for n in range(5)]
+        self.fewest_stages = max(held.count(held[0]) - 1, 2)
+        self.resident = max(limits(self.shared_bytes(self.fewest_stages)).blocks, 1)
         wave = target.multiprocessors * self.resident
         self.stored = operands.unfolded or c
         self.schedule = tensor_op.oriented_schedule(self.stored, tile, k_tiling.k_tiles, wave)
         self.slices = k_tiling.tile_k * c.a.dtype.itemsize // SLICE_BYTES
+
+    def stages(self, schedule: Schedule) -> int:
+        return stages_for(schedule, self.target, self.fewest_stages, self.stage_bytes)
+
+    def shared_bytes(self, stages: int) -> int:
+        subtiles = self.threads // WARP * self.warp[0] * SUBTILE_LINE_BYTES
+        return max(stages * self.stage_bytes, subtiles)
 
     def rounds_as(self, warp: TileShape) -> bool:
         """Whether that warp tile rounds alike. Under 3xTF32 it picks the operand to dither."""
@@ -172,7 +181,7 @@ class _Mainloop:
             a=self.a,
             b=self.b,
             warp=self.warp,
-            stages=self.stages,
+            stages=self.stages(schedule),
             resident=self.resident,
             slices=self.slices,
             is_3xtf32=self.operands.is_3xtf32,
@@ -183,7 +192,7 @@ class _Mainloop:
             {"a": c.a.name, "b": c.b.name} | output.arrays | schedule.arrays,
             blocks=schedule.work_tiles,
             threads=self.threads,
-            shared_bytes=max(self.shared_bytes, schedule.cluster_bytes),
+            shared_bytes=max(self.shared_bytes(self.stages(schedule)), schedule.cluster_bytes),
             cluster=schedule.cluster,
             scalars=output.scalars,
             wide=needs_64_bits(c) or needs_64_bits(self.stored),
@@ -197,7 +206,7 @@ class _Mainloop:
             ),
         )
 
-    def wave_cycles(self, blocks: int, k_tiles: int) -> float:
+    def wave_cycles(self, stages: int, blocks: int, k_tiles: int) -> float:
         """The cycles of `blocks` on one SM. MMAs, shared memory (128 B a cycle) and L2 overlap."""
         warps, slices = self.threads // WARP, self.slices
         multiplying = MMA_CYCLE * slices * 16 * prod(self.tile) / self.target.features.mma_lanes
@@ -208,8 +217,9 @@ class _Mainloop:
         reading = slices * warps * sum(self.warp) * SLICE_BYTES / 128
         fetching = sum(i.stage_bytes * (1 if i.swizzled else PADDED_COPY) for i in (self.a, self.b))
         k_tile = cost.overlapped(multiplying, reading + copying, fetching / L2_BYTES_PER_CYCLE)
-        busy = k_tiles * k_tile + TILE + TILE_PER_ELEMENT * prod(self.tile)
-        return float(blocks * busy + (LATENCY + K_TILE_LATENCY * k_tiles) / blocks)
+        turn = cost.overlapped(blocks * k_tile, LOAD_LATENCY / (stages - 1))
+        ends = blocks * (TILE + TILE_PER_ELEMENT * prod(self.tile))
+        return float(k_tiles * turn + ends + (LATENCY + K_TILE_LATENCY * k_tiles) / blocks)
 
 
 def lower_bound(problem: GemmProblem, target: Target) -> float:

@@ -8,27 +8,27 @@ from convkern.kernels.gemm.scheduler import Schedule
 from convkern.kernels.gemm.sm90_mainloop import Mainloop
 from convkern.kernels.gemm.split_k import gemm_seconds
 
-MMA_CYCLE = 1.15
+MMA_CYCLE = 1.16
 """The cost of a tensor-core cycle, as the clock drops under their load."""
-COPIED_BYTE = 0.00936
-MULTICAST_BYTE = 0.0163
+COPIED_BYTE = 0.00453
+MULTICAST_BYTE = 0.0148
 """The cost of a byte that both blocks of a cluster get."""
-COPIED_LINE = 1.27
-SKEWED_LINE = 0.754
+COPIED_LINE = 1.72
+SKEWED_LINE = 0.763
 """The extra cost of a row that is aligned to 32 bytes only. At 16 it is three times that."""
-ENERGY_PER_BYTE = 0.000121
+ENERGY_PER_BYTE = 0.00012
 """Copies that the MMAs hide still lower the clock."""
-LATENCY = 2660.0
-STAGE = 7.2
-TILE = 24.9
-SHORT_K_TILE_ENDS = 245.0
+LATENCY = 2540.0
+STAGE = 7.62
+TILE = 25.7
+SHORT_K_TILE_ENDS = 232.0
 """The extra cost where one narrow stage is all the MMAs that there are to hide a tile's ends."""
 TILE_PER_ACCUMULATOR = 24.0
-STORED_VECTOR = 0.346
-START = 378.0
-CLUSTER_START = 595.0
-LAST_TILE_BYTE = 0.00461
-PARTIAL_ELEMENT = 0.0244
+STORED_VECTOR = 0.367
+START = 374.0
+CLUSTER_START = 566.0
+LAST_TILE_BYTE = 0.00383
+PARTIAL_ELEMENT = 0.0219
 
 
 def seconds(problem: GemmProblem, mainloop: Mainloop, schedule: Schedule) -> float:
@@ -56,7 +56,8 @@ def seconds(problem: GemmProblem, mainloop: Mainloop, schedule: Schedule) -> flo
 def _stage(mainloop: Mainloop) -> float:
     """The slowest of the MMAs, the loads, and their latency spread over the pipeline's stages."""
     copying = energy = latency = 0.0
-    for load, stages in ((mainloop.a, mainloop.stages.a), (mainloop.b, mainloop.stages.b)):
+    for role in "ab".replace(mainloop.stationary, ""):
+        load, stages = getattr(mainloop, role), getattr(mainloop.stages, role)
         uses = mainloop.setup.parts if load.tap_rows else 1
         copying += load.stage_bytes / uses * (MULTICAST_BYTE if load.multicast else COPIED_BYTE)
         row = COPIED_LINE + SKEWED_LINE * (64 / min(load.row_alignment, 64) - 1)

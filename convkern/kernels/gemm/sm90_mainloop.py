@@ -1,6 +1,6 @@
 """The wgmma kernel for one tile (see `templates/gemm/sm90_wgmma_gemm.cu`)."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
@@ -129,9 +129,32 @@ class Mainloop:
         return self.tile[0] // (2 * WGMMA_M) * ceil_div(self.tile[1], columns)
 
     @cached_property
+    def stationary(self) -> str:
+        """The operand, if any, that all of a block's tiles share, and that fits in its stages."""
+        c, tiles = self.setup.contraction, self.schedule.tiles
+        if not is_static(tiles, self.setup.k_tiles) or tiles <= self.schedule.wave:
+            return ""
+        for role, rows, tile_mn in zip("ab", (c.m, c.n), self.tile, strict=True):
+            is_shared = rows <= tile_mn and c.count(c.batch) == 1 and self.cluster == 1
+            if is_shared and self._stages_of_all_k(role) <= getattr(self._streaming, role):
+                return role
+        return ""
+
+    @cached_property
     def stages(self) -> Stages:
+        role = self.stationary
+        return self._stages({role: self._stages_of_all_k(role)}) if role else self._streaming
+
+    @cached_property
+    def _streaming(self) -> Stages:
+        return self._stages({})
+
+    def _stages_of_all_k(self, role: str) -> int:
+        return int(self.setup.k_tiles) * (1 if getattr(self, role).tap_rows else self.setup.parts)
+
+    def _stages(self, fixed: Mapping[str, int]) -> Stages:
         """Stages until both operands are well ahead, then subtiles for a tile, then more stages."""
-        counts = {"a": 2, "b": 2, "subtiles": 2}
+        counts = {"a": 2, "b": 2, "subtiles": 2, **fixed}
 
         def grow(name: str) -> bool:
             larger = Stages(**counts | {name: counts[name] + 1})
@@ -144,7 +167,7 @@ class Mainloop:
             return int((counts[name] - 1) * reuse * self.stage_cycles)
 
         def grow_stages(cycles: float) -> None:
-            names = ["a", "b"]
+            names = [name for name in "ab" if name not in fixed]
             while names := [n for n in names if lead(n) < cycles and counts[n] < MOST_STAGES]:
                 if not grow(name := min(names, key=lead)):
                     names.remove(name)
@@ -166,6 +189,7 @@ class Mainloop:
             element=c.a.dtype,
             columns=self.tile[1],
             stages=self.stages,
+            stationary=self.stationary,
             parts=setup.parts,
             slices=self.slices,
             producer_registers=40 if accumulators > 160 else 56,

@@ -18,12 +18,12 @@ FEWEST_K_TILES = 4
 """The fewest k-tiles that are worth a split."""
 CLUSTERED_SHARE = 0.85
 """The share of the multiprocessors that clusters can fill, as each stays within one GPC."""
-REDUCTION_LAUNCH = 2.34e-6
+REDUCTION_LAUNCH = 2.37e-6
 """The reduction's seconds on no data."""
-PARTIAL_TRAFFIC = 1.56
+PARTIAL_TRAFFIC = 1.53
 """The bytes that it moves, against those of the partials."""
-CLUSTER_REDUCTION_CYCLES = 2560.0
-CROWDING = 0.273
+CLUSTER_REDUCTION_CYCLES = 2690.0
+CROWDING = 0.274
 """Clusters spread unevenly, which makes a kernel this much slower."""
 
 
