@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 FITTED: dict[str, tuple[str, ...]] = {
     "banded.mainloop": (),
-    "cost": ("HOST_LAUNCH",),
+    "cost": ("HOST_LAUNCH", "BRIEF"),
     "direct.conv": (),
     "direct.staged_conv": (),
     "direct.staged_wgrad": (),

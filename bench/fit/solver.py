@@ -16,6 +16,8 @@ STIFFNESS = 0.4
 """The log error that weighs as much as a change by a factor of e. It holds unused constants."""
 SHARED = 0.6
 """How much of a case's median error is forgiven, as an error that all share changes no choice."""
+TYPICAL_SECONDS, EMPHASIS = 20e-6, 0.3
+"""A long sample weighs more, as such layers take most of a model's time."""
 LEAST_GAIN, LONGEST_STEP = 0.01, 0.7
 NUDGE = 1e-3
 PROBES = 200
@@ -48,13 +50,14 @@ def fit(samples: Sequence[Sample], start: Values, rounds: int = 6) -> dict[Const
 
 
 def _within_cases(samples: Sequence[Sample], errors: Vector, rows: Vector) -> Vector:
-    """Each sample's row, less a share of the row whose error is the median of its case."""
+    """Each sample's weighted row, less a share of that whose error is its case's median."""
     ends = np.cumsum([len([*alike]) for _, alike in groupby(sample.case for sample in samples)])
     medians = np.empty_like(rows)
     for case in np.split(np.arange(len(samples)), ends[:-1]):
         ranked = case[np.argsort(errors[case])]
         medians[case] = (rows[ranked[(len(case) - 1) // 2]] + rows[ranked[len(case) // 2]]) / 2
-    return rows - SHARED * medians
+    weights = np.array([(sample.seconds / TYPICAL_SECONDS) ** EMPHASIS for sample in samples])
+    return ((rows - SHARED * medians).T * weights).T
 
 
 def _loss(residuals: Vector) -> float:

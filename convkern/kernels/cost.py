@@ -14,27 +14,29 @@ from convkern.kernels.addressing import distance, run_length
 remembered = lru_cache(256)
 """Keeps recent results, as listing, weighing and building a candidate all need the same ones."""
 
-LAUNCH = 1.07e-6
+LAUNCH = 1.1e-6
 """The time from the end of one kernel to the first results of the next."""
-HOST_LAUNCH = 1e-6
-"""The device time that a further launch must save. It costs the host five times that, but the
-host mostly runs ahead of the GPU, and a CUDA graph leaves it out."""
-USABLE_BANDWIDTH = 0.829
-ISSUE_RATE = 0.708
+HOST_LAUNCH = 2.5e-6
+"""The device time that a further launch must save. It costs the host twice that, which a caller
+feels only if the host is the limit, and never in a CUDA graph."""
+BRIEF = 20e-6
+"""The longer a call keeps the device busy beyond this, the likelier the host is to be ahead."""
+USABLE_BANDWIDTH = 0.839
+ISSUE_RATE = 0.791
 """The instructions that a scheduler starts in a cycle, for independent threads."""
-LONE_WARP_CYCLES = 1.71
+LONE_WARP_CYCLES = 1.58
 """From one instruction of a warp to its next."""
-LOAD_CYCLES = 490.0
+LOAD_CYCLES = 630.0
 """How long a thread waits for its loads."""
-LINE_CYCLES = 0.774
+LINE_CYCLES = 0.634
 """How long the L1 cache takes over each line that a load touches."""
-HALF_RATE_WARPS = 0.685
+HALF_RATE_WARPS = 0.56
 """The warps with which a scheduler reaches half its rate, on staged pixels."""
-STAGING_CYCLES = 369.0
+STAGING_CYCLES = 365.0
 """How long a block waits for its first pixels."""
-L2_SPEEDUP = 1.65
+L2_SPEEDUP = 1.44
 """The bandwidth of the L2 cache, against that of device memory."""
-PARTIAL_SECTOR = 4.44
+PARTIAL_SECTOR = 5.72
 """The bytes moved for each that a store leaves out of a sector."""
 
 
@@ -134,5 +136,5 @@ def _left_out(c: Contraction) -> float:
 
 
 def as_the_caller_sees(device_seconds: float, launches: int) -> float:
-    """The time of a call. The host's part favours fewer launches."""
-    return device_seconds + launches * HOST_LAUNCH
+    """The time of a call. The host's part favours fewer launches, where the call is brief."""
+    return device_seconds + launches * HOST_LAUNCH * BRIEF / max(device_seconds, BRIEF)

@@ -6,7 +6,7 @@ from convkern.arch.target import Target
 from convkern.ir.algorithm import Algorithm
 from convkern.ir.problem import Problem
 from convkern.ir.program import Program
-from convkern.kernels.cost import HOST_LAUNCH
+from convkern.kernels.cost import as_the_caller_sees
 from convkern.tuning import sharing
 from convkern.tuning.options import Options
 
@@ -53,7 +53,7 @@ def _favourite(problem: Problem, target: Target, options: Options) -> Algorithm:
     limit, needs = workspace_limit(problem, options), []
     best, best_seconds = None, inf
     for family in problem.families():
-        if best and best_seconds < HOST_LAUNCH + family.lower_bound(problem, target):
+        if best and best_seconds < as_the_caller_sees(family.lower_bound(problem, target), 1):
             continue
         offered = family.candidates(problem, target, options.precision)
         estimates = {each: each.estimate(problem, target) for each in offered}

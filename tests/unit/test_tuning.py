@@ -54,9 +54,9 @@ def test_find_ranks_by_time(gpu):
     assert ranking == [(FASTEST, 1e-3), (MIDDLING, 2e-3), (FAVOURITE, 3e-3)]
 
 
-def test_a_further_launch_must_save_more_than_a_microsecond(gpu):
-    gpu.toys = [Toy("three", seconds=5e-6, launches=3), Toy("one", seconds=6e-6)]
-    assert [each.seconds for each in ck.find(ck.matmul, A, B)] == [6e-6, 5e-6]
+def test_a_further_launch_must_pay_for_the_time_of_the_host(gpu):
+    gpu.toys = [Toy("three", seconds=4e-6, launches=3), Toy("one", seconds=6e-6)]
+    assert [each.seconds for each in ck.find(ck.matmul, A, B)] == [6e-6, 4e-6]
 
 
 def test_the_winner_runs_later_and_in_a_new_process(gpu, monkeypatch):

@@ -32,16 +32,16 @@ LONGEST_LOOP = 3200
 """The most FMAs in a loop over image rows that is unrolled."""
 
 # The cost model, fitted to timings on an H100. A thread's instructions:
-THREAD = 37.4
-ROW = 34.9
-WEIGHT = 2.0
-RESULT = 2.1
+THREAD = 32.5
+ROW = 46.2
+WEIGHT = 1.6
+RESULT = 2.31
 # The share that each register adds, as fewer warps then hide the loads' latency:
-REGISTER = 0.000503
-CHANNELS_LAST_REGISTER = 0.00244
+REGISTER = 0.000635
+CHANNELS_LAST_REGISTER = 0.00257
 # The same for each sector that a warp's store touches for one sector of results:
-SCATTERED_STORE = 0.15
-LAUNCH = 1.04e-6
+SCATTERED_STORE = 0.135
+LAUNCH = 1.09e-6
 """The seconds of each kernel on no data."""
 
 

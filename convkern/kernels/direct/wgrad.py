@@ -33,15 +33,15 @@ OUT_AXES = ("g", "k", "c", "r", "s")
 """The order of the weights within one split's partials."""
 
 # The cost model, fitted to timings on an H100. A thread's instructions:
-LOAD = 1.45
-RUN = 38.4
-ACCUMULATOR_REDUCTION = 62.6
+LOAD = 1.06
+RUN = 35.2
+ACCUMULATOR_REDUCTION = 66.7
 # The share that each register adds, and the slowdown where each load brings one pixel:
-REGISTER = 0.00171
-CHANNELS_LAST = 1.4
-FURTHER_PASS = 0.286
+REGISTER = 0.00495
+CHANNELS_LAST = 1.25
+FURTHER_PASS = 0.307
 """The share of the arrays that each further group of tap rows reads from memory again."""
-LAUNCHES = 3.26e-6
+LAUNCHES = 3.41e-6
 """The seconds of both kernels on no data."""
 
 

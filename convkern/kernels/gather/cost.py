@@ -17,34 +17,34 @@ from convkern.kernels.gemm.tensor_op import SUBTILE_LINE_BYTES
 NARROWEST_MMA = 56
 """An MMA with A in registers takes as long for any smaller N."""
 # A consumer's instructions, in a k-tile:
-STEP = 18.7
-GUARD = 6.84
-PROMOTED_COLUMN = 0.508
-SPLIT_K = 2.36
+STEP = 17.9
+GUARD = 6.43
+PROMOTED_COLUMN = 0.636
+SPLIT_K = 2.44
 # The cost of an instruction to its scheduler, and to a warp that has nothing else to do:
-ISSUE = 3.36
-CONSUMER_ALONE = 9.57
-PRODUCER_ALONE = 2.32
-STEP_LATENCY = 31.4
-UNIT_LATENCY = 1240.0
-VECTOR_LINE = 2.28
+ISSUE = 3.27
+CONSUMER_ALONE = 8.44
+PRODUCER_ALONE = 2.23
+STEP_LATENCY = 30.3
+UNIT_LATENCY = 1360.0
+VECTOR_LINE = 2.09
 """What a line adds if a vector load touches it, as few of those are in the L1 cache."""
-WAVEFRONT = 1.31
-COPIED_BYTE = 0.0138
-STRIDED_BYTE = 0.12
+WAVEFRONT = 1.25
+COPIED_BYTE = 0.0143
+STRIDED_BYTE = 0.125
 """Of a raw stage that takes only a part of each sector."""
-TILE = 170.0
-TILE_PER_ACCUMULATOR = 42.7
-STORED_BYTE = 0.0211
-PARTIAL_SECTOR = 1.28
-NARROW_STORE = 0.117
-UNHIDDEN = 0.108
-START = 89.6
-FP16X3_START = 94.5
+TILE = 171.0
+TILE_PER_ACCUMULATOR = 44.3
+STORED_BYTE = 0.0203
+PARTIAL_SECTOR = 1.42
+NARROW_STORE = 0.126
+UNHIDDEN = 0.0905
+START = 82.6
+FP16X3_START = 87.7
 # The pre-pass's bytes, against those of its records; and its cycles for each instruction and load:
-RECORD_TRAFFIC = 1.94
+RECORD_TRAFFIC = 1.99
 RECORD_INSTRUCTION = 1.44
-RECORD_WAVEFRONT = 0.394
+RECORD_WAVEFRONT = 0.434
 RECORD_LAUNCH = 1.52e-6
 """Its seconds on no data."""
 

@@ -33,23 +33,23 @@ RUN = 1024
 LARGEST_DYNAMIC_TILE_K = 64
 
 # The cost model, fitted to timings on an H100. In instructions of one thread:
-COPY = 1.58
-COPIED_LINE = 0.056
-COPY_UPKEEP = 0.822
-PROLOGUE_PER_K = 2.09
-STORE = 61.9
+COPY = 2.02
+COPIED_LINE = 0.0573
+COPY_UPKEEP = 1.36
+PROLOGUE_PER_K = 2.36
+STORE = 78.6
 # In cycles:
-LATENCY = 84.1
-K_TILE_LATENCY = 168.0
-LOAD_LATENCY = 467.0
-LINE_IN_L1 = 0.958
-FETCHED_SECTOR = 0.158
-FETCHED_BYTE = 0.0508
+LATENCY = 74.2
+K_TILE_LATENCY = 147.0
+LOAD_LATENCY = 513.0
+LINE_IN_L1 = 1.35
+FETCHED_SECTOR = 0.0602
+FETCHED_BYTE = 0.0451
 # The instructions that a scheduler starts in a cycle, and the share of them that one warp misses:
-ISSUE_RATE = 0.81
-LONE_WARP = 0.076
+ISSUE_RATE = 0.888
+LONE_WARP = 0.187
 # The share that a loop loses if it is too long for the instruction cache:
-LONG_LOOP = 0.0602
+LONG_LOOP = 0.0782
 
 
 class ThreadTile(NamedTuple):

@@ -53,19 +53,19 @@ TF32X3_WARP_TILES = {
 """Smaller warp tiles, as a thread holds two sets of accumulators."""
 
 # The cost model, fitted to timings on an H100.
-TF32X3_SPLIT_CYCLES = 3.43
+TF32X3_SPLIT_CYCLES = 3.58
 """The cycles in which a warp splits a value of each lane, under 3xTF32."""
-L2_BYTES_PER_CYCLE = 37.7
+L2_BYTES_PER_CYCLE = 40.5
 """The L2 bandwidth of one multiprocessor, while all of them read."""
-PADDED_COPY = 1.93
+PADDED_COPY = 2.65
 # In cycles:
-MMA_CYCLE = 1.19
-COPY = 1.32
-TILE = 263.0
-TILE_PER_ELEMENT = 0.202
-LATENCY = 203.0
-LOAD_LATENCY = 606.0
-K_TILE_LATENCY = 213.0
+MMA_CYCLE = 1.06
+COPY = 1.21
+TILE = 225.0
+TILE_PER_ELEMENT = 0.177
+LATENCY = 204.0
+LOAD_LATENCY = 538.0
+K_TILE_LATENCY = 316.0
 
 
 @dataclass(frozen=True, repr=False)

@@ -5,30 +5,32 @@ from math import prod
 from convkern.ir.problem import GemmProblem
 from convkern.kernels import cost
 from convkern.kernels.gemm.scheduler import Schedule
-from convkern.kernels.gemm.sm90_mainloop import Mainloop
+from convkern.kernels.gemm.sm90_mainloop import WGMMA_M, Mainloop
 from convkern.kernels.gemm.split_k import gemm_seconds
 
-MMA_CYCLE = 1.16
+MMA_CYCLE = 1.1
 """The cost of a tensor-core cycle, as the clock drops under their load."""
-COPIED_BYTE = 0.00453
-MULTICAST_BYTE = 0.0148
+COPIED_BYTE = 0.0108
+MULTICAST_BYTE = 0.0203
 """The cost of a byte that both blocks of a cluster get."""
-COPIED_LINE = 1.72
-SKEWED_LINE = 0.763
+COPIED_LINE = 2.25
+SKEWED_LINE = 0.937
 """The extra cost of a row that is aligned to 32 bytes only. At 16 it is three times that."""
-ENERGY_PER_BYTE = 0.00012
+ENERGY_PER_BYTE = 0.000116
 """Copies that the MMAs hide still lower the clock."""
-LATENCY = 2540.0
-STAGE = 7.62
-TILE = 25.7
-SHORT_K_TILE_ENDS = 232.0
+ENERGY_PER_ROW = 0.0193
+"""So do the rows that the MMAs read from shared memory."""
+LATENCY = 2160.0
+STAGE = 8.09
+TILE = 27.3
+SHORT_K_TILE_ENDS = 207.0
 """The extra cost where one narrow stage is all the MMAs that there are to hide a tile's ends."""
-TILE_PER_ACCUMULATOR = 24.0
-STORED_VECTOR = 0.367
-START = 374.0
-CLUSTER_START = 566.0
-LAST_TILE_BYTE = 0.00383
-PARTIAL_ELEMENT = 0.0219
+TILE_PER_ACCUMULATOR = 23.6
+STORED_VECTOR = 0.399
+START = 353.0
+CLUSTER_START = 656.0
+LAST_TILE_BYTE = 0.00297
+PARTIAL_ELEMENT = 0.0191
 
 
 def seconds(problem: GemmProblem, mainloop: Mainloop, schedule: Schedule) -> float:
@@ -59,9 +61,13 @@ def _stage(mainloop: Mainloop) -> float:
     for role in "ab".replace(mainloop.stationary, ""):
         load, stages = getattr(mainloop, role), getattr(mainloop.stages, role)
         uses = mainloop.setup.parts if load.tap_rows else 1
-        copying += load.stage_bytes / uses * (MULTICAST_BYTE if load.multicast else COPIED_BYTE)
-        row = COPIED_LINE + SKEWED_LINE * (64 / min(load.row_alignment, 64) - 1)
-        copying += load.stage_rows / uses / (1 + load.multicast) * row
+        row = (COPIED_LINE + SKEWED_LINE * (64 / min(load.row_alignment, 64) - 1)) / (
+            1 + load.multicast
+        )
+        size = load.width * (MULTICAST_BYTE if load.multicast else COPIED_BYTE)
+        copying += load.stage_rows / uses * cost.overlapped(row, size)
         energy += load.stage_bytes / uses / (1 + load.multicast) * ENERGY_PER_BYTE
         latency = max(latency, LATENCY / uses / (stages - 1))
+    m, n = mainloop.tile
+    energy += ENERGY_PER_ROW * mainloop.slices * m / WGMMA_M * (WGMMA_M + n)
     return cost.overlapped(MMA_CYCLE * mainloop.stage_cycles, copying, latency) + energy + STAGE

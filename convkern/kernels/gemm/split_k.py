@@ -18,12 +18,13 @@ FEWEST_K_TILES = 4
 """The fewest k-tiles that are worth a split."""
 CLUSTERED_SHARE = 0.85
 """The share of the multiprocessors that clusters can fill, as each stays within one GPC."""
-REDUCTION_LAUNCH = 2.37e-6
+REDUCTION_LAUNCH = 2.36e-6
 """The reduction's seconds on no data."""
-PARTIAL_TRAFFIC = 1.53
+PARTIAL_TRAFFIC = 1.58
 """The bytes that it moves, against those of the partials."""
-CLUSTER_REDUCTION_CYCLES = 2690.0
-CROWDING = 0.274
+CLUSTER_REDUCTION_CYCLES = 2130.0
+CLUSTER_BYTE_CYCLES = 0.056
+CROWDING = 0.178
 """Clusters spread unevenly, which makes a kernel this much slower."""
 
 
@@ -99,7 +100,8 @@ def gemm_seconds(
     busy = cycles(schedule.whole_tiles, schedule.k_tiles)
     busy += cycles(schedule.split_tiles * schedule.splits, schedule.k_tiles_per_split)
     if schedule.cluster_reduction:
-        busy += CLUSTER_REDUCTION_CYCLES + CROWDING * busy
+        reduced = ceil_div(int(schedule.work_tiles), usable) * int(schedule.cluster_bytes)
+        busy += CLUSTER_REDUCTION_CYCLES + CLUSTER_BYTE_CYCLES * reduced + CROWDING * busy
     memory = cost.streaming(cost.moved_bytes(problem), target)
     seconds = cost.LAUNCH + cost.overlapped(busy / target.clock_hz, memory)
     if schedule.needs_reduction:

@@ -16,10 +16,10 @@ from convkern.kernels.gemm.split_k import reduction
 SLICE_BYTES = 32
 """The bytes of K in one MMA instruction."""
 SUBTILE_LINE_BYTES = 128
-COPY_LAUNCH = 1.41e-6
-COPY_TRAFFIC = 2.05
+COPY_LAUNCH = 1.53e-6
+COPY_TRAFFIC = 2.06
 """The bytes that a pre-pass moves, against those that it writes."""
-FEW_CHANNELS = 1.25
+FEW_CHANNELS = 1.29
 """How much slower a mainloop is on a copy whose pixels are a vector or less."""
 
 
