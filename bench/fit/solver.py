@@ -57,7 +57,7 @@ def _within_cases(samples: Sequence[Sample], errors: Vector, rows: Vector) -> Ve
         ranked = case[np.argsort(errors[case])]
         medians[case] = (rows[ranked[(len(case) - 1) // 2]] + rows[ranked[len(case) // 2]]) / 2
     weights = np.array([(sample.seconds / TYPICAL_SECONDS) ** EMPHASIS for sample in samples])
-    return ((rows - SHARED * medians).T * weights).T
+    return np.asarray((rows - SHARED * medians).T * weights).T
 
 
 def _loss(residuals: Vector) -> float:

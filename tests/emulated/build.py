@@ -19,7 +19,7 @@ MACHINE_FLAGS = (
     f"-I{HERE}",
 )
 KERNEL_FLAGS = (
-    "-O1",
+    "-Og",  # Most kernels take longer to compile than to run.
     "-fwrapv",
     "-fvisibility=hidden",
     "-fsanitize=bounds,integer-divide-by-zero",
