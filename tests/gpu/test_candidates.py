@@ -20,17 +20,16 @@ def test_every_candidate(name):
     assert candidates.least_workspace() == 0
 
 
+NARROW = "3x3 under tf32, NHWC", "non-finite in bfloat16"
+"""Their channels do not fill a cache line, so the gather GEMM serves them as well."""
+
+
 @pytest.mark.parametrize(
-    "name",
-    [
-        *PLAIN,
-        "3x3 under tf32, NHWC",
-        "1x1 in bfloat16, NCHW, fused",
-        "non-finite in bfloat16",
-        "non-finite under auto",
-    ],
+    "name", [*PLAIN, *NARROW, "1x1 in bfloat16, NCHW, fused", "non-finite under auto"]
 )
 def test_the_cases_reach_every_family(name):
     """The other tests take the families that are offered, and would not miss one."""
     case = (WIDE_MID_TILE | WIDE_NON_FINITE | PLAIN)[name]()
-    assert set(candidates_of(case).families) == families_of_this_gpu(under_auto="auto" in name)
+    expected = families_of_this_gpu(under_auto="auto" in name)
+    expected |= families_of_this_gpu(under_auto=True) if name in NARROW else set()
+    assert set(candidates_of(case).families) == expected
