@@ -158,6 +158,7 @@ GRADIENT_HARD_CASES = {
         "broadcast gradient", (2, 8, 9, 9), (16, 8, 3, 3), placements={"dy": Placement(repeated=3)}
     ),
     **_both("padding wider than the filter", (2, 4, 3, 3), (8, 4, 2, 2), padding=5, stride=2),
+    **_both("no rows but padding", (2, 8, 0, 5), (4, 8, 1, 1), padding=1),
     **_both("only padding is read", (2, 4, 1, 1), (8, 4, 1, 1), padding=1, stride=3),
     **_both("stride past the filter", (2, 8, 40, 40), (8, 8, 3, 3), stride=(9, 17), padding=1),
     **_both(

@@ -73,6 +73,7 @@ GEOMETRIES = {
     ),
     "depthwise": partial(conv2d, (2, 6, 9, 9), (6, 1, 5, 5), bfloat16, padding=2, groups=6),
     "empty batch": partial(conv2d, (0, 4, 8, 8), (8, 4, 3, 3)),
+    "no rows but padding": partial(conv2d, (2, 8, 0, 5), (4, 8, 1, 1), padding=1),
     "no channels": _no_channels,
     "padding wider than the filter": partial(conv2d, (2, 4, 3, 3), (8, 4, 2, 2), padding=5),
     "padding and dilation past 256": partial(

@@ -44,3 +44,9 @@ def test_a_geforce_sums_float32_on_the_fma_pipe():
     assert peak == pytest.approx(209.5e12, rel=0.01)
     assert "fp16x3" not in repr(favourite(call, geforce))
     assert "fp16x3" in repr(favourite(call, TARGETS[80]))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_an_image_that_is_all_padding_gets_an_algorithm(dtype):
+    x, w = placeholder((2, 8, 0, 5), dtype), placeholder((4, 8, 1, 1), dtype)
+    assert favourite(call_of(ck.conv2d, x, w, padding=1), TARGETS[90]).name == "simt"

@@ -70,7 +70,7 @@ class ConvProblem(GemmProblem):
     def moved_bytes(self) -> int:
         """A stride may step over pixels of an `x` that is read."""
         axes = zip(*(tensor.shape[2:] for tensor in (self.x, self.w, self.y)), strict=True)
-        read = prod(min(taps * outputs / size, 1) for size, taps, outputs in axes)
+        read = prod(min(taps * outputs / max(size, 1), 1) for size, taps, outputs in axes)
         skipped = round((1 - read) * self.x.stored_bytes) if self.x in self.inputs else 0
         return super().moved_bytes - skipped
 
