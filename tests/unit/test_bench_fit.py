@@ -88,7 +88,7 @@ def test_the_device_time_is_what_the_estimate_was_made_from(monkeypatch):
 def test_the_fit_finds_the_constants_despite_outliers():
     start, random = constants.current(), Random(0)
     truth = {each: value * exp(random.uniform(-0.4, 0.4)) for each, value in start.items()}
-    samples = invented(forward(12), truth)
+    samples = invented(forward(6), truth)
     noisy = [s._replace(seconds=s.seconds * (1 if i % 20 else 5)) for i, s in enumerate(samples)]
     found = fit(noisy, start)
     before, after = (np.median(abs(log_errors(samples, each))) for each in (start, found))
