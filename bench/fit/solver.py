@@ -31,19 +31,21 @@ def fit(samples: Sequence[Sample], start: Values, rounds: int = 6) -> dict[Const
     def values(logs: Vector) -> dict[Constant, float]:
         return {each: start[each] * exp(log) for each, log in zip(start, logs, strict=True)}
 
-    def residuals(logs: Vector) -> Vector:
-        errors = log_errors(samples, values(logs))
+    def residuals(logs: Vector, errors: Vector) -> Vector:
         return np.concatenate([_within_cases(samples, errors, errors), STIFFNESS * logs])
 
-    now = residuals(logs := np.zeros(len(start)))
+    def point(logs: Vector) -> tuple[Vector, Vector]:
+        return logs, log_errors(samples, values(logs))
+
+    logs, errors = point(np.zeros(len(start)))
     for _ in range(rounds):
-        errors = log_errors(samples, values(logs))
+        now = residuals(logs, errors)
         slopes = _within_cases(samples, errors, _jacobian(samples, values(logs), cached))
         step = _step(now, np.vstack([slopes, STIFFNESS * np.eye(len(start))]))
-        tries = ((each, residuals(each)) for each in (logs + step / n for n in (1, 2, 4)))
-        if not (better := next((each for each in tries if _loss(each[1]) < _loss(now)), None)):
+        tries = (point(logs + step / n) for n in (1, 2, 4))
+        if not (better := next((p for p in tries if _loss(residuals(*p)) < _loss(now)), None)):
             break
-        gain, (logs, now) = 1 - _loss(better[1]) / _loss(now), better
+        gain, (logs, errors) = 1 - _loss(residuals(*better)) / _loss(now), better
         if gain < LEAST_GAIN:
             break
     return {each: float(f"{value:.3g}") for each, value in values(logs).items()}
