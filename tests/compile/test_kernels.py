@@ -231,6 +231,8 @@ def test_a_kernel_that_starts_early_waits_before_it_touches_memory(kernel):
     program = next(p for p in programs if any(e.pdl and e.name == kernel for e in p.launches))
     program += cast(DType.FLOAT32, DType.BFLOAT16, 1)
     texts = [render(launch).source for launch in program.launches if launch.pdl]
+    has_prepass = kernel in ("gather_gemm", "winograd_gemm", "sm90_wgmma_gemm")
+    assert len(texts) >= 2 + has_prepass
     for cubin in cubins(texts, H100.architecture):
         instructions = disassemble(cubin)
         assert not [i.text for i in instructions if i.opcode == "LDG" and "CONSTANT" in i.modifiers]
