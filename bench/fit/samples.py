@@ -14,7 +14,7 @@ from bench.planning import Task
 from convkern.arch.target import H100
 from convkern.ir.algorithm import Algorithm
 from convkern.ir.problem import Problem
-from convkern.kernels.strided_dgrad import StridedDgrad
+from convkern.kernels.in_parts import StridedDgrad
 from convkern.tuning import heuristic
 
 Vector = NDArray[np.float64]

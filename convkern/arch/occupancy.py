@@ -18,14 +18,18 @@ class Occupancy(NamedTuple):
     limit: str
 
 
+def blocks_by_shared_memory(target: Target, shared_bytes: int) -> int:
+    reserved = target.shared_bytes - target.block_shared_bytes
+    return target.shared_bytes // max(128 * ceil((shared_bytes + reserved) / 128), 1)
+
+
 def occupancy(target: Target, threads: int, registers: int, shared_bytes: int = 0) -> Occupancy:
     features, warps = target.features, ceil(threads / WARP)
-    reserved = target.shared_bytes - target.block_shared_bytes
     limits = {
         "its warps": features.warps // warps,
         "its block slots": features.blocks,
         "registers": REGISTERS // (8 * ceil(registers / 8)) * SCHEDULERS // warps,
-        "shared memory": target.shared_bytes // max(128 * ceil((shared_bytes + reserved) / 128), 1),
+        "shared memory": blocks_by_shared_memory(target, shared_bytes),
     }
     limit = min(limits, key=limits.__getitem__)
     return Occupancy(limits[limit], limits[limit] * warps / features.warps, limit)

@@ -6,12 +6,12 @@ Each of the batch, M, N and K runs over several named axes. An operand's address
 function of the indices along them, and so is each coordinate that may fall in the padding.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from math import inf, prod
 
-from convkern.ir.dim import Dim, is_one, is_static, static
+from convkern.ir.dim import Dim, ceil_div, dynamic_like, is_one, is_static, static
 from convkern.ir.dtype import DType
 from convkern.ir.epilogue import Epilogue
 from convkern.ir.tensor import VECTOR_BYTES, Tensor
@@ -77,6 +77,10 @@ class Operand:
         """The offset, then each bounded coordinate."""
         return (self.offset, *(bound.coordinate for bound in self.bounds))
 
+    def with_forms(self, change: Callable[[Linear], Linear]) -> "Operand":
+        bounds = tuple(replace(each, coordinate=change(each.coordinate)) for each in self.bounds)
+        return replace(self, offset=change(self.offset), bounds=bounds)
+
 
 @dataclass(frozen=True)
 class Contraction:
@@ -133,6 +137,10 @@ class Contraction:
     def k(self) -> Dim:
         return self.count(self.k_axes)
 
+    @property
+    def flops(self) -> int:
+        return 2 * int(self.count(self.batch) * self.m * self.n * self.k)
+
     def side(self, role: str) -> tuple[Operand, Axes]:
         """The operand "a" with the axes of M, or "b" with those of N."""
         return (self.a, self.m_axes) if role == "a" else (self.b, self.n_axes)
@@ -161,6 +169,35 @@ class Contraction:
         end = Bound(Linear({axis: 1}), self.sizes[axis])
         out = replace(self.out, bounds=(*self.out.bounds, end))
         return replace(self, sizes={**self.sizes, axis: size}, out=out)
+
+    def cropped(self, axis: str, bounds: Iterable[Bound]) -> "Contraction":
+        """Without the indices at either end of an axis at which one of the bounds never holds."""
+        first, end = 0, int(size := self.sizes[axis])
+        for bound in bounds:
+            if (step := int(bound.coordinate[axis])) > 0:
+                low, high = bound.coordinate.extremes({**self.sizes, axis: 1})
+                first = max(first, ceil_div(-high, step))
+                end = min(end, ceil_div(int(bound.limit) - low, step))
+        if not 0 < end - first < int(size):
+            return self
+        c = self._with_forms(lambda form: replace(form, start=form.start + first * form[axis]))
+        return replace(c, sizes={**c.sizes, axis: dynamic_like(end - first, size)})
+
+    def split(self, axis: str, outer: str, size: int, cuts_a: bool = True) -> "Contraction":
+        """With an axis in blocks of a size, which `outer` counts. The last may be cut short."""
+        end = Bound(Linear({outer: size, axis: 1}), self.sizes[axis])
+
+        def longer(form: Linear) -> Linear:
+            steps = {outer: size * form[axis]} if axis in form.steps else {}
+            return replace(form, steps={**form.steps, **steps})
+
+        def cut(operand: Operand) -> Operand:
+            is_cut = axis in operand.offset.steps and int(end.limit) % size > 0
+            return replace(operand, bounds=(*operand.bounds, *[end] * is_cut))
+
+        c = self._with_forms(longer)
+        sizes = {**c.sizes, outer: ceil_div(end.limit, size), axis: size}
+        return replace(c, sizes=sizes, a=cut(c.a) if cuts_a else c.a, b=cut(c.b), out=cut(c.out))
 
     def transposed(self) -> "Contraction":
         """The same GEMM with M and N, and so `a` and `b`, swapped."""
@@ -193,6 +230,11 @@ class Contraction:
 
     def without_idle_bounds(self, operand: Operand) -> Operand:
         return replace(operand, bounds=tuple(b for b in operand.bounds if not self._is_idle(b)))
+
+    def _with_forms(self, change: Callable[[Linear], Linear]) -> "Contraction":
+        a, b, out = (operand.with_forms(change) for operand in (self.a, self.b, self.out))
+        bias, addend = (each and each.with_forms(change) for each in (self.bias, self.addend))
+        return replace(self, a=a, b=b, out=out, bias=bias, addend=addend)
 
     def _is_idle(self, bound: Bound) -> bool:
         low, high = bound.coordinate.extremes(self.sizes)

@@ -12,7 +12,7 @@ WORKSPACE_ALIGNMENT = 256
 
 @dataclass(frozen=True)
 class Im2col:
-    """Where an im2col load puts the corner of a window. Each pair is across, then down.
+    """Where an im2col load puts the corner of a window. The innermost axis comes first.
 
     The corner goes from `lower` in `strides` while it is under the image's size plus `upper`.
     """

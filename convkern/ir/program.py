@@ -1,7 +1,7 @@
 """What a kernel family hands on: kernels to compile, and how to launch them."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from convkern.arch.target import Pipe, Target
 from convkern.ir.dim import Dim, by_value, ceil_div, round_up
@@ -26,6 +26,10 @@ class Work:
         blocks, each = int(blocks), int(each)
         slots = ceil_div(blocks, target.multiprocessors) * target.multiprocessors
         return Work(pipe, blocks * each, blocks / slots if slots else 1)
+
+    def scaled(self, share: float) -> "Work":
+        """What is left if a mainloop skips all but this share of its k-tiles."""
+        return replace(self, multiply_adds=round(self.multiply_adds * share))
 
 
 @dataclass(frozen=True)

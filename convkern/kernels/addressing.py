@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import islice, product
 from math import prod
 
-from convkern.arch.features import WARP
+from convkern.arch.features import LINE_BYTES, WARP
 from convkern.ir.contraction import Axes, Contraction, Linear, Operand
 from convkern.ir.dim import Dim, Dynamic, divides, is_static
 from convkern.ir.tensor import VECTOR_BYTES
@@ -150,6 +150,11 @@ def places_of_a_warp(axes: Iterable[tuple[Dim, Dim]]) -> list[int]:
     """Where the first warp's threads are. Each axis is a count and a step, the fastest last."""
     moves = ([i * int(step) for i in range(min(int(count), WARP))] for count, step in axes)
     return [*map(sum, islice(product(*moves), WARP))]
+
+
+def lines_touched(operand: Operand, places: Iterable[int], line_bytes: int = LINE_BYTES) -> int:
+    """How many cache lines, or sectors, hold the elements at these places."""
+    return len({place * operand.dtype.itemsize // line_bytes for place in places})
 
 
 def innermost(axes: Axes) -> str | None:

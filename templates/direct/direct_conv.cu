@@ -6,20 +6,22 @@
 // Each thread owns a patch. Neighbouring threads take whichever lie side by side, groups or pixels,
 // and the L1 cache serves what their windows share.
 //% include "direct/patch.cuh"
-//% set down, across = c.a.bounds
+//% set down, across = c.a.bounds[-2:]
 ${ segment.declare("Segment", pixels, "a") }
 
 inline void accumulate_patch(const Arguments& args, Corner corner, AccumulatorRow (&acc)[DOWN]) {
-  const auto first = first_pixel(args, corner);
+  const Pixel origin = first_pixel(args, corner);
 #pragma unroll 1
-  for (Index channel = 0; channel < ${ c.sizes[c.k_axes[-1]] }; channel += CHANNELS) {
+  for (Index channel = 0; channel < ${ c.count(channel_axes) }; channel += CHANNELS) {
+    const Pixel first = origin + Images{args}.channel(channel);
+    if (!is_in_a_plane(args, first)) continue;
 #pragma unroll ${ "" if unrolled else 1 }
     for (int y = 0; y < IMAGE_ROWS; ++y) {
-      const bool inside = Index(first[1] + y) < Index(${ down.limit });
+      const bool inside = Index(first[ROW] + y) < Index(${ down.limit });
 //% if skips_padding
       if (!inside) continue;
 //% endif
-      const Segment segment(args, (first + Images{args}.channel(channel))[0] + y * Offset(${ down.stride }), first[2], inside ? ${ across.limit } : 0);
+      const Segment segment(args, first[0] + y * Offset(${ down.stride }), first[COLUMN], inside ? ${ across.limit } : 0);
       add_image_row(args, acc, segment.pixels, y, corner.batch, channel);
     }
   }

@@ -1,13 +1,16 @@
+//% import "common/walk.j2" as walk with context
 //% import "direct/segment.j2" as segment with context
 // Direct wgrad, in any layout, for groups with too few filters to fill a GEMM tile:
 //     dw[g, k, c, r, s] = sum over n, p, q of image[n, g, c, h(p, r), w(q, s)] * dy[n, g, k, p, q]
 //
-// A line is TAP_ROWS rows of taps, of a vector of groups or channels, for all FILTERS filters. Each of
-// its workers has accumulators for all of it, and they take turns at the runs of ACROSS pixels of dy.
-// Each of `split_k` blocks reduces over its workers, and leaves partials as [g][k][c][r][s] for reduce.cu.
+// A line is TAP_ROWS rows of taps, of a vector of groups or channels, for all FILTERS filters. Outer taps,
+// which are those along the depth and the blocks of a long row, have lines of their own. Each of
+// a line's workers has accumulators for all of it, and they take turns at the runs of ACROSS pixels of dy.
+// Each of `split_k` blocks reduces over its workers, and leaves partials as [g][k][c][taps] for reduce.cu.
 //% include "common/team.cuh"
 using Element = ${ c.a.dtype.cuda };
 using Accumulator = ${ c.accumulator.cuda };
+${ segment.declare_pixel(c.a) }
 ${ segment.declare("Segment", kernel.segment, "a") }
 ${ segment.declare("Run", kernel.run, "b") }
 ${ segment.declare_walks("Images", images) }
@@ -16,19 +19,20 @@ ${ segment.declare_walks("Partials", partials) }
 
 constexpr int ACROSS = Run::LENGTH, VECTOR = Segment::VECTOR, GROUPS = Run::VECTOR, FILTERS = ${ c.sizes.k };
 constexpr int TAP_ROWS = ${ kernel.tap_rows }, TAPS_ACROSS = ${ c.sizes.s };
-//% set down, across = c.a.bounds
+//% set down, across = c.a.bounds[-2:]
 constexpr int STRIDE = ${ across.coordinate["q"] }, DILATION = ${ across.coordinate["s"] };
 
 using Accumulators = Accumulator[TAP_ROWS][TAPS_ACROSS][FILTERS][VECTOR];
 
 // Adds the products of one run, given where its pixels and its gradients start.
-inline void add_run(const Arguments& args, Accumulators& acc, Place<3> pixel, Offset gradient, Index left) {
+inline void add_run(const Arguments& args, Accumulators& acc, Pixel pixel, Offset gradient, Index left) {
+  if (!is_in_a_plane(args, pixel)) return;
   const Index width = ${ c.sizes.q };
   const Run runs[] = {/*% for k in range(c.sizes.k) %*/{args, gradient + Gradients{args}.filter(${ k })[0], Offset(left), width}, /*% endfor %*/};
 #pragma unroll
   for (int r = 0; r < TAP_ROWS; ++r) {
     const auto at = pixel + Images{args}.tap_down(r);
-    const Segment segment(args, at[0], at[2], Index(at[1]) < Index(${ down.limit }) ? ${ across.limit } : 0);
+    const Segment segment(args, at[0], at[COLUMN], Index(at[ROW]) < Index(${ down.limit }) ? ${ across.limit } : 0);
 #pragma unroll
     for (int q = 0; q < ACROSS; ++q) {
       if (${ ragged } && left + q >= width) break;  // zeros would spread a NaN of the image
@@ -59,11 +63,12 @@ KERNEL(THREADS, ${ kernel.resident }) direct_wgrad(const __grid_constant__ Argum
             (gradients.line(line) + gradients.row(row) + gradients.across(left))[0], left);
   }
 
-  Accumulator* const first = static_cast<Accumulator*>(args.partials) + split * ${ c.count(c.batch + c.m_axes + c.n_axes) } + partials.line(line)[0];
+  Accumulator* const first = static_cast<Accumulator*>(args.partials) + split * ${ weights };
 #pragma unroll
   for (int i = 0; i < TAP_ROWS * TAPS_ACROSS * FILTERS * VECTOR; ++i) {
     const int v = i % VECTOR, k = i / VECTOR % FILTERS, tap = i / (VECTOR * FILTERS);
     const Accumulator sum = sum_over_workers(acc[tap / TAPS_ACROSS][tap % TAPS_ACROSS][k][v]);
-    if (wanted && worker() == 0) store_global(first + (partials.tap(tap) + partials.filter(k) + partials.lane(v))[0], sum);
+    const auto at = partials.line(line) + partials.tap(tap) + partials.filter(k) + partials.lane(v);
+    if (wanted && worker() == 0 && ${ walk.inside(c.out.bounds) }) store_global(first + at[0], sum);
   }
 }

@@ -2,12 +2,14 @@
 //% import "direct/segment.j2" as segment with context
 // A thread's patch: DOWN by ACROSS pixels of all FILTERS filters of its GROUPS groups. It goes through
 // the image rows under them once, holds a segment of each in registers, and slides the filters along.
+// Outer taps, which are those along the depth and the blocks of a long row, count as further channels.
 struct Coord {
   Index batch, row, column;
 };
 //% include "common/epilogue.cuh"
 using Element = ${ c.a.dtype.cuda };
 using Accumulator = Output::Accumulator;
+${ segment.declare_pixel(c.a) }
 ${ segment.declare_walks("Images", images) }
 ${ segment.declare_walks("Filters", filters) }
 ${ segment.declare_walks("Results", results) }
@@ -15,19 +17,19 @@ ${ segment.declare_walks("Results", results) }
 constexpr int THREADS = ${ launch.threads }, DOWN = ${ patch[0] }, ACROSS = ${ patch[1] }, FILTERS = ${ c.n };
 constexpr int GROUPS = ${ groups }, VECTOR = ${ pixels.vector }, CHANNELS = VECTOR / GROUPS;  // what a vector holds
 constexpr int TAPS_DOWN = ${ c.sizes.r }, TAPS_ACROSS = ${ c.sizes.s };
-//% set down, across = c.a.bounds
+//% set down, across = c.a.bounds[-2:]
 constexpr int STRIDE_DOWN = ${ down.coordinate["p"] }, STRIDE_ACROSS = ${ across.coordinate["q"] };
 constexpr int DILATION_DOWN = ${ down.coordinate["r"] }, DILATION_ACROSS = ${ across.coordinate["s"] };
 constexpr int IMAGE_ROWS = (DOWN - 1) * STRIDE_DOWN + (TAPS_DOWN - 1) * DILATION_DOWN + 1;
 
 // The indices of a thread's first result.
 struct Corner {
-  Index batch, image, down, across;
+  Index batch, image, plane, down, across;
 };
 
-inline Place<3> first_pixel(const Arguments& args, Corner corner) {
+inline Pixel first_pixel(const Arguments& args, Corner corner) {
   const Images images{args};
-  return images.batch(corner.batch) + images.image(corner.image) + images.down(corner.down) + images.across(corner.across);
+  return images.batch(corner.batch) + images.image(corner.image) + images.plane(corner.plane) + images.down(corner.down) + images.across(corner.across);
 }
 
 using AccumulatorRow = Accumulator[ACROSS][FILTERS][GROUPS];
@@ -70,7 +72,7 @@ inline void store_row(const Arguments& args, Corner corner, const AccumulatorRow
   constexpr int Q = ${ stored.q }, K = ${ stored.k }, G = ${ stored.g };
   const Output output{args};
   const Results results{args};
-  const auto first = results.batch(corner.batch) + results.image(corner.image) + results.down(corner.down) + results.across(corner.across);
+  const auto first = results.batch(corner.batch) + results.image(corner.image) + results.plane(corner.plane) + results.down(corner.down) + results.across(corner.across);
 #pragma unroll
   for (int i = 0; i < ACROSS * FILTERS * GROUPS / (Q * K * G); ++i) {
     const int g = i % (GROUPS / G) * G, k = i / (GROUPS / G) % (FILTERS / K) * K, q = i / (GROUPS / G * FILTERS / K) * Q;

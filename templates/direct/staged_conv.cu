@@ -1,17 +1,26 @@
 //% import "load/halo.j2" as block with context
 // A channels-last convolution of small groups, as direct_conv.cu has it, but through shared memory.
 //
-// A block stages the halo of its tile by cp.async, as [row][column][channel], for BLOCK_GROUPS whole groups.
-// A thread then owns one patch of the tile, with groups fastest. There is one stage: other blocks on the
-// SM compute while this one waits.
+// A block stages the halo of its tile by cp.async, as [row][column][channel], for BLOCK_GROUPS whole groups
+// and each of the PLANES under the filter. A thread then owns one patch of the tile, with groups fastest.
+// There is one stage: other blocks on the SM compute while this one waits.
 //% include "direct/patch.cuh"
 ${ block.declare("Pixels", kernel.halo, "a") }
 
 constexpr int PATCHES_DOWN = ${ kernel.patches[0] }, PATCHES_ACROSS = ${ kernel.patches[1] }, GROUP_CHANNELS = ${ c.sizes[c.k_axes[-1]] };
-constexpr int BLOCK_GROUPS = Pixels::CHANNELS / GROUP_CHANNELS, LANES = BLOCK_GROUPS / GROUPS;
+constexpr int BLOCK_GROUPS = Pixels::CHANNELS / GROUP_CHANNELS, LANES = BLOCK_GROUPS / GROUPS, PLANES = ${ kernel.planes };
 static_assert(LANES * PATCHES_DOWN * PATCHES_ACROSS == THREADS);
 
-inline void accumulate_patch(const Arguments& args, Pixels pixels, Index batch, AccumulatorRow (&acc)[DOWN]) {
+// Calls visit(plane, its first pixel, its halo) for each plane under the filter that is not padding.
+template <class Visit>
+inline void for_each_plane(const Arguments& args, Pixel origin, Visit visit) {
+#pragma unroll 1
+  for (Index plane = 0; plane < PLANES; ++plane)
+    if (const Pixel first = origin + Images{args}.channel(plane * GROUP_CHANNELS); is_in_a_plane(args, first))
+      visit(plane, first, Pixels{args, u32(shared_base() + plane * ${ kernel.halo.nbytes })});
+}
+
+inline void accumulate_plane(const Arguments& args, Pixels pixels, Index batch, Index plane, AccumulatorRow (&acc)[DOWN]) {
 #pragma unroll 1
   for (Index channel = 0; channel < GROUP_CHANNELS; channel += CHANNELS) {
 #pragma unroll ${ "" if unrolled else 1 }
@@ -21,7 +30,7 @@ inline void accumulate_patch(const Arguments& args, Pixels pixels, Index batch, 
 //% for x in kernel.thread.segment.positions
       segment[${ x }] = row.load<VECTOR>(0, ${ x });
 //% endfor
-      add_image_row(args, acc, segment, y, batch, channel);
+      add_image_row(args, acc, segment, y, batch, plane * GROUP_CHANNELS + channel);
     }
   }
 }
@@ -32,9 +41,10 @@ KERNEL(THREADS, ${ kernel.resident }) staged_conv(const __grid_constant__ Argume
 //% for name, count, step in kernel.order
   corner.${ name } = take(index, ${ count }) * ${ step };
 //% endfor
-  const auto first = first_pixel(args, corner);
+  const Pixel origin = first_pixel(args, corner);
   pdl_sync();
-  Pixels{args, shared_base()}.start(first[0], first[1], first[2]), cp_async_commit();
+  for_each_plane(args, origin, [](Index, Pixel first, Pixels halo) { halo.start(first[0], first[ROW], first[COLUMN]); });
+  cp_async_commit();
 
   const int group = threadIdx.x % LANES * GROUPS, patch = threadIdx.x / LANES;
   const int p = patch / PATCHES_ACROSS * DOWN, q = patch % PATCHES_ACROSS * ACROSS;
@@ -44,6 +54,8 @@ KERNEL(THREADS, ${ kernel.resident }) staged_conv(const __grid_constant__ Argume
   if (corner.down >= ${ c.sizes.p } || corner.across >= ${ c.sizes.q }) return;
 
   AccumulatorRow acc[DOWN] = {};
-  accumulate_patch(args, Pixels{args, shared_base()}.from(p * STRIDE_DOWN, q * STRIDE_ACROSS, group * GROUP_CHANNELS), corner.batch, acc);
+  for_each_plane(args, origin, [&](Index plane, Pixel, Pixels halo) {
+    accumulate_plane(args, halo.from(p * STRIDE_DOWN, q * STRIDE_ACROSS, group * GROUP_CHANNELS), corner.batch, plane, acc);
+  });
   store_patch(args, corner, acc);
 }

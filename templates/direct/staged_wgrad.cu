@@ -2,13 +2,14 @@
 //% import "direct/segment.j2" as segment with context
 // Channels-last wgrad, with the sum of direct_wgrad.cu, but through shared memory.
 //
-// A block owns Pixels::CHANNELS channels, and takes one tile of pixels in every `split_k`, through two
-// cp.async stages. A thread owns the accumulators of VECTOR channels, TAP_ROWS rows of taps and all
+// A block owns Pixels::CHANNELS channels of one of the filter's PLANES, and takes one tile of pixels in every
+// `split_k`, through two cp.async stages. A thread owns the accumulators of VECTOR channels, TAP_ROWS rows of taps and all
 // FILTERS filters. The workers, the threads that own the same weights, take turns at a tile's patches of
 // DOWN by ACROSS pixels. At the end the block reduces over its workers, and leaves partials for reduce.cu.
 //% set team, pixels, gradients = kernel.team, kernel.pixels, kernel.gradients
 //% set patch, tiles, tiling = team.algorithm.patch, kernel.tiles, kernel.tiling
 using Element = ${ c.a.dtype.cuda };
+${ segment.declare_pixel(c.a) }
 ${ block.declare("Pixels", pixels, "a") }
 ${ block.declare("Gradients", gradients, "b") }
 ${ segment.declare_walks("Images", images) }
@@ -17,8 +18,8 @@ ${ segment.declare_walks("Outputs", outputs) }
 constexpr int OWNERS = ${ team.owners }, DOWN = ${ patch[0] }, ACROSS = ${ patch[1] };
 constexpr int VECTOR = ${ team.algorithm.vector }, LANES = Pixels::CHANNELS / VECTOR, LOADED_GRADIENTS = ${ team.loaded_gradients };
 constexpr int GROUPS = ${ c.sizes.g }, CHANNELS = ${ c.sizes.c }, FILTERS = ${ c.sizes.k }, C_BLOCKS = GROUPS * CHANNELS / Pixels::CHANNELS;
-constexpr int TAPS_DOWN = ${ c.sizes.r }, TAPS_ACROSS = ${ c.sizes.s }, TAP_ROWS = ${ team.algorithm.tap_rows };
-//% set down, across = c.a.bounds
+constexpr int PLANES = ${ c.count(c.window[:-3]) }, TAPS_DOWN = ${ c.sizes.r }, TAPS_ACROSS = ${ c.sizes.s }, TAP_ROWS = ${ team.algorithm.tap_rows };
+//% set down, across = c.a.bounds[-2:]
 constexpr int STRIDE_DOWN = ${ down.coordinate["p"] }, STRIDE_ACROSS = ${ across.coordinate["q"] };
 constexpr int DILATION_DOWN = ${ down.coordinate["r"] }, DILATION_ACROSS = ${ across.coordinate["s"] };
 constexpr int ACCUMULATORS = TAP_ROWS * TAPS_ACROSS * FILTERS * VECTOR;
@@ -34,7 +35,7 @@ struct Stage {
   Gradients gradients() const { return {args, first + pixels().bytes()}; }
 };
 
-// The indices of a tile's first gradient.
+// The indices of a tile's first gradient. The planes of all images count as images.
 struct Tile {
   Index across, down, image;
 
@@ -42,12 +43,13 @@ struct Tile {
     across = take(index, ${ tiles[1] }) * ${ gradients.columns }, down = take(index, ${ tiles[0] }) * ${ gradients.rows }, image = index;
   }
 
-  void start_copies(Index c_block, Stage stage) const {
+  void start_copies(Index c_block, Index plane, Stage stage) const {
     const Images images{stage.args};
     const Outputs outputs{stage.args};
-    const auto pixel = images.image(image) + images.down(down) + images.across(across);
+    const Pixel pixel = images.image(image) + images.down(down) + images.across(across) + images.tap(plane);
+    const Offset top = is_in_a_plane(stage.args, pixel) ? pixel[ROW] : -stage.pixels().rows();  // or all rows are padding
     const auto gradient = outputs.image(image) + outputs.down(down) + outputs.across(across);
-    stage.pixels().start(pixel[0] + c_block * Pixels::CHANNELS, pixel[1], pixel[2]);
+    stage.pixels().start(pixel[0] + c_block * Pixels::CHANNELS, top, pixel[COLUMN]);
     stage.gradients().start(gradient[0] + (GROUPS > 1) * c_block * Gradients::CHANNELS, down, across);
   }
 };
@@ -84,7 +86,7 @@ inline void add_patch(Accumulators& acc, Pixels pixels, Gradients gradients, int
 
 // Reduces the workers' accumulators in a fixed order, and stores them as [group][filter][channel][tap].
 // Neighbouring threads store neighbouring partials, and an odd pitch spreads their reads over the banks.
-inline void store_partials(const Arguments& args, const Accumulators& acc, Index c_block, Index split) {
+inline void store_partials(const Arguments& args, const Accumulators& acc, Index c_block, Index plane, Index split) {
   constexpr u32 TAPS = TAPS_DOWN * TAPS_ACROSS, OWN_TAPS = TAP_ROWS * TAPS_ACROSS, RUN = least(CHANNELS, Pixels::CHANNELS);
   const u32 workers = ${ kernel.workers }, threads = OWNERS * workers, pitch = threads | 1;
   __syncthreads();  // all have done with the stages, whose memory the accumulators take over
@@ -99,24 +101,26 @@ inline void store_partials(const Arguments& args, const Accumulators& acc, Index
 #pragma unroll
     for (u32 worker = 0; worker < workers; ++worker) sum += load_shared<float>(shared_base() + 4 * (i * pitch + worker * OWNERS + owner));
     const Index channel = c_block * Pixels::CHANNELS + in_block, filter = (split * GROUPS + channel / CHANNELS) * FILTERS + k;
-    store_global(static_cast<float*>(args.partials) + ((filter * CHANNELS + channel % CHANNELS) * TAPS + tap), sum);
+    store_global(static_cast<float*>(args.partials) + (((filter * CHANNELS + channel % CHANNELS) * PLANES + plane) * TAPS + tap), sum);
   }
 }
 
 KERNEL(${ most_threads }, ${ resident }) staged_wgrad(const __grid_constant__ Arguments args) {
-  const Index c_block = blockIdx.x % C_BLOCKS, split = blockIdx.x / C_BLOCKS, split_k = ${ kernel.split_k }, tiles = ${ c.sizes.n * tiles[0] * tiles[1] };
+  Index split = blockIdx.x;
+  const Index c_block = take(split, C_BLOCKS), plane = take(split, PLANES);
+  const Index split_k = ${ kernel.split_k }, tiles = ${ c.count(c.pixels[:-2]) * tiles[0] * tiles[1] };
   const int channel = threadIdx.x % LANES * VECTOR, tap_row = threadIdx.x % OWNERS / LANES * TAP_ROWS;
   const int patches_across = ${ tiling[1] }, patches = ${ tiling[0] * tiling[1] };
   pdl_sync();
 
   Accumulators acc = {};
   u32 stage = shared_base(), other = stage + ${ pixels.nbytes + gradients.nbytes };
-  Tile(args, split).start_copies(c_block, {args, stage}), cp_async_commit();
+  Tile(args, split).start_copies(c_block, plane, {args, stage}), cp_async_commit();
 #pragma unroll 1
   for (Index index = split; index < tiles; index += split_k) {
     cp_async_wait<0>();
     __syncthreads();  // this tile has landed, and all have read the last, whose stage is free
-    if (index + split_k < tiles) Tile(args, index + split_k).start_copies(c_block, {args, other});
+    if (index + split_k < tiles) Tile(args, index + split_k).start_copies(c_block, plane, {args, other});
     cp_async_commit();
     const Tile tile(args, index);
 #pragma unroll 1
@@ -130,5 +134,5 @@ KERNEL(${ most_threads }, ${ resident }) staged_wgrad(const __grid_constant__ Ar
     const u32 spent = stage;
     stage = other, other = spent;
   }
-  store_partials(args, acc, c_block, split);
+  store_partials(args, acc, c_block, plane, split);
 }

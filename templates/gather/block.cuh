@@ -3,6 +3,9 @@
 //% include "ptx/sm80.cuh"
 //% include "ptx/sm90.cuh" if wgmma else "ptx/mbarrier.cuh"
 //% include "gemm/scheduler.cuh"
+//% if live_taps
+//% include "gemm/live_taps.cuh"
+//% endif
 //% include "common/epilogue.cuh"
 //% include "gemm/accumulators.cuh"
 //% include "gemm/epilogue_subtile.cuh"

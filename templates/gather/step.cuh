@@ -8,9 +8,10 @@ struct Step {
   bool has_new_a = true;
 
   explicit operator bool() const { return k_tile < end; }
-//% if skips.bounds
+//% if skips.bounds or live_taps
 
-  // In a strided dgrad, it skips the taps that miss the tile's pixels. The others have a bit in `live`.
+  // It skips the taps that the tile's phase of a strided dgrad lacks, and those that meet only padding.
+  // The others have a bit in `live`.
   static constexpr u32 TAPS = ${ mainloop.arrangement.taps };
   u32 live, tap = k_tile % TAPS;
 ${ walk.function("batch", skips.batch) }
@@ -21,6 +22,11 @@ ${ walk.function("along_k", skips.along_k) }
 #pragma unroll
     for (u32 each = 0; each < TAPS; ++each)
       if (const auto at = batch(work.tile.batch) + along_k(each * DEPTH); ${ walk.inside(skips.bounds) }) live |= 1u << each;
+//% if live_taps
+    const LiveTaps outermost(args, oriented(work.tile).row);
+    const u32 within = TAPS / outermost.taps;
+    live &= (u64(1) << outermost.end * within) - (u64(1) << outermost.first * within);
+//% endif
     if (live) move(0);
     else k_tile = end;
   }
@@ -29,7 +35,7 @@ ${ walk.function("along_k", skips.along_k) }
 
  private:
   void move(u32 at_least) {
-    const u32 count = at_least + __ffs((live | live << TAPS) >> tap + at_least) - 1;
+    const u32 count = at_least + (TAPS > 16 ? __ffsll((live | u64(live) << TAPS) >> tap + at_least) : __ffs((live | live << TAPS % 32) >> tap + at_least)) - 1;
     k_tile += count, has_new_a |= use + count >= PanelA::USES;
     tap += count - (tap + count < TAPS ? 0 : TAPS), use = tap % PanelA::USES;
   }

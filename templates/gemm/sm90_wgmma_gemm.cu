@@ -18,6 +18,9 @@
 //% include "ptx/sm80.cuh"
 //% include "ptx/sm90.cuh"
 //% include "gemm/scheduler.cuh"
+//% if live_taps
+//% include "gemm/live_taps.cuh"
+//% endif
 //% include "common/epilogue.cuh"
 //% include "gemm/accumulators.cuh"
 //% include "gemm/epilogue_subtile.cuh"
@@ -57,8 +60,11 @@ inline void for_each_work_tile(const Arguments& args, Visit visit) {
   const Schedule schedule{args};
 #pragma unroll 1
   for (Index index = blockIdx.x / CLUSTER; index < schedule.work_tiles(); index += gridDim.x / CLUSTER) {
-    const WorkTile work = schedule.work_tile(index);
+    WorkTile work = schedule.work_tile(index);
     const Coord tile = oriented(work.tile);
+//% if live_taps
+    work = LiveTaps(args, tile.${ "column" if swap_ab else "row" }).clipped(work, ${ schedule.k_tiles });
+//% endif
     visit(work, Coord{tile.batch, tile.row + own_row(), tile.column + own_column()});
   }
 }

@@ -34,22 +34,24 @@ inline void tma_load(u32 to, const TensorMap& map, u32 barrier, const int (&at)[
 //% for multicast in (false, true)
   if constexpr (RANK == ${ rank } && MULTICAST == ${ multicast })
     asm volatile("cp.async.bulk.tensor.${ rank }d.shared::cluster.global.mbarrier::complete_tx::bytes${ ".multicast::cluster" * multicast }"
-                 " [%0], [%1, {${ "%4, %5, %6, %7, %8"[:4 * rank - 2] }}], [%2]${ ", %3" * multicast };"
+                 " [%0], [%1, {%${ range(4, 4 + rank) | join(", %") }}], [%2]${ ", %3" * multicast };"
                  :: "r"(to), "l"(&map), "r"(barrier), "h"(u16(3))/*% for i in range(rank) %*/, "r"(at[${ i }])/*% endfor %*/ : "memory");
 //% endfor
 //% endfor
 }
 
-// Starts an im2col copy of a run of pixels under one tap. `at` holds the channel, the left and top of
-// the first pixel's window, its image, and how far right and down in the window the tap is.
-template <bool MULTICAST>
-inline void tma_load_im2col(u32 to, const TensorMap& map, u32 barrier, const int (&at)[6]) {
+// Starts an im2col copy of a run of pixels under one tap. `at` holds the channel, the corner of the first
+// pixel's window, its image, and how far into the window the tap is. The innermost axis comes first.
+template <bool MULTICAST, int COUNT>
+inline void tma_load_im2col(u32 to, const TensorMap& map, u32 barrier, const int (&at)[COUNT]) {
+//% for rank in range(3, 6)
 //% for multicast in (false, true)
-  if constexpr (MULTICAST == ${ multicast })
-    asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes${ ".multicast::cluster" * multicast }"
-                 " [%0], [%1, {%4, %5, %6, %7}], [%2], {%8, %9}${ ", %3" * multicast };"
-                 :: "r"(to), "l"(&map), "r"(barrier), "h"(u16(3)), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]),
-                    "h"(u16(at[4])), "h"(u16(at[5])) : "memory");
+  if constexpr (COUNT == ${ 2 * rank - 2 } && MULTICAST == ${ multicast })
+    asm volatile("cp.async.bulk.tensor.${ rank }d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes${ ".multicast::cluster" * multicast }"
+                 " [%0], [%1, {%${ range(4, 4 + rank) | join(", %") }}], [%2], {%${ range(4 + rank, 2 + 2 * rank) | join(", %") }}${ ", %3" * multicast };"
+                 :: "r"(to), "l"(&map), "r"(barrier), "h"(u16(3))/*% for i in range(rank) %*/, "r"(at[${ i }])/*% endfor %*/
+                    /*% for i in range(rank, 2 * rank - 2) %*/, "h"(u16(at[${ i }]))/*% endfor %*/ : "memory");
+//% endfor
 //% endfor
 }
 

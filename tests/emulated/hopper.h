@@ -16,7 +16,7 @@ void mbarrier_wait(unsigned barrier, unsigned parity);
 // A box spoils its destination at once. It lands when a thread waits at its barrier, and no thread
 // of that block can go on.
 void tma_load(unsigned to, const TensorMap& map, unsigned barrier, const int* at, unsigned rank, bool to_both);
-void tma_load_im2col(unsigned to, const TensorMap& map, unsigned barrier, const int* at, bool to_both);
+void tma_load_im2col(unsigned to, const TensorMap& map, unsigned barrier, const int* at, int axes, bool to_both);
 
 void bulk_load(unsigned to, const void* from, unsigned bytes, unsigned barrier);
 
@@ -76,9 +76,9 @@ void tma_load(unsigned to, const TensorMap& map, unsigned barrier, const int (&a
   machine::tma_load(to, map, barrier, at, RANK, MULTICAST);
 }
 
-template <bool MULTICAST>
-void tma_load_im2col(unsigned to, const TensorMap& map, unsigned barrier, const int (&at)[6]) {
-  machine::tma_load_im2col(to, map, barrier, at, MULTICAST);
+template <bool MULTICAST, int COUNT>
+void tma_load_im2col(unsigned to, const TensorMap& map, unsigned barrier, const int (&at)[COUNT]) {
+  machine::tma_load_im2col(to, map, barrier, at, COUNT / 2 - 1, MULTICAST);
 }
 
 template <bool A_MN_MAJOR, bool B_MN_MAJOR, class Element, int COUNT>

@@ -4,9 +4,9 @@ import struct
 
 from convkern.ir.plan import TENSOR_MAP_BYTES, Im2col
 
-_LAYOUT = struct.Struct("Q5q5q4s5H9b")
+_LAYOUT = struct.Struct("Q5q5q4s5H6h6b")
 """It mirrors `Map` in tma.cpp."""
-_NO_SWEEP = Im2col((0, 0), (0, 0), (1, 1))
+_NO_SWEEP = Im2col((), (), ())
 
 
 class MapError(Exception):
@@ -25,8 +25,8 @@ def encoder(tensor_map):
         *_padded((itemsize, *m.strides)),
         b"tmap",
         *_padded(m.box),
+        *(*_padded(sweep.lower, 3), *_padded(sweep.upper, 3), *_padded(sweep.strides, 3)),
         *(len(m.shape), itemsize, m.im2col is not None),
-        *(*sweep.lower, *sweep.upper, *sweep.strides),
     )
 
     def encoded(address):
@@ -50,16 +50,18 @@ def _rules(m):
         yield _within(m.box, 1, 256), "the box's extents must be 1 to 256"
         return
     lower, upper, strides = m.im2col.lower, m.im2col.upper, m.im2col.strides
-    yield rank == 4 and len(lower) == len(upper) == len(strides) == 2, "a sweep is over images"
+    yield 0 < rank - 2 == len(lower) == len(upper) == len(strides), "a sweep is over images"
     yield 1 <= m.box[1] <= 1024, "a box must have 1 to 1024 pixels"
-    yield _within((*lower, *upper), -128, 127), "corners must be -128 to 127"
+    far = {3: 32768, 4: 128, 5: 16}[rank]
+    yield _within((*lower, *upper), -far, far - 1), f"corners must be {-far} to {far - 1}"
     yield _within(strides, 1, 8), "a sweep's strides must be 1 to 8"
-    yield all(lower[i] < m.shape[1 + i] + upper[i] for i in (0, 1)), "a sweep must not be empty"
+    ends = (m.shape[1 + i] + upper[i] - lower[i] for i in range(rank - 2))
+    yield min(ends) > 0, "a sweep must not be empty"
 
 
 def _within(values, least, most):
     return all(least <= value <= most for value in values)
 
 
-def _padded(values):
-    return (*values, 0, 0, 0)[:5]
+def _padded(values, length=5):
+    return (*values, *[0] * length)[:length]

@@ -6,7 +6,7 @@
 namespace machine {
 namespace {
 
-constexpr unsigned MAP_MARK = 0x70616d74, MOST_TAP_OFFSET = 255;
+constexpr unsigned MAP_MARK = 0x70616d74;
 
 // It mirrors the layout in tensor_maps.py.
 struct Map {
@@ -14,7 +14,8 @@ struct Map {
   int64_t shape[5], strides[5];
   unsigned mark;
   uint16_t box[5];
-  int8_t rank, itemsize, swept, lower[2], upper[2], steps[2];
+  int16_t lower[3], upper[3];
+  int8_t steps[3], rank, itemsize, swept;
 
   unsigned line_bytes() const { return box[0] * itemsize; }
 };
@@ -93,20 +94,25 @@ void tma_load(unsigned to, const TensorMap& encoded, unsigned barrier, const int
   send(to, map, barrier, to_both);
 }
 
-void tma_load_im2col(unsigned to, const TensorMap& encoded, unsigned barrier, const int* at, bool to_both) {
-  const Map& map = opened(encoded, 4, true, at[0]);
-  int64_t corner[2] = {at[1], at[2]}, image = at[3];
+void tma_load_im2col(unsigned to, const TensorMap& encoded, unsigned barrier, const int* at, int axes, bool to_both) {
+  const Map& map = opened(encoded, axes + 2, true, at[0]);
+  const int* const tap = at + axes + 2;
+  const unsigned most_offset = (1 << 16 / axes) - 1;
+  int64_t corner[3], image = at[axes + 1];
   const auto is_past = [&](int axis) { return corner[axis] >= map.shape[1 + axis] + map.upper[axis]; };
-  for (int axis = 0; axis < 2; ++axis) {
-    if (corner[axis] < map.lower[axis] || is_past(axis)) fail("the first window, at (%d, %d), is outside the sweep", at[1], at[2]);
-    if (unsigned(at[4 + axis]) > MOST_TAP_OFFSET) fail("a tap's offset is %d, not 0 to %u", at[4 + axis], MOST_TAP_OFFSET);
+  for (int axis = 0; axis < axes; ++axis) {
+    corner[axis] = at[1 + axis];
+    if (corner[axis] < map.lower[axis] || is_past(axis)) fail("the first window, at %d along axis %d, is outside the sweep", at[1 + axis], axis);
+    if (unsigned(tap[axis]) > most_offset) fail("a tap's offset is %d, not 0 to %u", tap[axis], most_offset);
   }
   for (unsigned pixel = 0; pixel < map.box[1]; ++pixel) {
-    const int64_t place[] = {at[0], corner[0] + at[4], corner[1] + at[5], image};
+    int64_t place[5] = {at[0]};
+    for (int axis = 0; axis < axes; ++axis) place[1 + axis] = corner[axis] + tap[axis];
+    place[1 + axes] = image;
     append_line(map, place);
     int axis = 0;
-    for (; axis < 2 && (corner[axis] += map.steps[axis], is_past(axis)); ++axis) corner[axis] = map.lower[axis];
-    image += axis == 2;
+    for (; axis < axes && (corner[axis] += map.steps[axis], is_past(axis)); ++axis) corner[axis] = map.lower[axis];
+    image += axis == axes;
   }
   send(to, map, barrier, to_both);
 }

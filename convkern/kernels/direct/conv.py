@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import product
-from math import prod
+from math import ceil, prod
 
-from convkern.arch.features import LINE_BYTES, SECTOR_BYTES
+from convkern.arch.features import SECTOR_BYTES
 from convkern.arch.occupancy import occupancy
 from convkern.arch.target import Target
 from convkern.ir.algorithm import Algorithm, KernelFamily
@@ -14,7 +14,13 @@ from convkern.ir.dim import Dim, ceil_div, static
 from convkern.ir.problem import GemmProblem
 from convkern.ir.program import Launch, Program, Work
 from convkern.kernels import cost
-from convkern.kernels.addressing import distance, needs_64_bits, places_of_a_warp, vector_length
+from convkern.kernels.addressing import (
+    distance,
+    lines_touched,
+    needs_64_bits,
+    places_of_a_warp,
+    vector_length,
+)
 from convkern.kernels.direct import segments
 from convkern.kernels.direct.segments import LONGEST_SEGMENT, Segment
 from convkern.kernels.epilogue import Output
@@ -109,18 +115,18 @@ def serves(problem: GemmProblem) -> bool:
         return False
     if not segments.has_few_filters(c := form(problem)) or c.k > MOST_K or c.n > MOST_RESULTS:
         return False
-    height = (c.fixed("r") - 1) * static(c.a.bounds[0].coordinate["r"])
-    return segments.window_positions(c, 1)[-1] < LONGEST_SEGMENT and height < TALLEST_WINDOW
+    return (c.fixed("r") - 1) * static(c.a.bounds[-2].coordinate["r"]) < TALLEST_WINDOW
 
 
 @cost.remembered
 def form(problem: GemmProblem) -> Contraction:
     """The implicit GEMM with a group's filters in N, and the groups innermost in the batch.
 
-    If the phases of a strided dgrad differ in their taps, N has them all, and so one launch does.
+    If the phases of a strided dgrad differ in their taps, N has all those of a plane, and so one
+    launch does.
     """
     if len(problem.parts) > 1:
-        c = next(iter(problem.whole_gemms.values()))
+        c = next(c for pixels, c in problem.whole_gemms.items() if prod(pixels[:-2]) == 1)
         in_n = c.n_axes
     else:
         c = problem.implicit_gemm
@@ -138,14 +144,15 @@ class Thread:
         self.channels_last = segments.is_channels_last(c)
         if self.channels_last:  # Neighbouring threads must find their weights side by side.
             self.prepass, c = pack(c, "b", ("g", c.k_axes[-1]))
-        self.c, self.staged = c, staged
+        self.c = c = segments.with_short_rows(c)
+        self.staged, self.channel_axes = staged, (*segments.outer_taps(c), c.k_axes[-1])
         self.groups = algorithm.vector if segments.lane_axis(c) == "g" else 1
         spacing = self.patch[1] * static(c.a.bounds[-1].coordinate["q"])
         positions = segments.window_positions(c, self.patch[1])
         self.segment = Segment.of(c, c.a, positions, algorithm.vector, spacing)
         self.accumulators = prod(self.patch) * c.fixed(*c.n_axes) * self.groups
         self.weights = _weights(c)
-        self.products = prod(self.patch) * self.groups * self.weights * c.fixed(c.k_axes[-1])
+        self.products = prod(self.patch) * self.groups * self.weights * c.fixed(*self.channel_axes)
         words = problem.accumulator.itemsize // 4
         self.registers = words * (self.accumulators + len(positions) * algorithm.vector) + 48
         self.unrolled = self._unrolls()
@@ -159,14 +166,15 @@ class Thread:
             (name, ceil_div(c.sizes[axis], size), size)
             for name, axis, size in zip(("down", "across"), "pq", self.patch, strict=True)
         )
-        inner = (batch, across, down) if self.channels_last else (across, down, batch)
+        pixels = across, down, ("plane", c.count(segments.planes(c)), 1)
+        inner = (batch, *pixels) if self.channels_last else (*pixels, batch)
         self.order = (*inner, ("image", c.sizes["n"], 1))
         """The order of the threads, fastest first: each field of `Corner`, its count and step."""
         self.count = prod(count for _, count, _ in self.order)
 
     @property
     def fits(self) -> bool:
-        down = self.c.a.bounds[0].coordinate
+        down = self.c.a.bounds[-2].coordinate
         dense = (static(down["r"]) <= 2 and static(down["p"]) <= 4) or self.patch[0] == 1
         return dense and self.registers <= 200 and self.segment.length <= LONGEST_SEGMENT
 
@@ -196,12 +204,13 @@ class Thread:
     def launch(
         self, template: str, own: Mapping[str, object], blocks: Dim, threads: int, target: Target
     ) -> Launch:
-        c, output, channel = self.c, Output(self.c), self.c.k_axes[-1:]
-        pixels = dict(batch=c.batch, image="n", down="p", across="q")
+        c, output, channel = self.c, Output(self.c), self.channel_axes
+        pixels = dict(batch=c.batch, image="n", plane=segments.planes(c), down="p", across="q")
         taps = dict(tap_down="r", tap_across="s", filter=c.n_axes)
         constants = dict(
             c=c,
             output=output,
+            channel_axes=channel,
             pixels=self.segment,
             images=segments.walks(c.a.forms, c, **pixels, channel=channel),
             filters=segments.walks(c.b.forms, c, batch=c.batch, channel=channel, **taps),
@@ -227,7 +236,7 @@ class Thread:
     @property
     def _rows(self) -> int:
         """Those of the image that a patch reads."""
-        down, taps = self.c.a.bounds[0].coordinate, self.c.fixed("r")
+        down, taps = self.c.a.bounds[-2].coordinate, self.c.fixed("r")
         return (self.patch[0] - 1) * static(down["p"]) + (taps - 1) * static(down["r"]) + 1
 
     @property
@@ -236,21 +245,21 @@ class Thread:
 
     def _lines(self, operand: Operand) -> int:
         """The cache lines that one load of a warp touches."""
-        axes = dict(batch="g", down="p", across="q", image="n")
+        axes = dict(batch="g", down="p", across="q", plane="z", image="n")
         grid = [(n, step * distance(operand, axes[name])) for name, n, step in self.order[::-1]]
-        return len({each * operand.dtype.itemsize // LINE_BYTES for each in places_of_a_warp(grid)})
+        return lines_touched(operand, places_of_a_warp(grid))
 
     @property
     def _rounds(self) -> float:
-        """How often it reads them, each time for other channels."""
-        return self.c.fixed(self.c.k_axes[-1]) * self.groups / self.segment.vector
+        """How often it reads them, each time for other channels or outer taps."""
+        return self.c.fixed(*self.channel_axes) * self.groups / self.segment.vector
 
     def _unrolls(self) -> bool:
         c = self.c
         weights = self.weights * self.segment.vector
         small = weights * prod(self.patch) <= LONGEST_LOOP
         fits = self.staged or self.registers + weights <= 170
-        return small and fits and static(c.a.bounds[0].coordinate["r"]) <= 2
+        return small and fits and static(c.a.bounds[-2].coordinate["r"]) <= 2
 
     def _stored_vectors(self) -> dict[str, int]:
         """Those along N run on to the next place, if the results do."""
@@ -270,9 +279,9 @@ class Thread:
 
 def _weights(c: Contraction) -> int:
     """How many weights one channel has in a group. Taps outside the filter are skipped."""
-    skipping = {axis for bound in c.b.bounds for axis in bound.coordinate.steps}
-    whole = (axis for axis in ("r", "s", *c.n_axes) if axis not in skipping)
-    return c.fixed(*whole) * prod(static(bound.limit) for bound in c.b.bounds)
+    bounds = (each for each in c.b.bounds if each.coordinate["r"] or each.coordinate["s"])
+    shares = (min(static(each.limit) / c.fixed(*each.coordinate.steps), 1) for each in bounds)
+    return ceil(round(c.fixed("r", "s", *c.n_axes) * prod(shares), 6))
 
 
 FAMILY = KernelFamily(candidates, cost.fma_bound)

@@ -3,18 +3,23 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import gcd
 
 from convkern.arch.target import Target
 from convkern.ir.algorithm import Algorithm
-from convkern.ir.contraction import Contraction, Linear, Operand
+from convkern.ir.contraction import Axes, Contraction, Linear, Operand
 from convkern.ir.dim import Dim, is_static, static
+from convkern.ir.dtype import DType
 from convkern.ir.problem import GemmProblem
 from convkern.kernels.addressing import Walk, distance, vector_length
+from convkern.kernels.load.halo import lies_in_vectors
 
 MOST_FILTERS = 8
 """The most filters in a group. With more, the tile of an implicit GEMM is full enough."""
 LONGEST_SEGMENT = 72
 MOST_CANDIDATES = 8
+TAP_BLOCKS, BLOCK_SPAN = "blocks of s", 16
+"""The axis that counts the blocks of a long row of taps, and the most pixels under a block."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,7 @@ class Segment:
         if operand.bounds:
             across = operand.bounds[-1]
             stride, start, size = across.stride, across.coordinate.start, across.limit
+            spacing = gcd(spacing, static(across.coordinate[TAP_BLOCKS]))
         else:
             stride, start, size = operand.offset[place], 0, c.sizes[place]
         if vector > 1 or not is_static(stride, start):
@@ -84,7 +90,38 @@ def shortlist(every: Iterable[Algorithm], problem: GemmProblem, target: Target) 
 
 def has_few_filters(c: Contraction) -> bool:
     """Whether an implicit GEMM is a convolution that the direct kernels are for."""
-    return len(c.a.bounds) == 2 and all(c.sizes.values()) and filters(c) <= MOST_FILTERS
+    return bool(c.a.bounds) and all(c.sizes.values()) and filters(c) <= MOST_FILTERS
+
+
+def has_long_rows(c: Contraction) -> bool:
+    """Whether a row of taps spans too many pixels for one segment."""
+    return (c.fixed("s") - 1) * static(c.a.bounds[-1].coordinate["s"]) >= LONGEST_SEGMENT
+
+
+def with_short_rows(c: Contraction) -> Contraction:
+    """The contraction with a long row of taps in blocks, which become outer taps."""
+    if not has_long_rows(c):
+        return c
+    taps = max(BLOCK_SPAN // static(c.a.bounds[-1].coordinate["s"]), 1)
+    window = *outer_taps(c), TAP_BLOCKS, *c.window[-3:]
+    c = c.split("s", TAP_BLOCKS, 1 << taps.bit_length() - 1, cuts_a=False)
+    return replace(c, m_axes=window) if c.is_wgrad else replace(c, k_axes=window)
+
+
+def can_stage(c: Contraction, target: Target) -> bool:
+    """Whether the pixels can go through a halo in shared memory."""
+    is_possible = target.features.cp_async and c.accumulator is DType.FLOAT32
+    return is_possible and lies_in_vectors(c, "a") and not has_long_rows(c)
+
+
+def outer_taps(c: Contraction) -> Axes:
+    """The axes of a window beyond the rows and columns, whose taps share no loaded pixels."""
+    return c.window[:-3]
+
+
+def planes(c: Contraction) -> Axes:
+    """The axes that tell apart the planes of one image: none, or its depth."""
+    return c.pixels[1:-2]
 
 
 def filters(c: Contraction) -> Dim:
@@ -115,7 +152,7 @@ def lane_vectors(c: Contraction) -> Iterator[int]:
 
 def window_positions(c: Contraction, outputs: int) -> list[int]:
     """The pixels of a row that so many neighbouring outputs read."""
-    (_, tap, _), coordinate = c.window, c.a.bounds[-1].coordinate
+    (*_, tap, _), coordinate = c.window, c.a.bounds[-1].coordinate
     taps, stride = range(c.fixed(tap)), static(coordinate[c.pixels[-1]])
     return sorted({q * stride + s * static(coordinate[tap]) for q in range(outputs) for s in taps})
 

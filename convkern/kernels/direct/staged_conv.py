@@ -44,7 +44,7 @@ class Staged(Algorithm):
 def candidates(problem: GemmProblem, target: Target, precision: str | None) -> Iterator[Algorithm]:
     if not conv.serves(problem):
         return
-    if (c := conv.form(problem)).fixed("g") == 1 or not halo.can_stage(c, target):
+    if (c := conv.form(problem)).fixed("g") == 1 or not segments.can_stage(c, target):
         return
     choices = product(halo.PATCHES, segments.lane_vectors(c))
     every = (Staged(*choice) for choice in choices)
@@ -76,16 +76,20 @@ class _ConvKernel:
         self.threads = groups // thread.groups * prod(self.patches)
         tile = thread.patch[0] * self.patches[0], thread.patch[1] * self.patches[1]
         self.halo = Halo.under(c, block_c, tile)
-        self.resident = halo.resident(self.threads, thread.registers + 16, self.halo.nbytes, target)
+        self.planes = c.fixed(*segments.outer_taps(c))
+        self.shared_bytes = self.planes * static(self.halo.nbytes)
+        registers = thread.registers + 16
+        self.resident = halo.resident(self.threads, registers, self.shared_bytes, target)
         self.order = (
             ("batch", c.count(c.batch) // groups, groups),
             ("across", ceil_div(c.sizes["q"], tile[1]), tile[1]),
             ("down", ceil_div(c.sizes["p"], tile[0]), tile[0]),
+            ("plane", c.count(segments.planes(c)), 1),
             ("image", c.sizes["n"], 1),
         )
         self.blocks = static(prod(count for _, count, _ in self.order))
-        each = thread.instructions + self.halo.instructions(self.threads)
-        warps, staged = ceil_div(self.threads, WARP), self.blocks * static(self.halo.nbytes)
+        each = thread.instructions + self.planes * self.halo.instructions(self.threads)
+        warps, staged = ceil_div(self.threads, WARP), self.blocks * self.shared_bytes
         self.seconds = cost.of_staged_blocks(
             problem, target, self.blocks, warps, self.resident - 1, each, staged
         )
@@ -94,7 +98,7 @@ class _ConvKernel:
         thread, template = self.thread, "direct/staged_conv.cu"
         constants = dict(kernel=self, skips_padding=False)
         launch = thread.launch(template, constants, self.blocks, self.threads, self.target)
-        return thread.prepass + Program((replace(launch, shared_bytes=self.halo.nbytes),))
+        return thread.prepass + Program((replace(launch, shared_bytes=self.shared_bytes),))
 
 
 FAMILY = KernelFamily(candidates, cost.fma_bound)

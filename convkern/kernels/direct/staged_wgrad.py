@@ -15,7 +15,7 @@ from convkern.ir.program import Launch, Program, Work
 from convkern.ir.tensor import VECTOR_BYTES
 from convkern.kernels import cost
 from convkern.kernels.direct import segments
-from convkern.kernels.direct.wgrad import MOST_K_PER_THREAD, OUT_AXES, PARTIALS, with_reduction
+from convkern.kernels.direct.wgrad import MOST_K_PER_THREAD, PARTIALS, out_axes, with_reduction
 from convkern.kernels.load import halo
 from convkern.kernels.load.halo import MOST_THREADS, Halo, Pair
 from convkern.kernels.prepass.pack import pack
@@ -61,7 +61,7 @@ class StagedWgrad(Algorithm):
 
 def candidates(problem: GemmProblem, target: Target, precision: str | None) -> Iterator[Algorithm]:
     c = problem.implicit_gemm
-    if not (c.is_wgrad and segments.has_few_filters(c) and halo.can_stage(c, target)):
+    if not (c.is_wgrad and segments.has_few_filters(c) and segments.can_stage(c, target)):
         return
     choices = product(halo.PATCHES, (1, 2, 4), dict.fromkeys((c.fixed("r"), 1)))
     every = (StagedWgrad(*choice) for choice in choices)
@@ -110,7 +110,7 @@ class _Team:
         # A patch that may run past the image tests each product, which doubles its code.
         self.ragged = [not divides(n, c.sizes[axis]) for axis, n in zip("pq", patch, strict=True)]
         products = self.accumulators * prod(patch) * (1 + any(self.ragged))
-        skipped = (c.fixed("r") - algorithm.tap_rows) * static(c.a.bounds[0].coordinate["r"])
+        skipped = (c.fixed("r") - algorithm.tap_rows) * static(c.a.bounds[-2].coordinate["r"])
         loads = static((halo.span(c, 0, patch[0]) - skipped) * halo.span(c, 1, patch[1]))
         self.fits = (
             self.block_c > 0
@@ -151,9 +151,9 @@ class _StagedKernel:
         self.shared_bytes = max(2 * stage_bytes, 4 * team.accumulators * (self.threads + 1))
         self.resident = halo.resident(self.threads, team.registers, self.shared_bytes, target)
 
-        self.c_blocks = c.fixed("g", "c") // team.block_c
+        self.c_blocks = c.fixed("g", "c", *segments.outer_taps(c)) // team.block_c
         self.tiles = [*map(ceil_div, sizes, tile)]
-        tiles = c.sizes["n"] * prod(self.tiles)
+        tiles = c.count(c.pixels[:-2]) * prod(self.tiles)
         filling = max(target.multiprocessors * self.resident // self.c_blocks, 1)
         waves = ceil_div(ceil_div(tiles, filling) * turns * down * across, 2 * MOST_K_PER_THREAD)
         self.split_k: Dim = dynamic(model.split_k) if model else min(filling * waves, tiles)
@@ -168,19 +168,19 @@ class _StagedKernel:
         self.seconds = cost.of_staged_blocks(
             problem, target, blocks, warps, self.resident, each, staged
         )
-        partial_bytes = 4 * int(self.split_k * c.count(OUT_AXES))
+        partial_bytes = 4 * int(self.split_k * c.count(out_axes(c)))
         self.seconds += cost.streaming(PARTIAL_TRAFFIC * partial_bytes, target)
 
     def program(self) -> Program:
         c, algorithm = self.team.c, self.team.algorithm
-        places = dict(image="n", down="p", across="q")
+        places = dict(image=c.pixels[:-2], down="p", across="q")
         count = self.split_k * self.c_blocks
         each = self.threads * self.patches * prod(algorithm.patch) * self.team.accumulators
         launch = Launch(
             "direct/staged_wgrad.cu",
             dict(
                 c=c,
-                images=segments.walks(c.a.forms, c, **places),
+                images=segments.walks(c.a.forms, c, **places, tap=segments.outer_taps(c)),
                 outputs=segments.walks(c.b.forms, c, **places),
                 kernel=self,
                 most_threads=self.threads if is_static(self.threads) else MOST_THREADS,

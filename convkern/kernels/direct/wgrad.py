@@ -1,15 +1,15 @@
 """Direct wgrad for groups of few filters (see `templates/direct/direct_wgrad.cu`)."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
 
-from convkern.arch.features import LINE_BYTES, WARP
+from convkern.arch.features import WARP
 from convkern.arch.occupancy import occupancy
 from convkern.arch.target import Target
 from convkern.ir.algorithm import Algorithm, KernelFamily
-from convkern.ir.contraction import Contraction, Linear
+from convkern.ir.contraction import Axes, Contraction, Linear, Operand
 from convkern.ir.dim import Dim, ceil_div, divides, dynamic_like, static
 from convkern.ir.problem import GemmProblem
 from convkern.ir.program import Launch, Program, Work
@@ -17,6 +17,7 @@ from convkern.kernels import cost, reduce
 from convkern.kernels.addressing import (
     Walk,
     distance,
+    lines_touched,
     needs_64_bits,
     places_of_a_warp,
     vector_length,
@@ -29,8 +30,6 @@ RUNS = (1, 4, 7, 8, 14)
 MOST_K_PER_THREAD = 1024
 """The most terms that one accumulator takes, beyond which K is split further."""
 PARTIALS = "partials of the weights"
-OUT_AXES = ("g", "k", "c", "r", "s")
-"""The order of the weights within one split's partials."""
 
 # The cost model, fitted to timings on an H100. A thread's instructions:
 LOAD = 1.06
@@ -73,27 +72,37 @@ def candidates(problem: GemmProblem, target: Target, precision: str | None) -> I
     c = problem.implicit_gemm
     if not (c.is_wgrad and segments.has_few_filters(c)):
         return
-    if segments.window_positions(c, 1)[-1] >= LONGEST_SEGMENT:
-        return
     choices = dict.fromkeys((c.fixed("r"), 1)), RUNS, segments.lane_vectors(c)
     every = (DirectWgrad(*choice) for choice in product(*choices))
     fitting = (each for each in every if _WgradKernel(problem, target, each).fits)
     yield from segments.shortlist(fitting, problem, target)
 
 
+def out_axes(c: Contraction) -> Axes:
+    """The order of the weights within one split's partials."""
+    return "g", "k", "c", *c.window[:-1]
+
+
 def with_reduction(launch: Launch, c: Contraction, split_k: Dim) -> Program:
     """A launch that writes `PARTIALS`, followed by their split-K reduction into the output."""
-    weights = c.count(OUT_AXES)
+    weights = c.count(out_axes(c))
     launch = replace(launch, wide=needs_64_bits(c) or split_k * weights >= 2**31)
-    to = reduce.Destination.of(c.out, c.sizes, OUT_AXES, c.epilogue.rounding)
+    to = reduce.Destination.of(c.out, c.sizes, out_axes(c), c.epilogue.rounding)
     return Program((launch,)) + reduce.of_partials(PARTIALS, c.accumulator, split_k, weights, to)
+
+
+def _partials(c: Contraction) -> Operand:
+    axes = out_axes(c)
+    steps = {axis: c.count(axes[i + 1 :]) for i, axis in enumerate(axes)}
+    return Operand(PARTIALS, c.accumulator, Linear(steps))
 
 
 @cost.remembered
 class _WgradKernel:
     def __init__(self, problem: GemmProblem, target: Target, algorithm: DirectWgrad) -> None:
-        c, run, vector = problem.implicit_gemm, algorithm.run, algorithm.vector
-        self.tap_rows = algorithm.tap_rows
+        self.stated = problem.implicit_gemm
+        c = segments.with_short_rows(replace(self.stated, out=_partials(self.stated)))
+        self.tap_rows, run, vector = algorithm.tap_rows, algorithm.run, algorithm.vector
         self.c, self.lane_axis = c, segments.lane_axis(c)
         groups = vector if self.lane_axis == "g" else 1
         positions = segments.window_positions(c, run)
@@ -106,12 +115,15 @@ class _WgradKernel:
         self.resident = min(max(occupancy(target, THREADS, self.registers + 24).blocks, 1), 6)
 
         self.jumps = {"r": self.tap_rows, self.lane_axis: vector}
-        self.line_counts = {axis: c.fixed(axis) // self.jumps.get(axis, 1) for axis in "rgc"}
+        # Outer taps read the same memory, so they run together unless the lanes need the channels.
+        outer, is_last = segments.outer_taps(c), segments.is_channels_last(c)
+        axes = (*outer, *"rgc") if is_last else (*"rgc", *outer)
+        self.line_counts = {axis: c.fixed(axis) // self.jumps.get(axis, 1) for axis in axes}
         self.lines = prod(self.line_counts.values())
-        side_by_side = self.lines // self.line_counts["r"] if segments.is_channels_last(c) else 1
+        side_by_side = self.line_counts["g"] * self.line_counts["c"] if is_last else 1
         self.lanes = min(1 << (side_by_side - 1).bit_length(), 32)
         self.runs_across = ceil_div(c.sizes["q"], run)
-        self.runs = c.count(("n", "p")) * self.runs_across
+        self.runs = c.count(c.pixels[:-1]) * self.runs_across
 
         workers, teams = THREADS // self.lanes, ceil_div(self.lines, self.lanes)
         wanted = 2 * target.multiprocessors * self.resident // teams
@@ -145,21 +157,20 @@ class _WgradKernel:
             operand = segment.operand
             workers = WARP // self.lanes, self.run.length * distance(operand, "q")
             places = places_of_a_warp([workers, (self.lanes, segment.vector)])
-            lines = {each * operand.dtype.itemsize // LINE_BYTES for each in places}
-            touched += count * len(segment.loads) * len(lines)
+            touched += count * len(segment.loads) * lines_touched(operand, places)
         runs, passes = self.runs_per_thread, 1 + FURTHER_PASS * (self.line_counts["r"] - 1)
         return cost.ThreadWork(self.instructions, runs * touched, runs, passes)
 
     def program(self, target: Target) -> Program:
         c, dtype = self.c, self.c.accumulator
-        dense = Linear({axis: c.count(OUT_AXES[i + 1 :]) for i, axis in enumerate(OUT_AXES)})
-        pixels = dict(row="np", across="q")
+        pixels = dict(row=c.pixels[:-1], across="q")
         constants = dict(
             c=c,
             kernel=self,
             images=self._walks(c.a.forms, **pixels, tap_down="r"),
             gradient_walks=self._walks(c.b.forms, **pixels, filter="k"),
-            partials=self._walks((dense,), tap="rs", filter="k", lane=self.lane_axis),
+            partials=self._walks(c.out.forms, tap="rs", filter="k", lane=self.lane_axis),
+            weights=self.stated.count(out_axes(self.stated)),
             ragged=not divides(self.run.length, c.sizes["q"]),
             lanes=self.lanes,
             workers=THREADS // self.lanes,
@@ -176,9 +187,9 @@ class _WgradKernel:
             work=Work.of_blocks(dtype.fma_pipe, self.blocks, each, target),
             summation=("direct_wgrad", self.run.length, self.lanes, self.split_k),
         )
-        return with_reduction(launch, c, self.split_k)
+        return with_reduction(launch, self.stated, self.split_k)
 
-    def _walks(self, forms: tuple[Linear, ...], **groups: str) -> dict[str, Walk]:
+    def _walks(self, forms: tuple[Linear, ...], **groups: Sequence[str]) -> dict[str, Walk]:
         """The walk along the lines, and one along each named group of axes."""
         found = segments.walks(forms, self.c, line="", **groups)
         line = Walk.over(forms, self.line_counts, tuple(self.line_counts), self.jumps)

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import prod
 from typing import NamedTuple
 
-from convkern.ir.contraction import Axes, Bound, Contraction, Linear, Operand
-from convkern.ir.dim import ceil_div, is_static
+from convkern.ir.contraction import Axes, Bound, Contraction
+from convkern.ir.dim import is_static
 from convkern.ir.problem import GemmProblem
 from convkern.kernels.gather.forms import CHUNK, Form
 
@@ -34,19 +35,19 @@ class Arrangement:
         c = replace(c, b=c.without_idle_bounds(c.b), out=out)
         pixels, (*taps, channel) = c.pixels, c.window
         if form.strip:
-            c = _split(c, pixels[-1], "strips", form.strip)
+            c = c.split(pixels[-1], "strips", form.strip)
             pixels = pixels[0], "strips", *pixels[1:]
-        for tap, folds, size in zip(taps, self._taps, form.fold, strict=False):
-            c = _split(c, tap, folds, size, cuts_a=False)
+        for tap, folds, size in zip(taps, self.tap_axes, form.fold, strict=False):
+            c = c.split(tap, folds, size, cuts_a=False)
         channels = (channel, *taps) if form.fold else (channel,)
         c, outer, inner = _in_blocks(c, channels, CHUNK if c.is_wgrad else form.depth)
-        window = *outer, *self._taps, *inner
+        window = *outer, *self.tap_axes, *inner
         m_axes, k_axes = (window, pixels) if c.is_wgrad else (pixels, window)
         return replace(c, m_axes=m_axes, k_axes=k_axes)
 
     @cached_property
     def halo(self) -> tuple[HaloAxis, ...]:
-        taps, places = self._taps, self._stated.pixels[1:]
+        taps, places = self.tap_axes, self._stated.pixels[1:]
         return (*map(HaloAxis, range(len(taps)), places, taps),)[len(taps) - self.form.halo :]
 
     @property
@@ -71,16 +72,22 @@ class Arrangement:
             b for b in c.b.bounds if any(b.coordinate[a] and c.sizes[a] > 1 for a in phases)
         )
 
+    @cached_property
+    def live_share(self) -> float:
+        """The share of the k-tiles that those leave, over all phases."""
+        c = self.contraction
+        return prod(int(b.limit) / int(c.count((*b.coordinate.steps,))) for b in self.skips)
+
     @property
     def taps(self) -> int:
-        return self.contraction.fixed(*self._taps)
+        return self.contraction.fixed(*self.tap_axes)
 
     @cached_property
     def _stated(self) -> Contraction:
         return self.problem.whole_gemms[self.phases_in_n]
 
     @property
-    def _taps(self) -> Axes:
+    def tap_axes(self) -> Axes:
         taps = self._stated.window[:-1]
         return tuple(f"folds of {tap}" for tap in taps) if self.form.fold else taps
 
@@ -89,24 +96,5 @@ def _in_blocks(c: Contraction, axes: Axes, size: int) -> tuple[Contraction, Axes
     """The axes that count blocks of that many elements, and those within one."""
     whole = next(i for i in range(1, len(axes) + 1) if size % c.fixed(*axes[i:]) == 0)
     *outer, cut = axes[:whole]
-    c = _split(c, cut, "blocks", size // c.fixed(*axes[whole:]))
+    c = c.split(cut, "blocks", size // c.fixed(*axes[whole:]))
     return c, (*outer, "blocks"), axes[whole - 1 :]
-
-
-def _split(c: Contraction, axis: str, outer: str, size: int, cuts_a: bool = True) -> Contraction:
-    """With an axis in blocks of a size, which `outer` counts. The last may be cut short."""
-    end = Bound(Linear({outer: size, axis: 1}), c.sizes[axis])
-
-    def longer(form: Linear) -> Linear:
-        steps = {outer: size * form[axis]} if axis in form.steps else {}
-        return replace(form, steps={**form.steps, **steps})
-
-    def split(operand: Operand, cuts: bool = True) -> Operand:
-        bounds = [replace(each, coordinate=longer(each.coordinate)) for each in operand.bounds]
-        is_cut = cuts and axis in operand.offset.steps and int(end.limit) % size > 0
-        return replace(operand, offset=longer(operand.offset), bounds=(*bounds, *[end] * is_cut))
-
-    sizes = {**c.sizes, outer: ceil_div(end.limit, size), axis: size}
-    bias, addend = (operand and split(operand) for operand in (c.bias, c.addend))
-    a, b, out = split(c.a, cuts_a), split(c.b), split(c.out)
-    return replace(c, sizes=sizes, a=a, b=b, out=out, bias=bias, addend=addend)

@@ -57,10 +57,10 @@ def seconds(problem: GemmProblem, mainloop: Mainloop, schedule: Schedule) -> flo
 def device_seconds(problem: GemmProblem, mainloop: Mainloop, schedule: Schedule) -> float:
     target, accumulators = mainloop.target, mainloop.blocks * mainloop.tile[1] / 2
     # Some phase skips no k-tile, and some block takes a tile of it.
-    live = max(
-        mainloop.live_k_tiles / int(schedule.k_tiles), schedule.wave / int(schedule.work_tiles)
-    )
-    k_tile = _k_tile(mainloop) * min(live, 1)
+    live = min(max(mainloop.arrangement.live_share, schedule.wave / int(schedule.work_tiles)), 1)
+    if mainloop.live_taps:
+        live *= mainloop.live_taps.busiest(schedule)
+    k_tile = _k_tile(mainloop) * live
     storing, between = _storing(mainloop), TILE + TILE_PER_ACCUMULATOR * accumulators
     hidden = mainloop.stages.subtiles / mainloop.subtiles_per_tile * bool(mainloop.store_warps)
 

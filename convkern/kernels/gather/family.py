@@ -24,6 +24,7 @@ from convkern.kernels.gemm.scheduler import Schedule, TileShape
 from convkern.kernels.gemm.split_k import useful_splits
 
 MOST_CANDIDATES = 16
+SHORTEST_K = 8
 WIDTHS = {"fp16x3": (64, 96, 128, 160), "16bit": (64, 96, 128, 256), "tf32": (64, 128, 256)}
 """The most N of a tile. Each is cut down to what divides N most evenly."""
 FEW_TILES = 4
@@ -90,7 +91,7 @@ def candidates(problem: GemmProblem, target: Target, precision: str | None) -> l
 def variants(problem: GemmProblem, target: Target, math: str) -> Iterator[GatherGemm]:
     is_cramped = math == "fp16x3" and not target.features.wgmma_lanes
     for phases_in_n, c in problem.whole_gemms.items():
-        if c.k < 16 or max(c.m, c.n) < 16 or min(c.m, c.n) < 2:
+        if c.k < SHORTEST_K or max(c.m, c.n) < 16 or min(c.m, c.n) < 2:
             continue
         for form in forms_of(c, math == "tf32", is_cramped):
             arranged = _arrangement(problem, phases_in_n, form).contraction

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import inf
 from typing import ClassVar
 
 from convkern.arch.features import KIB
@@ -13,6 +14,7 @@ from convkern.ir.dim import ceil_div, is_static, round_up
 from convkern.ir.dtype import DType
 from convkern.ir.program import Launch, Program
 from convkern.kernels.addressing import element_walks, needs_64_bits
+from convkern.kernels.cost import remembered
 from convkern.kernels.epilogue import Output, output_is_m_major
 from convkern.kernels.gather import guard
 from convkern.kernels.gather.arrangement import Arrangement
@@ -21,6 +23,7 @@ from convkern.kernels.gather.panel import Panel
 from convkern.kernels.gather.records import Records
 from convkern.kernels.gather.stage import Stage
 from convkern.kernels.gather.warps import UPKEEP, WARPGROUP, Warps
+from convkern.kernels.gemm.live_taps import LiveTaps
 from convkern.kernels.gemm.scheduler import Schedule, TileShape
 from convkern.kernels.gemm.sm90_mainloop import BARRIER_BYTES, WGMMA_M, Stages
 from convkern.kernels.gemm.split_k import reduction
@@ -31,7 +34,8 @@ MOST_VALUES = 80
 MOST_COPYING = 700
 """The instructions that one warp has time for in a k-tile."""
 MOST_STAGES = 8
-MOST_SKIPPED_TAPS = 16
+MOST_SKIPPED_TAPS = 32
+"""A mask has two bits for each."""
 LONGEST_WITH_STORE_WARPS = 4096
 """With a longer K, the results are too few to need them. A split in the consumers takes longer."""
 MOST_RECORD_LINES = 448
@@ -151,7 +155,8 @@ class Mainloop:
     @cached_property
     def stages(self) -> Stages:
         """The shorter K is, the sooner the subtiles get their turn at the shared memory."""
-        counts, k_tiles = {"a": 2, "b": 2, "subtiles": 1}, self.live_k_tiles
+        counts, every = {"a": 2, "b": 2, "subtiles": 1}, self.schedule.k_tiles
+        k_tiles = int(every) * self.arrangement.live_share if is_static(every) else inf
         early = 0 if k_tiles <= 6 else 1 if k_tiles <= 12 else 2
         turns = ["b", "a" if self.gathers["a"].panel.uses <= 2 else "b"] * (MOST_STAGES - 2)
         turns[early:early] = ["subtiles"] * (self.subtiles_per_tile - 1)
@@ -167,13 +172,10 @@ class Mainloop:
         return replace(schedule, phases=c.fixed(*(axis for axis in c.batch if axis in c.phases)))
 
     @cached_property
-    def live_k_tiles(self) -> float:
-        """The mean of those that a tile does not skip, or many if that is not static."""
-        c, k_tiles = self.contraction, self.schedule.k_tiles
-        live = float(k_tiles) if is_static(k_tiles) else float("inf")
-        for bound in self.arrangement.skips:
-            live *= int(bound.limit) / int(c.count((*bound.coordinate.steps,)))
-        return live
+    def live_taps(self) -> LiveTaps | None:
+        arrangement = self.arrangement
+        can_skip = arrangement.form.in_blocks and arrangement.taps <= MOST_SKIPPED_TAPS
+        return _live_taps(arrangement, self.tile[0]) if can_skip else None
 
     def program(self, schedule: Schedule) -> Program:
         prepasses = (self.records[role].prepass(i > 0) for i, role in enumerate(self.staged[::-1]))
@@ -185,12 +187,14 @@ class Mainloop:
         constants |= dict(element=self.element, columns=self.tile[1], stages=self.stages)
         constants |= dict(wgmma=bool(self.target.features.wgmma_lanes))
         constants |= guard.constants(c, self.tile[1], self._may_fall_back)
-        constants |= dict(transposed=output_is_m_major(c), skips=self._skips)
+        constants |= dict(
+            transposed=output_is_m_major(c), skips=self._skips, live_taps=self.live_taps
+        )
         inputs = {"a": c.a.name, "b": c.b.name}
         inputs |= {f"records_{role}": each.name for role, each in self.records.items()}
         products = 3 if self.is_split else 1
         work = schedule.work(self.element.tensor_pipe, products * self.depth, self.target, products)
-        live = self.live_k_tiles / int(schedule.k_tiles) if self.arrangement.skips else 1
+        live = self.arrangement.live_share * (self.live_taps.mean if self.live_taps else 1)
         return Launch(
             "gather/gather_gemm.cu",
             constants | dict(matrix_stores=self.target.features.stmatrix),
@@ -202,7 +206,7 @@ class Mainloop:
             wide=needs_64_bits(c) or any(each.panel.wide for each in self.gathers.values()),
             pdl=True,
             partial_tile=schedule.partial_tile,
-            work=replace(work, multiply_adds=round(work.multiply_adds * live)),
+            work=work.scaled(live),
             summation=self._summation(schedule),
         )
 
@@ -231,6 +235,7 @@ class Mainloop:
         return (
             ("gather", self.element, order, self.depth, schedule.summation),
             self._may_fall_back and patches,
+            self.live_taps and (self.tile[0], form.strip),  # It shows where a weight is not finite.
             self.is_split and (*splits, c.is_wgrad and form.halo),
         )
 
@@ -261,3 +266,8 @@ class Mainloop:
         subtiles = 2 * stages.subtiles
         subtile = (WGMMA_M if self.store_warps else self.tile[0] // 2) * SUBTILE_LINE_BYTES
         return a + b + subtiles * subtile + (stages.a + stages.b + subtiles) * BARRIER_BYTES
+
+
+@remembered
+def _live_taps(arrangement: Arrangement, tile_m: int) -> LiveTaps | None:
+    return LiveTaps.of(arrangement.contraction, arrangement.tap_axes, tile_m)

@@ -1,6 +1,7 @@
 """How deep the `cp.async` pipeline of a mainloop is."""
 
 from convkern.arch.features import KIB
+from convkern.arch.occupancy import blocks_by_shared_memory
 from convkern.arch.target import Target
 from convkern.ir.dim import ceil_div, is_static
 from convkern.kernels.gemm.scheduler import Schedule
@@ -19,7 +20,7 @@ def stages_for(schedule: Schedule, target: Target, at_full_occupancy: int, stage
     blocks = ceil_div(int(schedule.work_tiles), target.multiprocessors) + schedule.cluster_reduction
     if not 0 < blocks * target.multiprocessors < schedule.wave:
         return at_full_occupancy
-    reserved = target.shared_bytes - target.block_shared_bytes
-    fitting = (target.shared_bytes // blocks - reserved - KIB) // stage_bytes
     ahead = min(BYTES_IN_FLIGHT // (blocks * stage_bytes), int(schedule.k_tiles_per_split))
-    return max(at_full_occupancy, min(ahead + 1, fitting, MOST_STAGES))
+    deeper = range(min(ahead + 1, MOST_STAGES), at_full_occupancy, -1)
+    held = {n: blocks_by_shared_memory(target, n * stage_bytes + KIB) for n in deeper}
+    return next((n for n in deeper if held[n] >= blocks), at_full_occupancy)

@@ -209,6 +209,7 @@ class _Mainloop:
 
     def launch(self, schedule: Schedule) -> Launch:
         c, output, tile_k = self.contraction, Output(self.contraction), self.k_tiling.tile_k
+        stages = self.stages(schedule)
         longest = schedule.k_tiles if schedule.whole_tiles else schedule.k_tiles_per_split
         run = self.run if self.algorithm.in_runs else max(longest, 1)
         if not is_static(schedule.k_tiles):  # One kernel then serves a short K and a long one.
@@ -223,14 +224,14 @@ class _Mainloop:
                 schedule=schedule,
                 thread_tile=self.thread_tile,
                 tile_k=tile_k,
-                stages=self.stages(schedule),
+                stages=stages,
                 resident=self.resident,
                 run=run if is_long or not is_static(run) else None,
             ),
             {"a": c.a.name, "b": c.b.name} | output.arrays | schedule.arrays,
             blocks=schedule.work_tiles,
             threads=self.threads,
-            shared_bytes=max(self.stages(schedule) * self.stage_bytes, schedule.cluster_bytes),
+            shared_bytes=max(stages * self.stage_bytes, schedule.cluster_bytes),
             cluster=schedule.cluster,
             scalars=output.scalars,
             wide=needs_64_bits(c),

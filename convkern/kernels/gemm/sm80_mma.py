@@ -175,13 +175,13 @@ class _Mainloop:
         return not self.operands.is_3xtf32 or (warp[0] > warp[1]) == (self.warp[0] > self.warp[1])
 
     def launch(self, schedule: Schedule) -> Launch:
-        c = self.operands.contraction
+        c, stages = self.operands.contraction, self.stages(schedule)
         epilogue, output = self.operands.epilogue(self.stored, schedule, self.target)
         constants: dict[str, object] = dict(
             a=self.a,
             b=self.b,
             warp=self.warp,
-            stages=self.stages(schedule),
+            stages=stages,
             resident=self.resident,
             slices=self.slices,
             is_3xtf32=self.operands.is_3xtf32,
@@ -192,7 +192,7 @@ class _Mainloop:
             {"a": c.a.name, "b": c.b.name} | output.arrays | schedule.arrays,
             blocks=schedule.work_tiles,
             threads=self.threads,
-            shared_bytes=max(self.shared_bytes(self.stages(schedule)), schedule.cluster_bytes),
+            shared_bytes=max(self.shared_bytes(stages), schedule.cluster_bytes),
             cluster=schedule.cluster,
             scalars=output.scalars,
             wide=needs_64_bits(c) or needs_64_bits(self.stored),

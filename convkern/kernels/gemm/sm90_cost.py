@@ -36,6 +36,8 @@ PARTIAL_ELEMENT = 0.0191
 def seconds(problem: GemmProblem, mainloop: Mainloop, schedule: Schedule) -> float:
     setup, elements = mainloop.setup, prod(mainloop.tile)
     k_tile = setup.parts * _stage(mainloop)
+    if mainloop.live_taps:
+        k_tile *= mainloop.live_taps.busiest(schedule)
     between_tiles = TILE + TILE_PER_ACCUMULATOR * elements / 256
     if setup.width < 128 and setup.k_tiles * setup.parts == 1:
         between_tiles += SHORT_K_TILE_ENDS

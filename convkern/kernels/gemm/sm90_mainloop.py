@@ -14,6 +14,7 @@ from convkern.ir.program import Launch
 from convkern.kernels.addressing import needs_64_bits, vector_length
 from convkern.kernels.epilogue import Output
 from convkern.kernels.gemm import tensor_op
+from convkern.kernels.gemm.live_taps import LiveTaps
 from convkern.kernels.gemm.scheduler import Schedule, TileShape
 from convkern.kernels.gemm.tensor_op import SLICE_BYTES, SUBTILE_LINE_BYTES, Operands
 from convkern.kernels.load.tma import TmaLoad
@@ -40,6 +41,7 @@ class Setup:
     """The K axes, in the order that the stages go through them."""
     parts: int
     """The stages of a k-tile."""
+    swap_ab: bool
 
     @staticmethod
     def of(operands: Operands, swap_ab: bool, strips: bool) -> "Setup | None":
@@ -49,15 +51,15 @@ class Setup:
         if strips and c.is_wgrad:
             return None
         if strips and a and a.im2col:
-            down, across, channel = c.k_axes
+            *outer, across, channel = c.k_axes
             vector = vector_length(c.out, as_static(c.sizes), c.m_axes[-1], 8)
-            a, order = a.in_strips(across, vector), (down, channel, across)
+            a, order = a.in_strips(across, vector), (*outer, channel, across)
             parts = int(c.sizes[across])
         if not (a and b) or (strips and not a.im2col):
             return None
         c = operands.unfolded or b.pad(a.pad(c))
         c, layouts = (c.transposed(), (b, a)) if swap_ab else (c, (a, b))
-        return Setup(operands, c, layouts, order, parts)
+        return Setup(operands, c, layouts, order, parts, swap_ab)
 
     @cached_property
     def width(self) -> int:
@@ -110,12 +112,12 @@ class Mainloop:
         )
         self.target = replace(target, multiprocessors=target.multiprocessors // self.cluster)
         """The GPU as the scheduler sees it, with a cluster as one multiprocessor."""
-        cluster_tile = (
+        self.cluster_tile = (
             tile[0] * (2 if multicast == "b" else 1),
             tile[1] * (2 if multicast == "a" else 1),
         )
         wave = self.target.multiprocessors
-        self.schedule = tensor_op.oriented_schedule(c, cluster_tile, setup.k_tiles, wave)
+        self.schedule = tensor_op.oriented_schedule(c, self.cluster_tile, setup.k_tiles, wave)
         self.slices = setup.width // SLICE_BYTES
 
     @property
@@ -139,6 +141,14 @@ class Mainloop:
             if is_shared and self._stages_of_all_k(role) <= getattr(self._streaming, role):
                 return role
         return ""
+
+    @cached_property
+    def live_taps(self) -> LiveTaps | None:
+        """A stationary operand is loaded along with the first tile, which must need all of it."""
+        c, swap_ab = self.setup.contraction, self.setup.swap_ab
+        pixels = self.cluster_tile[swap_ab]
+        live = LiveTaps.of(c.transposed() if swap_ab else c, self.setup.order, pixels)
+        return None if not live or self.stationary else live
 
     @cached_property
     def stages(self) -> Stages:
@@ -181,8 +191,10 @@ class Mainloop:
 
     def launch(self, schedule: Schedule) -> Launch:
         setup, c = self.setup, self.setup.contraction
+        assert not self.stationary or schedule.whole_tiles >= schedule.wave, "a split loads a part"
         epilogue, output = setup.operands.epilogue(c, schedule, self.target)
-        accumulators = prod(self.tile) // 256
+        accumulators, live = prod(self.tile) // 256, self.live_taps
+        work = setup.operands.work(schedule, setup.parts * self.slices, self.target)
         constants: dict[str, object] = dict(
             a=self.a,
             b=self.b,
@@ -190,6 +202,8 @@ class Mainloop:
             columns=self.tile[1],
             stages=self.stages,
             stationary=self.stationary,
+            live_taps=live,
+            swap_ab=setup.swap_ab,
             parts=setup.parts,
             slices=self.slices,
             producer_registers=40 if accumulators > 160 else 56,
@@ -207,8 +221,9 @@ class Mainloop:
             cluster=self.cluster,
             pdl=True,
             partial_tile=schedule.partial_tile,
-            work=setup.operands.work(schedule, setup.parts * self.slices, self.target),
-            summation=(setup.summation, schedule.summation),
+            work=work.scaled(live.mean) if live else work,
+            # Which taps are skipped shows where a weight is not finite, and in the splits.
+            summation=(setup.summation, schedule.summation, live and live.tile_m),
         )
 
     @cached_property

@@ -52,15 +52,16 @@ class Sm90Wgmma(Algorithm):
         return mainloop.setup.operands.seconds(target, main_pass, schedule)
 
     def _share(self, problem: GemmProblem, varying: GemmProblem, target: Target) -> Program | None:
-        _, model = self._mainloop(problem, target)
-        setup = _setup(varying, self.math, self.swap_ab and model.has_tail, self.strips)
+        own, model = self._mainloop(problem, target)
+        keeps_tiles = model.has_tail or bool(own.live_taps)
+        setup = _setup(varying, self.math, self.swap_ab and keeps_tiles, self.strips)
         if not setup:
             return None
         tile = self.tile
-        if not model.has_tail:
+        if not keeps_tiles:
             tiles = [t for t in _possible_tiles(setup) if t[0] * t[1] <= 128 * 256]
             tile = shared_tile(setup.contraction, tiles, target)
-        mainloop = Mainloop(setup, target, tile, self.multicast if model.has_tail else "")
+        mainloop = Mainloop(setup, target, tile, self.multicast if keeps_tiles else "")
         if not mainloop.is_legal:
             return None
         schedule = mainloop.schedule.following(model)

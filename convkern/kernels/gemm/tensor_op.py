@@ -28,8 +28,6 @@ def math_modes(problem: GemmProblem, precision: str | None) -> list[str]:
     c, stated = problem.contraction, problem.implicit_gemm
     if not (c.m_axes and c.n_axes and c.k_axes and c.k and all(t.size for t in problem.inputs)):
         return []
-    if len(stated.a.bounds) > 2:  # Their loads and pre-passes know windows of two axes.
-        return []
     if problem.dtype.is_half:
         return ["16bit"]
     if problem.dtype is DType.FLOAT64:

@@ -17,6 +17,7 @@ from convkern.kernels.addressing import (
     Walk,
     distance,
     innermost,
+    lines_touched,
     places_of_a_warp,
     run_length,
     vector_length,
@@ -196,9 +197,8 @@ class CpAsyncLoad:
         rows = [each * lanes.row_vector for each in rows[: lanes.rows]]
         slots = places_of_a_warp((lanes.box[a], offset[a] * lanes.jumps[a]) for a in self._box_axes)
         pairs = product(rows, slots) if lanes.slots_first else product(slots, rows)
-        places = [sum(each) * self.source.dtype.itemsize for each in islice(pairs, WARP)]
-        lines, sectors = (len({place // n for place in places}) for n in (LINE_BYTES, SECTOR_BYTES))
-        return lines, sectors
+        places = [*map(sum, islice(pairs, WARP))]
+        return lines_touched(self.source, places), lines_touched(self.source, places, SECTOR_BYTES)
 
     @property
     def _vector_sizes(self) -> Mapping[str, Dim]:

@@ -12,7 +12,6 @@ from convkern.arch.occupancy import occupancy
 from convkern.arch.target import Target
 from convkern.ir.contraction import Contraction, Operand
 from convkern.ir.dim import Dim, ceil_div, round_up, static
-from convkern.ir.dtype import DType
 from convkern.ir.tensor import VECTOR_BYTES
 
 Pair = tuple[int, int]
@@ -37,7 +36,7 @@ class Halo:
     def under(c: Contraction, channels: int, tile: tuple[Dim, Dim]) -> "Halo":
         """The halo that holds all the windows of a tile of outputs."""
         rows, columns = (span(c, axis, outputs) for axis, outputs in enumerate(tile))
-        down, across = c.a.bounds
+        down, across = c.a.bounds[-2:]
         strides, sizes = (down.stride, across.stride), (down.limit, across.limit)
         return Halo(c.a, channels, rows, columns, strides, sizes)
 
@@ -57,13 +56,9 @@ class Halo:
 
 def span(c: Contraction, axis: int, outputs: Dim) -> Dim:
     """The pixels under so many neighbouring outputs, down (0) or across (1)."""
-    coordinate, place, tap = c.a.bounds[axis].coordinate, "pq"[axis], "rs"[axis]
+    coordinate, place, tap = c.a.bounds[axis - 2].coordinate, "pq"[axis], "rs"[axis]
     stride, dilation = static(coordinate[place]), static(coordinate[tap])
     return (outputs - 1) * stride + (c.fixed(tap) - 1) * dilation + 1
-
-
-def can_stage(c: Contraction, target: Target) -> bool:
-    return target.features.cp_async and c.accumulator is DType.FLOAT32 and lies_in_vectors(c, "a")
 
 
 def lies_in_vectors(c: Contraction, role: str) -> bool:

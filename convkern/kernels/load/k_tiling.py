@@ -56,19 +56,18 @@ class KTiling:
 
     @staticmethod
     def of_pixels(contraction: Contraction, tile_k: int) -> "KTiling":
-        """A box of `tile_k` elements for a wgrad. Axes before the images are whole.
+        """A box of `tile_k` elements for a wgrad.
 
         A few pixels of each of several images need the fewest tests for padding.
         """
-        *whole, image, down, across = contraction.k_axes
-        sizes, pixels = as_static(contraction.sizes), tile_k // contraction.fixed(*whole)
+        (_, *places), sizes = contraction.k_axes, as_static(contraction.sizes)
 
         def cost(box: dict[str, int]) -> tuple[int, ...]:
             covered = prod(round_up(sizes[axis], extent) for axis, extent in box.items())
-            return covered, abs(box[down] * box[across] - 8), box[down]
+            extents = [box[axis] for axis in places]
+            return covered, abs(prod(extents) - 8), *extents
 
-        best = min(_power_of_two_boxes((image, down, across), pixels), key=cost)
-        return KTiling(contraction, {axis: sizes[axis] for axis in whole} | best)
+        return KTiling(contraction, min(_power_of_two_boxes(contraction.k_axes, tile_k), key=cost))
 
     @staticmethod
     def along_memory(contraction: Contraction, tile_k: int) -> "KTiling":

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from convkern.ir.contraction import Axes, Contraction, Linear, Operand, merge_axes
+from convkern.ir.contraction import Axes, Bound, Contraction, Linear, Operand, merge_axes
 from convkern.ir.dim import Dim, by_value, is_one, round_up
 from convkern.ir.plan import Im2col
 from convkern.ir.tensor import VECTOR_BYTES
@@ -13,7 +13,9 @@ CHUNK = 64
 """The rows of one copy, where rows are contiguous or lie along several axes."""
 MOST_PADDING = 1.25
 """Beyond this many rows for each real one, a packed copy is better."""
-CORNERS, TAP_OFFSETS, SWEEP_STRIDES = range(-128, 128), range(256), range(1, 9)
+SWEEP_BITS = 16
+"""The spatial axes share so many bits for a corner of the sweep, and for a tap's offset."""
+SWEEP_STRIDES = range(1, 9)
 
 
 class Dimension(NamedTuple):
@@ -30,7 +32,7 @@ class TmaLayout:
     dimensions: tuple[Dimension, ...]
     rows: Axes
     pixel_axes: Axes
-    """The axes that one copy runs along without a break: image, height and width, or all in one."""
+    """The axes that one copy runs along without a break: the image and its own, or all in one."""
     sizes: Mapping[str, Dim]
     mn_major: bool = False
     """Whether it is the rows that are contiguous, rather than the channels."""
@@ -110,15 +112,16 @@ class TmaLayout:
         # Where taps are rows, a pair of tiles may run on for some way past the last.
         sizes = {**self.sizes, self.rows[0]: self.sizes[self.rows[0]] + 8 * self.mn_major}
         reaches = (max(tap.extremes(sizes), key=abs) for tap in self.taps)
+        values = 1 << SWEEP_BITS // len(sweep.strides)
         return (
-            all(corner in CORNERS for corner in sweep.lower + sweep.upper)
+            all(-values <= 2 * corner < values for corner in sweep.lower + sweep.upper)
             and all(stride in SWEEP_STRIDES for stride in sweep.strides)
-            and all(reach in TAP_OFFSETS for reach in reaches)
+            and all(0 <= reach < values for reach in reaches)
         )
 
     @property
     def taps(self) -> list[Linear]:
-        """How far right, and how far down, a tap is in its window."""
+        """How far a tap is into its window along each axis, the innermost first."""
         windows = (bound.coordinate.steps.items() for bound in reversed(self.operand.bounds))
         return [Linear({a: n for a, n in each if a not in self.pixel_axes}) for each in windows]
 
@@ -126,6 +129,8 @@ class TmaLayout:
 def _pixels(c: Contraction, role: str) -> TmaLayout | None:
     """The im2col layout. Groups lie along the channels, so no k-tile may straddle two."""
     (operand, rows), (image, *places), channel = c.side(role), c.pixels, c.channel(role)
+    if _is_one_row_high(operand.bounds[0], c):  # Then the width has more bits.
+        operand, places = replace(operand, bounds=operand.bounds[1:]), places[1:]
     groups = {axis: operand.offset[axis] for axis in c.batch if c.sizes[axis] > 1}
     groups = {axis: stride for axis, stride in groups.items() if stride}
     if groups and (c.sizes[channel] * operand.dtype.itemsize % 32 or min(groups.values()) <= 0):
@@ -143,7 +148,12 @@ def _pixels(c: Contraction, role: str) -> TmaLayout | None:
         _along(image, operand, c.sizes),
     )
     padded = round_up(c.sizes[channel], CHUNK) if c.is_wgrad else 0
-    return TmaLayout(operand, dimensions, rows, c.pixels, c.sizes, c.is_wgrad, padded)
+    return TmaLayout(operand, dimensions, rows, (image, *places), c.sizes, c.is_wgrad, padded)
+
+
+def _is_one_row_high(bound: Bound, c: Contraction) -> bool:
+    sizes = (c.sizes[axis] for axis in bound.coordinate.steps)
+    return all(map(is_one, (bound.limit, *sizes))) and bound.coordinate.start == 0
 
 
 def _matrix(c: Contraction, role: str) -> TmaLayout | None:

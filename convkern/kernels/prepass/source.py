@@ -8,8 +8,10 @@ from convkern.ir.contraction import Axes, Bound, Contraction, Linear, Operand, m
 from convkern.ir.dim import Dim, round_up
 from convkern.kernels.addressing import Walk, distance, innermost, may_overflow, vector_length
 
-WINDOW_AXES = ("h", "w")
-"""What a source calls the axes that an operand's windows move along."""
+
+def window_axes(operand: Operand) -> Axes:
+    """What a source calls the axes that an operand's windows move along."""
+    return tuple(f"window axis {i}" for i in range(len(operand.bounds)))
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Source:
         A matrix that is broadcast along the batch is also there once.
         """
         operand, axes = c.side(role)
-        windows = dict(zip(WINDOW_AXES, operand.bounds, strict=False))
+        windows = dict(zip(window_axes(operand), operand.bounds, strict=True))
         sliding = {axis for bound in operand.bounds for axis in bound.coordinate.steps}
         batch = tuple(axis for axis in c.batch if operand.offset[axis] or axis in columns)
         plain = [axis for axis in batch + axes + c.k_axes if axis not in sliding]
@@ -115,7 +117,7 @@ class Source:
                 strides[axis] = stride
                 stride *= self.sizes[axis]
             stride = self.pitch
-        windows = zip(WINDOW_AXES, original.bounds, strict=False)
+        windows = zip(window_axes(original), original.bounds, strict=True)
         bounds = tuple(replace(bound, stride=strides.pop(axis)) for axis, bound in windows)
         for bound in bounds:
             strides |= {axis: n * bound.stride for axis, n in bound.coordinate.steps.items()}

@@ -25,6 +25,7 @@ class WinogradMainloop(Mainloop):
 
     record_values = (16,)
     sweeps = 4
+    live_taps = None
 
     @cached_property
     def schedule(self) -> Schedule:

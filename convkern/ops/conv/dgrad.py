@@ -10,11 +10,11 @@ from typing import Any, Self
 from convkern.cpu.epilogue import CpuEpilogue
 from convkern.cpu.tiling import Array
 from convkern.ir.algorithm import KernelFamily
-from convkern.ir.contraction import Bound, Contraction, Linear, Operand
+from convkern.ir.contraction import Bound, Contraction, Operand
 from convkern.ir.dim import dynamic
 from convkern.ir.problem import SizeClass
 from convkern.ir.tensor import Tensor
-from convkern.kernels import strided_dgrad
+from convkern.kernels import in_parts
 from convkern.kernels.direct import conv, staged_conv
 from convkern.kernels.gather import family as gather
 from convkern.kernels.winograd import family as winograd
@@ -48,8 +48,7 @@ class Dgrad(ConvProblem):
 
     @property
     def flops(self) -> int:
-        c = self.implicit_gemm
-        return super().flops if self.part is None else 2 * int(c.count((*c.sizes,)))
+        return super().flops if self.part is None else self.implicit_gemm.flops
 
     @cached_property
     def parts(self) -> tuple[Self, ...]:
@@ -66,7 +65,7 @@ class Dgrad(ConvProblem):
         if not (part := self.part):
             return self.parts[0].implicit_gemm if part is None else self._blank()
         few = self._sizes["c"] < (FEW_HALF_CHANNELS if self.dtype.is_half else FEW_CHANNELS)
-        return self._gemm(part, [few] * self.rank)
+        return self._cropped(self._gemm(part, [few] * self.rank))
 
     @cached_property
     def whole_gemms(self) -> Mapping[tuple[int, ...], Contraction]:
@@ -80,14 +79,17 @@ class Dgrad(ConvProblem):
             return super().whole_gemms if len(self.parts) == 1 else {}
         gemms, found = {}, [(*[1] * i, *strides[i:]) for i in range(self.rank + 1)]
         for times in (2, 4):
-            wider = (*strides[:-2], *(times * stride for stride in strides[-2:]))
+            down, across = (times, times) if self.x.shape[-2] > 1 else (1, times**2)
+            wider = (*strides[:-2], down * strides[-2], across * strides[-1])
             found += [wider] * (prod(wider) * self._sizes["c"] <= WIDEST and {*dilations} == {1})
+        found += [(2, *strides[1:])] * self._pairs_planes(prod(strides) * self.w.shape[1])
         for in_n in found:
             part = [Interleaving(*axis, n) for axis, n in zip(axes, in_n, strict=True)]
             c = self._gemm(part, [n > 1 for n in in_n])
             taps = map(Interleaving.tap, part, self._taps, axes_named("lij", self.rank))
             b = replace(c.b, bounds=tuple(map(Bound, taps, self.w.shape[2:], self.w.strides[2:])))
-            gemms[in_n if max(in_n) > 1 else ()] = replace(c, b=c.without_idle_bounds(b))
+            c = self._cropped(replace(c, b=b))
+            gemms[in_n if max(in_n) > 1 else ()] = replace(c, b=c.without_idle_bounds(c.b))
         return gemms
 
     def families(self) -> Sequence[KernelFamily]:
@@ -95,8 +97,8 @@ class Dgrad(ConvProblem):
         if len(self.parts) == 1:
             return families
         whole = [winograd.FAMILY] + [gather.FAMILY] * bool(self.whole_gemms and self.parts[0].part)
-        in_parts = strided_dgrad.families([f for f in families if f not in whole])
-        return staged_conv.FAMILY, conv.FAMILY, gather.FAMILY, *in_parts
+        by_phase = in_parts.families(in_parts.StridedDgrad, [f for f in families if f not in whole])
+        return staged_conv.FAMILY, conv.FAMILY, gather.FAMILY, *by_phase
 
     def size_classes(self) -> Iterator[SizeClass[Self]]:
         for each in super().size_classes():
@@ -148,10 +150,3 @@ class Dgrad(ConvProblem):
         edges = zip(pixels, part, strict=True)
         bounds = tuple(Bound(at, phase.size) for at, phase in edges if phase.remainders > 1)
         return replace(c, out=replace(c.out, bounds=bounds), phases=remainders)
-
-    def _blank(self) -> Contraction:
-        pixels = axes_named("dhw", self.rank)
-        sizes = dict(zip(("n", "c", *pixels), self.x.dims, strict=True), k=0)
-        a, b = (Operand(tensor.name, tensor.dtype, Linear({})) for tensor in self.inputs)
-        axes = (), ("n", *pixels), ("c",), ("k",)
-        return self._contraction(sizes, axes, a, b, ("n", "c", *pixels))

@@ -1,10 +1,10 @@
 """Fprop, wgrad and the bias gradient of a convolution of any rank, as implicit GEMMs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from math import prod
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from convkern.cpu.epilogue import CpuEpilogue
 from convkern.cpu.tiling import Array
@@ -14,7 +14,7 @@ from convkern.ir.dim import Dim, dynamic
 from convkern.ir.epilogue import Epilogue
 from convkern.ir.problem import GemmProblem, SizeClass
 from convkern.ir.tensor import Tensor
-from convkern.kernels import reduce
+from convkern.kernels import in_parts, reduce
 from convkern.kernels.banded import conv as banded_conv
 from convkern.kernels.banded import wgrad as banded_wgrad
 from convkern.kernels.check.gemm import gemm_checks
@@ -28,6 +28,10 @@ from convkern.ops.conv.peer import Cudnn
 Indices = tuple[Linear | str, ...]
 
 _GEMMS = sm90_wgmma.FAMILY, gather.FAMILY, sm80_mma.FAMILY, simt.FAMILY
+NARROW_N = 32
+"""Up to this N, tensor cores run at half their rate or less."""
+WORTH_A_LAUNCH = 1 << 30
+"""The operations that take about as long as a further launch."""
 
 
 def axes_named(letters: str, rank: int) -> Axes:
@@ -121,6 +125,14 @@ class ConvProblem(GemmProblem):
     def _cudnn(self) -> Cudnn:
         return Cudnn((self.x, self.w, self.y), self._sliding, self.groups, self.epilogue.activation)
 
+    def _pairs_planes(self, columns: int) -> bool:
+        """Whether two neighbouring planes, with so many results at a pixel, should share a row.
+
+        That takes one more tap along the depth, and half as many rows.
+        """
+        slides = self.rank > 2 and self.stride[0] == self.dilation[0] == 1 and self.w.shape[2] > 2
+        return slides and columns <= NARROW_N and self.outputs[0].shape[2] > 1
+
     def _in_group(self, axis: str) -> Linear:
         """The index of a group's channel "c", or filter "k", among those of all groups."""
         return Linear({"g": self._sizes[axis], axis: 1})
@@ -141,6 +153,22 @@ class ConvProblem(GemmProblem):
         return Contraction(
             sizes, batch, m, n, k, a, b, out, self.accumulator, epilogue, bias, addend
         )
+
+    def _cropped(self, c: Contraction) -> Contraction:
+        """Without the taps that meet only padding, and the phases that have no pixel."""
+        for axis in self._taps:
+            c = c.cropped(axis, c.a.bounds)
+        for axis in c.phases:
+            c = c.cropped(axis, c.out.bounds)
+        return c
+
+    def _blank(self) -> Contraction:
+        """All of the output with an empty K, for other parts to overwrite."""
+        rest = axes_named("dhw", self.rank)
+        sizes = dict(zip(("n", "c", *rest), self.outputs[0].dims, strict=True), k=0)
+        a, b = (Operand(tensor.name, tensor.dtype, Linear({})) for tensor in self.inputs)
+        axes = (), ("n", *rest), ("c",), ("k",)
+        return self._contraction(sizes, axes, a, b, ("n", "c", *rest))
 
 
 def windowed(images: Tensor, channel: Linear, *pixels: Linear) -> Operand:
@@ -169,7 +197,14 @@ class Fprop(ConvProblem):
         axes = ("g",), ("n", *self._outputs), ("k",), (*self._taps, "c")
         filters = Operand.of(self.w, (self._in_group("k"), "c", *self._taps))
         at: Indices = "n", self._in_group("k"), *self._outputs
-        return self._contraction(self._sizes, axes, self._windows(), filters, at)
+        return self._cropped(self._contraction(self._sizes, axes, self._windows(), filters, at))
+
+    @cached_property
+    def whole_gemms(self) -> Mapping[tuple[int, ...], Contraction]:
+        c = self.implicit_gemm
+        return (
+            {(): c, (2, 1, 1): _planes_in_pairs(c)} if self._pairs_planes(c.fixed("k")) else {(): c}
+        )
 
     def compute_on_cpu(self, arrays: Sequence[Array], scalars: Sequence[float]) -> None:
         output = CpuEpilogue.of(self, arrays, scalars)
@@ -179,9 +214,35 @@ class Fprop(ConvProblem):
         return self._cudnn.fprop(*operands)
 
 
+def _planes_in_pairs(c: Contraction) -> Contraction:
+    """An fprop with two planes in N, of which the second meets each pixel one tap earlier."""
+    c, taps = c.split("z", "pairs", 2, cuts_a=False), c.sizes["t"]
+
+    def by_pairs(form: Linear) -> Linear:
+        return replace(form, steps={axis: n for axis, n in form.steps.items() if axis != "z"})
+
+    offset, step = c.b.offset, c.b.offset["t"]
+    return replace(
+        c,
+        sizes={**c.sizes, "t": taps + 1},
+        m_axes=("n", "pairs", "p", "q"),
+        n_axes=("z", "k") if c.out.offset["k"] == 1 else ("k", "z"),
+        a=c.a.with_forms(by_pairs),
+        b=replace(
+            c.b,
+            offset=replace(offset, steps={**offset.steps, "z": -step}),
+            bounds=(Bound(Linear({"t": 1, "z": -1}), taps, step),),
+        ),
+        phases=("z",),
+    )
+
+
 @dataclass(frozen=True)
 class Wgrad(ConvProblem):
     """Computes `w`, where `y` is the gradient of the result."""
+
+    part: Literal["blank", "cropped"] | None = None
+    """All weights with an empty K, or only those whose taps ever meet the image."""
 
     kind = "weightgradient"
 
@@ -196,14 +257,29 @@ class Wgrad(ConvProblem):
     @cached_property
     def implicit_gemm(self) -> Contraction:
         """M is the taps and channels, N a group's filters, and K the pixels."""
+        if self.part == "blank":
+            return self._blank()
         axes = ("g",), (*self._taps, "c"), ("k",), ("n", *self._outputs)
         gradient = Operand.of(self.y, ("n", self._in_group("k"), *self._outputs))
         at: Indices = self._in_group("k"), "c", *self._taps
         c = self._contraction(self._sizes, axes, self._windows(), gradient, at)
-        return replace(c, is_wgrad=True)
+        return replace(self._cropped(c) if self.part else c, is_wgrad=True)
+
+    @property
+    def flops(self) -> int:
+        return self.implicit_gemm.flops if self.part else super().flops
+
+    @cached_property
+    def parts(self) -> tuple[Self, ...]:
+        if self.part or self.flops < WORTH_A_LAUNCH:
+            return (self,)
+        blank, cropped = replace(self, part="blank"), replace(self, part="cropped")
+        return (blank, cropped) if self.flops - cropped.flops >= WORTH_A_LAUNCH else (self,)
 
     def families(self) -> Sequence[KernelFamily]:
-        return banded_wgrad.FAMILY, staged_wgrad.FAMILY, wgrad.FAMILY, *_GEMMS
+        families = banded_wgrad.FAMILY, staged_wgrad.FAMILY, wgrad.FAMILY, *_GEMMS
+        is_whole = len(self.parts) == 1
+        return families if is_whole else in_parts.families(in_parts.CroppedWgrad, families)
 
     def with_wide_output(self) -> Self:
         w = replace(self.w, dtype=self.accumulator)

@@ -1,4 +1,4 @@
-"""A strided dgrad, as a dense problem for each phase of the stride, each with its algorithm."""
+"""A problem as a GEMM for each of its parts, each with its own algorithm."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,10 +15,8 @@ RANKS = 4
 
 
 @dataclass(frozen=True, repr=False)
-class StridedDgrad(Algorithm):
+class InParts(Algorithm):
     parts: tuple[Algorithm, ...]
-
-    name = "strided_dgrad"
 
     def build(self, problem: GemmProblem, target: Target) -> Program:
         pairs = zip(self.parts, problem.parts, strict=True)
@@ -43,17 +41,33 @@ class StridedDgrad(Algorithm):
         return f"<{self.name} {' '.join(map(repr, self.parts))}>"
 
 
-def families(of_a_part: Sequence[KernelFamily]) -> list[KernelFamily]:
-    """A strided-dgrad family for each family that a part may take."""
+class StridedDgrad(InParts):
+    """A dense problem for each phase of the stride."""
+
+    name = "strided_dgrad"
+
+
+class CroppedWgrad(InParts):
+    """Zeros for all taps, and then the sums of those that ever meet the image."""
+
+    name = "cropped_wgrad"
+
+
+def families(kind: type[InParts], of_a_part: Sequence[KernelFamily]) -> list[KernelFamily]:
+    """A family of this kind for each family that a part may take."""
     return [
-        KernelFamily(partial(_candidates, of_a_part[turn:]), family.lower_bound)
+        KernelFamily(partial(_candidates, kind, of_a_part[turn:]), family.lower_bound)
         for turn, family in enumerate(of_a_part)
     ]
 
 
 def _candidates(
-    families: Sequence[KernelFamily], problem: GemmProblem, target: Target, precision: str | None
-) -> Iterator[StridedDgrad]:
+    kind: type[InParts],
+    families: Sequence[KernelFamily],
+    problem: GemmProblem,
+    target: Target,
+    precision: str | None,
+) -> Iterator[InParts]:
     """Candidates of the first family. A part that it cannot serve takes the next one that can."""
     if not any(_ranking(families[0], part, target, precision) for part in problem.parts):
         return
@@ -65,7 +79,7 @@ def _candidates(
     if len(families) == 1:  # The last family answers for there being one with no workspace.
         pairs = zip(rankings, problem.parts, strict=True)
         choices.append([_frugal(ranking, part, target) for ranking, part in pairs])
-    yield from dict.fromkeys(StridedDgrad(tuple(choice)) for choice in choices)
+    yield from dict.fromkeys(kind(tuple(choice)) for choice in choices)
 
 
 @remembered
