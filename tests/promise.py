@@ -91,14 +91,16 @@ class Trial:
         return matrix - self.expected
 
 
-def convolution(name, x=(4, 64, 7, 8), w=(32, 64, 3, 3), *, stride=1, padding=1, layout="NCHW"):
-    """`conv2d` on the named inputs. The shapes are NCHW and KCRS, whatever the layout."""
+def convolution(name, x=(4, 64, 7, 8), w=(32, 64, 3, 3), *, stride=1, padding=1, layout=None):
+    """A convolution of the named inputs. The shapes are channels-first, whatever the layout."""
     x, w = _inputs(name, x, w)
     left, right = _windows(x, w.shape[2:], stride, padding), w.reshape(len(w), -1).T
-    axes = ["NCHW".index(axis) for axis in layout]
+    first = "NC" + "DHW"[5 - x.ndim :]
+    layout, function = layout or first, getattr(ck, f"conv{x.ndim - 2}d")
+    axes = [*map(first.index, layout)]
     arrays = {"x": x.transpose(axes).copy(), "w": w.transpose(axes).copy()}
     settings = {"stride": stride, "padding": padding, "layout": layout}
-    return Trial(name, ck.conv2d, arrays, settings, left, right, layout.index("C"), w[0, 0].size)
+    return Trial(name, function, arrays, settings, left, right, layout.index("C"), w[0, 0].size)
 
 
 def input_gradient(name, dy=(4, 64, 7, 8), channels=24, taps=3, stride=2):
@@ -126,9 +128,10 @@ def weight_gradient(name, x=(4, 24, 13, 14), filters=None, taps=3, stride=1):
 
 def _windows(x, taps, stride=1, padding=0):
     """Pixels by channels and taps."""
-    padded = np.pad(x, [(0, 0), (0, 0), (padding, padding), (padding, padding)])
-    windows = sliding_window_view(padded, taps, axis=(2, 3))[:, :, ::stride, ::stride]
-    return windows.transpose(0, 2, 3, 1, 4, 5).reshape(-1, x.shape[1] * taps[0] * taps[1])
+    spatial = tuple(range(2, x.ndim))
+    padded = np.pad(x, [(0, 0), (0, 0), *[(padding, padding)] * len(taps)])
+    windows = sliding_window_view(padded, taps, spatial)[:, :, *[np.s_[::stride]] * len(taps)]
+    return np.moveaxis(windows, 1, spatial[-1]).reshape(-1, x.shape[1] * np.prod(taps))
 
 
 BESIDE_THE_OUTLIER = 0, 5, 9
@@ -172,8 +175,9 @@ def sgemm(name, n=40, k=136, *, trans_a=False, trans_b=False):
 
 def _inputs(name, x_shape, w_shape):
     rng = np.random.default_rng(0)
-    x, w = INPUTS[name](rng.standard_normal(x_shape), rng.standard_normal(w_shape))
-    return np.float32(x), np.float32(w)
+    flat = (rng.standard_normal(s).reshape(*s[:2], -1, s[-1]) for s in (x_shape, w_shape))
+    x, w = INPUTS[name](*flat)
+    return np.float32(x).reshape(x_shape), np.float32(w).reshape(w_shape)
 
 
 def _ordinary(x, w):

@@ -1,0 +1,43 @@
+"""A third axis, long rows and taps in the padding, against float64 between guard bands."""
+
+import numpy as np
+import pytest
+
+from tests import promise
+from tests.gather_cases import offer_every_variant
+from tests.gpu.algorithms import target
+from tests.gpu.memory import uploaded
+from tests.gpu.running import OnDevice, candidates_of, check, result_of
+from tests.gradient_cases import grad_weight
+from tests.window_cases import WINDOW_TRIALS, WINDOWS, those_that
+
+
+@pytest.fixture(autouse=True)
+def _every_variant(monkeypatch):
+    if not target().features.wgmma_lanes:
+        pytest.skip("this GPU lacks wgmma")
+    offer_every_variant(monkeypatch)
+
+
+@pytest.mark.parametrize("name", WINDOWS)
+def test_case(name):
+    make, wanted = WINDOWS[name]
+    case = make()
+    check(case, those_that(wanted, case.function, OnDevice(case).arguments, target()))
+
+
+@pytest.mark.parametrize("layer", WINDOW_TRIALS)
+def test_the_promise_of_auto(layer):
+    make, wanted = WINDOW_TRIALS[layer]
+    trials = [*map(make, promise.INPUTS)]
+    function = trials[0].function
+    for algorithm in those_that(wanted, function, uploaded(trials[0].arguments()), target()):
+        for trial in trials:
+            trial.check(result_of(function, uploaded(trial.arguments()), algorithm), algorithm)
+
+
+def test_the_weight_gradient_of_one_frame_is_cropped():
+    case = grad_weight((2, 96, 1, 40, 56), (96, 96, 3, 3, 3), np.float16, padding=1)
+    algorithms = candidates_of(case).one_of_each_family()
+    assert {each.name for each in algorithms} == {"cropped_wgrad"}
+    check(case, algorithms)
