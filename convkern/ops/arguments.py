@@ -66,10 +66,10 @@ def choice(name: str, value: object, choices: Collection[str]) -> str:
     raise error(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
 
 
-def check_rank(tensor: Tensor, *ranks: int) -> None:
+def check_rank(tensor: Tensor, *ranks: int, hint: str = "") -> None:
     if tensor.ndim not in ranks:
         allowed = " or ".join(map(str, ranks))
-        raise ValueError(f"{tensor.name} must have {allowed} axes, not shape {tensor.shape}")
+        raise ValueError(f"{tensor.name} must have {allowed} axes, not shape {tensor.shape}{hint}")
 
 
 def check_shape(tensor: Tensor, shape: Sequence[int]) -> None:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from convkern.ir.epilogue import ACTIVATIONS, Epilogue
 from convkern.ir.tensor import Tensor
 from convkern.ops.arguments import (
-    check_rank,
     check_same_dtype,
     check_shape,
     choice,
@@ -19,6 +18,7 @@ from convkern.ops.call import Description
 from convkern.ops.conv.dgrad import Dgrad
 from convkern.ops.conv.layouts import Layout, canonical
 from convkern.ops.conv.problem import BiasGrad, ConvProblem, Fprop, Wgrad
+from convkern.ops.conv.ranks import check_ranks
 from convkern.ops.conv.windows import Window, parse_windows, transposed_windows
 
 
@@ -34,7 +34,6 @@ class Geometry(NamedTuple):
         """Checks `x` and `w` against the stride, padding, dilation, groups and layout."""
         *sliding, groups, letters = settings
         layout = Layout.parse(letters, rank)
-        check_rank(w, rank + 2)
         images, filters = layout.view(x).shape, layout.view(w).shape
         count = parse_groups(groups, images[1], filters[0], filters[1])
         windows = parse_windows(images[-rank:], filters[-rank:], *sliding)
@@ -63,6 +62,7 @@ def fprop(
 ) -> Description:
     """The forward call, whose settings are those of `Geometry.parse` and then the activation."""
     check_same_dtype(x, w, bias, residual, out)
+    check_ranks("conv{}d", rank, w, x)
     layout, axes, *_ = geometry = Geometry.parse(rank, x, w, *settings[:-1])
     last = layout.is_channels_last(layout.view(x))
     result = layout.result(out, x.dtype, geometry.output_shape(x, w), axes, last)
@@ -76,6 +76,7 @@ def dgrad(
 ) -> Description:
     check_same_dtype(w, dy, out)
     x = Tensor.dense("x_shape", dy.dtype, shape_of("x_shape", x_shape))
+    check_ranks("conv{}d_grad_input", rank, w, x, dy)
     layout, axes, *_ = geometry = _fprop_geometry(rank, x, w, dy, *settings)
     last = layout.is_channels_last(layout.view(dy), layout.view(w))
     result = layout.result(out, x.dtype, layout.view(x).shape, axes, last)
@@ -87,6 +88,7 @@ def wgrad(
 ) -> Description:
     check_same_dtype(x, dy, out)
     w = Tensor.dense("w_shape", dy.dtype, shape_of("w_shape", w_shape))
+    check_ranks("conv{}d_grad_weight", rank, w, x, dy)
     layout, *_ = geometry = _fprop_geometry(rank, x, w, dy, *settings)
     last = layout.is_channels_last(layout.view(dy), layout.view(x))
     result = layout.result(out, w.dtype, layout.view(w).shape, layout.letters, last)
@@ -95,6 +97,7 @@ def wgrad(
 
 def bias_grad(rank: int, dy: Tensor, out: Tensor | None, letters: object) -> Description:
     check_same_dtype(dy, out)
+    check_ranks("conv{}d_grad_bias", rank, None, dy)
     layout = Layout.parse(letters, rank)
     result = layout.result(out, dy.dtype, layout.view(dy).shape, "C", False)
     return Description(BiasGrad(layout.view(dy), result), result)
@@ -106,7 +109,7 @@ def transposed(
     """The dgrad of the convolution that leads from the result to the shape of `x`."""
     stride, padding, output_padding, groups, dilation, letters = settings
     check_same_dtype(x, w, bias, out)
-    check_rank(w, rank + 2)
+    check_ranks("conv_transpose{}d", rank, w, x)
     layout = Layout.parse(letters, rank)
     (n, channels, *sizes), filters = layout.view(x).shape, layout.view(w).shape
     count = integer("groups", groups, minimum=1)

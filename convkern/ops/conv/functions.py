@@ -1,27 +1,39 @@
-"""The convolutions, their gradients and the transposed convolution."""
+"""The convolutions, their gradients and the transposed convolutions.
 
-from collections.abc import Sequence
+Each is defined once, with the rank as its first argument, and gets its public names at the end.
+"""
+
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Concatenate, ParamSpec
 
 from convkern.ir.algorithm import Algorithm
-from convkern.ops.call import Call, Operation
+from convkern.ops.call import Call, Description, Operation
 from convkern.ops.conv import describe
+from convkern.ops.conv.ranks import RANKS, bind_rank
 from convkern.ops.public import public
 from convkern.runtime.libraries import Array
 
+P = ParamSpec("P")
 Sizes = int | Sequence[int]
 Padding = Sizes | Sequence[Sequence[int]] | str
 
-_ARRAYS = ("x", "w", "bias", "residual", "out")
-_CONV1D, _CONV2D = (Operation(partial(describe.fprop, rank), _ARRAYS, 2, "auto") for rank in (1, 2))
-_DGRAD = Operation(partial(describe.dgrad, 2), ("w", "dy", "out"), 2, "auto")
-_WGRAD = Operation(partial(describe.wgrad, 2), ("x", "dy", "out"), 2, "auto")
-_BIAS_GRAD = Operation(partial(describe.bias_grad, 2), ("dy", "out"), 1, "auto")
-_TRANSPOSE = Operation(partial(describe.transposed, 2), ("x", "w", "bias", "out"), 2, "auto")
+
+def _operations(
+    describer: Callable[..., Description], arrays: tuple[str, ...], required: int
+) -> dict[int, Operation]:
+    return {rank: Operation(partial(describer, rank), arrays, required, "auto") for rank in RANKS}
 
 
-@public
-def conv2d(
+_FPROP = _operations(describe.fprop, ("x", "w", "bias", "residual", "out"), 2)
+_DGRAD = _operations(describe.dgrad, ("w", "dy", "out"), 2)
+_WGRAD = _operations(describe.wgrad, ("x", "dy", "out"), 2)
+_BIAS_GRAD = _operations(describe.bias_grad, ("dy", "out"), 1)
+_TRANSPOSED = _operations(describe.transposed, ("x", "w", "bias", "out"), 2)
+
+
+def _fprop(
+    rank: int,
     x: Array,
     w: Array,
     bias: Array | None = None,
@@ -37,17 +49,17 @@ def conv2d(
     algorithm: Algorithm | None = None,
     out: Array | None = None,
 ) -> Call:
-    """`activation(cross_correlation(x, w) + bias + residual)` over two spatial axes.
+    """`activation(cross_correlation(x, w) + bias + residual)` in {rank}-D.
 
     Args:
         x: Images, in the axis order of `layout`. The batch axis may be missing.
-        w: Filters: KCRS for "NCHW" and KRSC for "NHWC", with the channels of one group as C.
+        w: Filters: KC{taps} for "{first}" and K{taps}C for "{last}". C is the channels of a group.
         bias: One value a filter.
-        stride: An int or a pair.
-        padding: An int, a pair, `((top, bottom), (left, right))`, "valid", "full" or "same".
-        dilation: An int or a pair.
+        stride: An int, or one for each spatial axis.
+        padding: An int, an int or `(before, after)` for each axis, "valid", "full" or "same".
+        dilation: An int, or one for each spatial axis.
         groups: How many equal sets the channels and the filters fall into.
-        layout: "NCHW" or "NHWC". It names the axes; the strides tell the order in memory.
+        layout: "{first}" or "{last}". It names the axes; the strides tell the order in memory.
         activation: "relu", "gelu", "silu" or None.
         residual: An array of the result's shape.
         precision: For float32: "auto" (the default), "ieee" or "tf32".
@@ -55,33 +67,11 @@ def conv2d(
         out: Where to put the result. It may overlap the inputs.
     """
     settings = stride, padding, dilation, groups, layout, activation
-    return Call(_CONV2D, (x, w, bias, residual, out), settings, precision, algorithm)
+    return Call(_FPROP[rank], (x, w, bias, residual, out), settings, precision, algorithm)
 
 
-@public
-def conv1d(
-    x: Array,
-    w: Array,
-    bias: Array | None = None,
-    stride: Sizes = 1,
-    padding: Padding = 0,
-    dilation: Sizes = 1,
-    groups: int = 1,
-    *,
-    layout: str = "NCW",
-    activation: str | None = None,
-    residual: Array | None = None,
-    precision: str | None = None,
-    algorithm: Algorithm | None = None,
-    out: Array | None = None,
-) -> Call:
-    """`conv2d` over one spatial axis: `layout` is "NCW" with filters KCS, or "NWC" with KSC."""
-    settings = stride, padding, dilation, groups, layout, activation
-    return Call(_CONV1D, (x, w, bias, residual, out), settings, precision, algorithm)
-
-
-@public
-def conv2d_grad_input(
+def _dgrad(
+    rank: int,
     x_shape: Sequence[int],
     w: Array,
     dy: Array,
@@ -95,16 +85,16 @@ def conv2d_grad_input(
     algorithm: Algorithm | None = None,
     out: Array | None = None,
 ) -> Call:
-    """The gradient of `conv2d(x, w, ...)` with respect to `x`, given that of its result, `dy`.
+    """The gradient of `conv{rank}d(x, w, ...)` with respect to `x`, given that of its result.
 
-    The other arguments are those of the `conv2d` call. The result has the memory order of `dy`.
+    The other arguments are those of the forward call. The result has the memory order of `dy`.
     """
     settings = x_shape, stride, padding, dilation, groups, layout
-    return Call(_DGRAD, (w, dy, out), settings, precision, algorithm)
+    return Call(_DGRAD[rank], (w, dy, out), settings, precision, algorithm)
 
 
-@public
-def conv2d_grad_weight(
+def _wgrad(
+    rank: int,
     x: Array,
     w_shape: Sequence[int],
     dy: Array,
@@ -118,19 +108,21 @@ def conv2d_grad_weight(
     algorithm: Algorithm | None = None,
     out: Array | None = None,
 ) -> Call:
-    """The gradient of `conv2d(x, w, ...)` with respect to `w`. See `conv2d_grad_input`."""
+    """The gradient of `conv{rank}d(x, w, ...)` with respect to `w`, given that of its result.
+
+    The other arguments are those of the forward call. The result has the memory order of `dy`.
+    """
     settings = w_shape, stride, padding, dilation, groups, layout
-    return Call(_WGRAD, (x, dy, out), settings, precision, algorithm)
+    return Call(_WGRAD[rank], (x, dy, out), settings, precision, algorithm)
 
 
-@public
-def conv2d_grad_bias(dy: Array, *, layout: str = "NCHW", out: Array | None = None) -> Call:
-    """The gradient of `conv2d` with respect to its bias: the sum of `dy` for each channel."""
-    return Call(_BIAS_GRAD, (dy, out), (layout,))
+def _bias_grad(rank: int, dy: Array, *, layout: str = "NCHW", out: Array | None = None) -> Call:
+    """The gradient of `conv{rank}d` with respect to its bias: each channel's sum of `dy`."""
+    return Call(_BIAS_GRAD[rank], (dy, out), (layout,))
 
 
-@public
-def conv_transpose2d(
+def _transposed(
+    rank: int,
     x: Array,
     w: Array,
     bias: Array | None = None,
@@ -145,16 +137,36 @@ def conv_transpose2d(
     algorithm: Algorithm | None = None,
     out: Array | None = None,
 ) -> Call:
-    """The transpose of `conv2d`, plus a bias: each pixel of `x` adds a filter to the result.
+    """The transpose of `conv{rank}d`, plus a bias: each pixel of `x` adds a filter to the result.
 
     Args:
-        w: Filters: CKRS for "NCHW" and CRSK for "NHWC", with the outputs of one group as K.
-        padding: What is cut off the result, in any form that `conv2d` takes. "same" makes the
-            result `stride` times as large as `x`.
-        output_padding: What is added at the bottom and the right: less than the stride or the
-            dilation.
+        w: Filters: CK{taps} for "{first}" and C{taps}K for "{last}". K is the outputs of a group.
+        padding: What is cut off the result, in any form that `conv{rank}d` takes. "same" makes
+            the result `stride` times as large as `x`.
+        output_padding: What is added at the end of each axis: less than its stride or dilation.
 
-    The other arguments are as in `conv2d`.
+    The other arguments are as in `conv{rank}d`.
     """
     settings = stride, padding, output_padding, groups, dilation, layout
-    return Call(_TRANSPOSE, (x, w, bias, out), settings, precision, algorithm)
+    return Call(_TRANSPOSED[rank], (x, w, bias, out), settings, precision, algorithm)
+
+
+def _of_each_rank(
+    name: str, generic: Callable[Concatenate[int, P], Call]
+) -> list[Callable[P, Array]]:
+    return [public(bind_rank(name, generic, rank)) for rank in RANKS]
+
+
+conv1d, conv2d, conv3d = _of_each_rank("conv{}d", _fprop)
+conv1d_grad_input, conv2d_grad_input, conv3d_grad_input = _of_each_rank(
+    "conv{}d_grad_input", _dgrad
+)
+conv1d_grad_weight, conv2d_grad_weight, conv3d_grad_weight = _of_each_rank(
+    "conv{}d_grad_weight", _wgrad
+)
+conv1d_grad_bias, conv2d_grad_bias, conv3d_grad_bias = _of_each_rank(
+    "conv{}d_grad_bias", _bias_grad
+)
+conv_transpose1d, conv_transpose2d, conv_transpose3d = _of_each_rank(
+    "conv_transpose{}d", _transposed
+)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from convkern.ir.dtype import DType
 from convkern.ir.tensor import Tensor
-from convkern.ops.arguments import check_rank, choice, result_tensor, with_dense_unit_axes
+from convkern.ops.arguments import choice, result_tensor, with_dense_unit_axes
 
 FEWEST_AXES = 2
 """As in cuDNN, a convolution over one axis is one over images that are one row high."""
@@ -29,7 +29,6 @@ class Layout:
 
     def axes_of(self, images: Tensor) -> str:
         """The letters that the images have axes for: they may lack the batch axis."""
-        check_rank(images, len(self.letters) - 1, len(self.letters))
         return self.letters[-images.ndim :]
 
     def view(self, tensor: Tensor, axes: str = "") -> Tensor:
