@@ -6,16 +6,18 @@ from typing import TypeVar
 from torch import nn
 from torch.nn.utils import parametrize
 
-from convkern.torch.modules import Conv2d, ConvTranspose2d, mark_as_leaf
+from convkern.ops.conv.ranks import RANKS
+from convkern.torch import modules
 from convkern.torch.tensors import DEVICES, TYPES
 
 Model = TypeVar("Model", bound=nn.Module)
 
-_OURS = {nn.Conv2d: Conv2d, nn.ConvTranspose2d: ConvTranspose2d}
+_NAMES = [f"{kind}{rank}d" for kind in ("Conv", "ConvTranspose") for rank in RANKS]
+_OURS = {getattr(nn, name): getattr(modules, name) for name in _NAMES}
 
 
 def convert(model: Model) -> Model:
-    """Turn the model's `Conv2d` and `ConvTranspose2d` modules into convkern's, in place.
+    """Turn the model's `Conv1d` to `ConvTranspose3d` modules into convkern's, in place.
 
     Their class changes, and parameters, hooks and state-dict keys stay as they are. One warning
     names each convolution that is left alone, and why.
@@ -24,7 +26,7 @@ def convert(model: Model) -> Model:
         raise TypeError(f"model must be a torch.nn.Module, got {type(model).__name__}")
     left: dict[str, list[str]] = {}
     for name, module in model.named_modules():
-        if not _is_convolution(module) or isinstance(module, Conv2d | ConvTranspose2d):
+        if not _is_convolution(module) or isinstance(module, modules.Converted):
             continue
         if reason := _obstacle(module):
             left.setdefault(reason, []).append(name or "the model")
@@ -34,7 +36,7 @@ def convert(model: Model) -> Model:
             module.__class__ = type(kind.__name__, (_OURS[kind.__bases__[0]],), dict(vars(kind)))
         else:
             module.__class__ = _OURS[type(module)]
-        mark_as_leaf(module)
+        modules.mark_as_leaf(module)
     if left:
         lines = (f"\n  {', '.join(names)}: {reason}" for reason, names in left.items())
         warnings.warn(f"convkern leaves these modules alone:{''.join(lines)}", stacklevel=2)
@@ -42,7 +44,7 @@ def convert(model: Model) -> Model:
 
 
 def _is_convolution(module: nn.Module) -> bool:
-    is_scripted = getattr(module, "original_name", "") in ("Conv2d", "ConvTranspose2d")
+    is_scripted = getattr(module, "original_name", "") in _NAMES
     return is_scripted or isinstance(module, nn.modules.conv._ConvNd)
 
 
@@ -50,7 +52,7 @@ def _obstacle(module: nn.Module) -> str | None:
     kind = parametrize.type_before_parametrizations(module)
     if not isinstance(module, nn.modules.conv._ConvNd):
         return "convkern does not run under TorchScript"
-    if not isinstance(module, nn.Conv2d | nn.ConvTranspose2d):
+    if not issubclass(kind, tuple(_OURS)):
         return f"convkern has no module for {kind.__name__}"
     if isinstance(module, nn.modules.lazy.LazyModuleMixin):
         return "a lazy module must have run once"

@@ -12,14 +12,16 @@ from convkern.ops.arguments import choice, integer, integers
 from convkern.ops.conv.describe import parse_groups
 from convkern.ops.conv.functions import Padding, Sizes
 from convkern.ops.conv.layouts import layouts_of
+from convkern.ops.conv.ranks import check_ranks, of_each_rank
 from convkern.ops.conv.windows import Window, parse_windows, transposed_windows
 from convkern.torch import operators, shortcut
 from convkern.torch.dispatcher import may_differentiate
-from convkern.torch.tensors import check, gives_channels_last
+from convkern.torch.tensors import check, described, gives_channels_last
 from convkern.tuning.options import captured_options
 
 
-def conv2d(
+def _conv(
+    rank: int,
     x: Tensor,
     w: Tensor,
     bias: Tensor | None = None,
@@ -33,33 +35,16 @@ def conv2d(
     residual: Tensor | None = None,
     precision: str | None = None,
 ) -> Tensor:
-    """`convkern.conv2d`. The activation is fused only where no derivative can be asked for."""
-    layout, geometry = choice("layout", layout, layouts_of(2)), (stride, padding, dilation, groups)
-    if layout == "NCHW" and activation is None and residual is None:
-        return bare_conv2d(x, w, bias, geometry, precision)
-    return _convolve(x, w, bias, residual, geometry, layout, activation, precision)
+    """`convkern.conv{rank}d`. The activation is fused only where no derivative can be asked for."""
+    geometry = stride, padding, dilation, groups
+    is_first = isinstance(layout, str) and layout == layouts_of(rank)[0]
+    if is_first and activation is None and residual is None:
+        return bare_conv(rank, x, w, bias, geometry, precision)
+    return _convolve(rank, x, w, bias, residual, geometry, layout, activation, precision)
 
 
-def conv1d(
-    x: Tensor,
-    w: Tensor,
-    bias: Tensor | None = None,
-    stride: Sizes = 1,
-    padding: Padding = 0,
-    dilation: Sizes = 1,
-    groups: int = 1,
-    *,
-    layout: str = "NCW",
-    activation: str | None = None,
-    residual: Tensor | None = None,
-    precision: str | None = None,
-) -> Tensor:
-    """`convkern.conv1d`."""
-    layout, geometry = choice("layout", layout, layouts_of(1)), (stride, padding, dilation, groups)
-    return _convolve(x, w, bias, residual, geometry, layout, activation, precision)
-
-
-def conv_transpose2d(
+def conv_transpose(
+    rank: int,
     x: Tensor,
     w: Tensor,
     bias: Tensor | None = None,
@@ -72,25 +57,33 @@ def conv_transpose2d(
     layout: str = "NCHW",
     precision: str | None = None,
 ) -> Tensor:
-    """`convkern.conv_transpose2d`."""
+    """`convkern.conv_transpose{rank}d`."""
     x, w, bias = _prepared(x=x, w=w, bias=bias)
-    axes = _axes(x, w, choice("layout", layout, layouts_of(2)))
-    x, w, groups = _as_nchw(x, axes), _as_nchw(w, layout), integer("groups", groups, minimum=1)
+    axes = _axes("conv_transpose{}d", rank, x, w, layout)
+    x, w = _for_operator(x, axes), _for_operator(w, layout)
+    groups = integer("groups", groups, minimum=1)
     if x.shape[1] != w.shape[0] or x.shape[1] % groups:
         raise ValueError(
             f"w, with {w.shape[0]} channels in groups={groups}, does not fit the {x.shape[1]} of x"
         )
-    extra = integers("output_padding", output_padding, 2, minimum=0)
-    windows = transposed_windows(x.shape[2:], w.shape[2:], stride, padding, dilation, extra)
-    if (windows[0].outputs, windows[1].outputs) == x.shape[2:]:
-        return _from_nchw(_transpose(x, w, bias, windows, groups, precision), axes)
+    extra = integers("output_padding", output_padding, rank, minimum=0)
+    sizes, taps = x.shape[2:], w.shape[2:]
+    windows = transposed_windows(sizes, taps, stride, padding, dilation, extra)[-rank:]
+    if [window.outputs for window in windows] == [*sizes]:
+        return _for_caller(_transpose(x, w, bias, windows, groups, precision), axes)
     # An output padding of a stride or more is the gradient of no convolution.
-    whole = transposed_windows(x.shape[2:], w.shape[2:], stride, 0, dilation, (0, 0))
+    whole = transposed_windows(sizes, taps, stride, 0, dilation, (0,) * rank)[-rank:]
     edges = []
     for wanted, made in zip(windows[::-1], whole[::-1], strict=True):
         edges += [-wanted.padding[0], wanted.size + wanted.padding[0] - made.size]
     y = functional.pad(_transpose(x, w, None, whole, groups, precision), edges)
-    return _from_nchw(y if bias is None else y + bias.view(y.shape[1], 1, 1), axes)
+    return _for_caller(y if bias is None else y + bias.view(y.shape[1], *[1] * rank), axes)
+
+
+conv1d, conv2d, conv3d = of_each_rank("conv{}d", _conv)
+conv_transpose1d, conv_transpose2d, conv_transpose3d = of_each_rank(
+    "conv_transpose{}d", conv_transpose
+)
 
 
 def matmul(a: Tensor, b: Tensor, *, precision: str | None = None) -> Tensor:
@@ -105,6 +98,7 @@ def matmul(a: Tensor, b: Tensor, *, precision: str | None = None) -> Tensor:
 
 
 def _convolve(
+    rank: int,
     x: Tensor,
     w: Tensor,
     bias: Tensor | None,
@@ -115,22 +109,22 @@ def _convolve(
     precision: str | None,
 ) -> Tensor:
     x, w, bias, residual = _prepared(x=x, w=w, bias=bias, residual=residual)
-    axes = _axes(x, w, layout)
+    axes = _axes("conv{}d", rank, x, w, layout)
     if residual is not None:
         if residual.ndim != x.ndim:
             raise ValueError(
                 f"residual must have the {x.ndim} axes of x, not {tuple(residual.shape)}"
             )
-        residual = _as_nchw(residual, axes)
-    x, w = _as_nchw(x, axes), _as_nchw(w, layout)
-    settings = _parse(x, w, len(layout), geometry, precision)
+        residual = _for_operator(residual, axes)
+    x, w = _for_operator(x, axes), _for_operator(w, layout)
+    settings = _parse(x, w, geometry, precision)
     order = gives_channels_last(x, w)
     if activation is not None:
         activation = choice("activation", activation, ACTIVATIONS)
     if activation and may_differentiate():
         y = operators.convolve(x, w, bias, residual, None, order, *settings)
-        return _from_nchw(getattr(functional, activation)(y), axes)
-    return _from_nchw(operators.convolve(x, w, bias, residual, activation, order, *settings), axes)
+        return _for_caller(getattr(functional, activation)(y), axes)
+    return _for_caller(operators.convolve(x, w, bias, residual, activation, order, *settings), axes)
 
 
 def _transpose(
@@ -141,32 +135,38 @@ def _transpose(
     groups: int,
     precision: str | None,
 ) -> Tensor:
-    shape = [x.shape[0], w.shape[1] * groups, windows[0].size, windows[1].size]
+    shape = [x.shape[0], w.shape[1] * groups, *[window.size for window in windows]]
     order = gives_channels_last(x, w)
     return operators.transpose(x, w, bias, shape, order, *_settings(windows, groups, precision))
 
 
 def _parse(
-    x: Tensor, w: Tensor, rank: int, geometry: tuple[Any, ...], precision: str | None
+    x: Tensor, w: Tensor, geometry: tuple[Any, ...], precision: str | None
 ) -> tuple[Any, ...]:
-    """The operator's settings, for NCHW views of tensors that had `rank` axes with their batch."""
+    """The operator's settings, for tensors as `_for_operator` gives them."""
     groups = parse_groups(geometry[-1], x.shape[1], w.shape[0], w.shape[1])
-    windows = parse_windows(x.shape[2 - rank :], w.shape[2 - rank :], *geometry[:-1])
+    windows = parse_windows(x.shape[2:], w.shape[2:], *geometry[:-1])[2 - w.ndim :]
     return _settings(windows, groups, precision)
 
 
-def bare_conv2d(
-    x: Tensor, w: Tensor, bias: Tensor | None, geometry: tuple[Any, ...], precision: str | None
+def bare_conv(
+    rank: int,
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None,
+    geometry: tuple[Any, ...],
+    precision: str | None,
 ) -> Tensor:
-    """`conv2d` in NCHW with no residual or activation. A call seen before takes the shortcut."""
-    tensors, settings = (x, w) if bias is None else (x, w, bias), (geometry, precision)
+    """Channels first, with no residual or activation. A call seen before takes the shortcut."""
+    tensors, settings = (x, w) if bias is None else (x, w, bias), (rank, geometry, precision)
     if layer := shortcut.find(tensors, settings):
         return layer.run(*tensors)
-    if not shortcut.may_serve(tensors):
-        return _convolve(x, w, bias, None, geometry, "NCHW", None, precision)
+    layout = layouts_of(rank)[0]
+    if not shortcut.may_serve(tensors, rank):
+        return _convolve(rank, x, w, bias, None, geometry, layout, None, precision)
     x, w, bias = _prepared(x=x, w=w, bias=bias)
-    y = _convolve(x, w, bias, None, geometry, "NCHW", None, precision)
-    arguments = gives_channels_last(x, w), _parse(x, w, 4, geometry, precision)
+    y = _convolve(rank, x, w, bias, None, geometry, layout, None, precision)
+    arguments = gives_channels_last(x, w), _parse(x, w, geometry, precision)
     shortcut.remember(tensors, settings, shortcut.Layer(tensors, y, *arguments))
     return y
 
@@ -192,33 +192,24 @@ def _autocast(tensor: Tensor | None) -> Tensor | None:
 
 
 def _settings(windows: Sequence[Window], groups: int, precision: str | None) -> tuple[Any, ...]:
-    down, across = windows
-    strides, dilations = [down.stride, across.stride], [down.dilation, across.dilation]
-    padding = [*down.padding, *across.padding]
+    strides, dilations = [each.stride for each in windows], [each.dilation for each in windows]
+    padding = [side for each in windows for side in each.padding]
     return strides, padding, dilations, groups, *captured_options(precision)
 
 
-def _axes(x: Tensor, w: Tensor, layout: str) -> str:
-    """The letters of the layout that `x` has axes for."""
-    if w.ndim != len(layout):
-        raise ValueError(f"w must have {len(layout)} axes, not shape {tuple(w.shape)}")
-    if x.ndim not in (w.ndim - 1, w.ndim):
-        raise ValueError(f"x must have {w.ndim - 1} or {w.ndim} axes, not shape {tuple(x.shape)}")
-    return layout[-x.ndim :]
+def _axes(name: str, rank: int, x: Tensor, w: Tensor, layout: str) -> str:
+    """The letters of the layout that `x` has axes for, once all three are known to fit the rank."""
+    if w.ndim != rank + 2 or x.ndim not in (rank + 1, rank + 2):
+        check_ranks(name, rank, described("w", w), described("x", x))
+    return choice("layout", layout, layouts_of(rank))[-x.ndim :]
 
 
-def _as_nchw(tensor: Tensor, axes: str) -> Tensor:
-    if axes == "NCHW":
-        return tensor
-    for axis in "NH":
-        if axis not in axes:
-            tensor, axes = tensor[None], axis + axes
-    return tensor.permute([axes.index(axis) for axis in "NCHW"])
+def _for_operator(tensor: Tensor, axes: str) -> Tensor:
+    """The view with a batch axis, and the channels next to that."""
+    tensor = tensor if axes[0] == "N" else tensor[None]
+    return tensor.movedim(-1, 1) if axes[-1] == "C" else tensor
 
 
-def _from_nchw(tensor: Tensor, axes: str) -> Tensor:
-    if axes == "NCHW":
-        return tensor
-    missing = [axis for axis in "NH" if axis not in axes]
-    tensor = tensor.permute(["NCHW".index(axis) for axis in (*missing, *axes)])
-    return tensor.squeeze([*range(len(missing))]) if missing else tensor
+def _for_caller(tensor: Tensor, axes: str) -> Tensor:
+    tensor = tensor.movedim(1, -1) if axes[-1] == "C" else tensor
+    return tensor if axes[0] == "N" else tensor.squeeze(0)

@@ -12,48 +12,80 @@ from torch.fx import Proxy
 from torch.jit import is_scripting, unused
 from torch.nn import functional
 
-from convkern.torch.functions import bare_conv2d, conv_transpose2d
+from convkern.ops.conv.layouts import layouts_of
+from convkern.torch.functions import bare_conv, conv_transpose
 
 _EXPORTING = "_is_exporting_flag" if hasattr(compiler, "is_exporting") else "_is_compiling_flag"
 """The flag that `torch.export` sets. Some Dynamos take `is_exporting()` to be always true."""
 
 
-def _renamed(method: FunctionType, name: str) -> Any:
+def _renamed(method: FunctionType) -> Any:
     """TorchScript cannot call `super()`, and knows a method by the name of its function."""
+    name = "_pytorchs_forward"
     return FunctionType(method.__code__, method.__globals__, name, method.__defaults__)
 
 
-class Conv2d(nn.Conv2d):  # type: ignore[misc]
-    """`torch.nn.Conv2d`, with the same arguments and parameters."""
-
-    _pytorchs_forward = _renamed(nn.Conv2d._conv_forward, "_pytorchs_forward")
+class Converted(nn.Module):  # type: ignore[misc]
+    """The base of all six modules. Each also inherits from PyTorch's of its name."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         mark_as_leaf(self)
 
+
+class _Conv(Converted):
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if is_scripting() or _is_recorded(input):
             return self._pytorchs_forward(input, weight, bias)
         x, padding = padded(self, input)
         geometry = pair(self.stride), padding, pair(self.dilation), self.groups
-        return bare_conv2d(x, weight, bias, geometry, None)
+        rank = len(self.kernel_size)
+        return bare_conv(rank, _as_pytorch_reads(rank, x), weight, bias, geometry, None)
 
 
-class ConvTranspose2d(nn.ConvTranspose2d):  # type: ignore[misc]
-    """`torch.nn.ConvTranspose2d`, with the same arguments and parameters."""
-
-    _pytorchs_forward = _renamed(nn.ConvTranspose2d.forward, "_pytorchs_forward")
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        mark_as_leaf(self)
-
+class _ConvTranspose(Converted):
     def forward(self, input: Tensor, output_size: list[int] | None = None) -> Tensor:
         if is_scripting() or _is_recorded(input):
             return self._pytorchs_forward(input, output_size)
-        settings = transposed_settings(self, input, output_size)
-        return conv_transpose2d(input, self.weight, self.bias, *settings)
+        rank, settings = len(self.kernel_size), transposed_settings(self, input, output_size)
+        x, layout = _as_pytorch_reads(rank, input), layouts_of(rank)[0]
+        return conv_transpose(rank, x, self.weight, self.bias, *settings, layout=layout)
+
+
+class Conv1d(_Conv, nn.Conv1d):  # type: ignore[misc]
+    """`torch.nn.Conv1d`, with the same arguments and parameters."""
+
+    _pytorchs_forward = _renamed(nn.Conv1d._conv_forward)
+
+
+class Conv2d(_Conv, nn.Conv2d):  # type: ignore[misc]
+    """`torch.nn.Conv2d`, with the same arguments and parameters."""
+
+    _pytorchs_forward = _renamed(nn.Conv2d._conv_forward)
+
+
+class Conv3d(_Conv, nn.Conv3d):  # type: ignore[misc]
+    """`torch.nn.Conv3d`, with the same arguments and parameters."""
+
+    _pytorchs_forward = _renamed(nn.Conv3d._conv_forward)
+
+
+class ConvTranspose1d(_ConvTranspose, nn.ConvTranspose1d):  # type: ignore[misc]
+    """`torch.nn.ConvTranspose1d`, with the same arguments and parameters."""
+
+    _pytorchs_forward = _renamed(nn.ConvTranspose1d.forward)
+
+
+class ConvTranspose2d(_ConvTranspose, nn.ConvTranspose2d):  # type: ignore[misc]
+    """`torch.nn.ConvTranspose2d`, with the same arguments and parameters."""
+
+    _pytorchs_forward = _renamed(nn.ConvTranspose2d.forward)
+
+
+class ConvTranspose3d(_ConvTranspose, nn.ConvTranspose3d):  # type: ignore[misc]
+    """`torch.nn.ConvTranspose3d`, with the same arguments and parameters."""
+
+    _pytorchs_forward = _renamed(nn.ConvTranspose3d.forward)
 
 
 def mark_as_leaf(module: nn.Module) -> None:
@@ -67,7 +99,12 @@ def _is_recorded(x: Tensor) -> bool:
     return bool(_get_tracing_state() or isinstance(x, Proxy) or getattr(compiler, _EXPORTING))
 
 
-def padded(module: nn.Conv2d, x: Tensor) -> tuple[Tensor, Any]:
+def _as_pytorch_reads(rank: int, x: Tensor) -> Tensor:
+    """It makes a signal contiguous, so that the result is too, and models call `view` on that."""
+    return x.contiguous() if rank == 1 and isinstance(x, Tensor) else x
+
+
+def padded(module: nn.Module, x: Tensor) -> tuple[Tensor, Any]:
     """The images, and the padding with zeros that is left to the convolution."""
     if module.padding_mode == "zeros":
         return x, pair(module.padding)
@@ -75,14 +112,15 @@ def padded(module: nn.Conv2d, x: Tensor) -> tuple[Tensor, Any]:
 
 
 def transposed_settings(
-    module: nn.ConvTranspose2d, x: Tensor, output_size: list[int] | None = None
+    module: nn.Module, x: Tensor, output_size: list[int] | None = None
 ) -> tuple[Any, ...]:
-    """What follows the bias among the arguments of `conv_transpose2d`."""
+    """What follows the bias among the arguments of a transposed convolution."""
     stride, padding, dilation = module.stride, module.padding, module.dilation
-    extra = module._output_padding(x, output_size, stride, padding, module.kernel_size, 2, dilation)
+    taps = module.kernel_size
+    extra = module._output_padding(x, output_size, stride, padding, taps, len(taps), dilation)
     return pair(stride), pair(padding), pair(extra), module.groups, pair(dilation)
 
 
 def pair(setting: Any) -> Any:
-    """One number if both axes share it, which is quicker to look up. PyTorch allows `(n,)` too."""
-    return setting[0] if len(setting) in (1, 2) and setting[0] == setting[-1] else setting
+    """One number if all axes share it, which is quicker to look up. PyTorch allows `(n,)` too."""
+    return setting[0] if setting[1:] == setting[:-1] else setting

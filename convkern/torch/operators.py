@@ -1,4 +1,4 @@
-"""The operators, on NCHW axes. The derivatives of each of the three convolutions are the others.
+"""The operators, on channels-first axes. The derivatives of each convolution are the other two.
 
 A result's memory order is an argument, as a compiler may change the strides of axes of length 1.
 """
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 import convkern as ck
+from convkern.ops.conv.ranks import RANKS
 from convkern.ops.conv.windows import Window
 from convkern.torch.dispatcher import is_idle, may_differentiate
 from convkern.torch.registration import OPTIONS, Operator, gradients, register, run
@@ -18,7 +19,7 @@ from convkern.torch.tensors import array_of, empty, gives_channels_last, is_chan
 
 RESULT = "SymInt[] shape, bool channels_last"
 SETTINGS = f"int[] stride, SymInt[] padding, int[] dilation, int groups, {OPTIONS}"
-"""The padding is top, bottom, left and right."""
+"""The padding is that before and that after each axis in turn."""
 
 
 class Settings(NamedTuple):
@@ -32,19 +33,23 @@ class Settings(NamedTuple):
     def of(
         stride: list[int], padding: list[int], dilation: list[int], groups: int, *options: Any
     ) -> "Settings":
-        return Settings(
-            (*stride,), ((*padding[:2],), (*padding[2:],)), (*dilation,), groups, options
-        )
+        pairs = zip(padding[::2], padding[1::2], strict=True)
+        return Settings((*stride,), (*pairs,), (*dilation,), groups, options)
 
     def windows(self, sizes: Sequence[int], w: Tensor) -> list[Window]:
         return [*map(Window, sizes[2:], w.shape[2:], self.stride, self.dilation, self.padding)]  # type: ignore[arg-type]
+
+
+def library_function(name: str, like: Tensor) -> Any:
+    """The function for batched tensors like this one. `name` has a field for the rank."""
+    return getattr(ck, name.format(like.ndim - 2))
 
 
 class _Convolve(Operator):
     """Fprop, which can be differentiated only if it has no activation."""
 
     schema = (
-        "conv2d(Tensor x, Tensor w, Tensor? bias, Tensor? residual, str? activation, "
+        "conv{}d(Tensor x, Tensor w, Tensor? bias, Tensor? residual, str? activation, "
         f"bool channels_last, {SETTINGS}) -> Tensor"
     )
 
@@ -58,7 +63,7 @@ class _Convolve(Operator):
         x, w, bias, residual = map(array_of, arguments[:4])
         *geometry, options = Settings.of(*arguments[6:])
         epilogue = {"residual": residual, "activation": arguments[4]}
-        run(out, options, ck.conv2d, x, w, bias, *geometry, **epilogue)
+        run(out, options, library_function("conv{}d", out), x, w, bias, *geometry, **epilogue)
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
@@ -80,7 +85,9 @@ class _Convolve(Operator):
 class _Transpose(Operator):
     """The dgrad of the convolution from images of `shape` to `x`, plus a bias."""
 
-    schema = f"conv_transpose2d(Tensor x, Tensor w, Tensor? bias, {RESULT}, {SETTINGS}) -> Tensor"
+    schema = (
+        f"conv_transpose{{}}d(Tensor x, Tensor w, Tensor? bias, {RESULT}, {SETTINGS}) -> Tensor"
+    )
 
     @staticmethod
     def allocate(x: Tensor, w: Tensor, *others: Any) -> Tensor:
@@ -91,11 +98,13 @@ class _Transpose(Operator):
         x, w, bias = map(array_of, arguments[:3])
         stride, padding, dilation, groups, options = settings = Settings.of(*arguments[5:])
         if bias is None:
-            run(out, options, ck.conv2d_grad_input, tuple(out.shape), w, x, *settings[:4])
+            dgrad = library_function("conv{}d_grad_input", out)
+            run(out, options, dgrad, tuple(out.shape), w, x, *settings[:4])
             return
         windows = settings.windows(out.shape, w)
         spare = [(each.padded_size - each.span) % each.stride for each in windows]
-        run(out, options, ck.conv_transpose2d, x, w, bias, stride, padding, spare, groups, dilation)
+        transposed = library_function("conv_transpose{}d", out)
+        run(out, options, transposed, x, w, bias, stride, padding, spare, groups, dilation)
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
@@ -114,7 +123,7 @@ class _Transpose(Operator):
 
 
 class _WeightGradient(Operator):
-    schema = f"conv2d_grad_weight(Tensor x, Tensor dy, {RESULT}, {SETTINGS}) -> Tensor"
+    schema = f"conv{{}}d_grad_weight(Tensor x, Tensor dy, {RESULT}, {SETTINGS}) -> Tensor"
 
     @staticmethod
     def allocate(x: Tensor, dy: Tensor, *others: Any) -> Tensor:
@@ -123,8 +132,8 @@ class _WeightGradient(Operator):
     @staticmethod
     def compute(out: Tensor, x: Tensor, dy: Tensor, *others: Any) -> None:
         *geometry, options = Settings.of(*others[2:])
-        w_shape = tuple(out.shape)
-        run(out, options, ck.conv2d_grad_weight, array_of(x), w_shape, array_of(dy), *geometry)
+        wgrad = library_function("conv{}d_grad_weight", out)
+        run(out, options, wgrad, array_of(x), tuple(out.shape), array_of(dy), *geometry)
 
     @staticmethod
     def backward(ctx: Any, w: Tensor) -> tuple[Tensor | None, ...]:
@@ -173,8 +182,19 @@ class _Multiply(Operator):
         return _product_rule(multiply, ctx, *tangents)
 
 
-convolve, transpose = register(_Convolve), register(_Transpose)
-weight_gradient, multiply = register(_WeightGradient), register(_Multiply)
+def _register_each_rank(operator: type[Operator]) -> Callable[..., Tensor]:
+    """Puts each rank in the schema's name, and returns what calls the one that fits `x`."""
+    schemas = {rank + 2: {"schema": operator.schema.format(rank)} for rank in RANKS}
+    calls = {n: register(type(operator.__name__, (operator,), each)) for n, each in schemas.items()}
+
+    def call(x: Tensor, *others: Any) -> Tensor:
+        return calls[x.ndim](x, *others)
+
+    return call
+
+
+convolve, transpose = _register_each_rank(_Convolve), _register_each_rank(_Transpose)
+weight_gradient, multiply = _register_each_rank(_WeightGradient), register(_Multiply)
 
 
 def _product_rule(operator: Callable[..., Tensor], ctx: Any, *tangents: Tensor) -> Tensor:
@@ -191,7 +211,7 @@ def _linear_settings(ctx: Any) -> Any:
     _, _, activation, _, *settings = ctx.others
     if activation:
         raise NotImplementedError(
-            f"a fused {activation} has no derivative: use convkern.torch.conv2d"
+            f"a fused {activation} has no derivative: call the function of convkern.torch instead"
         )
     return settings
 
@@ -218,7 +238,7 @@ def weight_gradient_of(x: Tensor, w: Tensor, dy: Tensor, settings: Sequence[Any]
 def bias_gradient_of(dy: Tensor, settings: Sequence[Any]) -> Tensor:
     """PyTorch's own sum is slower, and serves wherever an operator is needed."""
     if torch.compiler.is_compiling() or may_differentiate() or not is_idle((dy,)):
-        return dy.sum((0, 2, 3))
-    out = dy.new_empty(dy.shape[1])
-    run(out, Settings.of(*settings).options, ck.conv2d_grad_bias, array_of(dy))
+        return dy.sum((0, *range(2, dy.ndim)))
+    out, bias_grad = dy.new_empty(dy.shape[1]), library_function("conv{}d_grad_bias", dy)
+    run(out, Settings.of(*settings).options, bias_grad, array_of(dy))
     return out

@@ -1,4 +1,4 @@
-"""`conv2d` on plain tensors, once a call of the same description has gone the long way.
+"""A convolution on plain tensors, once a call of the same description has gone the long way.
 
 A network of small layers runs as fast as the host can queue them, so this checks nothing again.
 """
@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import convkern as ck
 from convkern.ops import dispatch
 from convkern.ops.public import call_of
 from convkern.torch import operators
@@ -33,11 +32,11 @@ def find(tensors: tuple[Any, ...], settings: tuple[Any, ...]) -> "Layer | None":
         return None
 
 
-def may_serve(tensors: tuple[Any, ...]) -> bool:
+def may_serve(tensors: tuple[Any, ...], rank: int) -> bool:
     return (
         not is_watched()
         and are_plain(tensors)
-        and tensors[0].ndim == 4
+        and tensors[0].ndim == rank + 2
         and all(each.dtype in TYPES for each in tensors)
     )
 
@@ -60,7 +59,7 @@ def _key(tensors: tuple[Tensor, ...], settings: tuple[Any, ...]) -> Hashable:
 
 
 class Layer:
-    """One `conv2d` call to replay. Under autocast it casts parameters and gradients itself."""
+    """One convolution to replay. Under autocast it casts parameters and gradients itself."""
 
     def __init__(
         self, tensors: tuple[Tensor, ...], y: Tensor, channels_last: bool, settings: tuple[Any, ...]
@@ -101,18 +100,20 @@ class Layer:
     def _forward(self, tape: Tape, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Results:
         """The result, and the weights that it was made with."""
         w, bias = tape.cast(w, self._dtype), None if bias is None else tape.cast(bias, self._dtype)
-        call = call_of(ck.conv2d, x, w, bias, *self._geometry, out=empty(x, *self._result))
+        fprop = operators.library_function("conv{}d", x)
+        call = call_of(fprop, x, w, bias, *self._geometry, out=empty(x, *self._result))
         return tape.run(call, self._options, self._dtype), w
 
     def _backward(self, tape: Tape, x: Tensor, w: Tensor, dy: Tensor) -> Results:
-        def gradient(dtype: torch.dtype, function: Any, *arguments: Any, out: Tensor) -> Tensor:
-            return tape.run(call_of(function, *arguments, out=out), self._options, dtype)
+        def gradient(dtype: torch.dtype, name: str, *arguments: Any, out: Tensor) -> Tensor:
+            call = call_of(operators.library_function(name, x), *arguments, out=out)
+            return tape.run(call, self._options, dtype)
 
         of_x, of_w = ((*x.shape,), w, dy, *self._geometry), (x, (*w.shape,), dy, *self._geometry)
         return self._each_needed(
-            lambda dtype: gradient(dtype, ck.conv2d_grad_input, *of_x, out=_empty_like(x)),
-            lambda dtype: gradient(dtype, ck.conv2d_grad_weight, *of_w, out=_empty_like(w)),
-            lambda dtype: gradient(dtype, ck.conv2d_grad_bias, dy, out=dy.new_empty(len(w))),
+            lambda dtype: gradient(dtype, "conv{}d_grad_input", *of_x, out=_empty_like(x)),
+            lambda dtype: gradient(dtype, "conv{}d_grad_weight", *of_w, out=_empty_like(w)),
+            lambda dtype: gradient(dtype, "conv{}d_grad_bias", dy, out=dy.new_empty(len(w))),
         )
 
     def _each_needed(self, *formulas: Callable[[torch.dtype], Tensor]) -> Results:

@@ -11,6 +11,8 @@ from convkern.runtime.libraries import Array
 
 TYPES = {getattr(torch, label): dtype for label, dtype in DTYPES.items()}
 DEVICES = ("cuda", "cpu", "meta")
+_FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
+"""By the number of axes. PyTorch has no channels-last format for three."""
 
 
 def check(**tensors: torch.Tensor | None) -> None:
@@ -48,16 +50,20 @@ def array_of(tensor: torch.Tensor | None) -> Array:
     return tensor.numpy()
 
 
+def described(name: str, tensor: torch.Tensor) -> Tensor:
+    return Tensor(name, TYPES[tensor.dtype], tuple(tensor.shape), tensor.stride())
+
+
 def is_channels_last(tensor: torch.Tensor) -> bool:
     """Where the elements lie in both orders, the strides of the axes of length 1 tell."""
     if tensor.is_contiguous():
-        _, channels, height, width = tensor.shape
-        if tensor.stride(1) != 1 or tensor.stride(3) != channels or channels * height * width <= 1:
+        _, channels, *pixels = tensor.shape
+        if tensor.stride(1) != 1 or tensor.stride(-1) != channels:
             return False
-    if tensor.is_contiguous(memory_format=torch.channels_last):
+        return any(size > 1 for size in (channels, *pixels))
+    if tensor.ndim in _FORMATS and tensor.is_contiguous(memory_format=_FORMATS[tensor.ndim]):
         return True
-    view = Tensor("x", TYPES[tensor.dtype], tuple(tensor.shape), tensor.stride())
-    return layouts.is_channels_last(view, default=False)
+    return layouts.is_channels_last(described("x", tensor), default=False)
 
 
 def gives_channels_last(x: torch.Tensor, w: torch.Tensor) -> bool:
@@ -66,5 +72,7 @@ def gives_channels_last(x: torch.Tensor, w: torch.Tensor) -> bool:
 
 
 def empty(like: torch.Tensor, shape: Sequence[int], channels_last: bool) -> torch.Tensor:
-    order = torch.channels_last if channels_last else torch.contiguous_format
-    return torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=order)
+    if not channels_last:
+        return torch.empty(shape, dtype=like.dtype, device=like.device)
+    order = 0, *range(2, len(shape)), 1
+    return torch.empty_permuted(shape, order, dtype=like.dtype, device=like.device)

@@ -151,22 +151,14 @@ def _transposed(
     return Call(_TRANSPOSED[rank], (x, w, bias, out), settings, precision, algorithm)
 
 
-def _of_each_rank(
-    name: str, generic: Callable[Concatenate[int, P], Call]
-) -> list[Callable[P, Array]]:
+def _published(name: str, generic: Callable[Concatenate[int, P], Call]) -> list[Callable[P, Array]]:
     return [public(bind_rank(name, generic, rank)) for rank in RANKS]
 
 
-conv1d, conv2d, conv3d = _of_each_rank("conv{}d", _fprop)
-conv1d_grad_input, conv2d_grad_input, conv3d_grad_input = _of_each_rank(
-    "conv{}d_grad_input", _dgrad
-)
-conv1d_grad_weight, conv2d_grad_weight, conv3d_grad_weight = _of_each_rank(
+conv1d, conv2d, conv3d = _published("conv{}d", _fprop)
+conv1d_grad_input, conv2d_grad_input, conv3d_grad_input = _published("conv{}d_grad_input", _dgrad)
+conv1d_grad_weight, conv2d_grad_weight, conv3d_grad_weight = _published(
     "conv{}d_grad_weight", _wgrad
 )
-conv1d_grad_bias, conv2d_grad_bias, conv3d_grad_bias = _of_each_rank(
-    "conv{}d_grad_bias", _bias_grad
-)
-conv_transpose1d, conv_transpose2d, conv_transpose3d = _of_each_rank(
-    "conv_transpose{}d", _transposed
-)
+conv1d_grad_bias, conv2d_grad_bias, conv3d_grad_bias = _published("conv{}d_grad_bias", _bias_grad)
+conv_transpose1d, conv_transpose2d, conv_transpose3d = _published("conv_transpose{}d", _transposed)

@@ -1,8 +1,9 @@
 """The functions of one, two and three spatial axes, each made from one definition."""
 
 from collections.abc import Callable
+from functools import wraps
 from types import FunctionType, MethodType
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from convkern.ir.tensor import Tensor
 from convkern.ops.arguments import check_rank
@@ -19,12 +20,12 @@ def bind_rank(name: str, generic: Callable[Concatenate[int, P], R], rank: int) -
 
     `name` has a field for the rank. The docstring may have those of `_words_of`.
     """
-    function = FunctionType(generic.__code__, generic.__globals__, None, generic.__defaults__)
-    function.__name__ = function.__qualname__ = name.format(rank)
-    function.__doc__ = generic.__doc__ and generic.__doc__.format_map(_words_of(rank))
-    function.__kwdefaults__ = {**(generic.__kwdefaults__ or {}), "layout": layouts_of(rank)[0]}
-    function.__annotations__ = {k: v for k, v in generic.__annotations__.items() if k != "rank"}
-    return MethodType(function, rank)
+    return MethodType(_copy_for(name, generic, rank), rank)
+
+
+def of_each_rank(name: str, generic: Callable[Concatenate[int, P], R]) -> list[Callable[P, R]]:
+    """As `bind_rank`, but plain functions, which can be pickled and traced."""
+    return [_as_function(_copy_for(name, generic, rank), rank) for rank in RANKS]
 
 
 def check_ranks(name: str, rank: int, filters: Tensor | None, *images: Tensor) -> None:
@@ -37,6 +38,27 @@ def check_ranks(name: str, rank: int, filters: Tensor | None, *images: Tensor) -
     for each in images:
         fitting = 1 if each.ndim == 2 else each.ndim - 2
         check_rank(each, rank + 1, rank + 2, hint=_hint(name, each, fitting))
+
+
+def _copy_for(name: str, generic: Callable[..., R], rank: int) -> Callable[..., R]:
+    copy = FunctionType(generic.__code__, generic.__globals__, None, generic.__defaults__)
+    copy.__name__ = copy.__qualname__ = name.format(rank)
+    copy.__doc__ = generic.__doc__ and generic.__doc__.format_map(_words_of(rank))
+    copy.__kwdefaults__ = {**(generic.__kwdefaults__ or {}), "layout": layouts_of(rank)[0]}
+    copy.__annotations__ = {key: t for key, t in generic.__annotations__.items() if key != "rank"}
+    return copy
+
+
+def _as_function(copy: Callable[..., R], rank: int) -> Callable[..., R]:
+    axes = "DHW"[-rank:]  # `torch.compile` would make a symbol of an int in a closure.
+
+    @wraps(MethodType(copy, rank))
+    def function(*args: Any, **kwargs: Any) -> R:
+        return copy(len(axes), *args, **kwargs)
+
+    # With one code object, all would share its limit on recompilations.
+    function.__code__ = function.__code__.replace(co_name=copy.__name__)
+    return function
 
 
 def _hint(name: str, tensor: Tensor, rank: int) -> str:
