@@ -5,7 +5,14 @@ try:
 except ImportError as error:
     raise ImportError("convkern.dask needs Dask: install convkern[dask]") from error
 
-from convkern.dask.convolution import conv2d
-from convkern.dask.gradient import conv2d_grad_weight
+from convkern.dask.convolution import conv1d, conv2d, conv3d
+from convkern.dask.gradient import conv1d_grad_weight, conv2d_grad_weight, conv3d_grad_weight
 
-__all__ = ["conv2d", "conv2d_grad_weight"]
+__all__ = [
+    "conv1d",
+    "conv1d_grad_weight",
+    "conv2d",
+    "conv2d_grad_weight",
+    "conv3d",
+    "conv3d_grad_weight",
+]

@@ -6,13 +6,15 @@ import dask.array as da
 from dask.array.utils import meta_from_array
 
 import convkern as ck
-from convkern.dask.tiling import Tiling, as_dask, batched, described
+from convkern.dask.tiling import Tiling, as_dask, described
 from convkern.ops.conv.describe import fprop
 from convkern.ops.conv.functions import Padding, Sizes
+from convkern.ops.conv.ranks import of_each_rank
 from convkern.runtime.libraries import Array
 
 
-def conv2d(
+def _conv(
+    rank: int,
     x: Array,
     w: Array,
     bias: Array | None = None,
@@ -26,7 +28,7 @@ def conv2d(
     residual: Array | None = None,
     precision: str | None = None,
 ) -> Array:
-    """`convkern.conv2d` as a Dask array, whose chunks follow those of `x` but hold all channels."""
+    """`convkern.conv{rank}d` as a Dask array. Its chunks follow `x`, but hold all channels."""
     x, w = as_dask("x", x), as_dask("w", w)
     optional = {"bias": bias, "residual": residual}
     addends = {name: as_dask(name, a) for name, a in optional.items() if a is not None}
@@ -34,7 +36,7 @@ def conv2d(
     settings = stride, padding, dilation, groups
     # Describing the whole call checks it, before any task is made.
     terms = tensors.get("bias"), tensors.get("residual")
-    fprop(2, tensors["x"], tensors["w"], *terms, None, *settings, layout, activation)
+    fprop(rank, tensors["x"], tensors["w"], *terms, None, *settings, layout, activation)
 
     tiling = Tiling.of(x, tensors["w"], layout, precision, *settings)
     images = tiling.with_halos(x)
@@ -44,11 +46,14 @@ def conv2d(
         images,
         w.rechunk(-1),
         None if bias is None else addends["bias"].rechunk(-1),
-        None if residual is None else batched(addends["residual"]).rechunk(chunks),
+        None if residual is None else tiling.batched(addends["residual"]).rechunk(chunks),
         chunks=chunks,
         meta=meta_from_array(images),
     )
-    return y if x.ndim == 4 else y[0]
+    return y if x.ndim == y.ndim else y[0]
+
+
+conv1d, conv2d, conv3d = of_each_rank("conv{}d", _conv)
 
 
 def _convolve(
@@ -60,6 +65,6 @@ def _convolve(
     residual: Array | None,
     block_id: tuple[int, ...],
 ) -> Array:
-    settings = tiling.settings(block_id)
+    conv, settings = getattr(ck, f"conv{tiling.rank}d"), tiling.settings(block_id)
     with ck.options(**tiling.options._asdict()):
-        return ck.conv2d(x, w, bias, **settings, activation=activation, residual=residual)
+        return conv(x, w, bias, **settings, activation=activation, residual=residual)

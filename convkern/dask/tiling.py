@@ -31,18 +31,14 @@ def described(name: str, array: Array) -> Tensor:
     return Tensor.dense(name, dtype_of(name, array.dtype.name), array.shape)
 
 
-def batched(array: Array) -> Array:
-    return array if array.ndim == 4 else array[None]
-
-
 @dataclass(frozen=True)
 class Tiling:
     """The grid of tiles. It goes to the workers with each task, and so do the options in it."""
 
-    rows: tuple[Strip, ...]
-    columns: tuple[Strip, ...]
-    stride: tuple[int, int]
-    dilation: tuple[int, int]
+    strips: dict[int, tuple[Strip, ...]]
+    """Those of each spatial axis, by its place in the layout."""
+    stride: tuple[int, ...]
+    dilation: tuple[int, ...]
     groups: int
     layout: str
     options: Options
@@ -50,24 +46,32 @@ class Tiling:
     @staticmethod
     def of(x: Array, w: Tensor, layout: str, precision: str | None, *settings: object) -> "Tiling":
         """Follows the chunks of `x`. The settings are stride, padding, dilation and groups."""
-        _, axes, (rows, columns), groups = Geometry.parse(
-            2, described("x", x), w, *settings, layout
-        )
+        rank = w.ndim - 2
+        _, axes, windows, groups = Geometry.parse(rank, described("x", x), w, *settings, layout)
+        windows, letters = windows[-rank:], [letter for letter in layout if letter not in "NC"]
         return Tiling(
-            strips(rows, x.chunks[axes.index("H")]),
-            strips(columns, x.chunks[axes.index("W")]),
-            (rows.stride, columns.stride),
-            (rows.dilation, columns.dilation),
+            {
+                layout.index(letter): strips(window, x.chunks[axes.index(letter)])
+                for letter, window in zip(letters, windows, strict=True)
+            },
+            tuple(window.stride for window in windows),
+            tuple(window.dilation for window in windows),
             groups,
             layout,
             captured_options(precision),
         )
 
+    @property
+    def rank(self) -> int:
+        return len(self.strips)
+
+    def batched(self, images: Array) -> Array:
+        return images if images.ndim == len(self.layout) else images[None]
+
     def with_halos(self, x: Array) -> Array:
         """Images with one chunk for each tile, which holds all of the pixels that it needs."""
-        x = batched(x).rechunk({self.layout.index("C"): -1})
-        for letter, parts in (("H", self.rows), ("W", self.columns)):
-            axis = self.layout.index(letter)
+        x = self.batched(x).rechunk({self.layout.index("C"): -1})
+        for axis, parts in self.strips.items():
             before = (slice(None),) * axis
             bands = [
                 x[(*before, slice(part.start, part.stop))].rechunk({axis: -1}) for part in parts
@@ -76,20 +80,16 @@ class Tiling:
         return x
 
     def output_chunks(self, images: Array, filters: int) -> Chunks:
-        chunks = {
-            "N": images.chunks[0],
-            "C": (filters,),
-            "H": tuple(strip.outputs for strip in self.rows),
-            "W": tuple(strip.outputs for strip in self.columns),
-        }
-        return tuple(chunks[letter] for letter in self.layout)
+        chunks = {0: images.chunks[0], self.layout.index("C"): (filters,)}
+        for axis, parts in self.strips.items():
+            chunks[axis] = tuple(part.outputs for part in parts)
+        return tuple(chunks[axis] for axis in range(images.ndim))
 
     def settings(self, tile: tuple[int, ...]) -> dict[str, Any]:
         """The keywords of the call for the tile at an index of the grid."""
-        row, column = (tile[self.layout.index(letter)] for letter in "HW")
         return dict(
             stride=self.stride,
-            padding=(self.rows[row].padding, self.columns[column].padding),
+            padding=tuple(parts[tile[axis]].padding for axis, parts in self.strips.items()),
             dilation=self.dilation,
             groups=self.groups,
             layout=self.layout,
