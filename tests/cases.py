@@ -89,6 +89,11 @@ def expected_of(function, values, settings):
     return np.asarray(_DEFINITIONS[function](**values, **meaning))
 
 
+def function_for(name, filters):
+    """The library's function for filters of this shape. `name` has a field for the rank."""
+    return getattr(ck, name.format(len(filters) - 2))
+
+
 def normal(seed, dtype=np.float32, **shapes):
     """Normally distributed arrays, by name. `seed` may be a generator."""
     rng = np.random.default_rng(seed)
@@ -110,37 +115,13 @@ def _tolerance(function, values, settings, expected, dtype):
     return SUM_ERRORS[kind] * magnitude + rounding
 
 
-def _conv1d(x, w, bias=None, stride=1, padding=0, dilation=1, groups=1, **rest):
-    """As a convolution of images that are one row high."""
-    layout, residual = rest.get("layout", "NCW"), rest.get("residual")
-    axis = {"NCW": -2, "NWC": -3}[layout]
-    y = reference.conv2d(
-        np.expand_dims(x, axis),
-        np.expand_dims(w, axis),
-        bias,
-        (1, stride),
-        padding if isinstance(padding, str) else (0, padding),
-        (1, dilation),
-        groups,
-        layout=layout.replace("W", "HW"),
-        activation=rest.get("activation"),
-        residual=None if residual is None else np.expand_dims(residual, axis),
-    )
-    return y.squeeze(axis)
-
-
 def _sgemm(a, b, c=None, alpha=1.0, beta=1.0, trans_a=False, trans_b=False):
     product = alpha * ((a.T if trans_a else a) @ (b.T if trans_b else b))
     return product if c is None or beta == 0 else product + beta * c
 
 
 _DEFINITIONS = {
-    ck.conv2d: reference.conv2d,
-    ck.conv1d: _conv1d,
-    ck.conv2d_grad_input: reference.conv2d_grad_input,
-    ck.conv2d_grad_weight: reference.conv2d_grad_weight,
-    ck.conv2d_grad_bias: reference.conv2d_grad_bias,
-    ck.conv_transpose2d: reference.conv_transpose2d,
+    **{getattr(ck, name): getattr(reference, name) for name in ck.__all__ if "conv" in name},
     ck.sgemm: _sgemm,
     ck.matmul: lambda a, b: a @ b,
 }

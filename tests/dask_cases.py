@@ -29,9 +29,8 @@ def check(x, w, chunks, to_chunk=np.asarray, to_host=np.asarray, tolerance=1e-12
     bias = random.standard_normal(len(w)).astype(x.dtype)
     lazy_x, lazy_dy = da.from_array(to_chunk(x), chunks), da.from_array(to_chunk(dy), 7)
 
-    y = ckd.conv2d(
-        lazy_x, to_chunk(w), to_chunk(bias), **settings, residual=lazy_dy, activation="silu"
-    )
+    conv, grad_weight = (getattr(ckd, f"conv{w.ndim - 2}d{each}") for each in ("", "_grad_weight"))
+    y = conv(lazy_x, to_chunk(w), to_chunk(bias), **settings, residual=lazy_dy, activation="silu")
     compare(y, reference.conv2d(x, w, bias, **settings, residual=dy, activation="silu"))
-    dw = ckd.conv2d_grad_weight(lazy_x, w.shape, lazy_dy, **settings)
+    dw = grad_weight(lazy_x, w.shape, lazy_dy, **settings)
     compare(dw, reference.conv2d_grad_weight(x, w.shape, dy, **settings))

@@ -5,22 +5,24 @@ import random
 import numpy as np
 
 import convkern as ck
-from tests.cases import DTYPES, expected_of, make_case, normal
+from tests.cases import DTYPES, expected_of, function_for, make_case, normal
 from tests.guarded import Placement
 
 DTYPE_TURNS = (*DTYPES, np.dtype(np.float32))
 PRECISIONS = ("ieee", None, "tf32")
 ACTIVATIONS = (None, "relu", "gelu", "silu")
 PADDINGS = ("int", "same", "pair", "sides", "valid", "full", "int")
+MOST_TAPS, SPARE_PIXELS = {1: 7, 2: 7, 3: 3}, {1: 200, 2: 14, 3: 5}
+"""Along one axis, by the rank. They keep a volume small enough to emulate."""
 SCALARS = (1.0, -0.75, 2.5)
 """Exact in float32, in which the kernels take them."""
 
 
-def convolution(seed):
+def convolution(seed, rank=None):
     """Even seeds have the round sizes and dense arrays that allow vectors, and odd ones do not."""
     rng = random.Random(seed)
     tidy, dtype = seed % 2 == 0, _turn(DTYPE_TURNS, seed)
-    dimensions = 1 if seed % 9 in (4, 7) else 2
+    dimensions = rank or (1 if seed % 9 in (4, 7) else 2)
     channels_last = seed // 2 % 2 == 1
     groups = rng.choice((1, 1, 1, 2, 3))
     channels = rng.choice((4, 8, 16, 24, 64) if tidy else (1, 3, 5, 17, 35))
@@ -37,8 +39,8 @@ def convolution(seed):
         "x": (*batch, *arranged(groups * channels, sizes)),
         "w": (groups * filters, *arranged(channels, taps)),
     }
-    function = ck.conv1d if dimensions == 1 else ck.conv2d
-    settings |= {"groups": groups, "layout": "N" + "".join(arranged("C", "HW"[-dimensions:]))}
+    function = function_for("conv{}d", shapes["w"])
+    settings |= {"groups": groups, "layout": "N" + "".join(arranged("C", "DHW"[-dimensions:]))}
     shapes["out"] = expected_of(function, normal(seed, np.float64, **shapes), settings).shape
     if rng.random() < 0.5:
         shapes["bias"] = (groups * filters,)
@@ -110,24 +112,25 @@ def _windows(rng, dimensions, tidy, padding_form):
 
     def each_axis(*choices):
         first = rng.choice(choices)
-        return (first, first if tidy else rng.choice(choices))[:dimensions]
+        return first, *(first if tidy else rng.choice(choices) for _ in range(dimensions - 1))
 
     def setting(values):
         return values[0] if len(set(values)) == 1 else values
 
     taps = each_axis(1, 1, 3, 3, 4) if tidy else each_axis(1, 2, 3, 3, 5, 7)
+    taps = tuple(min(n, MOST_TAPS[dimensions]) for n in taps)
     stride, dilation = each_axis(1, 1, 1, 2, 3), each_axis(1, 1, 1, 2, 3)
     sides = tuple((rng.randrange(4), rng.randrange(4)) for _ in taps)
     numeric = {
         "int": taps[0] // 2,
-        "pair": sides[0] if dimensions == 2 else sides[0][0],
-        "sides": sides if dimensions == 2 else sides[0],
+        "pair": (*sides[0], sides[-1][0])[:dimensions] if dimensions > 1 else sides[0][0],
+        "sides": sides if dimensions > 1 else sides[0],
     }
     padding = numeric.get(padding_form, padding_form)
     spans = [(n - 1) * step + 1 for n, step in zip(taps, dilation, strict=True)]
-    sizes = [span + rng.randrange(14 if dimensions == 2 else 200) for span in spans]
+    sizes = [span + rng.randrange(SPARE_PIXELS[dimensions]) for span in spans]
     if tidy:
-        sizes = [-(-size // 8) * 8 for size in sizes]
+        sizes[-2:] = [-(-size // 8) * 8 for size in sizes[-2:]]
     settings = {"stride": setting(stride), "padding": padding, "dilation": setting(dilation)}
     return taps, settings, sizes
 

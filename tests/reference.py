@@ -1,6 +1,7 @@
 """Plain float64 definitions to test against. They share no code with the library."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -15,7 +16,7 @@ ACTIVATIONS = {
 
 
 @np.errstate(all="ignore")
-def conv2d(
+def _conv(
     x,
     w,
     bias=None,
@@ -24,91 +25,63 @@ def conv2d(
     dilation=1,
     groups=1,
     *,
-    layout="NCHW",
+    layout="NC",
     activation=None,
     residual=None,
 ):
-    """What `convkern.conv2d` should give for these arguments, in float64."""
-    x, w = np.asarray(x, np.float64), np.asarray(w, np.float64)
-    images = x if x.ndim == 4 else x[None]
-    if layout == "NHWC":
-        images, w = np.moveaxis(images, 3, 1), np.moveaxis(w, 3, 1)
-    y = _correlate(images, w, _pair(stride), padding, _pair(dilation), groups)
-    if bias is not None:
-        y += np.asarray(bias, np.float64)[:, None, None]
-    if layout == "NHWC":
-        y = np.moveaxis(y, 1, 3)
+    rank = np.ndim(w) - 2
+    images, w = (_channels_first(array, layout, rank) for array in (x, w))
+    padded, _, windows, outputs = _padded(images, w, stride, padding, dilation)
+    n, (k, c), pixels = len(images), w.shape[:2], math.prod(outputs)
+    y = np.zeros((n, groups, k // groups, pixels))
+    for tap, window in windows.items():
+        weights = w[..., *tap].reshape(groups, k // groups, c)
+        y += weights @ padded[window].reshape(n, groups, c, pixels)
+    y = _with_bias(y.reshape(n, k, *outputs), bias, layout)
     if residual is not None:
         y += np.asarray(residual, np.float64)
-    return ACTIVATIONS[activation](y if x.ndim == 4 else y[0])
-
-
-def _correlate(x, w, stride, padding, dilation, groups):
-    (images, _, *sizes), (filters, channels, *taps) = x.shape, w.shape
-    spans = [(n - 1) * step + 1 for n, step in zip(taps, dilation, strict=True)]
-    x = np.pad(x, [(0, 0), (0, 0), *map(_sides, _pair(padding), sizes, spans, stride)])
-    p, q = ((x.shape[2 + i] - spans[i]) // stride[i] + 1 for i in range(2))
-    y = np.zeros((images, groups, filters // groups, p * q))
-    for r, s in np.ndindex(*taps):
-        pixels = x[:, :, r * dilation[0] :: stride[0], s * dilation[1] :: stride[1]][:, :, :p, :q]
-        weights = w[:, :, r, s].reshape(groups, filters // groups, channels)
-        y += weights @ pixels.reshape(images, groups, channels, p * q)
-    return y.reshape(images, filters, p, q)
-
-
-def _sides(padding, size, span, stride):
-    """The padding before and after one axis."""
-    if padding == "same":
-        total = max((math.ceil(size / stride) - 1) * stride + span - size, 0)
-        return total // 2, total - total // 2
-    if isinstance(padding, str):
-        return _pair({"valid": 0, "full": span - 1}[padding])
-    return _pair(padding)
-
-
-def _pair(value):
-    return tuple(value) if isinstance(value, tuple | list) else (value, value)
+    return ACTIVATIONS[activation](y if np.ndim(x) == y.ndim else y[0])
 
 
 @np.errstate(all="ignore")
-def conv2d_grad_input(x_shape, w, dy, stride=1, padding=0, dilation=1, groups=1, *, layout="NCHW"):
-    x, w, dy = (_as_nchw(array, layout) for array in (np.zeros(x_shape), w, dy))
-    padded, inside, windows = _padded(x, w, dy, stride, padding, dilation)
-    (n, _, p, q), (k, c) = dy.shape, w.shape[:2]
-    for (r, s), window in windows.items():
-        weights = w[:, :, r, s].reshape(groups, k // groups, c)
-        terms = weights.mT @ dy.reshape(n, groups, k // groups, p * q)
-        padded[window] += terms.reshape(n, groups * c, p, q)
-    return _from_nchw(padded[inside], layout).reshape(x_shape)
+def _grad_input(x_shape, w, dy, stride=1, padding=0, dilation=1, groups=1, *, layout="NC"):
+    x, w, dy = (_channels_first(a, layout, np.ndim(w) - 2) for a in (np.zeros(x_shape), w, dy))
+    padded, inside, windows, outputs = _padded(x, w, stride, padding, dilation, dy.shape[2:])
+    n, (k, c) = len(dy), w.shape[:2]
+    for tap, window in windows.items():
+        weights = w[..., *tap].reshape(groups, k // groups, c)
+        terms = weights.mT @ dy.reshape(n, groups, k // groups, math.prod(outputs))
+        padded[window] += terms.reshape(n, groups * c, *outputs)
+    return _in_layout(padded[inside], layout).reshape(x_shape)
 
 
 @np.errstate(all="ignore")
-def conv2d_grad_weight(x, w_shape, dy, stride=1, padding=0, dilation=1, groups=1, *, layout="NCHW"):
-    x, dw, dy = (_as_nchw(array, layout) for array in (x, np.zeros(w_shape), dy))
-    padded, _, windows = _padded(x, dw, dy, stride, padding, dilation)
-    (n, _, p, q), (k, c) = dy.shape, dw.shape[:2]
-    for (r, s), window in windows.items():
-        pixels = padded[window].reshape(n, groups, c, p * q)
-        dw[:, :, r, s] = (
-            (dy.reshape(n, groups, k // groups, p * q) @ pixels.mT).sum(0).reshape(k, c)
-        )
-    return _from_nchw(dw, layout)
+def _grad_weight(x, w_shape, dy, stride=1, padding=0, dilation=1, groups=1, *, layout="NC"):
+    x, dw, dy = (_channels_first(a, layout, len(w_shape) - 2) for a in (x, np.zeros(w_shape), dy))
+    padded, _, windows, outputs = _padded(x, dw, stride, padding, dilation)
+    n, (k, c), pixels = len(dy), dw.shape[:2], math.prod(outputs)
+    for tap, window in windows.items():
+        under = padded[window].reshape(n, groups, c, pixels)
+        terms = dy.reshape(n, groups, k // groups, pixels) @ under.mT
+        dw[..., *tap] = terms.sum(0).reshape(k, c)
+    return _in_layout(dw, layout)
 
 
-def conv2d_grad_bias(dy, *, layout="NCHW"):
-    return _as_nchw(dy, layout).sum((0, 2, 3))
+def _grad_bias(rank, dy, *, layout="NC"):
+    return _channels_first(dy, layout, rank).sum((0, *range(2, rank + 2)))
 
 
 @np.errstate(all="ignore")
-def conv_transpose2d(
-    x, w, bias=None, stride=1, padding=0, output_padding=0, groups=1, dilation=1, *, layout="NCHW"
+def _conv_transpose(
+    x, w, bias=None, stride=1, padding=0, output_padding=0, groups=1, dilation=1, *, layout="NC"
 ):
     """Each pixel adds a filter to a canvas, from which the result is cut."""
-    images, w = _as_nchw(x, layout), _as_nchw(w, layout)
-    steps = zip(images.shape[2:], w.shape[2:], _pair(stride), _pair(dilation), strict=True)
+    rank = np.ndim(w) - 2
+    images, w = (_channels_first(array, layout, rank) for array in (x, w))
+    settings = (_each_axis(value, rank) for value in (stride, dilation, padding, output_padding))
     canvas, kept = [], []
-    for (size, taps, step, gap), pad, extra in zip(
-        steps, _pair(padding), _pair(output_padding), strict=True
+    for size, taps, step, gap, pad, extra in zip(
+        images.shape[2:], w.shape[2:], *settings, strict=True
     ):
         span = (taps - 1) * gap + 1
         before, after = _sides(pad, size * step, span, step)
@@ -117,31 +90,65 @@ def conv_transpose2d(
         canvas.append(max(full, end))
         kept.append(slice(before, end))
     shape = len(images), groups * w.shape[1], *canvas
-    y = conv2d_grad_input(shape, w, images, stride, 0, dilation, groups)[..., *kept]
-    y = _from_nchw(y if bias is None else y + np.float64(bias)[:, None, None], layout)
-    return y if np.ndim(x) == 4 else y[0]
+    y = _grad_input(shape, w, images, stride, 0, dilation, groups)[..., *kept]
+    y = _with_bias(y, bias, layout)
+    return y if np.ndim(x) == y.ndim else y[0]
 
 
-def _padded(x, w, y, stride, padding, dilation):
-    """The padded images, where the images are in them, and the pixels under each tap."""
-    stride, dilation = _pair(stride), _pair(dilation)
-    spans = [(n - 1) * step + 1 for n, step in zip(w.shape[2:], dilation, strict=True)]
-    sides = [*map(_sides, _pair(padding), x.shape[2:], spans, stride)]
-    inside = (slice(first, first + n) for (first, _), n in zip(sides, x.shape[2:], strict=True))
-
-    def under(tap, gap, step, outputs):
-        return slice(tap * gap, tap * gap + outputs * step, step)
-
-    taps = np.ndindex(*w.shape[2:])
-    windows = {tap: (..., *map(under, tap, dilation, stride, y.shape[2:])) for tap in taps}
-    return np.pad(x, [(0, 0), (0, 0), *sides]), (..., *inside), windows
+# What the library's functions of these names should give. The filters tell the rank.
+conv1d = conv2d = conv3d = _conv
+conv1d_grad_input = conv2d_grad_input = conv3d_grad_input = _grad_input
+conv1d_grad_weight = conv2d_grad_weight = conv3d_grad_weight = _grad_weight
+conv1d_grad_bias, conv2d_grad_bias, conv3d_grad_bias = (partial(_grad_bias, n) for n in (1, 2, 3))
+conv_transpose1d = conv_transpose2d = conv_transpose3d = _conv_transpose
 
 
-def _as_nchw(array, layout):
+def _padded(x, w, stride, padding, dilation, outputs=None):
+    """The padded images, where the images are in them, each tap's pixels, and the outputs."""
+    sizes, taps = x.shape[2:], w.shape[2:]
+    stride, padding, dilation = (_each_axis(v, len(taps)) for v in (stride, padding, dilation))
+    spans = [(n - 1) * step + 1 for n, step in zip(taps, dilation, strict=True)]
+    sides = [*map(_sides, padding, sizes, spans, stride)]
+    padded = np.pad(x, [(0, 0), (0, 0), *sides])
+    inside = (slice(first, first + n) for (first, _), n in zip(sides, sizes, strict=True))
+    outputs = outputs or (np.subtract(padded.shape[2:], spans) // stride + 1).tolist()
+
+    def under(tap, gap, step, count):
+        return slice(tap * gap, tap * gap + count * step, step)
+
+    windows = {tap: (..., *map(under, tap, dilation, stride, outputs)) for tap in np.ndindex(*taps)}
+    return padded, (..., *inside), windows, outputs
+
+
+def _sides(padding, size, span, stride):
+    """The padding before and after one axis."""
+    if padding == "same":
+        total = max((math.ceil(size / stride) - 1) * stride + span - size, 0)
+        return total // 2, total - total // 2
+    if isinstance(padding, str):
+        return {"valid": (0, 0), "full": (span - 1, span - 1)}[padding]
+    return _each_axis(padding, 2)
+
+
+def _each_axis(value, rank):
+    """A pair for one axis is the padding on its two sides."""
+    if isinstance(value, tuple | list) and len(value) == rank:
+        return tuple(value)
+    return (value,) * rank
+
+
+def _channels_first(array, layout, rank):
+    """In float64, and with a batch axis."""
     array = np.asarray(array, np.float64)
-    array = array if array.ndim == 4 else array[None]
-    return np.moveaxis(array, 3, 1) if layout == "NHWC" else array
+    array = array if array.ndim == rank + 2 else array[None]
+    return np.moveaxis(array, -1, 1) if layout[1] != "C" else array
 
 
-def _from_nchw(array, layout):
-    return np.moveaxis(array, 1, 3) if layout == "NHWC" else array
+def _in_layout(array, layout):
+    return np.moveaxis(array, 1, -1) if layout[1] != "C" else array
+
+
+def _with_bias(y, bias, layout):
+    if bias is not None:
+        y = y + np.asarray(bias, np.float64).reshape(len(bias), *[1] * (y.ndim - 2))
+    return _in_layout(y, layout)

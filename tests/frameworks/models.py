@@ -2,6 +2,7 @@
 
 import torch
 from torch import nn
+from torch.nn import functional
 
 
 def varied():
@@ -56,6 +57,38 @@ def resnet18():
     for name, layer in layers.items():
         model.add_module(name, layer)
     return model
+
+
+class WhisperLayer(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.self_attn = nn.ModuleDict(
+            {f"{n}_proj": nn.Linear(width, width, n != "k") for n in ("q", "k", "v", "out")}
+        )
+        self.self_attn_layer_norm, self.final_layer_norm = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.fc1, self.fc2 = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+
+    def forward(self, x):
+        *projections, join = self.self_attn.values()
+        normed = self.self_attn_layer_norm(x)
+        heads = (each(normed).unflatten(2, (-1, 64)).transpose(1, 2) for each in projections)
+        x = x + join(functional.scaled_dot_product_attention(*heads).transpose(1, 2).flatten(2))
+        return x + self.fc2(functional.gelu(self.fc1(self.final_layer_norm(x))))
+
+
+class WhisperEncoder(nn.Module):
+    """That of the tiny model, with the names of `transformers`. It takes up to 3,000 frames."""
+
+    def __init__(self, width=384):
+        super().__init__()
+        self.conv1, self.conv2 = nn.Conv1d(80, width, 3, 1, 1), nn.Conv1d(width, width, 3, 2, 1)
+        self.embed_positions = nn.Embedding(1500, width)
+        self.layers = nn.Sequential(*(WhisperLayer(width) for _ in range(4)))
+        self.layer_norm = nn.LayerNorm(width)
+
+    def forward(self, spectrogram):
+        x = functional.gelu(self.conv2(functional.gelu(self.conv1(spectrogram)))).mT
+        return self.layer_norm(self.layers(x + self.embed_positions.weight[: x.shape[1]]))
 
 
 def gradients(model, x):

@@ -5,7 +5,7 @@ from torch.testing._internal.common_methods_invocations import op_db
 
 import convkern.torch as ckt
 
-NAMES = ("nn.functional.conv1d", "nn.functional.conv2d", "nn.functional.conv_transpose2d", "matmul")
+NAMES = "matmul", *(f"nn.functional.conv{k}{n}d" for k in ("", "_transpose") for n in (1, 2, 3))
 
 
 def results(function, sample):

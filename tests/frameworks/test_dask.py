@@ -12,9 +12,11 @@ import pytest
 import convkern as ck
 import convkern.dask as ckd
 from convkern.dask.halos import strips
+from convkern.ops.conv.layouts import layouts_of
 from convkern.ops.conv.windows import Window
 from convkern.tuning.options import current_options
 from tests.dask_cases import check, random_chunks
+from tests.unit.test_ranks_on_cpu import check_is_a_plain_function, check_names_the_right_function
 
 X, W = da.ones((2, 3, 12, 12), chunks=(1, 3, 5, 6)), np.ones((4, 3, 3, 3))
 DY = da.ones((2, 4, 10, 10))
@@ -42,21 +44,21 @@ def test_strips_see_the_pixels_that_the_whole_sees():
             assert seen == pixels(whole), (whole, cut)
 
 
-@pytest.mark.parametrize("seed", range(24))
-def test_random_layers_and_chunks(seed):
+@pytest.mark.parametrize(("rank", "seed"), [*product([2], range(24)), *product([1, 3], range(6))])
+def test_random_layers_and_chunks(rank, seed):
     random = np.random.default_rng(seed)
-    groups, layout = int(random.integers(1, 3)), ("NCHW", "NHWC")[seed % 2]
-    x = random.standard_normal((2, 2 * groups, *random.integers(10, 15, 2)))
-    w = random.standard_normal((4, 2, *random.integers(1, 5, 2)))
-    if layout == "NHWC":
-        x, w = np.moveaxis(x, 1, 3), np.moveaxis(w, 1, 3)
+    groups, layout = int(random.integers(1, 3)), layouts_of(rank)[seed % 2]
+    x = random.standard_normal((2, 2 * groups, *random.integers(10, 15, rank)))
+    w = random.standard_normal((4, 2, *random.integers(1, 5, rank)))
+    if layout.endswith("C"):
+        x, w = np.moveaxis(x, 1, -1), np.moveaxis(w, 1, -1)
     x = x[0] if seed % 5 == 0 else x
-    paddings = ["same", "full", "valid", *[random.integers(8, size=(2, 2)).tolist()] * 2]
+    paddings = ["same", "full", "valid", *[random.integers(8, size=(rank, 2)).tolist()] * 2]
     check(
         *(x, w, random_chunks(random, x.shape)),
-        stride=random.integers(1, 5, 2).tolist(),
+        stride=random.integers(1, 5, rank).tolist(),
         padding=paddings[random.integers(5)],
-        dilation=random.integers(1, 4, 2).tolist(),
+        dilation=random.integers(1, 4, rank).tolist(),
         groups=groups,
         layout=layout,
     )
@@ -121,6 +123,12 @@ def test_options_are_those_of_the_call(monkeypatch, name, arguments):
 def test_a_bad_argument_is_refused_at_the_call(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("name", ["conv{}d", "conv{}d_grad_weight"])
+def test_the_functions_of_each_rank(name):
+    check_names_the_right_function(ckd, name)
+    check_is_a_plain_function(ckd, name, 3)
 
 
 def test_with_no_dask_the_error_names_the_extra(monkeypatch):

@@ -18,17 +18,13 @@ def test_pytorchs_samples():
     counts = re.findall(
         r"agreed: \S+ (\d+)", output_of(sys.executable, "-m", "tests.frameworks.opinfo")
     )
-    assert [int(count) >= 5 for count in counts] == [True] * 4
+    assert [int(count) >= 5 for count in counts] == [True] * 7
 
 
 def onnx_cases():
     for name in ("conv", "convtranspose", "matmul"):
         importlib.import_module(f"{node.__name__}.{name}")
-    return {
-        case.name: case
-        for case in node._NodeTestCases
-        if "3d" not in case.name or "matmul" in case.name
-    }
+    return {case.name: case for case in node._NodeTestCases}
 
 
 def pairs(pads):
@@ -36,26 +32,20 @@ def pairs(pads):
 
 
 def conv(x, w, kernel_shape, pads=None, strides=1, auto_pad=None):
+    function, axes = getattr(ckt, f"conv{x.ndim - 2}d"), [*range(2, x.ndim)]
     if auto_pad:
         assert auto_pad == b"SAME_LOWER"  # The mirror image of "same".
-        return ckt.conv2d(x.flip(2, 3), w.flip(2, 3), None, strides, "same").flip(2, 3)
-    return ckt.conv2d(x, w, None, strides, pairs(pads))
+        return function(x.flip(axes), w.flip(axes), None, strides, "same").flip(axes)
+    return function(x, w, None, strides, pairs(pads))
 
 
-def conv_transpose(x, w, strides=(1, 1), pads=(0,) * 4, dilations=1, group=1, **others):
-    if x.ndim == 3:
-        return conv_transpose(x[:, :, None], w[:, :, None], **others)[:, :, 0]
-    padding, extra = (
-        "same" if "auto_pad" in others else pairs(pads),
-        others.get("output_padding", 0),
-    )
+def conv_transpose(x, w, strides=1, pads=None, dilations=1, group=1, **others):
+    function = getattr(ckt, f"conv_transpose{x.ndim - 2}d")
+    padding = "same" if "auto_pad" in others else pairs(pads) if pads else 0
+    extra = others.get("output_padding", 0)
     if "output_shape" in others:
-        extra = [
-            *np.subtract(
-                others["output_shape"], ckt.conv_transpose2d(x, w, None, strides).shape[2:]
-            )
-        ]
-    return ckt.conv_transpose2d(x, w, None, strides, padding, extra, group, dilations)
+        extra = [*np.subtract(others["output_shape"], function(x, w, None, strides).shape[2:])]
+    return function(x, w, None, strides, padding, extra, group, dilations)
 
 
 @pytest.mark.parametrize("case", (cases := onnx_cases()).values(), ids=cases)

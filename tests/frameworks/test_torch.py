@@ -41,6 +41,15 @@ CASES = {
     "conv2d": same_settings("conv2d", (X, W, B), stride=(2, 1), padding=1, groups=2),
     "dilated": same_settings("conv2d", (X[1:], W), dilation=2, padding=(0, 1), groups=2),
     "conv1d": same_settings("conv1d", ((2, 4, 7), (6, 4, 3), B), stride=2, padding=1),
+    "conv3d": same_settings(
+        "conv3d", ((*X, 3), (*W, 2), B), stride=(2, 1, 2), padding=(1, 0, 2), groups=2
+    ),
+    "transposed signal": same_settings(
+        "conv_transpose1d", ((6, 3), W[:3], (2,)), dilation=3, padding=1, output_padding=2
+    ),
+    "transposed volume": same_settings(
+        "conv_transpose3d", ((2, 6, 2, 3, 2), (*W, 2), (2,)), stride=2, output_padding=(1, 0, 1)
+    ),
     "fused": (fused, unfused, ((5, 4, 2), (3, 3, 3, 2), (3,), (3, 2, 3))),
     "transposed": same_settings(
         "conv_transpose2d", ((2, 6, 2, 3), W, (4,)), stride=2, padding=1, output_padding=1, groups=2
@@ -156,6 +165,11 @@ OPERATORS = {
     "conv2d": ((X, W, B, (2, 6, 2, 5)), (None, True, *GEOMETRY)),
     "conv_transpose2d": (((2, 6, 2, 5), W, (4,)), ([*X], True, *GEOMETRY)),
     "conv2d_grad_weight": ((X, (2, 6, 2, 5)), ([*W], False, *GEOMETRY)),
+    "conv1d": ((X[:3], W[:3], B, (2, 6, 2)), (None, True, [2], [1, 0], [1], 2)),
+    "conv3d_grad_weight": (
+        ((*X, 2), (2, 6, 3, 3, 1)),
+        ([*W, 2], True, [1] * 3, [0] * 6, [1] * 3, 2),
+    ),
     "matmul": (((2, 3, 4), (4, 5)), ()),
 }
 

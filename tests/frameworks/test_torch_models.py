@@ -9,13 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from huggingface_hub import hf_hub_download
+from safetensors import safe_open
 from safetensors.torch import load_file
 from torch import nn
 from torch.nn.utils import parametrizations, parametrize
 
 import convkern.torch as ckt
 from convkern.torch import profiling
-from tests.frameworks.models import gradients, resnet18, varied
+from tests.frameworks.models import WhisperEncoder, gradients, resnet18, varied
 from tests.gpu.processes import output_of
 from tests.unit.reports import REPORT
 
@@ -71,12 +72,16 @@ def test_convert_says_what_it_leaves_alone_and_why():
     class Standardised(nn.Conv2d):
         pass
 
+    class Conv4d(nn.modules.conv._ConvNd):
+        def __init__(self, ones):
+            super().__init__(1, 1, ones, ones, ones, ones, False, ones, 1, False, "zeros")
+
     reasons = {
-        "no module for Conv3d": nn.Conv3d(1, 1, 1),
+        "no module for Conv4d": Conv4d((1,) * 4),
         "Standardised is a subclass": Standardised(1, 1, 1),
         "lazy module": nn.LazyConv2d(1, 1),
         "does not take torch.complex64": nn.Conv2d(1, 1, 1, dtype=torch.complex64),
-        "TorchScript": torch.jit.script(nn.Conv2d(1, 1, 1)),
+        "TorchScript": torch.jit.script(nn.Conv1d(1, 1, 1)),
     }
     model = nn.Sequential(*reasons.values())
     with pytest.warns(UserWarning, match="leaves these modules alone") as caught:
@@ -112,6 +117,20 @@ def test_a_pretrained_resnet_gives_the_same_logits():
     with torch.no_grad():
         expected = model(x)
         torch.testing.assert_close(ckt.convert(model)(x), expected, rtol=1e-5, atol=2e-5)
+
+
+def test_a_pretrained_whisper_encoder_gives_the_same_output():
+    model = WhisperEncoder().eval()
+    with safe_open(hf_hub_download("openai/whisper-tiny", "model.safetensors"), "pt") as file:
+        model.load_state_dict(
+            {k: file.get_tensor(f"model.encoder.{k}") for k in model.state_dict()}
+        )
+    spectrogram = torch.rand(1, 80, 600, generator=torch.Generator().manual_seed(0)) * 2 - 1
+    with torch.no_grad():
+        exact = copy.deepcopy(model).double()(spectrogram.double())
+        theirs, ours = model(spectrogram), ckt.convert(model)(spectrogram)
+    assert [type(model.conv1), type(model.conv2)] == [ckt.Conv1d] * 2
+    assert (ours - exact).norm() < 2 * (theirs - exact).norm() < 1e-4 * exact.norm()
 
 
 @pytest.mark.parametrize(("training", "rows"), [(False, 1), (True, 3)])

@@ -26,10 +26,13 @@ class EveryKind(nn.Module):
         self.down = nn.Sequential(*(nn.Conv2d(3, 3, 3, 1, 1, padding_mode=m) for m in modes))
         self.same = nn.Conv2d(3, 6, 3, padding="same", groups=3, bias=False)
         self.up = nn.ConvTranspose2d(6, 2, 3, 2)
+        self.signal = nn.Sequential(nn.Conv1d(2, 2, 3), nn.ConvTranspose1d(2, 2, 3))
+        self.volume = nn.Sequential(nn.Conv3d(2, 2, (1, 3, 3)), nn.ConvTranspose3d(2, 2, 2, 2))
 
     def forward(self, x):
         x = self.same(self.down(x))
-        return self.up(x, output_size=[2 * x.size(2) + 2, 2 * x.size(3) + 1])
+        x = self.up(x, output_size=[2 * x.size(2) + 2, 2 * x.size(3) + 1])
+        return self.volume(self.signal(x.flatten(2)).view_as(x).unsqueeze(2))
 
 
 def twins(device="cpu"):
@@ -80,7 +83,7 @@ def check_onnx(dynamo, device, folder):
         torch.onnx.export(model, (x,), folder / "model.onnx", dynamo=dynamo, input_names=["x"])
         graphs.append(onnx.load(folder / "model.onnx"))
     found, expected = ([node.op_type for node in each.graph.node] for each in graphs)
-    assert found == expected and found.count("Conv") == 5
+    assert found == expected and found.count("Conv") == 7
     (y,) = ReferenceEvaluator(graphs[0]).run(None, {"x": x.cpu().numpy()})
     torch.testing.assert_close(x.new_tensor(y), theirs(x))
 
@@ -102,7 +105,7 @@ def test_fx_keeps_the_modules_whole():
     torch.testing.assert_close(found(x), expected(x))
 
 
-@pytest.mark.parametrize("kind", [ckt.Conv2d, ckt.ConvTranspose2d])
+@pytest.mark.parametrize("kind", [ckt.Conv1d, ckt.Conv2d, ckt.ConvTranspose2d, ckt.ConvTranspose3d])
 def test_fx_takes_a_new_module_as_a_leaf(kind):
     assert fx.Tracer().is_leaf_module(pickle.loads(pickle.dumps(kind(3, 3, 3))), "")
 
@@ -119,7 +122,7 @@ def test_the_compiler_keeps_our_operators():
 
     (ours, _, x), codes = twins(), []
     torch.compile(ours, fullgraph=True, backend=backend)(x)
-    assert [code.count("torch.ops.convkern.conv") for code in codes] == [6]
+    assert [code.count("torch.ops.convkern.conv") for code in codes] == [10]
 
 
 def check_flops(device):

@@ -1,5 +1,7 @@
 """Runs the cases of `tests.cases` on the GPU."""
 
+import numpy as np
+
 import convkern as ck
 from tests.gpu.algorithms import Candidates
 from tests.gpu.memory import cupy, download, guarded_allocations
@@ -38,6 +40,21 @@ def check(case, algorithms=(None,)):
         with guarded_allocations(algorithm), ck.options(workspace_limit=ANY_WORKSPACE):
             assert placed.call(algorithm=algorithm) is placed.arguments["out"]
         placed.check(algorithm)
+
+
+def on_device(function, **arguments):
+    arrays = {name: cupy.asarray(a) for name, a in arguments.items() if isinstance(a, np.ndarray)}
+    return function(**arguments | arrays).get()
+
+
+def check_each_family(case, seed=None):
+    if not case.function.__name__.endswith("grad_bias"):
+        return check(case, candidates_of(case).one_of_each_family(seed))
+    for limit in (None, 0):  # It takes no algorithm, but has one with workspace and one without.
+        placed = OnDevice(case)
+        with ck.options(workspace_limit=limit):
+            placed.call()
+        placed.check()
 
 
 def result_of(function, arguments, algorithm=None):

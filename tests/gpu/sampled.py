@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 
 import convkern as ck
-from tests.cases import SUM_ERRORS, normal
+from tests.cases import SUM_ERRORS, function_for, normal
 from tests.gpu.memory import bytes_of, copy, cupy, upload
 
 PERIOD = 100_003
@@ -46,14 +46,14 @@ class Patterned:
 class Convolution:
     """At stride 1, padded to keep the size of the image."""
 
-    function = staticmethod(ck.conv2d)
-
     def __init__(self, x, w, dtype, layout="NCHW"):
         self._x, self._w, self._layout = Patterned(x, dtype, 0), Patterned(w, dtype, 1), layout
+        self.function = function_for("conv{}d", w)
+        self._padding = {axis: w[layout.index(axis)] // 2 for axis in layout.strip("NC")}
         self.arguments = {
             "x": self._x.array,
             "w": self._w.array,
-            "padding": w[layout.index("H")] // 2,
+            "padding": (*self._padding.values(),),
             "layout": layout,
         }
         self.shape = tuple(w[0] if axis == "C" else n for axis, n in zip(layout, x, strict=True))
@@ -61,9 +61,9 @@ class Convolution:
     def terms(self, *indices):
         """Those of the sums at these places in the result."""
         out = dict(zip(self._layout, indices, strict=True))
-        taps = np.indices(self._w.shape[1:]).reshape(3, -1)
+        taps = np.indices(self._w.shape[1:]).reshape(len(self._layout) - 1, -1)
         tap = dict(zip(self._layout[1:], taps, strict=True))
-        pixel = {axis: out[axis] + tap[axis] - self.arguments["padding"] for axis in "HW"}
+        pixel = {axis: out[axis] + tap[axis] - before for axis, before in self._padding.items()}
         x = pixel | {"N": out["N"], "C": tap["C"]}
         return self._x.at(*map(x.get, self._layout)) * self._w.at(out["C"], *taps)
 
@@ -120,13 +120,15 @@ class Product:
 class Samples:
     """The two ends of a result, the places where offsets outgrow 32 bits, and random ones."""
 
-    def __init__(self, call, count):
+    def __init__(self, call, count, further=()):
+        """`further` holds the offsets of more samples."""
         self._shape, last = call.shape, prod(call.shape) - RUN
         edges = [2**bits - RUN // 2 for bits in (29, 30, 31, 32) if 2**bits < last]
         self._starts = [
             0,
             last,
             *edges,
+            *further,
             *np.random.default_rng(0).integers(0, last, count).tolist(),
         ]
         self._offsets = np.add.outer(self._starts, np.arange(RUN)).ravel()

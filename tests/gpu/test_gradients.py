@@ -9,7 +9,7 @@ from tests.cases import normal
 from tests.direct_cases import FEW_FILTERS, STAGED
 from tests.gpu.algorithms import Candidates
 from tests.gpu.memory import uploaded
-from tests.gpu.running import OnDevice, candidates_of, check, result_of
+from tests.gpu.running import candidates_of, check, check_each_family, on_device, result_of
 from tests.gradient_cases import (
     GRADIENT_HARD_CASES,
     GRADIENT_MID_TILE,
@@ -21,23 +21,6 @@ from tests.gradient_cases import (
 
 CASES = GRADIENT_HARD_CASES | GRADIENT_NON_FINITE
 MID_TILE = GRADIENT_MID_TILE | FEW_FILTERS | STAGED | TF32X3
-
-
-def on_device(function, **arguments):
-    import cupy
-
-    arrays = {name: cupy.asarray(a) for name, a in arguments.items() if isinstance(a, np.ndarray)}
-    return function(**arguments | arrays).get()
-
-
-def check_each_family(case, seed=None):
-    if case.function is not ck.conv2d_grad_bias:
-        return check(case, candidates_of(case).one_of_each_family(seed))
-    for limit in (None, 0):  # It takes no algorithm, but has one with workspace and one without.
-        placed = OnDevice(case)
-        with ck.options(workspace_limit=limit):
-            placed.call()
-        placed.check()
 
 
 @pytest.mark.parametrize(("make", "seed"), random_gradients(10, 10, 5, 6))

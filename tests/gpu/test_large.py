@@ -71,10 +71,7 @@ def holds_poison(array):
     return bool(found.get()[0])
 
 
-@pytest.mark.parametrize("name", PAST_2_TO_THE_31)
-def test_past_2_to_the_31_elements(name):
-    call = PAST_2_TO_THE_31[name]()
-    samples = Samples(call, 24)
+def check_samples(call, samples):
     for algorithm in Candidates(call.function, call.arguments).one_of_each_family():
         with guarded_allocations(algorithm), ck.options(workspace_limit=ANY_WORKSPACE):
             result = call.function(**call.arguments, algorithm=algorithm)
@@ -82,6 +79,23 @@ def test_past_2_to_the_31_elements(name):
         assert not holds_poison(result), algorithm
         del result
         cupy.get_default_memory_pool().free_all_blocks()
+
+
+@pytest.mark.parametrize("name", PAST_2_TO_THE_31)
+def test_past_2_to_the_31_elements(name):
+    call = PAST_2_TO_THE_31[name]()
+    check_samples(call, Samples(call, 24))
+
+
+@pytest.mark.parametrize("layout", ["NCDHW", "NDHWC"])
+def test_every_frame_of_a_clip_past_2_to_the_31_bytes(layout):
+    def arranged(*shape):
+        return tuple(shape["NCDHW".index(axis)] for axis in layout)
+
+    x, w = arranged(1, 16, 120, 720, 1280), arranged(16, 16, 1, 3, 3)
+    call, frames = Convolution(x, w, bfloat16, layout), np.arange(120)
+    places = arranged(0, frames % 16, frames, 6 * frames, 10 * frames)
+    check_samples(call, Samples(call, 24, np.ravel_multi_index(places, call.shape).tolist()))
 
 
 @pytest.mark.parametrize("name", PAST_65535)

@@ -154,6 +154,13 @@ def test_a_repeated_call_under_autocast_gives_the_same_bits(torch):
     check_autocast_gives_the_same_bits("cuda", torch.float16)
 
 
+@pytest.mark.parametrize("rank", [1, 3])
+def test_a_signal_or_a_volume_is_replayed_under_autocast(rank):
+    from tests.frameworks.test_torch_ranks import check_repeated_calls_under_autocast
+
+    check_repeated_calls_under_autocast(rank, "cuda")
+
+
 @pytest.mark.parametrize("name", ["jit.trace", "jit.script", "fx", "export"])
 def test_a_model_that_replays_its_launches_can_be_recorded(torch, name):
     from tests.frameworks.test_torch_tracing import check_recording
