@@ -16,9 +16,9 @@ def test_the_command_prints_the_version(capsys):
     assert capsys.readouterr().out == f"convkern {ck.__version__}\n"
 
 
-def test_the_changelog_starts_with_this_version():
+def test_the_changelog_has_this_version_as_its_latest():
     changelog = (Path(__file__).parents[2] / "CHANGELOG.md").read_text()
-    assert re.findall(r"^## (\S+)", changelog, re.MULTILINE)[0] == ck.__version__
+    assert re.findall(r"^## (\d\S+)", changelog, re.MULTILINE)[0] == ck.__version__
 
 
 @pytest.mark.parametrize(
