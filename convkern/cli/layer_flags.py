@@ -7,6 +7,7 @@ from typing import NamedTuple
 from convkern.ir.dtype import DTYPES
 from convkern.layers import (
     DIRECTIONS,
+    LAYOUTS,
     ArrayMaker,
     ConvLayer,
     GemmLayer,
@@ -17,12 +18,11 @@ from convkern.layers import (
     suite,
     suite_names,
 )
-from convkern.layers.reader import COLUMNS, cell_value, missing_columns
-from convkern.ops.conv.layouts import layouts_of
+from convkern.layers.cells import FLAG_COLUMNS, TEXT_COLUMNS, cell_value
+from convkern.layers.columns import ALL_COLUMNS, COLUMNS, layer_of, missing_columns
 from convkern.tuning.options import PRECISIONS
 
-_FIELDS = COLUMNS[ConvLayer] | COLUMNS[GemmLayer]
-_SIZES = {name: field for name, field in _FIELDS.items() if field.type is not str}
+_SIZES = [name for name in ALL_COLUMNS if name not in TEXT_COLUMNS]
 
 
 class Task(NamedTuple):
@@ -47,19 +47,25 @@ def add_layers(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--layer", metavar="NAME", help="such as alexnet2 or s4096")
     sizes = parser.add_argument_group(
         "sizes",
-        "The columns of a layer file: n images of c channels and h by w pixels under k filters of "
-        "r by s taps, or an m by k matrix times a k by n one.",
+        "The columns of a layer file: n inputs of c channels and size d by h by w under k filters "
+        "of t by r by s taps, or an m by k matrix times a k by n one. A 2-D layer has no d and t, "
+        "and a 1-D one no h and r either.",
     )
-    for name, field in _SIZES.items():
-        if field.type is bool:
+    for name in _SIZES:
+        if name in FLAG_COLUMNS:
             sizes.add_argument(_flag(name), action="store_const", const="1")
         else:
-            sizes.add_argument(_flag(name))
+            sizes.add_argument(_flag(name), metavar="N")
 
 
 def add_settings(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dtype", choices=DTYPES, default="float32", help="float32 by default")
-    parser.add_argument("--layout", choices=layouts_of(2), default="NCHW", help="NCHW by default")
+    parser.add_argument(
+        "--layout",
+        choices=LAYOUTS,
+        default="NCHW",
+        help="where the channels are, in layers of every rank; first by default",
+    )
     parser.add_argument("--precision", choices=PRECISIONS, help="by default, each function's own")
     parser.add_argument(
         "--direction", choices=(*DIRECTIONS, "all"), default="forward", help="of a convolution"
@@ -89,14 +95,13 @@ def layers_of(arguments: argparse.Namespace) -> list[Layer]:
 
 def _layer_of(sizes: dict[str, str]) -> Layer:
     kind = GemmLayer if "m" in sizes else ConvLayer
-    own = COLUMNS[kind]
     what = "a product" if kind is GemmLayer else "a convolution"
-    if foreign := [name for name in sizes if name not in own]:
+    if foreign := [name for name in sizes if name not in COLUMNS[kind]]:
         raise ValueError(f"{what} takes no {', '.join(map(_flag, foreign))}")
     if missing := missing_columns(kind, sizes):
         raise ValueError(f"{what} needs {', '.join(map(_flag, missing))} too")
-    values = {name: cell_value(_flag(name), own[name], text) for name, text in sizes.items()}
-    return kind(name="layer", **values)
+    values = {name: cell_value(_flag(name), name, text) for name, text in sizes.items()}
+    return layer_of(kind, {"name": "layer", **values})
 
 
 def _flag(name: str) -> str:

@@ -1,13 +1,12 @@
-"""`convkern tune`: store a winner for each layer of a file."""
+"""`convkern tune`: store a winner for each layer of a file or a suite."""
 
 import argparse
 import re
-from pathlib import Path
 
 from convkern.cli import layer_flags
 from convkern.cli.arrays import array_maker
 from convkern.cli.layer_flags import Task
-from convkern.layers import ArrayMaker, read_layers
+from convkern.layers import ArrayMaker
 from convkern.ops.find import tune_call
 from convkern.profiler.output.records import one_line, title_of
 from convkern.tuning.options import options
@@ -20,10 +19,11 @@ _UNITS = {None: 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
 def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     parser = subparsers.add_parser(
         "tune",
-        help="find and store the fastest algorithm for each layer of a file",
-        description="Tune the layers of a CSV file. Later calls of their shapes run the winners.",
+        help="find and store the fastest algorithm for each layer",
+        description="Tune layers. Later calls of their shapes run the winners.",
+        allow_abbrev=False,
     )
-    parser.add_argument("file", type=Path, metavar="FILE.csv", help="convolutions or products")
+    layer_flags.add_layers(parser)
     layer_flags.add_settings(parser)
     parser.add_argument(
         "--workspace-limit", type=_byte_count, metavar="BYTES", help="such as 0, 65536 or 256MiB"
@@ -33,7 +33,7 @@ def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 def run(arguments: argparse.Namespace) -> int:
     """Returns the exit status, which is 1 if any layer has failed."""
-    tasks = layer_flags.tasks_of(read_layers(arguments.file), arguments)
+    tasks = layer_flags.tasks_of(layer_flags.layers_of(arguments), arguments)
     make_array = array_maker("tuning", random=False)
     names = [title_of(task.layer.name, task.direction) for task in tasks]
     width = min(max(map(len, ["Layer", *names])), WIDEST_NAME)

@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -21,13 +21,18 @@ class Row(NamedTuple):
     cells: list[str]
 
 
-def read_table(path: Path, columns: Collection[str]) -> tuple[Row, list[Row]]:
+def read_table(
+    path: Path, columns: Collection[str], synonyms: Mapping[str, str]
+) -> tuple[Row, list[Row]]:
     """The header and the rows under it that are not empty.
 
-    The header is the line that names the most of `columns`, which also tells the delimiter.
+    The header is the line that names the most of `columns`, which also tells the delimiter. Its
+    cells come in lower case, and with a column's own name in place of any synonym.
     """
     text = _text(path)
-    line, delimiter = _find_header(text, columns)
+    if not (found := _find_header(text, {*columns, *synonyms})):
+        raise ValueError(f"no header: a line must name the columns, out of {', '.join(columns)}")
+    line, delimiter = found
     lines = islice(io.StringIO(text, newline=None), line - 1, None)
     header, *rows = islice(_rows(lines, delimiter, line), MOST_ROWS + 2)
     if len(rows) > MOST_ROWS:
@@ -36,7 +41,7 @@ def read_table(path: Path, columns: Collection[str]) -> tuple[Row, list[Row]]:
         further = (text for cell in row.cells if "\n" in cell for text in cell.split("\n")[1:])
         if any(text.count(delimiter) >= len(header.cells) - 1 for text in further):
             raise ValueError(f"line {row.line}: a quote is left open, and takes in the next row")
-    return Row(line, list(map(_column_name, header.cells))), rows
+    return Row(line, [synonyms.get(name, name) for name in map(_column_name, header.cells)]), rows
 
 
 def _text(path: Path) -> str:
@@ -56,16 +61,19 @@ def _text(path: Path) -> str:
     return text
 
 
-def _find_header(text: str, columns: Collection[str]) -> tuple[int, str]:
-    """The header's line number and its delimiter."""
-    most, best = 0, None
+def _find_header(text: str, known: Collection[str]) -> tuple[int, str] | None:
+    """The header's line number and its delimiter.
+
+    Where no line has two known names, it is the longest row of words, whose names are then refused.
+    """
+    most, best = (0, 0), None
     for number, line in enumerate(islice(io.StringIO(text, newline=None), MOST_TITLE_LINES + 1), 1):
         for delimiter in DELIMITERS:
-            names = {_column_name(cell.strip().strip('"')) for cell in line.split(delimiter)}
-            if (count := len(names.intersection(columns))) > most:
-                most, best = count, (number, delimiter)
-    if best is None:
-        raise ValueError(f"no header: a line must name the columns, out of {', '.join(columns)}")
+            names = {_column_name(cell.strip().strip('"')) for cell in line.split(delimiter)} - {""}
+            count = len(names.intersection(known))
+            words = len(names) * (not any(name[0].isdigit() for name in names))
+            if (score := (count * (count > 1), words * (words > 1))) > most:
+                most, best = score, (number, delimiter)
     return best
 
 

@@ -72,6 +72,19 @@ def test_flags_describe_the_same_layer_as_a_file(measured, run):
     ]
 
 
+def test_flags_describe_a_transposed_3d_layer(measured, run):
+    run("--c 4 --d 3 --h 5 --w 6 --k 2 --t 1 --r 2 --s 2 --stride 2 --stride-d 1 --transposed")
+    assert [each.outputs[0].shape for each in measured] == [(1, 2, 3, 10, 12)]
+
+
+@pytest.mark.parametrize("layout", ["channels-last", "NHWC", "NDHWC"])
+def test_a_layout_serves_every_rank_of_a_file(measured, run, tmp_path, layout):
+    rows = "c,d,h,w,k,t,r,s", "8,,,9,4,,,3", "8,,9,9,4,,3,3", "8,9,9,9,4,3,3,3"
+    (tmp_path / "mixed.csv").write_text("\n".join(rows))
+    run(f"mixed.csv --layout {layout}")
+    assert [(each.x.size, each.x.strides[1]) for each in measured] == [(72, 1), (648, 1), (5832, 1)]
+
+
 def test_products_have_one_direction(measured, run):
     run("--m 3 --n 4 --k 5 --trans-a --direction all")
     assert [problem.a.strides for problem in measured] == [(1, 3)]
@@ -134,7 +147,9 @@ def test_a_dry_run_needs_no_gpu(run):
         ("layers.csv --suite classic", "give one of"),
         ("--json layers.csv", "give one of"),
         ("--suite fast", "no suite 'fast'"),
-        ("--n 2 --c 8", "needs --h, --w, --k, --r, --s too"),
+        ("--n 2 --c 8 --h 9", "needs --w, --k, --r, --s too"),
+        ("--c 8 --h 1 --w 9 --k 8 --r 1 --s 3 --pad 1", "give pad_w in place of pad"),
+        ("--m 2 --n 2 --k 2 --transposed", "takes no --transposed"),
         ("--m 2 --n 2 --k 2 --pad 1", "takes no --pad"),
         ("--m 2 --n 0 --k 2", "--n must be from 1"),
         (f"{FLAGS} --groups 3", "groups=3"),

@@ -45,6 +45,20 @@ def test_a_users_call_finds_the_winner(gpu, tune, monkeypatch, capsys, dtype):
     assert gpu.ran == ["roomy", "roomy"]
 
 
+def test_the_winners_of_a_transposed_layer_serve_it_and_its_gradients(gpu, tune):
+    assert tune("c,w,k,s,stride,transposed\n8,9,4,2,2,1\n", "--direction", "all") == 0
+    x, w, dy = (np.empty(shape, "f") for shape in ((1, 8, 9), (8, 4, 2), (1, 4, 18)))
+    ck.conv_transpose1d(x, w, stride=2)
+    ck.conv1d(dy, w, stride=2)
+    ck.conv1d_grad_weight(dy, w.shape, x, stride=2)
+    assert gpu.ran == ["roomy"] * 3
+
+
+def test_a_suite(gpu, capsys):
+    assert main(["tune", "--suite", "volume"]) == 0
+    assert "12 of 12 layers" in capsys.readouterr().out
+
+
 def test_products(gpu, tune):
     assert tune("m,n,k,trans_b\n8,12,16,1\n") == 0
     a, b = np.empty((8, 16), "f"), np.empty((12, 16), "f")

@@ -5,8 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
-from convkern.layers import ConvLayer, GemmLayer, named_layer, read_layers, suite, suite_names
+from convkern.layers import (
+    DIRECTIONS,
+    ConvLayer,
+    GemmLayer,
+    named_layer,
+    read_layers,
+    suite,
+    suite_names,
+)
 from tests import reference
 
 CLEAN = """\
@@ -17,6 +26,19 @@ net,grouped,1,4,7,7,6,3,3,1,0,2,2
 FIRST = ConvLayer(suite="net", name="entrée", n=2, c=3, h=9, w=8, k=4, r=3, s=2, stride=2, pad=1)
 GROUPED = ConvLayer(
     suite="net", name="grouped", n=1, c=4, h=7, w=7, k=6, r=3, s=3, dilation=2, groups=2
+)
+MIXED = """\
+name,n,c,d,h,w,k,t,r,s,stride,stride_d,pad,pad_h,dilation_w,groups,transposed
+clip,2,2,3,5,7,4,3,2,1,2,1,1,2,,,no
+row,1,2,,1,9,4,,1,3,,1,1,0,,,
+up,2,4,,,6,6,,,4,2,,1,0,2,2,yes
+"""
+CLIP = ConvLayer(
+    name="clip", n=2, c=2, d=3, h=5, w=7, k=4, t=3, r=2, s=1, stride=(1, 2, 2), pad=(1, 2, 1)
+)
+ROW = ConvLayer(name="row", c=2, h=1, w=9, k=4, r=1, s=3, pad=(0, 1))
+UP = ConvLayer(
+    name="up", n=2, c=4, w=6, k=6, s=4, stride=2, pad=1, dilation=2, groups=2, transposed=True
 )
 
 AS_SAVED = {
@@ -78,6 +100,29 @@ def test_optional_columns_may_be_absent_or_empty(read):
     assert layer == replace(FIRST, suite="", name="layer1", stride=1, pad=0)
 
 
+def test_a_file_may_mix_ranks_and_per_axis_settings(read):
+    assert read(MIXED) == [CLIP, ROW, UP]
+    assert [layer.shapes[1:] for layer in (CLIP, ROW, UP)] == [
+        ((4, 2, 3, 2, 1), (2, 4, 3, 4, 5)),
+        ((4, 2, 1, 3), (1, 4, 1, 9)),
+        ((4, 3, 4), (2, 6, 15)),
+    ]
+
+
+def test_the_files_of_scale_sim_and_deepbench_load_as_they_are(read):
+    header = "Layer name, IFMAP Height, IFMAP Width, Filter Height, Filter Width, Channels, "
+    assert read(header + "Num Filter, Strides,\nentry, 96, 80, 5, 4, 3, 24, 2,\n") == [
+        ConvLayer(name="entry", n=1, c=3, h=96, w=80, k=24, r=5, s=4, stride=2)
+    ]
+    (layer,) = read("w,h,c,n,k,s,r,pad_w,pad_h,stride_w,stride_h\n17,17,96,8,128,7,1,3,0,1,1\n")
+    assert layer.shapes == ((8, 96, 17, 17), (128, 96, 1, 7), (8, 128, 17, 17))
+
+
+@pytest.mark.parametrize("cell", ["1.28E+02", "1,28E+02", "1.28e2", "1.280000000000000000e+02"])
+def test_scientific_notation_is_read(read, cell):
+    assert read(f"m;n;k\n{cell};1;1\n")[0].m == 128
+
+
 def test_the_header_tells_products_from_convolutions(read):
     assert read("K,N,M,Trans A,trans_b\n1,2,3,TRUE,0\n4,5,6,,1\n") == [
         GemmLayer(name="layer1", m=3, n=2, k=1, trans_a=True),
@@ -86,7 +131,8 @@ def test_the_header_tells_products_from_convolutions(read):
 
 
 @pytest.mark.parametrize(
-    "cell", ["", "x", "0", "-1", "2.5", "1.000", "1e3", "1_0", "2147483648", "9" * 5000]
+    "cell",
+    ["", "x", "0", "-1", "2.5", "1.000", "1e3", "1.285E+02", "1_0", "2147483648", "9" * 5000],
 )
 def test_a_bad_cell_is_refused_with_its_place(read, cell):
     with pytest.raises(ValueError, match=r"layers\.csv: line 6, column 3: n must be .{,80}$"):
@@ -98,6 +144,21 @@ def test_a_bad_cell_is_refused_with_its_place(read, cell):
     [
         ("", "no header"),
         ("1,2,3\n", "no header"),
+        ("first,1,2,3\n", "no header"),
+        ("Layers\nwidth;height;depth\n1;2;3\n", "line 2, column 1: unknown column 'width'"),
+        ("width,height,depth\nlayer,2,3\n", "line 1, column 1: unknown column 'width'"),
+        ("c,w,k,s,W\n1,1,1,1,1\n", "column 5: a second column 'w'"),
+        ("c,w,k,s,Channels\n1,1,1,1,1\n", "column 5: a second column 'c'"),
+        ("c,d,h,w,k,r,s\n1,1,1,1,1,1,1\n", "line 1: the header lacks t"),
+        ("n,c,w,k,s\n,1,1,1,1\n", "line 2, column 1: n must be a whole number"),
+        ("c,w,k,s\n1.02E+03,1,1,1\n", "c must be given to its last digit"),
+        ("c,h,w,k,r,s\n1,5,5,1,,3\n", "line 2: h and r go together"),
+        ("c,d,w,k,t,s\n1,5,5,1,3,3\n", "line 2: a layer with d and t is 3-D, and needs h and r"),
+        ("c,w,k,s,stride_h\n1,5,1,3,2\n", "stride_h is 2, but the layer has no h and r"),
+        ("c,w,k,s,pad,transposed\n1,2,1,3,2,1\n", "pad=2 cuts off the whole result"),
+        ("c,h,w,k,r,s,pad\n1,1,9,1,1,3,1\n", "give pad_w in place of pad, or write a 1-D layer"),
+        ("c,h,w,k,r,s,pad\n1,9,1,1,3,1,1\n", "give pad_h in place of pad, or write a 1-D layer"),
+        ("c,d,h,w,k,t,r,s,pad\n1,1,9,9,1,1,3,3,1\n", "pad_h and pad_w in place of pad, or write"),
         ("m,n,k\n\n", "no layers under the header on line 1"),
         (b"PK\x03\x04\x00\x00", "not a text file"),
         (CLEAN.encode("utf-16")[:-1], "line 3: the text is not in UTF-16"),
@@ -126,11 +187,15 @@ def test_the_longest_file_allowed_is_read(read):
 
 
 def test_suites_and_their_layers_are_found_by_name():
-    assert suite_names() == ["classic", "resnet50", "diffusion", "awkward", "square", "skewed"]
+    assert (
+        " ".join(suite_names()) == "classic resnet50 diffusion awkward volume audio square skewed"
+    )
     names = [layer.name for name in suite_names() for layer in suite(name)]
     assert len(set(names)) == len(names)
     assert suite("resnet50")[0] == named_layer("stem")
     assert named_layer("stem").flops == 2 * 128 * 112 * 112 * 64 * 3 * 7 * 7
+    assert named_layer("r3d_stem").shapes[2] == (8, 64, 16, 56, 56)
+    assert named_layer("hifigan_up").shapes == ((16, 256, 256), (256, 128, 16), (16, 128, 2048))
     with pytest.raises(ValueError, match="no suite 'vgg'; the suites are classic"):
         suite("vgg")
     with pytest.raises(ValueError, match="no suite has a layer 'fc'"):
@@ -146,6 +211,26 @@ def test_a_convolution_makes_its_own_call(layer, layout):
     np.testing.assert_allclose(call.run(), expected, atol=1e-12)
     assert np.moveaxis(expected, layout.index("C"), 1).shape == layer.shapes[2]
     assert layer.flops == 2 * expected.size * call.arrays[1][0].size
+
+
+@pytest.mark.parametrize("layout", ["NCHW", "channels-last"])
+@pytest.mark.parametrize("layer", [CLIP, ROW, UP, replace(CLIP, transposed=True)])
+def test_a_layer_and_its_gradients_are_pytorchs(layer, layout):
+    kind = f"Conv{'Transpose' * layer.transposed}{layer.rank}d"
+    settings = dict(stride=layer.stride, padding=layer.pad, dilation=layer.dilation)
+    module = getattr(torch.nn, kind)(layer.c, layer.k, layer.taps, groups=layer.groups, **settings)
+    x, w, dy = (torch.tensor(noise(each, "d"), requires_grad=True) for each in layer.shapes)
+    assert w.shape == module.weight.shape
+    y = torch.func.functional_call(module, {"weight": w, "bias": None}, x)
+    channels = 1 if layout == "NCHW" else -1
+    arrays = {a.shape: a for a in (t.detach().movedim(1, channels).numpy() for t in (x, w, dy))}
+    for direction, expected in zip(
+        DIRECTIONS, (y, *torch.autograd.grad(y, (x, w), dy)), strict=True
+    ):
+        settings = dict(dtype="float64", layout=layout, direction=direction)
+        call = layer.call(lambda shape, _: arrays[shape], **settings)
+        np.testing.assert_allclose(call.run(), expected.detach().movedim(1, channels), atol=1e-12)
+        assert call.prepared().describe().problem.flops == layer.flops
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

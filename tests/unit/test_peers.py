@@ -35,6 +35,22 @@ CALLS = {
         {"x": X, "w": (10, 3, 3, 5), "bias": (5,)},
         NHWC | {"stride": 2, "padding": 1, "output_padding": 1},
     ),
+    "three axes": (ck.conv3d, {"x": (2, 4, 5, 6, 7), "w": (6, 4, 3, 2, 2)}, {"padding": "same"}),
+    "transposed, one axis": (
+        ck.conv_transpose1d,
+        {"x": (2, 9, 4), "w": (4, 5, 3)},
+        {"layout": "NWC", "stride": 3, "padding": 1, "groups": 2},
+    ),
+    "transposed, three axes": (
+        ck.conv_transpose3d,
+        {"x": (2, 3, 4, 5, 4), "w": (4, 3, 2, 2, 5), "bias": (5,)},
+        {"layout": "NDHWC", "stride": (1, 2, 2), "padding": ((0, 1), 0, 1)},
+    ),
+    "weight gradient, three axes": (
+        ck.conv3d_grad_weight,
+        {"x": (2, 3, 4, 5, 4), "dy": (2, 3, 2, 4, 6)},
+        {"layout": "NDHWC", "w_shape": (6, 1, 2, 2, 4), "stride": (1, 2, 1)},
+    ),
     "broadcast product": (ck.matmul, {"a": (3, 1, 4, 5), "b": (2, 5, 6)}, {}),
     "scaled product": (ck.sgemm, {"a": (5, 4), "b": (5, 6)}, {"trans_a": True, "alpha": 2.0}),
     "product with an addend": (ck.sgemm, {"a": (4, 5), "b": (5, 6), "c": (4, 6)}, {"beta": -0.5}),

@@ -3,7 +3,7 @@
 from functools import cache
 from pathlib import Path
 
-from convkern.layers.layer import Layer
+from convkern.layers.columns import Layer
 from convkern.layers.reader import read_layers
 
 
