@@ -9,14 +9,23 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-import convkern as ck
-from convkern.layers import LayerCall
+from convkern.ir.problem import Problem
+from convkern.layers import LayerCall, functions_of
 from convkern.profiler.output.records import Result
 from convkern.profiler.output.terminal import results_table
 from convkern.profiler.suites import outcome
 from convkern.torch.modules import padded, pair, transposed_settings
 from convkern.torch.tensors import array_of
 from convkern.tuning.progress import progress_bar
+
+_MODULES = (
+    nn.Conv1d,
+    nn.Conv2d,
+    nn.Conv3d,
+    nn.ConvTranspose1d,
+    nn.ConvTranspose2d,
+    nn.ConvTranspose3d,
+)
 
 
 class Table(list[Result]):
@@ -27,7 +36,7 @@ class Table(list[Result]):
 
 
 def profile(model: nn.Module, *inputs: Any) -> Table:
-    """Profile each distinct `Conv2d` and `ConvTranspose2d` of a model, on the data that reaches it.
+    """Profile each distinct convolution of a model, on the data that reaches it.
 
     The model need not be converted, and is not changed. If it is in training mode, the gradients
     are profiled too. Layers of the same shapes and settings share the row of the first.
@@ -35,13 +44,17 @@ def profile(model: nn.Module, *inputs: Any) -> Table:
     if not _is_on_a_gpu(model):
         raise TypeError("profile times GPU kernels, but no parameter of the model is on a GPU")
     table, seen, training = Table(), set[Hashable](), model.training
-    kinds = nn.Conv2d, nn.ConvTranspose2d
-    layers = {name: each for name, each in model.named_modules() if isinstance(each, kinds)}
+    layers = {name: each for name, each in model.named_modules() if isinstance(each, _MODULES)}
 
     def visit(name: str, module: nn.Module, args: Any, kwargs: Any, y: Tensor) -> None:
         show(name, [*layers].index(name), len(layers))
-        for direction, call in _calls(module, y, *args, **kwargs):
-            problem = call.on(*map(array_of, call.arrays)).prepared().describe().problem
+        try:
+            calls = [(*each, _problem(each[1])) for each in _calls(module, y, *args, **kwargs)]
+        except (TypeError, ValueError) as error:  # A subclass may pad or crop in its `forward`.
+            failure = f"{type(module).__name__} does not run as its settings say: {error}"
+            table.append(Result(name, "forward", failure))
+            return
+        for direction, call, problem in calls:
             if problem not in seen and (training or direction == "forward"):
                 seen.add(problem)
                 table.append(Result(name, direction, outcome(lambda c=call: c)))  # type: ignore[misc]
@@ -60,6 +73,10 @@ def _is_on_a_gpu(model: nn.Module) -> bool:
     return any(parameter.is_cuda for parameter in model.parameters())
 
 
+def _problem(call: LayerCall) -> Problem:
+    return call.on(*map(array_of, call.arrays)).prepared().describe().problem
+
+
 def _calls(
     module: nn.Module, y: Tensor, input: Tensor, output_size: Any = None
 ) -> Iterator[tuple[str, LayerCall]]:
@@ -71,15 +88,19 @@ def _calls(
     settings = dict(
         stride=pair(module.stride), dilation=pair(module.dilation), groups=module.groups
     )
-    if isinstance(module, nn.Conv2d):
+    rank = len(module.kernel_size)
+    if rank == 1:  # PyTorch's modules make signals contiguous, and so do ours.
+        x = x.contiguous()
+    conv, grad_input, grad_weight, _, transpose = functions_of(rank)
+    if not module.transposed:
         x, settings["padding"] = padded(module, x)
-        yield "forward", LayerCall(ck.conv2d, (x, w, bias), settings)
-        yield "grad-input", LayerCall(ck.conv2d_grad_input, ((*x.shape,), w, y), settings)
-        yield "grad-weight", LayerCall(ck.conv2d_grad_weight, (x, (*w.shape,), y), settings)
+        yield "forward", LayerCall(conv, (x, w, bias), settings)
+        yield "grad-input", LayerCall(grad_input, ((*x.shape,), w, y), settings)
+        yield "grad-weight", LayerCall(grad_weight, (x, (*w.shape,), y), settings)
         return
     _, settings["padding"], extra, *_ = transposed_settings(module, x, output_size)
     forward = settings | {"output_padding": extra}
-    yield "forward", LayerCall(ck.conv_transpose2d, (x, w, bias), forward)
+    yield "forward", LayerCall(transpose, (x, w, bias), forward)
     if np.less(extra, module.stride).all():
-        yield "grad-input", LayerCall(ck.conv2d, (y, w), settings)
-        yield "grad-weight", LayerCall(ck.conv2d_grad_weight, (y, (*w.shape,), x), settings)
+        yield "grad-input", LayerCall(conv, (y, w), settings)
+        yield "grad-weight", LayerCall(grad_weight, (y, (*w.shape,), x), settings)
