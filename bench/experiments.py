@@ -1,7 +1,8 @@
 """The experiments, and the figures that each is read by."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from statistics import geometric_mean
 
 from bench import fallback, linalg, profiler, softmax, streaming, training, zoo
@@ -67,7 +68,7 @@ def _comparison(
 
 
 CLASSIC, RESNET = _convolutions("classic"), _convolutions("resnet50")
-POINTWISE_OR_STRIDED = [layer for layer in RESNET if layer.r == layer.s == 1 or layer.stride > 1]
+POINTWISE_OR_STRIDED = [layer for layer in RESNET if layer.r == layer.s == 1 or layer.stride != 1]
 DENSE = _convolutions("classic", "resnet50", "diffusion")
 WIDE = [layer for layer in DENSE if layer.c != 3]
 THREE_CHANNEL = [layer for layer in DENSE if layer.c == 3]
@@ -128,6 +129,17 @@ def _gradients(suffix: str, direction: str) -> list[Experiment]:
     ]
 
 
+def _ranks(suffix: str, direction: str) -> Iterator[Experiment]:
+    """The 3-D and the 1-D layers. PyTorch has no channels-last format for the latter."""
+    for name in ("volume", "audio"):
+        compare = partial(_comparison, layers=suite(name), direction=direction)
+        yield compare(f"{name}-auto{suffix}", precision="auto")
+        yield compare(f"{name}-auto{suffix}-against-tf32", precision="auto", against_tf32=True)
+        yield compare(f"{name}-bf16{suffix}", dtype="bfloat16")
+        if name == "volume":
+            yield compare(f"{name}-bf16-last{suffix}", dtype="bfloat16", layout="NHWC")
+
+
 def _zoo(mode: str, suffix: str, direction: str) -> Experiment:
     layers = [*zoo.half("unfitted").values()]
     experiment = _comparison(f"zoo-{mode}{suffix}", layers, *zoo.MODES[mode], direction)
@@ -167,6 +179,7 @@ _ALL: list[Experiment | Standalone] = [
     _comparison("depthwise", DEPTHWISE, precision="auto"),
     *_gradients("dx", "grad-input"),
     *_gradients("dw", "grad-weight"),
+    *(experiment for each in _SUFFIXES.items() for experiment in _ranks(*each)),
     *(_zoo(mode, *each) for mode in zoo.MODES for each in _SUFFIXES.items()),
     *fallback.EXPERIMENTS,
     *linalg.EXPERIMENTS,

@@ -3,52 +3,31 @@
 import torch
 
 from bench.settings import Settings
-from bench.workload import Workload
+from bench.workload import Workload, empty
 from convkern.layers import ConvLayer, Layer
+from convkern.layers.conv import SETTINGS
 from convkern.runtime.libraries import Array
 
 
 def workload_for(layer: Layer, settings: Settings) -> Workload:
-    kinds = {"forward": Workload, "grad-input": Dgrad, "grad-weight": Wgrad}
-    return kinds[settings.direction](layer, settings)
+    return (Workload if settings.direction == "forward" else Gradient)(layer, settings)
 
 
-class _Gradient(Workload):
-    """Its second array is `dy`."""
+class Gradient(Workload):
+    """One of its arrays is `dy`: the first for a transposed layer, and else the second."""
 
     layer: ConvLayer
-    wanted: int
-    """0 for the images, and 1 for the filters."""
 
     def __init__(self, layer: Layer, settings: Settings) -> None:
         super().__init__(layer, settings)
-        self._like_result = self._empty(layer.shapes[self.wanted], settings.dtype)
+        self._wanted = ("grad-input", "grad-weight").index(settings.direction)
+        self._like_result = empty(layer.shapes[self._wanted], settings.dtype, settings.layout)
 
     def peer(self, first: Array, second: Array) -> Array:
-        return self._backward(self._like_result, first, second)
-
-    def _backward(self, like_result: Array, other: Array, dy: Array) -> Array:
         """PyTorch reads only the shape and memory order of the array whose gradient is wanted."""
-        layer, mask = self.layer, [i == self.wanted for i in range(3)]
-        x, w = (other, like_result) if self.wanted else (like_result, other)
-        stride, pad, dilation = ([n, n] for n in (layer.stride, layer.pad, layer.dilation))
-        settings = None, stride, pad, dilation, False, [0, 0], layer.groups, mask
-        return torch.ops.aten.convolution_backward(dy, x, w, *settings)[self.wanted]
-
-    def _reference(self, *arrays: Array) -> Array:
-        return self._backward(*(each.double().contiguous() for each in arrays))
-
-
-class Dgrad(_Gradient):
-    wanted = 0
-
-    def _sample_and_reference(self, w: Array, dy: Array) -> tuple[list[int], Array]:
-        sample = sorted({0, self.layer.n - 1})
-        return sample, self._reference(self._like_result[sample], w, dy[sample])
-
-
-class Wgrad(_Gradient):
-    wanted = 1
-
-    def _sample_and_reference(self, x: Array, dy: Array) -> tuple[list[int], Array]:
-        return list(range(self.layer.k)), self._reference(self._like_result, x, dy)
+        layer, operands = self.layer, self._operands(first, second)
+        dy, other = operands if layer.transposed else reversed(operands)
+        x, w = (other, self._like_result) if self._wanted else (self._like_result, other)
+        settings = *map(layer.per_axis, SETTINGS), layer.transposed, [0] * layer.rank, layer.groups
+        mask = [i == self._wanted for i in range(3)]
+        return torch.ops.aten.convolution_backward(dy, x, w, None, *settings, mask)[self._wanted]

@@ -1,14 +1,16 @@
 """What a layer's call will run, worked out with neither a GPU nor PyTorch."""
 
-from functools import partial
+from collections.abc import Callable
 from typing import NamedTuple
+
+import numpy as np
 
 from bench.settings import Settings
 from convkern.arch.target import Target
 from convkern.ir.problem import Problem
 from convkern.ir.program import Program
 from convkern.kernels.gemm.sm80_mma import Sm80Mma
-from convkern.layers import Layer, LayerCall, placeholder
+from convkern.layers import ConvLayer, Layer, LayerCall, placeholder
 from convkern.ops.dispatch import effective
 from convkern.runtime.libraries import Array, Shape
 from convkern.tuning import heuristic, shortlist
@@ -33,11 +35,27 @@ class Task(NamedTuple):
         return Judge(self.problem, self.target, self.options.precision).program
 
 
-def call_for(layer: Layer, settings: Settings) -> LayerCall:
-    """A workload's call, on arrays that have its strides and no memory."""
+def _placeholder(shape: Shape, dtype: str, layout: str) -> Array:
+    first, channels, *pixels = shape
+    if layout == "NHWC":
+        return np.moveaxis(placeholder((first, *pixels, channels), dtype), -1, 1)
+    return placeholder(shape, dtype)
+
+
+def call_for(
+    layer: Layer, settings: Settings, make_array: Callable[[Shape, str, str], Array] = _placeholder
+) -> LayerCall:
+    """A workload's call. By default its arrays have the workload's strides and no memory.
+
+    They have PyTorch's axes, and their strides tell the memory order. Those of one channel cannot,
+    so there the call names the layout, and its result is in the same order as the peer's.
+    """
+    is_named = isinstance(layer, ConvLayer) and layer.c == 1
+    axes, order = (settings.layout, "NCHW") if is_named else ("NCHW", settings.layout)
     return layer.call(
-        partial(_placeholder, layout=settings.layout),
+        lambda shape, dtype: make_array(shape, dtype, order),
         dtype=settings.dtype,
+        layout=axes,
         precision=settings.precision,
         direction=settings.direction,
     )
@@ -61,10 +79,3 @@ def portable(task: Task) -> shortlist.Candidate:
     """The best estimate among the `mma.sync` kernels."""
     ranked = shortlist.ranked_candidates(*task)
     return next(each for each in ranked if isinstance(each.algorithm, Sm80Mma))
-
-
-def _placeholder(shape: Shape, dtype: str, layout: str) -> Array:
-    if len(shape) == 4 and layout == "NHWC":
-        n, c, h, w = shape
-        return placeholder((n, h, w, c), dtype).transpose(0, 3, 1, 2)
-    return placeholder(shape, dtype)

@@ -10,7 +10,7 @@ TOLERANCES = {"ieee": 2e-5, "auto": 5e-6, "tf32": 2e-3, "float16": 1e-3, "bfloat
 class Settings:
     dtype: str = "float32"
     layout: str = "NCHW"
-    """The order in memory. The axes are always those of PyTorch."""
+    """The order in memory, by its 2-D name at every rank: "NCHW" or "NHWC"."""
     precision: str | None = None
     peer_tf32: bool = False
     tuned: bool = False

@@ -1,4 +1,4 @@
-"""The 2-D convolutions that a PyTorch model runs, found on the meta device."""
+"""The convolutions that a PyTorch model runs, found on the meta device."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,6 +7,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from convkern.layers import ConvLayer
+from convkern.layers.conv import AXES, SETTINGS
 from convkern.runtime.libraries import Shape
 
 
@@ -41,11 +42,17 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function is torch.ops.aten.convolution.default:
-            x, w, bias, stride, pad, dilation, transposed, _, groups = args
-            alike = all(len(set(each)) == 1 for each in (stride, pad, dilation))
-            if x.ndim == 4 and alike and not transposed:
-                sizes = *x.shape, len(w), *w.shape[2:], stride[0], pad[0], dilation[0], groups
-                names = *"nchwkrs", "stride", "pad", "dilation", "groups"
-                layer = ConvLayer(**dict(zip(names, sizes, strict=True)))
+            x, w, bias, *sliding, transposed, output_padding, groups = args
+            if not any(output_padding):
+                layer = _layer(x.shape, w.shape, sliding, transposed, groups)
                 self.found.append(Convolution(layer, bias is not None, x.requires_grad))
         return function(*args, **kwargs or {})
+
+
+def _layer(x: Shape, w: Shape, sliding: list[Shape], transposed: bool, groups: int) -> ConvLayer:
+    """PyTorch may give a setting as one entry for all axes."""
+    rank, filters = len(x) - 2, w[1] * groups if transposed else w[0]
+    names = "n", "c", *[*AXES][-rank:], "k", *[*AXES.values()][-rank:], *SETTINGS
+    settings = (each[0] if len(each) == 1 else (*each,) for each in sliding)
+    values: dict[str, Any] = dict(zip(names, (*x, filters, *w[2:], *settings), strict=True))
+    return ConvLayer(**values, groups=groups, transposed=transposed)

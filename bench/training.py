@@ -1,4 +1,4 @@
-"""Whole training steps of torchvision's models, converted, beside the same models on cuDNN.
+"""Whole training steps of models, converted, beside the same models on cuDNN.
 
 A step is the forward pass, the loss, the backward pass and SGD with momentum, by the host's clock.
 Ours are untuned. The two sides take turns, as the host's speed drifts.
@@ -7,7 +7,8 @@ Ours are untuned. The two sides take turns, as the host's speed drifts.
 import gc
 import statistics
 import time
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from statistics import geometric_mean
@@ -15,6 +16,7 @@ from typing import Any
 
 import convkern as ck
 from bench.figures import Figure
+from bench.models import MODELS
 from bench.rows import Row, WrongResultError
 from bench.settings import Settings
 from bench.standalone import Standalone
@@ -22,8 +24,7 @@ from convkern.arch.target import Target
 from convkern.ir.program import Program
 from convkern.runtime import driver
 
-BATCH = 128
-IMAGES = (BATCH, 3, 224, 224)
+DEVICE = "cuda"
 SAMPLES, STEPS_IN_A_SAMPLE, WARM_UP_STEPS = 7, 4, 6
 LOSS_TOLERANCE = 0.01
 
@@ -31,7 +32,8 @@ LOSS_TOLERANCE = 0.01
 @dataclass(frozen=True)
 class Recipe:
     autocast: bool = False
-    """To bfloat16, in channels-last."""
+    """To bfloat16."""
+    channels_last: bool = False
     graph: bool = False
     precision: str = "auto"
     peer_tf32: bool = False
@@ -89,25 +91,28 @@ def measure(recipe: Recipe, name: str) -> Row:
 def stepper(name: str, recipe: Recipe, converted: bool) -> Callable[[], Any]:
     """What takes a step, and returns its loss."""
     import torch
-    import torchvision
 
     from convkern.torch import convert
 
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, recipe.peer_tf32
     torch.backends.cuda.matmul.allow_tf32 = False
     torch.manual_seed(0)
-    order = torch.channels_last if recipe.autocast else torch.contiguous_format
-    with torch.device("cuda"):
-        model = torchvision.models.get_model(name).to(memory_format=order)
-        images = torch.randn(IMAGES).contiguous(memory_format=order)
-        labels = torch.randint(1000, (BATCH,))
+    make, inputs, label_shape, classes = MODELS[name]
+    last = torch.channels_last_3d if len(inputs) == 5 else torch.channels_last
+    order = last if recipe.channels_last else torch.contiguous_format
+    with torch.device(DEVICE):
+        model = make().to(memory_format=order)
+        images = torch.randn(inputs).to(memory_format=order)
+        labels = torch.randint(classes, label_shape)
     if converted:
-        convert(model)
+        with warnings.catch_warnings():  # A layer that stayed on cuDNN would pass for ours.
+            warnings.filterwarnings("error", "convkern leaves")
+            convert(model)
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9)
 
     def step() -> Any:
         optimizer.zero_grad()
-        with torch.autocast("cuda", torch.bfloat16, recipe.autocast, cache_enabled=False):
+        with torch.autocast(DEVICE, torch.bfloat16, recipe.autocast, cache_enabled=False):
             loss = torch.nn.functional.cross_entropy(model(images), labels)
         loss.backward()
         optimizer.step()
@@ -117,19 +122,14 @@ def stepper(name: str, recipe: Recipe, converted: bool) -> Callable[[], Any]:
 
 
 def programs(recipe: Recipe, name: str, target: Target) -> list[Program]:
-    import torchvision
-
     from bench import training_kernels
 
-    dtype, layout = ("bfloat16", "NHWC") if recipe.autocast else ("float32", "NCHW")
-    settings = Settings(dtype, layout, recipe.precision)
-    return training_kernels.programs(
-        partial(torchvision.models.get_model, name), IMAGES, settings, target
-    )
+    dtype = "bfloat16" if recipe.autocast else "float32"
+    settings = Settings(dtype, "NHWC" if recipe.channels_last else "NCHW", recipe.precision)
+    return training_kernels.programs(MODELS[name].make, MODELS[name].inputs, settings, target)
 
 
-def _experiment(name: str, recipe: Recipe) -> Standalone:
-    models = ["resnet50", *(["convnext_tiny", "mobilenet_v2"] if recipe.autocast else ["vgg16"])]
+def _experiment(name: str, models: Sequence[str], recipe: Recipe) -> Standalone:
     figures = [
         Figure("ratio to the peer", geometric_mean, "ratio", models),
         Figure("lowest ratio", min, "ratio", models),
@@ -140,12 +140,16 @@ def _experiment(name: str, recipe: Recipe) -> Standalone:
     return Standalone(name, rows, figures, partial(programs, recipe))
 
 
-_AGAINST_TF32 = Recipe(peer_tf32=True)
-RECIPES = {
-    "train-auto": Recipe(),
-    "train-auto-against-tf32": _AGAINST_TF32,
-    "train-tf32": replace(_AGAINST_TF32, precision="tf32"),
-    "train-bf16": Recipe(autocast=True),
-    "train-bf16-graph": Recipe(autocast=True, graph=True),
-}
-EXPERIMENTS = [_experiment(*each) for each in RECIPES.items()]
+_FLOAT32_MODELS = "resnet50", "vgg16"
+_BF16_MODELS = "resnet50", "convnext_tiny", "mobilenet_v2"
+_VOLUME_MODELS = "r3d_18", "unet3d"
+_AGAINST_TF32, _BF16_LAST = Recipe(peer_tf32=True), Recipe(autocast=True, channels_last=True)
+EXPERIMENTS = [
+    _experiment("train-auto", _FLOAT32_MODELS, Recipe()),
+    _experiment("train-auto-against-tf32", _FLOAT32_MODELS, _AGAINST_TF32),
+    _experiment("train-tf32", _FLOAT32_MODELS, replace(_AGAINST_TF32, precision="tf32")),
+    _experiment("train-bf16", _BF16_MODELS, _BF16_LAST),
+    _experiment("train-bf16-graph", _BF16_MODELS, replace(_BF16_LAST, graph=True)),
+    _experiment("train-volume-bf16", _VOLUME_MODELS, Recipe(autocast=True)),
+    _experiment("train-volume-bf16-last", _VOLUME_MODELS, _BF16_LAST),
+]

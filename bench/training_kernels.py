@@ -4,14 +4,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-import convkern as ck
 from bench.planning import Task, call_for
 from bench.settings import Settings
 from bench.tracing import convolutions
 from convkern.arch.target import Target
 from convkern.ir.program import Program
 from convkern.jit.render import lower
-from convkern.layers import ConvLayer, LayerCall, placeholder
+from convkern.layers import ConvLayer, LayerCall, functions_of, placeholder
 from convkern.runtime.libraries import Shape
 from convkern.tuning import heuristic
 
@@ -41,7 +40,8 @@ def _gradients(
         yield call_for(layer, replace(settings, direction="grad-input"))
     yield (wgrad := call_for(layer, replace(settings, direction="grad-weight")))
     if has_bias:
-        yield LayerCall(ck.conv2d_grad_bias, wgrad.arrays[1:], {})
+        dy, layout = wgrad.arrays[0 if layer.transposed else 1], wgrad.keywords["layout"]
+        yield LayerCall(functions_of(layer.rank).grad_bias, (dy,), {"layout": layout})
 
 
 def _programs(call: LayerCall, target: Target) -> Iterator[Program]:

@@ -1,18 +1,18 @@
 """A layer on PyTorch tensors: our call, the peer's, and the check against float64."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 import torch
 
 import convkern as ck
+from bench import planning, reference
 from bench.rows import WrongResultError
 from bench.settings import Settings
 from convkern.layers import ConvLayer, Layer
+from convkern.layers.conv import Setting
 from convkern.runtime.libraries import Array, Shape
 
 DEVICE = "cuda:0"
-CHECKED_ROWS = 64
 
 Function = Callable[..., Array]
 """Takes a workload's two arrays."""
@@ -23,12 +23,7 @@ class Workload:
 
     def __init__(self, layer: Layer, settings: Settings) -> None:
         self.layer, self.settings = layer, settings
-        self.call = layer.call(
-            self._empty,
-            dtype=settings.dtype,
-            precision=settings.precision,
-            direction=settings.direction,
-        )
+        self.call = planning.call_for(layer, settings, empty)
 
     def fill(self) -> "Workload":
         torch.manual_seed(0)
@@ -43,13 +38,18 @@ class Workload:
         return self.call.on(first, second).run()
 
     def peer(self, first: Array, second: Array) -> Array:
-        return self._peer(*self._operands(first, second))
+        layer, operands = self.layer, self._operands(first, second)
+        if not isinstance(layer, ConvLayer):
+            return torch.mm(*operands)
+        convolve = getattr(torch, f"conv{'_transpose' * layer.transposed}{layer.rank}d")
+        stride, pad, dilation, groups = geometry(layer)
+        return convolve(*operands, stride=stride, padding=pad, dilation=dilation, groups=groups)
 
     def check(self, function: Function) -> float:
-        """The relative L2 error of the first and last images, or of a sample of rows."""
+        """The relative L2 error of the sample that `reference` takes."""
         # The next result is likely to get this memory, where an old answer could hide a gap.
         function(*self.call.arrays).fill_(torch.nan)
-        result = function(*self.call.arrays)
+        result = self._with_pytorchs_axes(function(*self.call.arrays))
         if not torch.isfinite(result).all():
             raise WrongResultError("the result holds a NaN or an infinity")
         sample, expected = self.reference(*self.call.arrays)
@@ -58,37 +58,34 @@ class Workload:
             raise WrongResultError(f"error {error:.1e}, over {self.settings.tolerance:.0e}")
         return error
 
-    def reference(self, first: Array, second: Array) -> tuple[list[int], Array]:
-        """Some indices along the result's first axis, and what belongs there, in float64."""
-        with _without_cudnn():
-            return self._sample_and_reference(first, second)
-
-    def _sample_and_reference(self, first: Array, second: Array) -> tuple[list[int], Array]:
-        left, right = self._operands(first, second)
-        count = 2 if isinstance(self.layer, ConvLayer) else CHECKED_ROWS
-        sample = sorted({i * (len(left) - 1) // (count - 1) for i in range(count)})
-        return sample, self._peer(left[sample].double().contiguous(), right.double().contiguous())
-
-    def _empty(self, shape: Shape, dtype: str) -> Array:
-        channels_last = len(shape) == 4 and self.settings.layout == "NHWC"
-        order = torch.channels_last if channels_last else torch.contiguous_format
-        return torch.empty(shape, dtype=getattr(torch, dtype), device=DEVICE, memory_format=order)
+    def reference(self, first: Array, second: Array) -> reference.Sample:
+        """An index into the result with PyTorch's axes, and what belongs there, in float64."""
+        operands = self._operands(first, second)
+        if isinstance(self.layer, ConvLayer):
+            return reference.of_convolution(self.layer, self.settings.direction, *operands)
+        return reference.of_product(*operands)
 
     def _operands(self, first: Array, second: Array) -> tuple[Array, Array]:
         """PyTorch takes as views the transposes that `sgemm` takes as flags."""
         flags = self.call.keywords
         return (
-            first.T if flags.get("trans_a") else first,
-            second.T if flags.get("trans_b") else second,
+            first.T if flags.get("trans_a") else self._with_pytorchs_axes(first),
+            second.T if flags.get("trans_b") else self._with_pytorchs_axes(second),
         )
 
-    def _peer(self, left: Array, right: Array) -> Array:
-        if isinstance(layer := self.layer, ConvLayer):
-            return torch.nn.functional.conv2d(left, right, None, *geometry(layer))
-        return torch.mm(left, right)
+    def _with_pytorchs_axes(self, array: Array) -> Array:
+        return array.movedim(-1, 1) if self.call.keywords.get("layout", "").endswith("C") else array
 
 
-def geometry(layer: ConvLayer) -> tuple[int, int, int, int]:
+def empty(shape: Shape, dtype: str, layout: str) -> Array:
+    """A tensor whose second axis, the channels, lies in memory as `layout` says."""
+    first, channels, *pixels = shape
+    if layout == "NHWC":
+        return empty((first, *pixels, channels), dtype, "NCHW").movedim(-1, 1)
+    return torch.empty(shape, dtype=getattr(torch, dtype), device=DEVICE)
+
+
+def geometry(layer: ConvLayer) -> tuple[Setting, Setting, Setting, int]:
     """What follows the bias among the arguments of `conv2d`, ours or PyTorch's."""
     return layer.stride, layer.pad, layer.dilation, layer.groups
 
@@ -97,13 +94,3 @@ def set_up_peer(tf32: bool) -> None:
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = tf32
     torch.backends.cuda.matmul.allow_tf32 = tf32
-
-
-@contextmanager
-def _without_cudnn() -> Iterator[None]:
-    """Spares the reference a search among cuDNN's float64 algorithms."""
-    torch.backends.cudnn.enabled = False
-    try:
-        yield
-    finally:
-        torch.backends.cudnn.enabled = True

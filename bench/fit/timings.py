@@ -22,6 +22,7 @@ MODES = zoo.MODES | {
     "tf32": ("float32", "NHWC", "tf32"),
 }
 SUITES = "classic", "resnet50", "diffusion", "awkward", "square", "skewed"
+MODES_OF_OTHER_RANKS = {"volume": ("auto", "bf16-nchw", "bf16"), "audio": ("auto", "bf16-nchw")}
 
 
 class Case(NamedTuple):
@@ -51,6 +52,8 @@ def cases() -> list[Case]:
             found += product([layer.name], ("ieee", "tf32"), ["forward"])
         else:
             found += product([layer.name], (*zoo.MODES, "ieee"), ["forward"])
+    for name, modes in MODES_OF_OTHER_RANKS.items():
+        found += product([layer.name for layer in suite(name)], modes, DIRECTIONS)
     return [Case(*each) for each in found]
 
 

@@ -3,11 +3,12 @@
 import argparse
 import csv
 from collections import Counter
-from dataclasses import astuple, fields
+from operator import attrgetter
 
 from bench.zoo import PATH
 from bench.zoo.sampling import kind, sample
-from convkern.layers import ConvLayer
+
+COLUMNS = "suite", "name", *"nchwkrs", "stride", "pad", "dilation", "groups"
 
 
 def main() -> None:
@@ -17,8 +18,8 @@ def main() -> None:
     layers = sample(models.layers_by_model())
     with PATH.open("w", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
-        writer.writerows([[models.credit()], [field.name for field in fields(ConvLayer)]])
-        writer.writerows(map(astuple, layers))
+        writer.writerows([[models.credit()], COLUMNS])
+        writer.writerows(map(attrgetter(*COLUMNS), layers))
     kinds = (f"{count} {name}" for name, count in Counter(map(kind, layers)).most_common())
     print(f"{len(layers)} layers are in {PATH}: {', '.join(kinds)}")
 

@@ -31,7 +31,7 @@ IMAGE = (3, 224, 224)
 
 
 def layers_by_model() -> Iterator[tuple[str, list[ConvLayer]]]:
-    """Each model's convolutions on one image, in the order in which they run."""
+    """Each model's plain convolutions on one image, in the order in which they run."""
     makers = {name: partial(torchvision.models.get_model, name) for name in CLASSIFIERS.split()}
     for name in SEGMENTERS.split():
         makers[name] = partial(torchvision.models.get_model, name, weights_backbone=None)
@@ -39,7 +39,14 @@ def layers_by_model() -> Iterator[tuple[str, list[ConvLayer]]]:
     for name, make in makers.items():
         config = timm.get_pretrained_cfg(name) if name in TIMM.split() else None
         image = config.input_size if config else IMAGE
-        yield name, [each.layer for each in convolutions(make, (1, *image))]
+        found = (each.layer for each in convolutions(make, (1, *image)))
+        yield name, [*filter(_is_plain, found)]
+
+
+def _is_plain(layer: ConvLayer) -> bool:
+    """Whether it is 2-D and not transposed, with the same settings along both axes."""
+    alike = all(isinstance(each, int) for each in (layer.stride, layer.pad, layer.dilation))
+    return layer.rank == 2 and alike and not layer.transposed
 
 
 def credit() -> str:

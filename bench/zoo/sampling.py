@@ -41,12 +41,12 @@ def geometry(layer: ConvLayer) -> ConvLayer:
 def kind(layer: ConvLayer) -> str:
     """The first of these that fits."""
     fits = {
-        "patchify": layer.stride == layer.r > 1,
+        "patchify": layer.stride == layer.r != 1,
         "stem": layer.c == 3,
         "1x1 image": layer.h == layer.w == 1,
         "depthwise": layer.groups == layer.c,
         "grouped": layer.groups > 1,
-        "strided": layer.stride > 1,
+        "strided": layer.stride != 1,
         "1x1": layer.r == layer.s == 1,
     }
     return next((name for name in fits if fits[name]), "dense")

@@ -7,6 +7,7 @@ import pytest
 from bench import results
 from bench.__main__ import main, select
 from bench.experiments import EXPERIMENTS, THREE_CHANNEL, WIDE, names
+from bench.fit import timings
 from bench.rows import Row
 from convkern.runtime import driver
 
@@ -47,6 +48,19 @@ def test_the_sets_of_layers():
     assert " ".join(EXPERIMENTS["ieee-conv"].figures[-1].over) == (
         "stem s1_expand s1_reduce s2_down3x3 s2_expand s3_shortcut s3_reduce s4_expand"
     )
+
+
+def test_the_other_ranks_have_an_experiment_and_a_fits_case_for_each_direction():
+    def calls(experiment):
+        mode = experiment.settings.dtype, experiment.settings.layout, experiment.settings.precision
+        return ((name, mode, experiment.settings.direction) for name in names(experiment.layers))
+
+    ours = [each for name, each in EXPERIMENTS.items() if name.startswith(("volume", "audio"))]
+    assert len(ours) == 21
+    assert EXPERIMENTS["audio-auto-dw-against-tf32"].settings.peer_tf32
+    timed = {call for experiment in ours for call in calls(experiment)}
+    last = timings.cases()[-len(timed) :]
+    assert {(case.layer, timings.MODES[case.mode], case.direction) for case in last} == timed
 
 
 def test_a_row_is_one_line():

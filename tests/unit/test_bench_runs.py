@@ -11,13 +11,27 @@ import torch
 
 import convkern as ck
 from bench import __main__ as command
-from bench import fallback, flawed, planning, precompile, runner, speed, training_kernels, workload
+from bench import (
+    fallback,
+    flawed,
+    planning,
+    precompile,
+    reference,
+    runner,
+    speed,
+    training,
+    training_kernels,
+    workload,
+)
 from bench.experiments import EXPERIMENTS
 from bench.gradients import workload_for
+from bench.models import MODELS, Model
+from bench.rows import WrongResultError
 from bench.settings import Settings
+from bench.unet import UNet3d
 from convkern.arch.target import H100
 from convkern.jit import cache
-from convkern.layers import DIRECTIONS, ConvLayer, LayerCall, named_layer
+from convkern.layers import DIRECTIONS, ConvLayer, GemmLayer, LayerCall, named_layer
 from convkern.ops import dispatch
 from convkern.runtime import driver, timer
 from convkern.torch import convert
@@ -25,6 +39,10 @@ from convkern.torch.tensors import array_of
 from convkern.tuning import heuristic, winners
 
 SMALL = ConvLayer(name="small", n=3, c=8, h=6, w=6, k=4, r=3, s=3, pad=1)
+SIGNAL = ConvLayer(n=3, c=12, w=19, k=9, s=4, stride=3, pad=2, dilation=2, groups=3)
+STEM = ConvLayer(c=1, d=4, h=7, w=6, k=5, t=3, r=2, s=3, stride=(1, 2, 2), pad=(1, 0, 2))
+OTHER_RANKS = [SIGNAL, STEM, replace(SIGNAL, transposed=True), replace(STEM, c=4, transposed=True)]
+PEERS_SWITCHES = [(torch.backends.cudnn, "benchmark"), (torch.backends.cudnn, "allow_tf32")]
 
 
 @pytest.fixture
@@ -56,7 +74,7 @@ def timed(monkeypatch):
         (torch.cuda, "current_stream", lambda: SimpleNamespace(cuda_stream=0)),
     ]:
         monkeypatch.setattr(owner, name, value)
-    for owner, name in [(torch.backends.cudnn, "benchmark"), (torch.backends.cudnn, "allow_tf32")]:
+    for owner, name in PEERS_SWITCHES:
         monkeypatch.setattr(owner, name, getattr(owner, name))
     for name in ("auto-conv", "auto-dx", "auto-dw", "auto-dx-against-tf32"):
         monkeypatch.setitem(EXPERIMENTS, name, replace(EXPERIMENTS[name], layers=[SMALL]))
@@ -100,13 +118,42 @@ def test_flawed_data_is_set_against_clean_data(timed, tmp_path):
 
 
 @pytest.mark.parametrize("direction", DIRECTIONS)
-@pytest.mark.parametrize("layer", [SMALL, replace(SMALL, h=1, w=1, r=1, s=1, pad=0)])
+@pytest.mark.parametrize("layer", [SMALL, replace(SMALL, h=1, w=1, r=1, s=1, pad=0), *OTHER_RANKS])
 def test_the_planned_problem_is_the_workloads(monkeypatch, layer, direction):
     monkeypatch.setattr(workload, "DEVICE", "cpu")
     settings = Settings("bfloat16", "NHWC", direction=direction)
     call = workload_for(layer, settings).call
     real = planning.Task.of(call.on(*map(array_of, call.arrays)), H100)
     assert planning.task_for(layer, settings, H100) == real
+
+
+@pytest.mark.parametrize("most_values", [reference.MOST_VALUES, 200], ids=["whole", "sampled"])
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+@pytest.mark.parametrize("direction", DIRECTIONS)
+@pytest.mark.parametrize("layer", [SMALL, *OTHER_RANKS])
+def test_our_call_the_peer_and_the_reference_agree(
+    timed, monkeypatch, layer, direction, layout, most_values
+):
+    monkeypatch.setattr(reference, "MOST_VALUES", most_values)
+    work = workload_for(layer, Settings("float32", layout, "auto", direction=direction)).fill()
+    assert work.check(work.ours) < 1e-6
+    index, expected = work.reference(*work.call.arrays)
+    theirs = work.peer(*work.call.arrays)
+    torch.testing.assert_close(theirs[index], expected.float(), rtol=0, atol=1e-4)
+    assert most_values > 200 or expected.numel() < theirs.numel()
+    with pytest.raises(WrongResultError, match="error"):
+        work.check(lambda *arrays: work.ours(*arrays).roll(1))
+
+
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+def test_a_product_is_checked(timed, layout):
+    layer = GemmLayer(m=70, n=5, k=9, trans_a=True)
+    work = workload_for(layer, Settings("float32", layout, "auto")).fill()
+    assert max(work.check(work.ours), work.check(work.peer)) < 1e-6
+
+
+def test_a_layer_of_one_channel_gives_its_result_in_the_layout_asked_for():
+    assert planning.task_for(STEM, Settings(layout="NHWC"), H100).problem.y.strides[1] == 1
 
 
 def test_the_pool_leaves_a_calls_kernels_on_disk(tmp_path, monkeypatch):
@@ -120,27 +167,72 @@ def test_the_pool_leaves_a_calls_kernels_on_disk(tmp_path, monkeypatch):
     assert ck.cache_info().compiled == compiled
 
 
-@pytest.mark.parametrize("settings", [Settings(), Settings("bfloat16", "NHWC")])
-def test_a_training_step_runs_the_kernels_that_were_planned(monkeypatch, settings):
-    def model():
-        same = (torch.nn.Conv2d(16, 16, 3, 2, 1, bias=False) for _ in range(3))
-        return torch.nn.Sequential(torch.nn.Conv2d(3, 16, 3), *same, torch.nn.Conv2d(16, 32, 1))
+def strided():
+    same = (torch.nn.Conv2d(16, 16, 3, 2, 1, bias=False) for _ in range(3))
+    return torch.nn.Sequential(torch.nn.Conv2d(3, 16, 3), *same, torch.nn.Conv2d(16, 32, 1))
 
+
+def volumetric():
+    up = torch.nn.ConvTranspose3d(16, 8, 2, 2)
+    return torch.nn.Sequential(torch.nn.Conv3d(3, 16, 3, (1, 2, 2)), up)
+
+
+@pytest.mark.parametrize(
+    ("model", "shape", "order"),
+    [
+        (strided, (2, 3, 34, 34), torch.contiguous_format),
+        (strided, (2, 3, 34, 34), torch.channels_last),
+        (volumetric, (2, 3, 4, 9, 9), torch.channels_last_3d),
+    ],
+)
+def test_a_training_step_runs_the_kernels_that_were_planned(monkeypatch, model, shape, order):
     def note(call, description, options):
         task = description.problem, H100, dispatch.effective(call, options)
         ran.append(heuristic.choose(*task)[1])
         return prepare(call, description, options)
 
-    ran, prepare, shape = [], dispatch._prepare, (2, 3, 34, 34)
+    ran, prepare = [], dispatch._prepare
     monkeypatch.setattr(dispatch, "_prepare", note)
     monkeypatch.setattr(dispatch, "_runners", {})
     precompile.forget_sizes()
-    half = settings.layout == "NHWC"
-    order = torch.channels_last if half else torch.contiguous_format
+    half = order != torch.contiguous_format
     converted = convert(model().to(memory_format=order))
     with torch.autocast("cpu", enabled=half):
         converted(torch.randn(shape).to(memory_format=order)).square().sum().backward()
+    settings = Settings("bfloat16", "NHWC") if half else Settings()
     planner = partial(training_kernels.programs, model, shape, settings)
     assert (
         set() < precompile.sources_of(lambda _: ran, H100) <= precompile.sources_of(planner, H100)
     )
+
+
+@pytest.fixture
+def stepper(monkeypatch):
+    """What makes a step of a model that labels each voxel of a small volume."""
+
+    def stepper(make, recipe, converted):
+        monkeypatch.setitem(MODELS, "small", Model(make, (2, 1, 4, 8, 12), (2, 4, 8, 12), 4))
+        return training.stepper("small", recipe, converted)
+
+    monkeypatch.setattr(training, "DEVICE", "cpu")
+    for owner, name in PEERS_SWITCHES:
+        monkeypatch.setattr(owner, name, getattr(owner, name))
+    return stepper
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_the_u_net_trains_alike_on_both_sides(stepper, channels_last):
+    recipe = training.Recipe(channels_last=channels_last)
+    steps = (stepper(partial(UNet3d, 1, 4, (4, 8, 16)), recipe, each) for each in (False, True))
+    theirs, ours = ([float(step()) for _ in range(3)] for step in steps)
+    assert ours == pytest.approx(theirs, rel=1e-5)
+    assert ours[2] < ours[0]
+
+
+def test_a_model_that_is_not_wholly_converted_is_not_timed(stepper):
+    class Own(torch.nn.Conv3d):
+        def forward(self, x):
+            return -super().forward(x)
+
+    with pytest.raises(UserWarning, match="leaves these modules alone"):
+        stepper(partial(Own, 1, 4, 1), training.Recipe(), converted=True)

@@ -47,11 +47,23 @@ def test_tracing_keeps_what_a_layer_file_can_describe():
     from bench.tracing import convolutions
 
     def model():
-        uneven, transposed = nn.Conv2d(8, 8, (1, 3), padding=(0, 1)), nn.ConvTranspose2d(8, 8, 1)
-        last = nn.Conv2d(8, 8, 3, padding="same", dilation=2, groups=8, bias=False)
-        return nn.Sequential(nn.Conv2d(3, 8, 2, 2), uneven, transposed, last)
+        uneven, transposed = nn.Conv2d(8, 8, (1, 3), padding=(0, 1)), nn.ConvTranspose2d(8, 4, 1)
+        last = nn.Conv2d(4, 8, 3, padding="same", dilation=2, groups=4, bias=False)
+        extra = nn.ConvTranspose2d(8, 8, 3, 2, output_padding=1)
+        return nn.Sequential(
+            nn.Conv2d(3, 8, 2, 2),
+            uneven,
+            transposed,
+            last,
+            extra,
+            nn.Flatten(2),
+            nn.Conv1d(8, 2, 5),
+        )
 
     assert convolutions(model, (2, 3, 8, 12)) == [
         (ConvLayer(n=2, c=3, h=8, w=12, k=8, r=2, s=2, stride=2), True, False),
-        (ConvLayer(n=2, c=8, h=4, w=6, k=8, r=3, s=3, pad=2, dilation=2, groups=8), False, True),
+        (ConvLayer(n=2, c=8, h=4, w=6, k=8, r=1, s=3, pad=(0, 1)), True, True),
+        (ConvLayer(n=2, c=8, h=4, w=6, k=4, r=1, s=1, transposed=True), True, True),
+        (ConvLayer(n=2, c=4, h=4, w=6, k=8, r=3, s=3, pad=2, dilation=2, groups=4), False, True),
+        (ConvLayer(n=2, c=8, w=140, k=2, s=5), True, True),
     ]
