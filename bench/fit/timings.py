@@ -21,7 +21,7 @@ MODES = zoo.MODES | {
     "ieee": ("float32", "NCHW", "ieee"),
     "tf32": ("float32", "NHWC", "tf32"),
 }
-SUITES = "classic", "resnet50", "diffusion", "awkward", "square", "skewed"
+SUITES = "classic", "resnet50", "diffusion", "awkward", "square", "skewed", "volume", "audio"
 MODES_OF_OTHER_RANKS = {"volume": ("auto", "bf16-nchw", "bf16"), "audio": ("auto", "bf16-nchw")}
 
 
@@ -47,13 +47,13 @@ def cases() -> list[Case]:
     Random(0).shuffle(names)  # Then a run that is cut short has a fair sample.
     found = [*product(names, zoo.MODES, DIRECTIONS)]
     for layer in (each for name in SUITES for each in suite(name)):
-        if isinstance(layer, ConvLayer):
+        if modes := MODES_OF_OTHER_RANKS.get(layer.suite):
+            found += product([layer.name], modes, DIRECTIONS)
+        elif isinstance(layer, ConvLayer):
             found += product([layer.name], (*zoo.MODES, "bf16-nchw"), DIRECTIONS)
             found += product([layer.name], ("ieee", "tf32"), ["forward"])
         else:
             found += product([layer.name], (*zoo.MODES, "ieee"), ["forward"])
-    for name, modes in MODES_OF_OTHER_RANKS.items():
-        found += product([layer.name for layer in suite(name)], modes, DIRECTIONS)
     return [Case(*each) for each in found]
 
 
