@@ -12,7 +12,7 @@ from convkern.ops.arguments import choice, integer, integers
 from convkern.ops.conv.describe import parse_groups
 from convkern.ops.conv.functions import Padding, Sizes
 from convkern.ops.conv.layouts import layouts_of
-from convkern.ops.conv.ranks import check_ranks, of_each_rank
+from convkern.ops.conv.ranks import CHANNELS_FIRST, check_ranks, of_each_rank
 from convkern.ops.conv.windows import Window, parse_windows, transposed_windows
 from convkern.torch import operators, shortcut
 from convkern.torch.dispatcher import may_differentiate
@@ -37,7 +37,7 @@ def _conv(
 ) -> Tensor:
     """`convkern.conv{rank}d`. The activation is fused only where no derivative can be asked for."""
     geometry = stride, padding, dilation, groups
-    is_first = isinstance(layout, str) and layout == layouts_of(rank)[0]
+    is_first = isinstance(layout, str) and layout == CHANNELS_FIRST[rank]
     if is_first and activation is None and residual is None:
         return bare_conv(rank, x, w, bias, geometry, precision)
     return _convolve(rank, x, w, bias, residual, geometry, layout, activation, precision)
@@ -161,7 +161,7 @@ def bare_conv(
     tensors, settings = (x, w) if bias is None else (x, w, bias), (rank, geometry, precision)
     if layer := shortcut.find(tensors, settings):
         return layer.run(*tensors)
-    layout = layouts_of(rank)[0]
+    layout = CHANNELS_FIRST[rank]
     if not shortcut.may_serve(tensors, rank):
         return _convolve(rank, x, w, bias, None, geometry, layout, None, precision)
     x, w, bias = _prepared(x=x, w=w, bias=bias)

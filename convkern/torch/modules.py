@@ -12,7 +12,7 @@ from torch.fx import Proxy
 from torch.jit import is_scripting, unused
 from torch.nn import functional
 
-from convkern.ops.conv.layouts import layouts_of
+from convkern.ops.conv.ranks import CHANNELS_FIRST
 from convkern.torch.functions import bare_conv, conv_transpose
 
 _EXPORTING = "_is_exporting_flag" if hasattr(compiler, "is_exporting") else "_is_compiling_flag"
@@ -48,7 +48,7 @@ class _ConvTranspose(Converted):
         if is_scripting() or _is_recorded(input):
             return self._pytorchs_forward(input, output_size)
         rank, settings = len(self.kernel_size), transposed_settings(self, input, output_size)
-        x, layout = _as_pytorch_reads(rank, input), layouts_of(rank)[0]
+        x, layout = _as_pytorch_reads(rank, input), CHANNELS_FIRST[rank]
         return conv_transpose(rank, x, self.weight, self.bias, *settings, layout=layout)
 
 
@@ -123,4 +123,4 @@ def transposed_settings(
 
 def pair(setting: Any) -> Any:
     """One number if all axes share it, which is quicker to look up. PyTorch allows `(n,)` too."""
-    return setting[0] if setting[1:] == setting[:-1] else setting
+    return setting[0] if setting[0] == setting[-1] == setting[len(setting) // 2] else setting

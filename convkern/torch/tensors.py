@@ -11,8 +11,6 @@ from convkern.runtime.libraries import Array
 
 TYPES = {getattr(torch, label): dtype for label, dtype in DTYPES.items()}
 DEVICES = ("cuda", "cpu", "meta")
-_FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
-"""By the number of axes. PyTorch has no channels-last format for three."""
 
 
 def check(**tensors: torch.Tensor | None) -> None:
@@ -56,13 +54,13 @@ def described(name: str, tensor: torch.Tensor) -> Tensor:
 
 def is_channels_last(tensor: torch.Tensor) -> bool:
     """Where the elements lie in both orders, the strides of the axes of length 1 tell."""
+    _, channels, *pixels = tensor.shape
     if tensor.is_contiguous():
-        _, channels, *pixels = tensor.shape
         if tensor.stride(1) != 1 or tensor.stride(-1) != channels:
             return False
         return any(size > 1 for size in (channels, *pixels))
-    if tensor.ndim in _FORMATS and tensor.is_contiguous(memory_format=_FORMATS[tensor.ndim]):
-        return True
+    if tensor.stride(1) == 1 and tensor.stride(-1) == channels and channels > 1 and pixels[-1] > 1:
+        return True  # The usual case. `vmap` cannot be asked for a memory format.
     return layouts.is_channels_last(described("x", tensor), default=False)
 
 

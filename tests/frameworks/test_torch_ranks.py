@@ -55,9 +55,10 @@ def test_a_transposed_module_takes_an_output_size(rank):
 
 
 @pytest.mark.parametrize("kind", ["Conv", "ConvTranspose"])
-def test_a_transposed_signal_gives_a_contiguous_result_as_in_pytorch(kind):
-    ours, theirs = twins(kind, 1, 4, 6, 3)
-    x = channels_last(images(1))
+@pytest.mark.parametrize("channels", [1, 4])
+def test_a_transposed_signal_gives_the_strides_of_pytorch(kind, channels):
+    ours, theirs = (each.float() for each in twins(kind, 1, channels, 6, 3))
+    x = torch.randn(2, 9, channels).mT
     for _ in range(3):
         torch.testing.assert_close(ours(x), theirs(x), check_stride=True)
 
@@ -83,6 +84,14 @@ def test_the_memory_orders_of_a_volume_follow_pytorch(kind, x_last, w_last):
         y = ours(x)
         (dw,) = torch.autograd.grad(y.square().sum(), ours.weight)
         assert (y.stride(), dw.stride()) == (theirs(x).stride(), ours.weight.stride())
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+def test_vmap_over_channels_last_images(rank):
+    ours, theirs = twins("Conv", rank, 4, 6, 3)
+    x = channels_last(images(rank))[:, None]
+    torch.testing.assert_close(torch.vmap(ours)(x), torch.vmap(theirs)(x))
 
 
 def check_repeated_calls_under_autocast(rank, device):

@@ -1,7 +1,7 @@
 """The functions of one, two and three spatial axes, each made from one definition."""
 
 from collections.abc import Callable
-from functools import wraps
+from functools import update_wrapper
 from types import FunctionType, MethodType
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -13,6 +13,8 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 RANKS = (1, 2, 3)
+CHANNELS_FIRST = {rank: layouts_of(rank)[0] for rank in RANKS}
+"""The default layouts."""
 
 
 def bind_rank(name: str, generic: Callable[Concatenate[int, P], R], rank: int) -> Callable[P, R]:
@@ -44,7 +46,7 @@ def _copy_for(name: str, generic: Callable[..., R], rank: int) -> Callable[..., 
     copy = FunctionType(generic.__code__, generic.__globals__, None, generic.__defaults__)
     copy.__name__ = copy.__qualname__ = name.format(rank)
     copy.__doc__ = generic.__doc__ and generic.__doc__.format_map(_words_of(rank))
-    copy.__kwdefaults__ = {**(generic.__kwdefaults__ or {}), "layout": layouts_of(rank)[0]}
+    copy.__kwdefaults__ = {**(generic.__kwdefaults__ or {}), "layout": CHANNELS_FIRST[rank]}
     copy.__annotations__ = {key: t for key, t in generic.__annotations__.items() if key != "rank"}
     return copy
 
@@ -52,13 +54,12 @@ def _copy_for(name: str, generic: Callable[..., R], rank: int) -> Callable[..., 
 def _as_function(copy: Callable[..., R], rank: int) -> Callable[..., R]:
     axes = "DHW"[-rank:]  # `torch.compile` would make a symbol of an int in a closure.
 
-    @wraps(MethodType(copy, rank))
     def function(*args: Any, **kwargs: Any) -> R:
         return copy(len(axes), *args, **kwargs)
 
     # With one code object, all would share its limit on recompilations.
     function.__code__ = function.__code__.replace(co_name=copy.__name__)
-    return function
+    return update_wrapper(function, MethodType(copy, rank))
 
 
 def _hint(name: str, tensor: Tensor, rank: int) -> str:
