@@ -19,15 +19,9 @@ def _of_torchvision(name: str, inputs: Shape, classes: int) -> Model:
 
 
 def _get_model(name: str) -> Any:
-    """`convert` leaves subclasses alone, and that of `r3d_18` only fills in arguments."""
-    import torch
     import torchvision
 
-    model = torchvision.models.get_model(name)
-    for module in model.modules():
-        if isinstance(module, torchvision.models.video.resnet.Conv3DSimple):
-            module.__class__ = torch.nn.Conv3d
-    return model
+    return torchvision.models.get_model(name)
 
 
 def _unet3d(n: int, channels: int, sizes: Shape, classes: int) -> Model:

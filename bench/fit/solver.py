@@ -1,6 +1,7 @@
 """Robust least squares of the log errors, over the logarithms of the constants."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import groupby
 from math import exp
 
@@ -8,6 +9,7 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from bench.fit.constants import Constant, Values, set_to
+from bench.fit.measuring import family
 from bench.fit.samples import NO_HOST, Sample, Vector, log_errors
 
 OUTLIER = 0.1
@@ -20,13 +22,16 @@ TYPICAL_SECONDS, EMPHASIS = 20e-6, 0.3
 """A long sample weighs more, as such layers take most of a model's time."""
 LEAST_GAIN, LONGEST_STEP = 0.01, 0.7
 NUDGE = 1e-3
-PROBES = 200
-"""How many samples are enough to show which constants the caches depend on."""
+PROBES = 24
+"""How many samples of a family are enough to show which constants the caches depend on."""
 
 
 def fit(samples: Sequence[Sample], start: Values, rounds: int = 6) -> dict[Constant, float]:
     """Gauss-Newton. Slopes are costly, so each round solves its linear model to the end."""
-    cached = _cached(samples[:: -(-len(samples) // PROBES)], start)
+    families = defaultdict(list)
+    for sample in samples:
+        families[family(sample.algorithm)].append(sample)
+    cached = {name: _cached(alike, start) for name, alike in families.items()}
 
     def values(logs: Vector) -> dict[Constant, float]:
         return {each: start[each] * exp(log) for each, log in zip(start, logs, strict=True)}
@@ -80,16 +85,21 @@ def _step(residuals: Vector, slopes: Vector) -> Vector:
 
 
 def _cached(samples: Sequence[Sample], values: Values) -> set[Constant]:
-    """The constants that go into something that the kernels' caches keep."""
-    warm, fresh = (_jacobian(samples, values, cached) for cached in ((), values))
+    """The constants that go into something that the caches of these samples' family keep."""
+    probes, name = samples[:: -(-len(samples) // PROBES)], family(samples[0].algorithm)
+    warm, fresh = (_jacobian(probes, values, {name: cached}) for cached in ((), values))
     return {each for each, differs in zip(values, (warm != fresh).any(0), strict=True) if differs}
 
 
-def _jacobian(samples: Sequence[Sample], values: Values, cached: Collection[Constant]) -> Vector:
+def _jacobian(
+    samples: Sequence[Sample], values: Values, cached_by_family: Mapping[str, Collection[Constant]]
+) -> Vector:
     """A sample's nudges come together, as an estimate is many times as fast from warm caches."""
     modules = [[*each] for _, each in groupby(values, lambda constant: constant.module)]
 
     def slopes(sample: Sample) -> Iterator[float]:
+        cached = cached_by_family[family(sample.algorithm)]
+
         def slope(*constants: Constant) -> float:
             # Unequal nudges cannot cancel.
             moved = {c: values[c] * exp(NUDGE / turn**0.5) for turn, c in enumerate(constants, 1)}

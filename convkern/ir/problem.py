@@ -112,6 +112,11 @@ class Problem(ABC):
         return *self.operands, *self.outputs
 
     @property
+    def copyable(self) -> tuple[Tensor, ...]:
+        """The tensors that the default limit on workspace has room for."""
+        return *self.inputs, *self.outputs
+
+    @property
     def is_empty(self) -> bool:
         """Whether there is nothing to write."""
         return not any(tensor.size for tensor in self.outputs)

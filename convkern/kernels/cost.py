@@ -14,30 +14,33 @@ from convkern.kernels.addressing import distance, run_length
 remembered = lru_cache(256)
 """Keeps recent results, as listing, weighing and building a candidate all need the same ones."""
 
-LAUNCH = 1.1e-6
+LAUNCH = 1.07e-6
 """The time from the end of one kernel to the first results of the next."""
 HOST_LAUNCH = 2.5e-6
 """The device time that a further launch must save. It costs the host twice that, which a caller
 feels only if the host is the limit, and never in a CUDA graph."""
 BRIEF = 20e-6
 """The longer a call keeps the device busy beyond this, the likelier the host is to be ahead."""
-USABLE_BANDWIDTH = 0.839
-ISSUE_RATE = 0.791
+USABLE_BANDWIDTH = 0.802
+ISSUE_RATE = 0.806
 """The instructions that a scheduler starts in a cycle, for independent threads."""
-LONE_WARP_CYCLES = 1.58
+LONE_WARP_CYCLES = 2.76
 """From one instruction of a warp to its next."""
-LOAD_CYCLES = 630.0
+LOAD_CYCLES = 862.0
 """How long a thread waits for its loads."""
-LINE_CYCLES = 0.634
+LINE_CYCLES = 0.766
 """How long the L1 cache takes over each line that a load touches."""
-HALF_RATE_WARPS = 0.56
+HALF_RATE_WARPS = 0.633
 """The warps with which a scheduler reaches half its rate, on staged pixels."""
-STAGING_CYCLES = 365.0
+STAGING_CYCLES = 354.0
 """How long a block waits for its first pixels."""
-L2_SPEEDUP = 1.44
+L2_SPEEDUP = 1.49
 """The bandwidth of the L2 cache, against that of device memory."""
-PARTIAL_SECTOR = 5.72
+PARTIAL_SECTOR = 5.63
 """The bytes moved for each that a store leaves out of a sector."""
+L2_BYTES = 20 << 20
+KEPT_IN_L2 = 0.359
+"""Of up to `L2_BYTES` of results, this share is still in the L2 cache when a kernel ends."""
 
 
 def streaming(size: float, target: Target) -> float:
@@ -114,16 +117,23 @@ def overlapped(*times: float) -> float:
     return float(sum(time**5 for time in times) ** 0.2)
 
 
+def moved_bytes(problem: GemmProblem) -> float:
+    """The bytes that pass through device memory."""
+    read, written, left_out = _traffic(problem)
+    return read + written * (1 + PARTIAL_SECTOR * left_out) - KEPT_IN_L2 * min(written, L2_BYTES)
+
+
 @remembered
-def moved_bytes(problem: GemmProblem) -> int:
-    """The bytes of the arrays, but for those that a stride steps over."""
+def _traffic(problem: GemmProblem) -> tuple[int, int, float]:
+    """The bytes read, but for those that a stride steps over; those written; and `_left_out`."""
     if len(problem.parts) > 1:
-        return problem.moved_bytes
+        written = problem.outputs[0].stored_bytes
+        return problem.moved_bytes - written, written, 0
     c = problem.contraction
     read = (c.count(c.batch) * mn * c.k * c.a.dtype.itemsize for mn in (c.m, c.n))
     inputs = sum(map(min, read, (tensor.stored_bytes for tensor in problem.inputs)))
-    written = c.count(c.batch + c.m_axes + c.n_axes) * c.out.dtype.itemsize
-    return int(inputs) + int(int(written) * (1 + PARTIAL_SECTOR * _left_out(c)))
+    results = c.count(c.batch + c.m_axes + c.n_axes)
+    return int(inputs), int(results) * c.out.dtype.itemsize, _left_out(c)
 
 
 def _left_out(c: Contraction) -> float:

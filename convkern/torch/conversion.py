@@ -1,6 +1,7 @@
 """A model's convolutions, moved to the library's kernels."""
 
 import warnings
+from functools import cache
 from typing import TypeVar
 
 from torch import nn
@@ -14,6 +15,7 @@ Model = TypeVar("Model", bound=nn.Module)
 
 _NAMES = [f"{kind}{rank}d" for kind in ("Conv", "ConvTranspose") for rank in RANKS]
 _OURS = {getattr(nn, name): getattr(modules, name) for name in _NAMES}
+_COMPUTING = "forward", "_conv_forward"
 
 
 def convert(model: Model) -> Model:
@@ -33,14 +35,37 @@ def convert(model: Model) -> Model:
             continue
         if parametrize.is_parametrized(module):
             kind = type(module)  # Made for the module, on top of the usual one. Copies share it.
-            module.__class__ = type(kind.__name__, (_OURS[kind.__bases__[0]],), dict(vars(kind)))
+            base = _converted(kind.__bases__[0])
+            module.__class__ = type(kind.__name__, (base,), dict(vars(kind)))
         else:
-            module.__class__ = _OURS[type(module)]
+            module.__class__ = _converted(type(module))
         modules.mark_as_leaf(module)
     if left:
         lines = (f"\n  {', '.join(names)}: {reason}" for reason, names in left.items())
         warnings.warn(f"convkern leaves these modules alone:{''.join(lines)}", stacklevel=2)
     return model
+
+
+@cache
+def _converted(kind: type) -> type:
+    """Our module for one of PyTorch's. A subclass keeps its methods, on top of that."""
+    ours = _OURS[_pytorchs(kind)]
+    if kind in _OURS:
+        return ours
+
+    def reduce(module: nn.Module, protocol: int) -> tuple[object, ...]:
+        """No name leads to the class, so a pickle makes it again."""
+        return _blank, (kind,), *object.__reduce_ex__(module, 2)[2:]
+
+    return type(kind.__name__, (kind, ours), {"__reduce_ex__": reduce})
+
+
+def _blank(kind: type) -> object:
+    return object.__new__(_converted(kind))
+
+
+def _pytorchs(kind: type) -> type:
+    return next(base for base in _OURS if issubclass(kind, base))
 
 
 def _is_convolution(module: nn.Module) -> bool:
@@ -56,8 +81,8 @@ def _obstacle(module: nn.Module) -> str | None:
         return f"convkern has no module for {kind.__name__}"
     if isinstance(module, nn.modules.lazy.LazyModuleMixin):
         return "a lazy module must have run once"
-    if kind not in _OURS:
-        return f"{kind.__name__} is a subclass, whose own methods would be lost"
+    if any(getattr(kind, name) is not getattr(_pytorchs(kind), name) for name in _COMPUTING):
+        return f"{kind.__name__} is a subclass that computes in its own way"
     weight = next(module.parameters(), None)
     if weight is not None and weight.dtype not in TYPES:
         return f"convkern does not take {weight.dtype}"

@@ -38,7 +38,7 @@ class _Conv(Converted):
         if is_scripting() or _is_recorded(input):
             return self._pytorchs_forward(input, weight, bias)
         x, padding = padded(self, input)
-        geometry = pair(self.stride), padding, pair(self.dilation), self.groups
+        geometry = collapsed(self.stride), padding, collapsed(self.dilation), self.groups
         rank = len(self.kernel_size)
         return bare_conv(rank, _as_pytorch_reads(rank, x), weight, bias, geometry, None)
 
@@ -107,7 +107,7 @@ def _as_pytorch_reads(rank: int, x: Tensor) -> Tensor:
 def padded(module: nn.Module, x: Tensor) -> tuple[Tensor, Any]:
     """The images, and the padding with zeros that is left to the convolution."""
     if module.padding_mode == "zeros":
-        return x, pair(module.padding)
+        return x, collapsed(module.padding)
     return functional.pad(x, module._reversed_padding_repeated_twice, module.padding_mode), 0
 
 
@@ -118,9 +118,9 @@ def transposed_settings(
     stride, padding, dilation = module.stride, module.padding, module.dilation
     taps = module.kernel_size
     extra = module._output_padding(x, output_size, stride, padding, taps, len(taps), dilation)
-    return pair(stride), pair(padding), pair(extra), module.groups, pair(dilation)
+    return *map(collapsed, (stride, padding, extra)), module.groups, collapsed(dilation)
 
 
-def pair(setting: Any) -> Any:
+def collapsed(setting: Any) -> Any:
     """One number if all axes share it, which is quicker to look up. PyTorch allows `(n,)` too."""
     return setting[0] if setting[0] == setting[-1] == setting[len(setting) // 2] else setting

@@ -14,7 +14,7 @@ from convkern.layers import LayerCall, functions_of
 from convkern.profiler.output.records import Result
 from convkern.profiler.output.terminal import results_table
 from convkern.profiler.suites import outcome
-from convkern.torch.modules import padded, pair, transposed_settings
+from convkern.torch.modules import collapsed, padded, transposed_settings
 from convkern.torch.tensors import array_of
 from convkern.tuning.progress import progress_bar
 
@@ -86,7 +86,7 @@ def _calls(
     )
     assert x is not None and w is not None
     settings = dict(
-        stride=pair(module.stride), dilation=pair(module.dilation), groups=module.groups
+        stride=collapsed(module.stride), dilation=collapsed(module.dilation), groups=module.groups
     )
     rank = len(module.kernel_size)
     if rank == 1:  # PyTorch's modules make signals contiguous, and so do ours.

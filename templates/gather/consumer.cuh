@@ -58,7 +58,7 @@ struct Consumer {
 //% if mainloop.is_split
       if (is_marked && !guard.is_plainly_safe(run, whole_rows)) {
         const Coord own = corner_of(tile);
-        check(guard.without(RowLoader::HAS_TABLE ? operands.zero_rows() : 0), own, earlier + k_tile - work.first_k_tile, k_tile, acc, run);
+        check(guard.without(RowLoader::HAS_TABLE ? operands.zero_rows() : 0), own, earlier + work.k_tiles_before(k_tile), k_tile, acc, run);
         // The check needs all the registers. What is made anew after it cannot be spilt across the whole loop.
         loader = RowLoader(args, own.row - first_row, first_row), found = find(loader, step, {});
       }

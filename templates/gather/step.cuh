@@ -40,7 +40,8 @@ ${ walk.function("along_k", skips.along_k) }
     tap += count - (tap + count < TAPS ? 0 : TAPS), use = tap % PanelA::USES;
   }
 //% else
-  Step(const Arguments& args, const WorkTile& work) : args(args), end(work.end_k_tile), k_tile(work.first_k_tile) {}
-  void advance() { ++k_tile, has_new_a = ++use == PanelA::USES, use = has_new_a ? 0 : use; }
+  const WorkTile& work;
+  Step(const Arguments& args, const WorkTile& work) : args(args), end(work.end_k_tile), k_tile(work.first_k_tile), work(work) {}
+  void advance() { k_tile = work.after(k_tile), has_new_a = ++use == PanelA::USES, use = has_new_a ? 0 : use; }
 //% endif
 };

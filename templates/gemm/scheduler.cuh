@@ -3,6 +3,7 @@
 // which split_k_reduce.cu adds up. With CLUSTER_REDUCTION, all tiles are split, and the splits of
 // one are a cluster (see cluster_reduce.cuh).
 constexpr bool SPLIT_K = ${ schedule.may_split }, CLUSTER_REDUCTION = ${ schedule.cluster_reduction };
+constexpr Index TURN = ${ schedule.turn or 1 };
 
 struct Coord {
   Index batch, row, column;  // a row is an M, and a column an N; a tile goes by its first element
@@ -13,6 +14,10 @@ struct WorkTile {
   Index first_k_tile, end_k_tile;
   bool partial;  // whether it is one split of several
   Index partial_index;  // where a split's accumulators go in the workspace
+  Index jump;  // if the splits take turns at TURN k-tiles each, those that the others take in between
+
+  Index after(Index k_tile) const { return k_tile + 1 + ((k_tile + 1) % TURN ? 0 : jump); }
+  Index k_tiles_before(Index k_tile) const { return k_tile - first_k_tile - (k_tile - first_k_tile) / (TURN + jump) * jump; }
 };
 
 struct Schedule {
@@ -47,12 +52,12 @@ struct Schedule {
 
   WorkTile work_tile(Index index) const {
     const Index k_tiles = ${ schedule.k_tiles };
-    if (!SPLIT_K || index < whole_tiles()) return {tile(index), 0, k_tiles, false, 0};
-    const Index partial_index = index - whole_tiles(), per_split = ${ schedule.k_tiles_per_split };
+    if (!SPLIT_K || index < whole_tiles()) return {tile(index), 0, k_tiles, false, 0, 0};
+    const Index partial_index = index - whole_tiles();
     const Index split_tiles = ${ schedule.split_tiles + (not schedule.split_tiles) };
-    const Index first = (CLUSTER_REDUCTION ? partial_index % splits() : partial_index / split_tiles) * per_split;
+    const Index first = (CLUSTER_REDUCTION ? partial_index % splits() : partial_index / split_tiles) * Index(${ schedule.spacing.apart });
     return {tile(CLUSTER_REDUCTION ? partial_index / splits() : whole_tiles() + partial_index % split_tiles),
-            first, least(first + per_split, k_tiles), true, partial_index};
+            first, least<Index>(first + ${ schedule.spacing.span }, k_tiles), true, partial_index, Index(${ schedule.spacing.jump })};
   }
 
 //% if schedule.members > 1

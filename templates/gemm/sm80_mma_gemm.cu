@@ -83,6 +83,8 @@ inline void mainloop(const Arguments& args, const WorkTile& work, int first_row,
   };
   const FragmentLoader<A, true> loader_a(shared_a, first_row);
   const FragmentLoader<B, false> loader_b(shared_b, first_column);
+  static_assert(TURN == 1);
+  const Index step = 1 + work.jump;
   u32 reading = 0, writing = (STAGES - 1) * STAGE_BYTES;
   auto load = [&](int index) {
     Slice slice;
@@ -95,14 +97,14 @@ inline void mainloop(const Arguments& args, const WorkTile& work, int first_row,
 
   pdl_sync();
 #pragma unroll ${ 1 if stages > 4 else "" }
-  for (int i = 0; i < STAGES - 1; ++i) start(work.first_k_tile + i, i * STAGE_BYTES);
+  for (int i = 0; i < STAGES - 1; ++i) start(work.first_k_tile + i * step, i * STAGE_BYTES);
   cp_async_wait<STAGES - 2>();
   __syncthreads();  // the first k-tile has landed, for all to read
   Slice slice = load(0);
 #pragma unroll 1
-  for (Index k_tile = work.first_k_tile; k_tile < work.end_k_tile; ++k_tile)
+  for (Index k_tile = work.first_k_tile; k_tile < work.end_k_tile; k_tile += step)
     visit([&](auto multiply) {
-      start(k_tile + STAGES - 1, writing);
+      start(k_tile + (STAGES - 1) * step, writing);
       unrolled<SLICES>([&](auto index) {
         if (index == SLICES - 1) {
           cp_async_wait<STAGES - 2>();

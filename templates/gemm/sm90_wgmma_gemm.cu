@@ -82,7 +82,7 @@ inline void produce(const Arguments& args, Stages<Load> pipeline, Index Coord::*
 #pragma unroll
     for (int i = 0; i < COPIES; ++i) rows[i] = load.batch(corner.batch) + load.row(corner.*start + first_row + i * Load::COPY_ROWS);
 #pragma unroll 1
-    for (Index k_tile = work.first_k_tile * STAGES_PER_K_TILE; k_tile < work.end_k_tile * STAGES_PER_K_TILE; ++k_tile, pipeline.advance()) {
+    for (Index k_tile = work.first_k_tile * STAGES_PER_K_TILE; k_tile < work.end_k_tile * STAGES_PER_K_TILE; k_tile = work.after(k_tile), pipeline.advance()) {
       pipeline.wait_until_empty();
       arrive_expect_tx(pipeline.full(), Load::STAGE_BYTES);
 #pragma unroll
@@ -181,7 +181,7 @@ inline void consume(const Arguments& args, Pipelines pipelines, int half) {
     Accumulators acc{};
     consumer.a.seek(work.first_k_tile), consumer.b.seek(work.first_k_tile);
 #pragma unroll 1
-    for (Index k_tile = work.first_k_tile; k_tile < work.end_k_tile; ++k_tile) consumer.start(acc, k_tile > work.first_k_tile);
+    for (Index k_tile = work.first_k_tile; k_tile < work.end_k_tile; k_tile = work.after(k_tile)) consumer.start(acc, k_tile > work.first_k_tile);
     consumer.drain(acc);
     if (work.partial) return acc.store_partial(Schedule{args}, work.partial_index, own_row() + first_row, own_column());
     fill_subtiles(Output{args}, corner, acc, subtiles);

@@ -68,7 +68,7 @@ class Gather {
         const auto* from = row_data + operand.pass(j)[0];
         const bool valid = live & (!Operand::ZEROS_PAST_END || i * PASS_ROWS < rows_left) & operand.inside(row + operand.pass(j));
         if constexpr (Operand::ASYNC) {
-          cp_async<sizeof(Loaded)>(destination(i, j, stage), from, valid, takes_part(i));
+          cp_async<sizeof(Loaded), Operand::CACHED>(destination(i, j, stage), from, valid, takes_part(i));
         } else {
           held[i][j] = {};
           if (valid & takes_part(i)) held[i][j] = load_global<Loaded>(from);

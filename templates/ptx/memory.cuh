@@ -115,10 +115,10 @@ inline void store_global(void* to, const T& value) {
 }
 
 // If `wanted`, starts a copy of 4, 8 or 16 bytes to shared memory: from `from` if that is `valid`,
-// and of zeros if not. Needs sm_80.
-template <int BYTES>
+// and of zeros if not. Those of 16 bytes go around the L1 cache unless CACHED. Needs sm_80.
+template <int BYTES, bool CACHED = false>
 inline void cp_async(u32 to, const void* from, bool valid, bool wanted) {
-  if constexpr (BYTES == 16)
+  if constexpr (BYTES == 16 && !CACHED)
     asm volatile("{.reg .pred zeros, go; setp.eq.u32 zeros, %2, 0; setp.ne.u32 go, %3, 0;"
                  " @go cp.async.cg.shared.global [%0], [%1], 16, zeros;}"
                  :: "r"(to), "l"(from), "r"(u32(valid)), "r"(u32(wanted)));

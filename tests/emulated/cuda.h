@@ -135,7 +135,7 @@ void store_global(void* to, const T& value) {
   __builtin_memcpy(machine::writable(to, sizeof(T)), &value, sizeof(T));
 }
 
-template <int BYTES>
+template <int BYTES, bool CACHED = false>
 void cp_async(unsigned to, const void* from, bool valid, bool wanted) {
   static_assert(BYTES == 4 || BYTES == 8 || BYTES == 16);
   if (wanted) machine::start_copy(to, valid ? machine::readable(from, BYTES) : nullptr, BYTES);

@@ -67,10 +67,36 @@ def test_a_converted_model_can_be_copied_and_pickled():
         torch.testing.assert_close(twin(X), model(X))
 
 
+class Padded(nn.Conv2d):
+    """Like the layers of torchvision's video models, it only fills in arguments."""
+
+    def __init__(self, channels):
+        super().__init__(channels, channels, 3, padding=1)
+
+    def reach(self):
+        return self.padding[0]
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_a_subclass_with_no_forward_of_its_own_is_converted_and_keeps_its_methods():
+    model = nn.Sequential(Padded(3), parametrizations.weight_norm(Padded(3)))
+    expected = gradients(model, X)
+    with warnings.catch_warnings(action="error"):
+        ckt.convert(model)
+    torch.testing.assert_close(gradients(model, X), expected)
+    for layer in (*model, *copy.deepcopy(model), pickle.loads(pickle.dumps(model[0]))):
+        assert isinstance(layer, Padded)
+        assert isinstance(layer, ckt.Conv2d)
+        assert layer.reach() == 1
+    assert isinstance(model[0](X).grad_fn, torch.autograd.function.BackwardCFunction)
+    torch.testing.assert_close(torch.jit.script(model[0])(X), model[0](X))
+
+
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 def test_convert_says_what_it_leaves_alone_and_why():
     class Standardised(nn.Conv2d):
-        pass
+        def forward(self, x):
+            return nn.functional.conv2d(x, self.weight - self.weight.mean())
 
     class Conv4d(nn.modules.conv._ConvNd):
         def __init__(self, ones):

@@ -29,7 +29,8 @@ from convkern.kernels.prepass.pack import pack
 THREADS = 128
 PATCHES = tuple(product((1, 2, 4), (1, 2, 4, 7, 8, 14)))
 SHARED_PATCHES = ((2, 4), (1, 1))
-MOST_K = 2048
+MOST_K, SHORT_K = 2048, 32
+FILTER_BLOCKS = 8, 16, 32
 MOST_RESULTS = 32
 """The most results of one group at one place: its filters, times the phases of a strided dgrad."""
 TALLEST_WINDOW = 128
@@ -38,16 +39,16 @@ LONGEST_LOOP = 3200
 """The most FMAs in a loop over image rows that is unrolled."""
 
 # The cost model, fitted to timings on an H100. A thread's instructions:
-THREAD = 32.5
-ROW = 46.2
-WEIGHT = 1.6
-RESULT = 2.31
+THREAD = 21.5
+ROW = 45.2
+WEIGHT = 1.93
+RESULT = 2.25
 # The share that each register adds, as fewer warps then hide the loads' latency:
-REGISTER = 0.000635
-CHANNELS_LAST_REGISTER = 0.00257
+REGISTER = 0.000784
+CHANNELS_LAST_REGISTER = 0.00349
 # The same for each sector that a warp's store touches for one sector of results:
-SCATTERED_STORE = 0.135
-LAUNCH = 1.09e-6
+SCATTERED_STORE = 0.0763
+LAUNCH = 1.08e-6
 """The seconds of each kernel on no data."""
 
 
@@ -55,6 +56,8 @@ LAUNCH = 1.09e-6
 class Direct(Algorithm):
     patch: tuple[int, int]
     vector: int = 1
+    filters: int = 0
+    """If not 0, a thread takes only so many of a group's filters."""
 
     name = "direct"
 
@@ -63,7 +66,9 @@ class Direct(Algorithm):
         return _program(thread, target, skips_padding=not thread.unrolled)
 
     def _share(self, problem: GemmProblem, varying: GemmProblem, target: Target) -> Program | None:
-        return shared(varying, target, self.vector, not Thread(problem, self).unrolled)
+        return shared(
+            varying, target, self.vector, not Thread(problem, self).unrolled, self.filters
+        )
 
     def estimate(self, problem: GemmProblem, target: Target) -> float:
         thread = Thread(problem, self)
@@ -78,21 +83,23 @@ class Direct(Algorithm):
 def candidates(problem: GemmProblem, target: Target, precision: str | None) -> Iterator[Algorithm]:
     if not serves(problem):
         return
-    choices = product(PATCHES, segments.lane_vectors(form(problem)))
+    c = form(problem)
+    blocks = (0,) if segments.has_few_filters(c) else [n for n in FILTER_BLOCKS if n <= c.n]
+    choices = product(PATCHES, segments.lane_vectors(c), blocks)
     every = (Direct(*choice) for choice in choices)
     fitting = (each for each in every if Thread(problem, each).fits)
     yield from segments.shortlist(fitting, problem, target)
 
 
 def shared(
-    varying: GemmProblem, target: Target, vector: int, skips_padding: bool
+    varying: GemmProblem, target: Target, vector: int, skips_padding: bool, filters: int = 0
 ) -> Program | None:
     """A kernel for dynamic sizes. Neither the patch nor a vector of groups affects the rounding."""
     vectors = [*segments.lane_vectors(form(varying))]
     if segments.lane_axis(form(varying)) != "g" and vector in vectors:
         vectors = [vector]
     for patch, length in product(SHARED_PATCHES, vectors):
-        if (thread := Thread(varying, Direct(patch, length))).fits:
+        if (thread := Thread(varying, Direct(patch, length, filters))).fits:
             return _program(thread, target, skips_padding)
     return None
 
@@ -113,9 +120,17 @@ def serves(problem: GemmProblem) -> bool:
     c = problem.implicit_gemm
     if c.is_wgrad or not (len(problem.parts) == 1 or problem.whole_gemms):
         return False
-    if not segments.has_few_filters(c := form(problem)) or c.k > MOST_K or c.n > MOST_RESULTS:
+    c = form(problem)
+    is_narrow = segments.has_few_filters(c) and c.k <= MOST_K and c.n <= MOST_RESULTS
+    if not (is_narrow or _has_one_channel(c)):
         return False
     return (c.fixed("r") - 1) * static(c.a.bounds[-2].coordinate["r"]) < TALLEST_WINDOW
+
+
+def _has_one_channel(c: Contraction) -> bool:
+    """Such a layer is all stores, and has too short a K for a GEMM's pipeline."""
+    is_plain = bool(c.a.bounds) and all(c.sizes.values()) and c.count(c.batch + c.phases) == 1
+    return is_plain and len(c.n_axes) == 1 and c.sizes[c.k_axes[-1]] == 1 and c.k <= SHORT_K
 
 
 @cost.remembered
@@ -144,6 +159,9 @@ class Thread:
         self.channels_last = segments.is_channels_last(c)
         if self.channels_last:  # Neighbouring threads must find their weights side by side.
             self.prepass, c = pack(c, "b", ("g", c.k_axes[-1]))
+        if algorithm.filters:
+            c = c.split(c.n_axes[0], "blocks of filters", algorithm.filters)
+            c = replace(c, batch=("blocks of filters", *c.batch))
         self.c = c = segments.with_short_rows(c)
         self.staged, self.channel_axes = staged, (*segments.outer_taps(c), c.k_axes[-1])
         self.groups = algorithm.vector if segments.lane_axis(c) == "g" else 1

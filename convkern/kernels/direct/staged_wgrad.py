@@ -24,12 +24,12 @@ LONGEST_PATCH = 3000
 """The most FMAs in the unrolled code of one patch."""
 
 # The cost model, fitted to timings on an H100. A thread's instructions:
-TILE = 78.4
-ACCUMULATOR_REDUCTION = 26.1
+TILE = 90.4
+ACCUMULATOR_REDUCTION = 27.6
 # The slowdown of the whole, and the seconds of each kernel on no data:
-MARGIN = 1.02
-LAUNCH = 1.83e-6
-PARTIAL_TRAFFIC = 5.55
+MARGIN = 0.98
+LAUNCH = 1.94e-6
+PARTIAL_TRAFFIC = 4.58
 """The bytes that are moved, against those of the partials."""
 
 

@@ -32,15 +32,15 @@ MOST_K_PER_THREAD = 1024
 PARTIALS = "partials of the weights"
 
 # The cost model, fitted to timings on an H100. A thread's instructions:
-LOAD = 1.06
-RUN = 35.2
-ACCUMULATOR_REDUCTION = 66.7
+LOAD = 1.13
+RUN = 37.3
+ACCUMULATOR_REDUCTION = 58.2
 # The share that each register adds, and the slowdown where each load brings one pixel:
-REGISTER = 0.00495
-CHANNELS_LAST = 1.25
-FURTHER_PASS = 0.307
+REGISTER = 0.00481
+CHANNELS_LAST = 1.26
+FURTHER_PASS = 0.252
 """The share of the arrays that each further group of tap rows reads from memory again."""
-LAUNCHES = 3.41e-6
+LAUNCHES = 3.31e-6
 """The seconds of both kernels on no data."""
 
 

@@ -36,7 +36,7 @@ class Arrangement:
         pixels, (*taps, channel) = c.pixels, c.window
         if form.strip:
             c = c.split(pixels[-1], "strips", form.strip)
-            pixels = pixels[0], "strips", *pixels[1:]
+            pixels = *pixels[: -form.halo], "strips", *pixels[-form.halo :]
         for tap, folds, size in zip(taps, self.tap_axes, form.fold, strict=False):
             c = c.split(tap, folds, size, cuts_a=False)
         channels = (channel, *taps) if form.fold else (channel,)

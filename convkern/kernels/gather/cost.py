@@ -17,35 +17,42 @@ from convkern.kernels.gemm.tensor_op import SUBTILE_LINE_BYTES
 NARROWEST_MMA = 56
 """An MMA with A in registers takes as long for any smaller N."""
 # A consumer's instructions, in a k-tile:
-STEP = 17.9
-GUARD = 6.43
-PROMOTED_COLUMN = 0.636
-SPLIT_K = 2.44
+STEP = 23.0
+GUARD = 6.16
+PROMOTED_COLUMN = 0.772
+SPLIT_K = 2.85
 # The cost of an instruction to its scheduler, and to a warp that has nothing else to do:
-ISSUE = 3.27
-CONSUMER_ALONE = 8.44
-PRODUCER_ALONE = 2.23
-STEP_LATENCY = 30.3
-UNIT_LATENCY = 1360.0
-VECTOR_LINE = 2.09
+ISSUE = 3.06
+CONSUMER_ALONE = 7.09
+PRODUCER_ALONE = 2.06
+STEP_LATENCY = 30.1
+UNIT_LATENCY = 1860.0
+VECTOR_LINE = 1.77
 """What a line adds if a vector load touches it, as few of those are in the L1 cache."""
+STRIDED_LINE = 0.298
+"""What it adds if a load takes only some of its elements."""
 WAVEFRONT = 1.25
-COPIED_BYTE = 0.0143
-STRIDED_BYTE = 0.125
+COPIED_BYTE = 0.0133
+STRIDED_BYTE = 0.13
 """Of a raw stage that takes only a part of each sector."""
-TILE = 171.0
-TILE_PER_ACCUMULATOR = 44.3
-STORED_BYTE = 0.0203
-PARTIAL_SECTOR = 1.42
-NARROW_STORE = 0.126
-UNHIDDEN = 0.0905
-START = 82.6
-FP16X3_START = 87.7
+TILE = 174.0
+TILE_PER_ACCUMULATOR = 40.2
+STORED_BYTE = 0.0217
+PARTIAL_SECTOR = 2.2
+# The cost of storing a vector, by the warps that do it; and what it adds if the next lies apart:
+STORE_WARP_VECTOR = 0.236
+CONSUMER_VECTOR = 0.13
+INTERLEAVED_VECTOR = 0.52
+SCATTERED_VECTOR = 0.158
+# The share of the stores that delays the next tile:
+UNHIDDEN = 0.0769
+START = 73.9
+FP16X3_START = 81.7
 # The pre-pass's bytes, against those of its records; and its cycles for each instruction and load:
-RECORD_TRAFFIC = 1.99
+RECORD_TRAFFIC = 1.93
 RECORD_INSTRUCTION = 1.44
-RECORD_WAVEFRONT = 0.434
-RECORD_LAUNCH = 1.52e-6
+RECORD_WAVEFRONT = 0.48
+RECORD_LAUNCH = 1.41e-6
 """Its seconds on no data."""
 
 
@@ -105,7 +112,8 @@ def _k_tile(mainloop: Mainloop) -> float:
 def _loading(gather: Gather) -> float:
     """The L1 cache's time over a k-tile's loads."""
     is_vector = gather.panel.vector > 1 and not gather.panel.is_raw
-    return (WAVEFRONT + VECTOR_LINE * is_vector) * gather.wavefronts / gather.panel.uses
+    line = WAVEFRONT + VECTOR_LINE * is_vector + STRIDED_LINE * (_stride(gather.panel) > 1)
+    return line * gather.wavefronts / gather.panel.uses
 
 
 def _producing(mainloop: Mainloop, once: bool = False) -> float:
@@ -130,9 +138,12 @@ def _storing(mainloop: Mainloop) -> float:
         run *= int(output.row.legs[0].size)
     piece = WGMMA_M * itemsize if output_is_m_major(mainloop.contraction) else SUBTILE_LINE_BYTES
     partial = PARTIAL_SECTOR * SECTOR_BYTES / min(run, piece) if run % SECTOR_BYTES else 0
-    return elements * (
-        STORED_BYTE * itemsize * (1 + partial) + NARROW_STORE / output.longest_vector
-    )
+    store = STORE_WARP_VECTOR if mainloop.store_warps else CONSUMER_VECTOR
+    if output.is_interleaved:
+        store += INTERLEAVED_VECTOR
+    elif run == itemsize:
+        store += SCATTERED_VECTOR
+    return elements * (STORED_BYTE * itemsize * (1 + partial) + store / output.longest_vector)
 
 
 def _prepass(records: Records, mainloop: Mainloop) -> float:

@@ -126,7 +126,8 @@ def _has_vectors(c: Contraction) -> bool:
     sizes, most = as_static(c.sizes), VECTOR_BYTES // c.a.dtype.itemsize
     axes = [c.channel("a")] + [c.m_axes[-1]] * (c.a.dtype.is_half and not c.slides)
     lines, rest = divmod(sizes[c.channel("a")] * c.a.dtype.itemsize, LINE_BYTES)
-    is_wide = not c.slides or (lines > 0 and (not rest or c.count(c.batch) == 1))
+    may_be_ragged = c.count(c.batch) == 1 and not c.is_wgrad
+    is_wide = not c.slides or (lines > 0 and (not rest or may_be_ragged))
     can_transpose = c.a.dtype.is_half or not c.is_wgrad
     return (
         is_wide and can_transpose and any(vector_length(c.a, sizes, a, most) == most for a in axes)

@@ -39,6 +39,8 @@ MOST_SKIPPED_TAPS = 32
 LONGEST_WITH_STORE_WARPS = 4096
 """With a longer K, the results are too few to need them. A split in the consumers takes longer."""
 MOST_RECORD_LINES = 448
+SHORT_STAGE, LONG_STAGE = 2, 4
+"""The k-tiles in a stage of a wgrad's halo."""
 
 
 @dataclass(frozen=True)
@@ -169,7 +171,10 @@ class Mainloop:
     def schedule(self) -> Schedule:
         c, wave = self.contraction, self.target.multiprocessors
         schedule = oriented_schedule(c, self.tile, ceil_div(c.k, self.depth), wave)
-        return replace(schedule, phases=c.fixed(*(axis for axis in c.batch if axis in c.phases)))
+        phases = c.fixed(*(axis for axis in c.batch if axis in c.phases))
+        if not self.arrangement.form.in_blocks:
+            return replace(schedule, phases=phases)
+        return replace(schedule, phases=phases, turn=LONG_STAGE * c.is_wgrad)
 
     @cached_property
     def live_taps(self) -> LiveTaps | None:
@@ -250,7 +255,7 @@ class Mainloop:
             return (panel, replace(panel, mn_major=True))[: 1 + (is_raw or self.element.is_half)]
         if not self.contraction.is_wgrad:
             return (panel,)
-        short, long = (replace(panel, mn_major=True, k_tiles=n) for n in (2, 4))
+        short, long = (replace(panel, mn_major=True, k_tiles=n) for n in (SHORT_STAGE, LONG_STAGE))
         return (long if role in self.staged and long.lines <= MOST_RECORD_LINES else short,)
 
     def _is_dithered(self, role: str) -> bool:

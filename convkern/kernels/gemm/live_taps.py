@@ -24,9 +24,9 @@ class LiveTaps:
     tile_m: int
 
     @staticmethod
-    def of(c: Contraction, taps: Axes, tile_m: int) -> "LiveTaps | None":
-        """The skipping that is worth its while, if K goes through these axes of taps in order."""
-        tap = next((axis for axis in taps if c.sizes[axis] > 1), "")
+    def of(c: Contraction, order: Axes, tile_m: int) -> "LiveTaps | None":
+        """The skipping that is worth its while, if K goes through its axes in this order."""
+        tap = next((axis for axis in order if c.sizes[axis] > 1), "")
         bound = next((each for each in c.a.bounds if tap in each.coordinate.steps), None)
         if c.is_wgrad or not bound or len(bound.coordinate.steps) != 2:
             return None

@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from convkern.arch.target import Pipe, Target
 from convkern.ir.contraction import Contraction, merge_axes
@@ -19,6 +20,18 @@ REDUCTION_BUSY = 1 << 16
 MOST_REDUCTION_WORKERS = 16
 LARGEST_CLUSTER = 8
 FULL_WAVE, FEW_K_TILES = 0.9, 16
+FEWEST_TURNS = 16
+
+
+class Spacing(NamedTuple):
+    """Where the splits of a tile lie along K, in k-tiles."""
+
+    apart: Dim
+    """From the start of one split to that of the next."""
+    span: Dim
+    """From the start of a split to its end, at most."""
+    jump: Dim
+    """What a split passes over after each turn."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +54,8 @@ class Schedule:
     """The innermost members of the batch that one block should take in a row."""
     members: int = 1
     """How many members of the batch one tile has results for."""
+    turn: int = 0
+    """If not 0, the splits may take turns along K, at so many k-tiles each."""
 
     def split(self, split_k: int, cluster_reduction: bool = False) -> "Schedule":
         return replace(self, split_k=split_k, cluster_reduction=cluster_reduction)
@@ -62,7 +77,7 @@ class Schedule:
 
     @property
     def summation(self) -> Hashable:
-        splits = self.splits_any and (self.k_tiles_per_split, self.reduction_workers)
+        splits = self.splits_any and (self.k_tiles_per_split, self.reduction_workers, *self.spacing)
         tiles = self.tile_m, self.tile_n, self.group_m, self.whole_tiles, self.phases
         return self.k_tiles, splits, self.has_tail and (tiles, self.numbering)
 
@@ -104,6 +119,17 @@ class Schedule:
     @cached_property
     def k_tiles_per_split(self) -> Dim:
         return ceil_div(self.k_tiles, dynamic(self.split_k) if self._is_dynamic else self.split_k)
+
+    @property
+    def spacing(self) -> Spacing:
+        """Splits that take turns move through memory together, so the L2 cache holds what their
+        windows share. Long turns would leave short splits uneven."""
+        share, alike = self.k_tiles_per_split, (self.k_tiles_per_split, self.tiles)
+        is_even = self.turn == 1 or share >= FEWEST_TURNS * self.turn
+        if not (self.turn and is_even and self.splits_any) or self.whole_tiles:
+            return Spacing(share, share, dynamic_like(0, *alike) if self.turn else 0)
+        jump = (self.splits - 1) * self.turn
+        return Spacing(*(dynamic_like(n, *alike) for n in (self.turn, self.k_tiles, jump)))
 
     @cached_property
     def splits(self) -> Dim:

@@ -33,23 +33,23 @@ RUN = 1024
 LARGEST_DYNAMIC_TILE_K = 64
 
 # The cost model, fitted to timings on an H100. In instructions of one thread:
-COPY = 2.02
-COPIED_LINE = 0.0573
-COPY_UPKEEP = 1.36
-PROLOGUE_PER_K = 2.36
-STORE = 78.6
+COPY = 6.08
+COPIED_LINE = 0.0584
+COPY_UPKEEP = 1.61
+PROLOGUE_PER_K = 2.38
+STORE = 63.1
 # In cycles:
-LATENCY = 74.2
-K_TILE_LATENCY = 147.0
-LOAD_LATENCY = 513.0
-LINE_IN_L1 = 1.35
-FETCHED_SECTOR = 0.0602
-FETCHED_BYTE = 0.0451
+LATENCY = 65.8
+K_TILE_LATENCY = 149.0
+LOAD_LATENCY = 555.0
+LINE_IN_L1 = 1.33
+FETCHED_SECTOR = 0.0472
+FETCHED_BYTE = 0.0463
 # The instructions that a scheduler starts in a cycle, and the share of them that one warp misses:
-ISSUE_RATE = 0.888
-LONE_WARP = 0.187
+ISSUE_RATE = 0.903
+LONE_WARP = 0.351
 # The share that a loop loses if it is too long for the instruction cache:
-LONG_LOOP = 0.0782
+LONG_LOOP = 0.0772
 
 
 class ThreadTile(NamedTuple):

@@ -38,6 +38,10 @@ WARP_TILES = {
     (128, 32): (32, 32),
     (32, 64): (16, 32),
     (128, 16): (32, 16),
+    (192, 16): (48, 16),
+    (320, 32): (80, 32),
+    (192, 64): (48, 64),
+    (192, 96): (48, 96),
 }
 TF32X3_WARP_TILES = {
     (128, 128): (32, 64),
@@ -53,19 +57,20 @@ TF32X3_WARP_TILES = {
 """Smaller warp tiles, as a thread holds two sets of accumulators."""
 
 # The cost model, fitted to timings on an H100.
-TF32X3_SPLIT_CYCLES = 3.58
+TF32X3_SPLIT_CYCLES = 4.3
 """The cycles in which a warp splits a value of each lane, under 3xTF32."""
-L2_BYTES_PER_CYCLE = 40.5
+L2_BYTES_PER_CYCLE = 115.0
 """The L2 bandwidth of one multiprocessor, while all of them read."""
-PADDED_COPY = 2.65
+PADDED_COPY = 2.6
 # In cycles:
-MMA_CYCLE = 1.06
-COPY = 1.21
-TILE = 225.0
-TILE_PER_ELEMENT = 0.177
-LATENCY = 204.0
-LOAD_LATENCY = 538.0
-K_TILE_LATENCY = 316.0
+MMA_CYCLE = 1.08
+COPY = 1.22
+LINE = 1.7
+TILE = 315.0
+TILE_PER_ELEMENT = 0.223
+LATENCY = 215.0
+LOAD_LATENCY = 496.0
+K_TILE_LATENCY = 252.0
 
 
 @dataclass(frozen=True, repr=False)
@@ -216,7 +221,9 @@ class _Mainloop:
             multiplying = 3 * multiplying + splitting + copying / 2
         reading = slices * warps * sum(self.warp) * SLICE_BYTES / 128
         fetching = sum(i.stage_bytes * (1 if i.swizzled else PADDED_COPY) for i in (self.a, self.b))
-        k_tile = cost.overlapped(multiplying, reading + copying, fetching / L2_BYTES_PER_CYCLE)
+        loads = (each.lanes.copies * warps * each.traffic[0] for each in (self.a, self.b))
+        fetching = fetching / L2_BYTES_PER_CYCLE + LINE * sum(loads)
+        k_tile = cost.overlapped(multiplying, reading + copying, fetching)
         turn = cost.overlapped(blocks * k_tile, LOAD_LATENCY / (stages - 1))
         ends = blocks * (TILE + TILE_PER_ELEMENT * prod(self.tile))
         return float(k_tiles * turn + ends + (LATENCY + K_TILE_LATENCY * k_tiles) / blocks)

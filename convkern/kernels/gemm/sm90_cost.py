@@ -8,29 +8,31 @@ from convkern.kernels.gemm.scheduler import Schedule
 from convkern.kernels.gemm.sm90_mainloop import WGMMA_M, Mainloop
 from convkern.kernels.gemm.split_k import gemm_seconds
 
-MMA_CYCLE = 1.1
+MMA_CYCLE = 1.09
 """The cost of a tensor-core cycle, as the clock drops under their load."""
-COPIED_BYTE = 0.0108
-MULTICAST_BYTE = 0.0203
+COPIED_BYTE = 0.0134
+UNSHARED_BYTE = 0.0122
+"""The extra cost of a byte that no other tile asks the L2 cache for at the same time."""
+MULTICAST_BYTE = 0.015
 """The cost of a byte that both blocks of a cluster get."""
-COPIED_LINE = 2.25
-SKEWED_LINE = 0.937
+COPIED_LINE = 1.86
+SKEWED_LINE = 0.939
 """The extra cost of a row that is aligned to 32 bytes only. At 16 it is three times that."""
-ENERGY_PER_BYTE = 0.000116
+ENERGY_PER_BYTE = 0.000115
 """Copies that the MMAs hide still lower the clock."""
-ENERGY_PER_ROW = 0.0193
+ENERGY_PER_ROW = 0.0176
 """So do the rows that the MMAs read from shared memory."""
-LATENCY = 2160.0
-STAGE = 8.09
-TILE = 27.3
-SHORT_K_TILE_ENDS = 207.0
+LATENCY = 2410.0
+STAGE = 9.14
+TILE = 28.8
+SHORT_K_TILE_ENDS = 199.0
 """The extra cost where one narrow stage is all the MMAs that there are to hide a tile's ends."""
-TILE_PER_ACCUMULATOR = 23.6
-STORED_VECTOR = 0.399
-START = 353.0
-CLUSTER_START = 656.0
-LAST_TILE_BYTE = 0.00297
-PARTIAL_ELEMENT = 0.0191
+TILE_PER_ACCUMULATOR = 28.1
+STORED_VECTOR = 0.361
+START = 441.0
+CLUSTER_START = 758.0
+LAST_TILE_BYTE = 0.00273
+PARTIAL_ELEMENT = 0.0177
 
 
 def seconds(problem: GemmProblem, mainloop: Mainloop, schedule: Schedule) -> float:
@@ -67,6 +69,7 @@ def _stage(mainloop: Mainloop) -> float:
             1 + load.multicast
         )
         size = load.width * (MULTICAST_BYTE if load.multicast else COPIED_BYTE)
+        size += load.width * UNSHARED_BYTE / mainloop.readers(role)
         copying += load.stage_rows / uses * cost.overlapped(row, size)
         energy += load.stage_bytes / uses / (1 + load.multicast) * ENERGY_PER_BYTE
         latency = max(latency, LATENCY / uses / (stages - 1))

@@ -47,13 +47,16 @@ class Setup:
     def of(operands: Operands, swap_ab: bool, strips: bool) -> "Setup | None":
         c = operands.contraction
         a, b = TmaLayout.of(c, "a"), TmaLayout.of(c, "b")
-        order, parts = c.k_axes, 1
+        order, parts = _order_of_k(c), 1
         if strips and c.is_wgrad:
             return None
         if strips and a and a.im2col:
-            *outer, across, channel = c.k_axes
+            across = c.k_axes[-2]
             vector = vector_length(c.out, as_static(c.sizes), c.m_axes[-1], 8)
-            a, order = a.in_strips(across, vector), (*outer, channel, across)
+            a, order = (
+                a.in_strips(across, vector),
+                (*(axis for axis in order if axis != across), across),
+            )
             parts = int(c.sizes[across])
         if not (a and b) or (strips and not a.im2col):
             return None
@@ -94,6 +97,17 @@ class Setup:
         return Output(schedule.contraction).longest_vector
 
 
+def _order_of_k(c: Contraction) -> Axes:
+    """All taps of some channels come before the next channels, while the L2 cache still holds their
+    pixels. Only taps that tiles may skip come first."""
+    if c.is_wgrad or not c.a.bounds:
+        return c.k_axes
+    *taps, channel = c.k_axes
+    live = LiveTaps.of(c, (*taps,), 2 * WGMMA_M)
+    taps.insert(taps.index(live.tap) + 1 if live else 0, channel)
+    return (*taps,)
+
+
 class Stages(NamedTuple):
     """The pipeline stages of each operand, and the epilogue subtiles of each consumer."""
 
@@ -129,6 +143,11 @@ class Mainloop:
     def subtiles_per_tile(self) -> int:
         columns = SUBTILE_LINE_BYTES // self.setup.contraction.out.dtype.itemsize
         return self.tile[0] // (2 * WGMMA_M) * ceil_div(self.tile[1], columns)
+
+    def readers(self, role: str) -> int:
+        """How many tiles read the same rows of an operand."""
+        c, (m, n) = self.setup.contraction, self.cluster_tile
+        return ceil_div(int(c.n), n) if role == "a" else ceil_div(int(c.m), m)
 
     @cached_property
     def stationary(self) -> str:

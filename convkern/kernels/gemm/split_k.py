@@ -16,15 +16,15 @@ from convkern.kernels.gemm.scheduler import LARGEST_CLUSTER, Schedule
 THREADS, LANES = 128, 8
 FEWEST_K_TILES = 4
 """The fewest k-tiles that are worth a split."""
-CLUSTERED_SHARE = 0.85
-"""The share of the multiprocessors that clusters can fill, as each stays within one GPC."""
-REDUCTION_LAUNCH = 2.36e-6
+GPC, CLUSTERED_SHARE = 16, 0.85
+"""A cluster stays within one GPC. So many multiprocessors make one, and this share is in them."""
+REDUCTION_LAUNCH = 2.2e-6
 """The reduction's seconds on no data."""
-PARTIAL_TRAFFIC = 1.58
+PARTIAL_TRAFFIC = 1.42
 """The bytes that it moves, against those of the partials."""
-CLUSTER_REDUCTION_CYCLES = 2130.0
-CLUSTER_BYTE_CYCLES = 0.056
-CROWDING = 0.178
+CLUSTER_REDUCTION_CYCLES = 2020.0
+CLUSTER_BYTE_CYCLES = 0.0552
+CROWDING = 0.133
 """Clusters spread unevenly, which makes a kernel this much slower."""
 
 
@@ -50,17 +50,27 @@ def split_options(
     """Each `(split_k, cluster_reduction)` worth trying, up to `most` of them with no cluster."""
     yield from ((n, False) for n in useful_splits(schedule, target)[:most])
     if target.features.clusters and schedule.tiles:  # They pay where most SMs would get no tile.
-        usable = int(CLUSTERED_SHARE * target.multiprocessors)
         resident = schedule.wave // target.multiprocessors
-        fills = (min(n, resident) * usable // int(schedule.tiles) for n in (1, 2, 4))
-        splits = {min(n, int(schedule.k_tiles) // 2, LARGEST_CLUSTER) for n in fills}
+        sizes = range(2, min(int(schedule.k_tiles) // 2, LARGEST_CLUSTER) + 1)
+        splits = {
+            max((n for n in sizes if n * schedule.tiles <= each * _usable(n, target)), default=1)
+            for each in {min(blocks, resident) for blocks in (1, 2, 4)}
+        }
         yield from ((n, True) for n in sorted(splits) if n > 1)
+
+
+def _usable(cluster: int, target: Target) -> int:
+    """The multiprocessors that clusters of this size can fill."""
+    if cluster <= 2:
+        return target.multiprocessors
+    return max(int(CLUSTERED_SHARE * target.multiprocessors * (1 - GPC % cluster / GPC)), 1)
 
 
 def reduction(schedule: Schedule) -> Program:
     """The split-K reduction, if any."""
     if not schedule.needs_reduction:
         return Program(buffers=dict.fromkeys(schedule.arrays, 0))
+    schedule = replace(schedule, turn=0)
     if schedule.model:  # One kernel then serves all tile shapes and lengths of K.
         m, n, k_tiles = map(dynamic, (schedule.tile_m, schedule.tile_n, schedule.k_tiles))
         schedule = replace(schedule, tile_m=m, tile_n=n, k_tiles=k_tiles)
@@ -90,7 +100,7 @@ def gemm_seconds(
     `wave_cycles(blocks, k_tiles)` is how long a multiprocessor takes over so many blocks at once.
     """
     resident = schedule.wave // target.multiprocessors
-    usable = int(target.multiprocessors * (CLUSTERED_SHARE if schedule.cluster > 4 else 1))
+    usable = _usable(schedule.cluster, target)
 
     def cycles(work_tiles: Dim, k_tiles: Dim) -> float:
         waves, rest = divmod(ceil_div(int(work_tiles), usable), resident)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from convkern.arch.features import SECTOR_BYTES
 from convkern.arch.target import Target
 from convkern.ir.contraction import Contraction
 from convkern.ir.dim import Dim
@@ -16,10 +17,12 @@ from convkern.kernels.gemm.split_k import reduction
 SLICE_BYTES = 32
 """The bytes of K in one MMA instruction."""
 SUBTILE_LINE_BYTES = 128
-COPY_LAUNCH = 1.53e-6
-COPY_TRAFFIC = 2.06
+COPY_LAUNCH = 1.57e-6
+COPY_TRAFFIC = 1.88
 """The bytes that a pre-pass moves, against those that it writes."""
-FEW_CHANNELS = 1.29
+SCATTERED_BYTE = 0.766
+"""The bytes that it costs to leave out one between two results."""
+FEW_CHANNELS = 1.23
 """How much slower a mainloop is on a copy whose pixels are a vector or less."""
 
 
@@ -76,11 +79,19 @@ class Operands:
         passes = len(self.prepasses.launches)
         copies = cost.streaming(COPY_TRAFFIC * self.prepasses.workspace_bytes, target)
         device = passes * COPY_LAUNCH + copies + main_pass * FEW_CHANNELS**self.has_few_channels
+        device += cost.streaming(_scattered_bytes(schedule.contraction), target)
         return cost.as_the_caller_sees(device, passes + 1 + schedule.needs_reduction)
+
+
+def _scattered_bytes(c: Contraction) -> float:
+    """The traffic of results that lie apart, as those of one tap do in channels-first filters."""
+    gap = (abs(int(c.out.offset[c.n_axes[-1]])) - 1) * c.out.dtype.itemsize
+    return SCATTERED_BYTE * int(c.count(c.batch) * c.m * c.n) * min(max(gap, 0), 2 * SECTOR_BYTES)
 
 
 def oriented_schedule(c: Contraction, tile: TileShape, k_tiles: Dim, wave: int) -> Schedule:
     """The schedule whose N is contiguous in the output, even if that is the mainloop's M."""
+    turn = int(c.is_wgrad or not (c.a.bounds or c.b.bounds))  # Taps in K go in their order.
     if output_is_m_major(c):
-        return Schedule(c.transposed(), tile[1], tile[0], k_tiles, wave)
-    return Schedule(c, *tile, k_tiles, wave)
+        return Schedule(c.transposed(), tile[1], tile[0], k_tiles, wave, turn=turn)
+    return Schedule(c, *tile, k_tiles, wave, turn=turn)

@@ -7,10 +7,10 @@ from itertools import islice, product
 from math import prod
 from typing import ClassVar
 
-from convkern.arch.features import LINE_BYTES, SECTOR_BYTES, WARP
+from convkern.arch.features import KIB, LINE_BYTES, SECTOR_BYTES, WARP
 from convkern.arch.target import Target
 from convkern.ir.contraction import Axes, Linear, Operand
-from convkern.ir.dim import Dim, as_static, ceil_div, divides
+from convkern.ir.dim import Dim, as_static, ceil_div, divides, is_static
 from convkern.ir.dtype import DType
 from convkern.ir.tensor import VECTOR_BYTES
 from convkern.kernels.addressing import (
@@ -23,6 +23,8 @@ from convkern.kernels.addressing import (
     vector_length,
 )
 from convkern.kernels.load.k_tiling import KTiling
+
+CACHED_BYTES = 32 * KIB
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,15 @@ class CpAsyncLoad:
         """Whether copies can go straight to shared memory."""
         whole_words = self.lanes.vector * self.staged.itemsize >= 4
         return self.target.features.cp_async and self.staged is self.source.dtype and whole_words
+
+    @property
+    def is_cached(self) -> bool:
+        """Whether the operand is so small that all blocks would queue for the same few lines of the
+        L2 cache, and the L1 cache can keep it instead."""
+        c = self.k_tiling.contraction
+        elements = c.count(c.batch) * self.rows * c.k
+
+        return is_static(elements) and elements * self.source.dtype.itemsize <= CACHED_BYTES
 
     @property
     def zeros_past_end(self) -> bool:

@@ -22,9 +22,9 @@ FEWEST_CHANNELS = 128
 WIDTHS = 96, 128, 160
 FEWEST_COLUMNS = 48
 """Of the last tile. A row of fewer results may be small by chance, and so cause a fallback."""
-SLOWDOWN = 1.02
+SLOWDOWN = 1.03
 """Against the same k-tiles in the gather GEMM."""
-CHECKS = 3.29e-6
+CHECKS = 3.57e-6
 """The seconds that the checks of the operands take on no data."""
 
 

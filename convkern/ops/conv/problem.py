@@ -78,6 +78,11 @@ class ConvProblem(GemmProblem):
         skipped = round((1 - read) * self.x.stored_bytes) if self.x in self.inputs else 0
         return super().moved_bytes - skipped
 
+    @property
+    def copyable(self) -> tuple[Tensor, ...]:
+        """A volume may take much of the device's memory, so it is read where it lies."""
+        return (self.w,) if self.rank > 2 else super().copyable
+
     def families(self) -> Sequence[KernelFamily]:
         return banded_conv.FAMILY, staged_conv.FAMILY, conv.FAMILY, *_GEMMS, winograd.FAMILY
 
