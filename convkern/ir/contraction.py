@@ -99,7 +99,7 @@ class Contraction:
     is_wgrad: bool = False
     """Whether the windows of `a` move along K, with their taps in M."""
     phases: Axes = ()
-    """The axes of the batch and of N that tell apart the pixels of one place in a strided dgrad."""
+    """The axes of the batch and of N that tell apart the pixels of one place, as in a dgrad."""
 
     @property
     def outputs(self) -> tuple[Operand, ...]:

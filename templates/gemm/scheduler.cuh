@@ -1,7 +1,7 @@
 // The tile scheduler: which output tile, and which k-tiles of it, a work tile covers. The first work
 // tiles are whole. The tiles left over, too few to fill the GPU, each have splits() work tiles along K,
 // which split_k_reduce.cu adds up. With CLUSTER_REDUCTION, all tiles are split, and the splits of
-// one are a cluster (see cluster_reduce.cuh).
+// one are a cluster (see cluster_reduce.cuh). A split has one stretch of K, or else takes turns with the others.
 constexpr bool SPLIT_K = ${ schedule.may_split }, CLUSTER_REDUCTION = ${ schedule.cluster_reduction };
 constexpr Index TURN = ${ schedule.turn or 1 };
 

@@ -44,7 +44,7 @@ class GatherGemm(Algorithm):
     fold: tuple[int, ...] = ()
     swap_ab: bool = False
     phases_in_n: tuple[int, ...] = ()
-    """In a dgrad, the pixels along each axis that one row of results holds."""
+    """The pixels along each axis that one row of results holds."""
     staged: str = ""
     """The operands, of "a" and "b", whose stages a pre-pass makes."""
     split_k: int = 1
