@@ -39,6 +39,7 @@ L2_SPEEDUP = 1.49
 PARTIAL_SECTOR = 5.63
 """The bytes moved for each that a store leaves out of a sector."""
 L2_BYTES = 20 << 20
+"""What the L2 cache can be trusted to keep, as each of its halves copies the other's lines."""
 KEPT_IN_L2 = 0.359
 """Of up to `L2_BYTES` of results, this share is still in the L2 cache when a kernel ends."""
 

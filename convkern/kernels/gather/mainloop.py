@@ -27,7 +27,7 @@ from convkern.kernels.gemm.live_taps import LiveTaps
 from convkern.kernels.gemm.scheduler import Schedule, TileShape
 from convkern.kernels.gemm.sm90_mainloop import BARRIER_BYTES, WGMMA_M, Stages
 from convkern.kernels.gemm.split_k import reduction
-from convkern.kernels.gemm.tensor_op import SUBTILE_LINE_BYTES, oriented_schedule
+from convkern.kernels.gemm.tensor_op import SUBTILE_LINE_BYTES, oriented_schedule, takes_turns
 
 MOST_VALUES = 80
 """Of a producer's thread."""
@@ -172,9 +172,9 @@ class Mainloop:
         c, wave = self.contraction, self.target.multiprocessors
         schedule = oriented_schedule(c, self.tile, ceil_div(c.k, self.depth), wave)
         phases = c.fixed(*(axis for axis in c.batch if axis in c.phases))
-        if not self.arrangement.form.in_blocks:
-            return replace(schedule, phases=phases)
-        return replace(schedule, phases=phases, turn=LONG_STAGE * c.is_wgrad)
+        takes_turn = takes_turns(self.arrangement.problem.implicit_gemm)
+        turn = LONG_STAGE if self.arrangement.halo else 1
+        return replace(schedule, phases=phases, turn=turn * takes_turn)
 
     @cached_property
     def live_taps(self) -> LiveTaps | None:

@@ -6,12 +6,13 @@ from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
-from convkern.arch.features import KIB
+from convkern.arch.features import KIB, LINE_BYTES
 from convkern.arch.target import Target
 from convkern.ir.contraction import Axes, Contraction
 from convkern.ir.dim import Dim, as_static, ceil_div, is_static, round_up
 from convkern.ir.program import Launch
 from convkern.kernels.addressing import needs_64_bits, vector_length
+from convkern.kernels.cost import L2_BYTES
 from convkern.kernels.epilogue import Output
 from convkern.kernels.gemm import tensor_op
 from convkern.kernels.gemm.live_taps import LiveTaps
@@ -98,11 +99,13 @@ class Setup:
 
 
 def _order_of_k(c: Contraction) -> Axes:
-    """All taps of some channels come before the next channels, while the L2 cache still holds their
-    pixels. Only taps that tiles may skip come first."""
-    if c.is_wgrad or not c.a.bounds:
-        return c.k_axes
+    """If the images outgrow the L2 cache, all taps take one line of channels before the next, while
+    the cache still holds its pixels. Only taps that tiles may skip come first."""
     *taps, channel = c.k_axes
+    line = int(c.sizes[channel]) * c.a.dtype.itemsize
+    pixels = int(c.sizes[c.pixels[0]] * prod(each.limit for each in c.a.bounds))
+    if c.is_wgrad or not c.a.bounds or line % LINE_BYTES or pixels * line <= L2_BYTES:
+        return c.k_axes
     live = LiveTaps.of(c, (*taps,), 2 * WGMMA_M)
     taps.insert(taps.index(live.tap) + 1 if live else 0, channel)
     return (*taps,)

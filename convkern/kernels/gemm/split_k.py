@@ -70,7 +70,6 @@ def reduction(schedule: Schedule) -> Program:
     """The split-K reduction, if any."""
     if not schedule.needs_reduction:
         return Program(buffers=dict.fromkeys(schedule.arrays, 0))
-    schedule = replace(schedule, turn=0)
     if schedule.model:  # One kernel then serves all tile shapes and lengths of K.
         m, n, k_tiles = map(dynamic, (schedule.tile_m, schedule.tile_n, schedule.k_tiles))
         schedule = replace(schedule, tile_m=m, tile_n=n, k_tiles=k_tiles)

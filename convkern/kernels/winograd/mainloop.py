@@ -31,7 +31,7 @@ class WinogradMainloop(Mainloop):
     def schedule(self) -> Schedule:
         k_tiles, wave = ceil_div(self.contraction.k, self.depth), self.target.multiprocessors
         schedule = oriented_schedule(self.arrangement.results, self.tile, k_tiles, wave)
-        return replace(schedule, members=2, turn=0)
+        return replace(schedule, members=2)
 
     def program(self, schedule: Schedule) -> Program:
         images = (self._transform("a", is_redo) for is_redo in (False, True))
