@@ -39,16 +39,16 @@ LONGEST_LOOP = 3200
 """The most FMAs in a loop over image rows that is unrolled."""
 
 # The cost model, fitted to timings on an H100. A thread's instructions:
-THREAD = 21.5
-ROW = 45.2
-WEIGHT = 1.93
-RESULT = 2.25
+THREAD = 19.1
+ROW = 45.5
+WEIGHT = 1.58
+RESULT = 2.61
 # The share that each register adds, as fewer warps then hide the loads' latency:
-REGISTER = 0.000784
-CHANNELS_LAST_REGISTER = 0.00349
-# The same for each sector that a warp's store touches for one sector of results:
-SCATTERED_STORE = 0.0763
-LAUNCH = 1.08e-6
+REGISTER = 0.00158
+CHANNELS_LAST_REGISTER = 0.00374
+SCATTERED_STORE = 1.0
+"""The cost of a sector that a store fills only in part, against one that passes through memory."""
+LAUNCH = 1.1e-6
 """The seconds of each kernel on no data."""
 
 
@@ -76,7 +76,10 @@ class Direct(Algorithm):
         resident = THREADS * _resident(thread, target)
         seconds = cost.of_threads(problem, target, int(thread.count), resident, thread.work)
         register = CHANNELS_LAST_REGISTER if thread.channels_last else REGISTER
-        seconds *= 1 + register * thread.registers + SCATTERED_STORE * (thread.scatter - 1)
+        seconds *= 1 + register * thread.registers
+        if thread.scatter > 1:
+            sectors = SCATTERED_STORE * thread.scatter * problem.outputs[0].stored_bytes
+            seconds = cost.overlapped(seconds, cost.streaming(sectors, target))
         return cost.as_the_caller_sees(seconds + launches * LAUNCH, launches)
 
 

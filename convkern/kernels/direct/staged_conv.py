@@ -19,7 +19,7 @@ from convkern.kernels.load import halo
 from convkern.kernels.load.halo import MOST_THREADS, Halo, Pair
 
 # The slowdown of the whole, and the seconds of both kernels on no data, fitted on an H100:
-MARGIN = 1.12
+MARGIN = 1.15
 LAUNCHES = 2.56e-6
 
 

@@ -24,12 +24,12 @@ LONGEST_PATCH = 3000
 """The most FMAs in the unrolled code of one patch."""
 
 # The cost model, fitted to timings on an H100. A thread's instructions:
-TILE = 90.4
-ACCUMULATOR_REDUCTION = 27.6
+TILE = 106.0
+ACCUMULATOR_REDUCTION = 28.4
 # The slowdown of the whole, and the seconds of each kernel on no data:
-MARGIN = 0.98
-LAUNCH = 1.94e-6
-PARTIAL_TRAFFIC = 4.58
+MARGIN = 0.984
+LAUNCH = 1.96e-6
+PARTIAL_TRAFFIC = 4.28
 """The bytes that are moved, against those of the partials."""
 
 

@@ -32,15 +32,15 @@ MOST_K_PER_THREAD = 1024
 PARTIALS = "partials of the weights"
 
 # The cost model, fitted to timings on an H100. A thread's instructions:
-LOAD = 1.13
-RUN = 37.3
-ACCUMULATOR_REDUCTION = 58.2
+LOAD = 1.33
+RUN = 38.3
+ACCUMULATOR_REDUCTION = 57.4
 # The share that each register adds, and the slowdown where each load brings one pixel:
-REGISTER = 0.00481
-CHANNELS_LAST = 1.26
-FURTHER_PASS = 0.252
+REGISTER = 0.00448
+CHANNELS_LAST = 1.28
+FURTHER_PASS = 0.229
 """The share of the arrays that each further group of tap rows reads from memory again."""
-LAUNCHES = 3.31e-6
+LAUNCHES = 3.23e-6
 """The seconds of both kernels on no data."""
 
 

@@ -17,42 +17,45 @@ from convkern.kernels.gemm.tensor_op import SUBTILE_LINE_BYTES
 NARROWEST_MMA = 56
 """An MMA with A in registers takes as long for any smaller N."""
 # A consumer's instructions, in a k-tile:
-STEP = 23.0
-GUARD = 6.16
-PROMOTED_COLUMN = 0.772
-SPLIT_K = 2.85
+STEP = 34.0
+GUARD = 4.7
+PROMOTED_COLUMN = 0.829
+SPLIT_K = 3.15
 # The cost of an instruction to its scheduler, and to a warp that has nothing else to do:
-ISSUE = 3.06
-CONSUMER_ALONE = 7.09
-PRODUCER_ALONE = 2.06
-STEP_LATENCY = 30.1
-UNIT_LATENCY = 1860.0
-VECTOR_LINE = 1.77
+ISSUE = 2.87
+CONSUMER_ALONE = 6.32
+PRODUCER_ALONE = 2.09
+STEP_LATENCY = 30.3
+UNIT_LATENCY = 1980.0
+STRIP = 1.5
+"""How much longer a wgrad waits for the short rows of a channels-first strip."""
+VECTOR_LINE = 1.87
 """What a line adds if a vector load touches it, as few of those are in the L1 cache."""
-STRIDED_LINE = 0.298
+STRIDED_LINE = 0.159
 """What it adds if a load takes only some of its elements."""
-WAVEFRONT = 1.25
-COPIED_BYTE = 0.0133
-STRIDED_BYTE = 0.13
+WAVEFRONT = 1.26
+COPIED_BYTE = 0.0124
+STRIDED_BYTE = 0.132
 """Of a raw stage that takes only a part of each sector."""
-TILE = 174.0
-TILE_PER_ACCUMULATOR = 40.2
-STORED_BYTE = 0.0217
-PARTIAL_SECTOR = 2.2
-# The cost of storing a vector, by the warps that do it; and what it adds if the next lies apart:
-STORE_WARP_VECTOR = 0.236
-CONSUMER_VECTOR = 0.13
-INTERLEAVED_VECTOR = 0.52
-SCATTERED_VECTOR = 0.158
+TILE = 181.0
+TILE_PER_ACCUMULATOR = 35.9
+STORED_BYTE = 0.0229
+PARTIAL_SECTOR = 2.08
+# The cost of storing a vector, by the warps that do it; and what awkward places add:
+STORE_WARP_VECTOR = 0.221
+CONSUMER_VECTOR = 0.132
+MISALIGNED_VECTOR = 0.3
+INTERLEAVED_VECTOR = 0.643
+SCATTERED_VECTOR = 0.119
 # The share of the stores that delays the next tile:
-UNHIDDEN = 0.0769
-START = 73.9
-FP16X3_START = 81.7
+UNHIDDEN = 0.0723
+START = 67.4
+FP16X3_START = 77.8
 # The pre-pass's bytes, against those of its records; and its cycles for each instruction and load:
-RECORD_TRAFFIC = 1.93
+RECORD_TRAFFIC = 1.89
 RECORD_INSTRUCTION = 1.44
-RECORD_WAVEFRONT = 0.48
-RECORD_LAUNCH = 1.41e-6
+RECORD_WAVEFRONT = 0.528
+RECORD_LAUNCH = 1.47e-6
 """Its seconds on no data."""
 
 
@@ -125,7 +128,13 @@ def _producing(mainloop: Mainloop, once: bool = False) -> float:
             cycles += (waiting + PRODUCER_ALONE * each.instructions) / (
                 1 if once else each.panel.uses
             )
-    return cycles / mainloop.gatherers
+    return cycles / mainloop.gatherers * STRIP ** _reads_short_rows(mainloop)
+
+
+def _reads_short_rows(mainloop: Mainloop) -> bool:
+    c = mainloop.contraction
+    is_in_strips = c.is_wgrad and mainloop.arrangement.form.strip > 0
+    return is_in_strips and c.a.dtype.is_half and int(c.b.offset[c.k_axes[-1]]) == 1
 
 
 def _storing(mainloop: Mainloop) -> float:
@@ -143,6 +152,8 @@ def _storing(mainloop: Mainloop) -> float:
         store += INTERLEAVED_VECTOR
     elif run == itemsize:
         store += SCATTERED_VECTOR
+    elif output.longest_vector == 1 and run > piece:
+        store += MISALIGNED_VECTOR
     return elements * (STORED_BYTE * itemsize * (1 + partial) + store / output.longest_vector)
 
 

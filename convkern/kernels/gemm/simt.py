@@ -33,23 +33,23 @@ RUN = 1024
 LARGEST_DYNAMIC_TILE_K = 64
 
 # The cost model, fitted to timings on an H100. In instructions of one thread:
-COPY = 6.08
-COPIED_LINE = 0.0584
-COPY_UPKEEP = 1.61
-PROLOGUE_PER_K = 2.38
-STORE = 63.1
+COPY = 6.17
+COPIED_LINE = 0.0597
+COPY_UPKEEP = 1.72
+PROLOGUE_PER_K = 2.48
+STORE = 56.1
 # In cycles:
-LATENCY = 65.8
+LATENCY = 59.0
 K_TILE_LATENCY = 149.0
-LOAD_LATENCY = 555.0
-LINE_IN_L1 = 1.33
-FETCHED_SECTOR = 0.0472
-FETCHED_BYTE = 0.0463
+LOAD_LATENCY = 575.0
+LINE_IN_L1 = 1.32
+FETCHED_SECTOR = 0.0378
+FETCHED_BYTE = 0.048
 # The instructions that a scheduler starts in a cycle, and the share of them that one warp misses:
-ISSUE_RATE = 0.903
-LONE_WARP = 0.351
+ISSUE_RATE = 0.905
+LONE_WARP = 0.352
 # The share that a loop loses if it is too long for the instruction cache:
-LONG_LOOP = 0.0772
+LONG_LOOP = 0.0765
 
 
 class ThreadTile(NamedTuple):

@@ -57,20 +57,20 @@ TF32X3_WARP_TILES = {
 """Smaller warp tiles, as a thread holds two sets of accumulators."""
 
 # The cost model, fitted to timings on an H100.
-TF32X3_SPLIT_CYCLES = 4.3
+TF32X3_SPLIT_CYCLES = 4.5
 """The cycles in which a warp splits a value of each lane, under 3xTF32."""
-L2_BYTES_PER_CYCLE = 115.0
+L2_BYTES_PER_CYCLE = 111.0
 """The L2 bandwidth of one multiprocessor, while all of them read."""
-PADDED_COPY = 2.6
+PADDED_COPY = 2.1
 # In cycles:
-MMA_CYCLE = 1.08
-COPY = 1.22
-LINE = 1.7
-TILE = 315.0
-TILE_PER_ELEMENT = 0.223
-LATENCY = 215.0
-LOAD_LATENCY = 496.0
-K_TILE_LATENCY = 252.0
+MMA_CYCLE = 1.07
+COPY = 1.17
+LINE = 1.69
+TILE = 303.0
+TILE_PER_ELEMENT = 0.224
+LATENCY = 221.0
+LOAD_LATENCY = 470.0
+K_TILE_LATENCY = 256.0
 
 
 @dataclass(frozen=True, repr=False)

@@ -10,29 +10,29 @@ from convkern.kernels.gemm.split_k import gemm_seconds
 
 MMA_CYCLE = 1.09
 """The cost of a tensor-core cycle, as the clock drops under their load."""
-COPIED_BYTE = 0.0134
-UNSHARED_BYTE = 0.0122
+COPIED_BYTE = 0.0142
+UNSHARED_BYTE = 0.0074
 """The extra cost of a byte that no other tile asks the L2 cache for at the same time."""
-MULTICAST_BYTE = 0.015
+MULTICAST_BYTE = 0.017
 """The cost of a byte that both blocks of a cluster get."""
-COPIED_LINE = 1.86
-SKEWED_LINE = 0.939
+COPIED_LINE = 1.85
+SKEWED_LINE = 0.924
 """The extra cost of a row that is aligned to 32 bytes only. At 16 it is three times that."""
-ENERGY_PER_BYTE = 0.000115
+ENERGY_PER_BYTE = 0.000112
 """Copies that the MMAs hide still lower the clock."""
-ENERGY_PER_ROW = 0.0176
+ENERGY_PER_ROW = 0.0164
 """So do the rows that the MMAs read from shared memory."""
-LATENCY = 2410.0
-STAGE = 9.14
-TILE = 28.8
-SHORT_K_TILE_ENDS = 199.0
+LATENCY = 2350.0
+STAGE = 10.4
+TILE = 30.2
+SHORT_K_TILE_ENDS = 192.0
 """The extra cost where one narrow stage is all the MMAs that there are to hide a tile's ends."""
-TILE_PER_ACCUMULATOR = 28.1
-STORED_VECTOR = 0.361
-START = 441.0
-CLUSTER_START = 758.0
-LAST_TILE_BYTE = 0.00273
-PARTIAL_ELEMENT = 0.0177
+TILE_PER_ACCUMULATOR = 27.6
+STORED_VECTOR = 0.358
+START = 515.0
+CLUSTER_START = 829.0
+LAST_TILE_BYTE = 0.00248
+PARTIAL_ELEMENT = 0.0168
 
 
 def seconds(problem: GemmProblem, mainloop: Mainloop, schedule: Schedule) -> float:
