@@ -14,33 +14,33 @@ from convkern.kernels.addressing import distance, run_length
 remembered = lru_cache(256)
 """Keeps recent results, as listing, weighing and building a candidate all need the same ones."""
 
-LAUNCH = 1.06e-6
+LAUNCH = 1.04e-6
 """The time from the end of one kernel to the first results of the next."""
 HOST_LAUNCH = 2.5e-6
 """The device time that a further launch must save. It costs the host twice that, which a caller
 feels only if the host is the limit, and never in a CUDA graph."""
 BRIEF = 20e-6
 """The longer a call keeps the device busy beyond this, the likelier the host is to be ahead."""
-USABLE_BANDWIDTH = 0.801
-ISSUE_RATE = 0.829
+USABLE_BANDWIDTH = 0.813
+ISSUE_RATE = 0.813
 """The instructions that a scheduler starts in a cycle, for independent threads."""
-LONE_WARP_CYCLES = 2.67
+LONE_WARP_CYCLES = 2.77
 """From one instruction of a warp to its next."""
-LOAD_CYCLES = 901.0
+LOAD_CYCLES = 937.0
 """How long a thread waits for its loads."""
-LINE_CYCLES = 0.79
+LINE_CYCLES = 0.87
 """How long the L1 cache takes over each line that a load touches."""
-HALF_RATE_WARPS = 0.635
+HALF_RATE_WARPS = 0.649
 """The warps with which a scheduler reaches half its rate, on staged pixels."""
-STAGING_CYCLES = 336.0
+STAGING_CYCLES = 326.0
 """How long a block waits for its first pixels."""
-L2_SPEEDUP = 1.54
+L2_SPEEDUP = 1.46
 """The bandwidth of the L2 cache, against that of device memory."""
-PARTIAL_SECTOR = 4.74
+PARTIAL_SECTOR = 5.81
 """The bytes moved for each that a store leaves out of a sector."""
 L2_BYTES = 20 << 20
 """What the L2 cache can be trusted to keep, as each of its halves copies the other's lines."""
-KEPT_IN_L2 = 0.329
+KEPT_IN_L2 = 0.321
 """Of up to `L2_BYTES` of results, this share is still in the L2 cache when a kernel ends."""
 
 

@@ -36,9 +36,9 @@ SHARED_WARPS = 16
 
 ROW_INSTRUCTIONS = 16
 """The instructions for a row of taps, beside those for its products and its pixels."""
-LATENCY_CYCLES = 2040.0
+LATENCY_CYCLES = 2050.0
 """How long a block waits for one batch of loads."""
-MARGIN = 1.68
+MARGIN = 1.66
 """What barriers and the gaps between instructions add."""
 
 

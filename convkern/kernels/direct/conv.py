@@ -39,14 +39,14 @@ LONGEST_LOOP = 3200
 """The most FMAs in a loop over image rows that is unrolled."""
 
 # The cost model, fitted to timings on an H100. A thread's instructions:
-THREAD = 19.1
-ROW = 45.5
-WEIGHT = 1.58
-RESULT = 2.61
+THREAD = 17.9
+ROW = 41.5
+WEIGHT = 1.33
+RESULT = 2.4
 # The share that each register adds, as fewer warps then hide the loads' latency:
 REGISTER = 0.00158
-CHANNELS_LAST_REGISTER = 0.00374
-SCATTERED_STORE = 1.0
+CHANNELS_LAST_REGISTER = 0.00365
+SCATTERED_STORE = 0.946
 """The cost of a sector that a store fills only in part, against one that passes through memory."""
 LAUNCH = 1.1e-6
 """The seconds of each kernel on no data."""

@@ -20,7 +20,7 @@ from convkern.kernels.load.halo import MOST_THREADS, Halo, Pair
 
 # The slowdown of the whole, and the seconds of both kernels on no data, fitted on an H100:
 MARGIN = 1.15
-LAUNCHES = 2.56e-6
+LAUNCHES = 2.59e-6
 
 
 @dataclass(frozen=True, repr=False)

@@ -24,11 +24,11 @@ LONGEST_PATCH = 3000
 """The most FMAs in the unrolled code of one patch."""
 
 # The cost model, fitted to timings on an H100. A thread's instructions:
-TILE = 106.0
-ACCUMULATOR_REDUCTION = 28.4
+TILE = 125.0
+ACCUMULATOR_REDUCTION = 28.9
 # The slowdown of the whole, and the seconds of each kernel on no data:
-MARGIN = 0.984
-LAUNCH = 1.96e-6
+MARGIN = 0.979
+LAUNCH = 1.98e-6
 PARTIAL_TRAFFIC = 4.28
 """The bytes that are moved, against those of the partials."""
 

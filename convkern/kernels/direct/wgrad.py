@@ -32,15 +32,15 @@ MOST_K_PER_THREAD = 1024
 PARTIALS = "partials of the weights"
 
 # The cost model, fitted to timings on an H100. A thread's instructions:
-LOAD = 1.33
-RUN = 38.3
-ACCUMULATOR_REDUCTION = 57.4
+LOAD = 1.39
+RUN = 39.3
+ACCUMULATOR_REDUCTION = 57.5
 # The share that each register adds, and the slowdown where each load brings one pixel:
-REGISTER = 0.00448
+REGISTER = 0.00407
 CHANNELS_LAST = 1.28
-FURTHER_PASS = 0.229
+FURTHER_PASS = 0.218
 """The share of the arrays that each further group of tap rows reads from memory again."""
-LAUNCHES = 3.23e-6
+LAUNCHES = 3.16e-6
 """The seconds of both kernels on no data."""
 
 

@@ -17,45 +17,45 @@ from convkern.kernels.gemm.tensor_op import SUBTILE_LINE_BYTES
 NARROWEST_MMA = 56
 """An MMA with A in registers takes as long for any smaller N."""
 # A consumer's instructions, in a k-tile:
-STEP = 34.0
-GUARD = 4.7
-PROMOTED_COLUMN = 0.829
-SPLIT_K = 3.15
+STEP = 36.6
+GUARD = 3.98
+PROMOTED_COLUMN = 0.892
+SPLIT_K = 3.33
 # The cost of an instruction to its scheduler, and to a warp that has nothing else to do:
-ISSUE = 2.87
-CONSUMER_ALONE = 6.32
-PRODUCER_ALONE = 2.09
+ISSUE = 2.78
+CONSUMER_ALONE = 5.78
+PRODUCER_ALONE = 2.32
 STEP_LATENCY = 30.3
-UNIT_LATENCY = 1980.0
-STRIP = 1.5
+UNIT_LATENCY = 1790.0
+STRIP = 1.38
 """How much longer a wgrad waits for the short rows of a channels-first strip."""
-VECTOR_LINE = 1.87
+VECTOR_LINE = 1.9
 """What a line adds if a vector load touches it, as few of those are in the L1 cache."""
-STRIDED_LINE = 0.159
+STRIDED_LINE = 0.142
 """What it adds if a load takes only some of its elements."""
-WAVEFRONT = 1.26
-COPIED_BYTE = 0.0124
+WAVEFRONT = 1.23
+COPIED_BYTE = 0.012
 STRIDED_BYTE = 0.132
 """Of a raw stage that takes only a part of each sector."""
-TILE = 181.0
-TILE_PER_ACCUMULATOR = 35.9
-STORED_BYTE = 0.0229
-PARTIAL_SECTOR = 2.08
+TILE = 193.0
+TILE_PER_ACCUMULATOR = 37.7
+STORED_BYTE = 0.0251
+PARTIAL_SECTOR = 1.87
 # The cost of storing a vector, by the warps that do it; and what awkward places add:
-STORE_WARP_VECTOR = 0.221
-CONSUMER_VECTOR = 0.132
-MISALIGNED_VECTOR = 0.3
-INTERLEAVED_VECTOR = 0.643
-SCATTERED_VECTOR = 0.119
+STORE_WARP_VECTOR = 0.237
+CONSUMER_VECTOR = 0.135
+MISALIGNED_VECTOR = 0.21
+INTERLEAVED_VECTOR = 0.64
+SCATTERED_VECTOR = 0.0993
 # The share of the stores that delays the next tile:
-UNHIDDEN = 0.0723
-START = 67.4
-FP16X3_START = 77.8
+UNHIDDEN = 0.0736
+START = 61.0
+FP16X3_START = 72.6
 # The pre-pass's bytes, against those of its records; and its cycles for each instruction and load:
-RECORD_TRAFFIC = 1.89
+RECORD_TRAFFIC = 1.95
 RECORD_INSTRUCTION = 1.44
-RECORD_WAVEFRONT = 0.528
-RECORD_LAUNCH = 1.47e-6
+RECORD_WAVEFRONT = 0.552
+RECORD_LAUNCH = 1.44e-6
 """Its seconds on no data."""
 
 

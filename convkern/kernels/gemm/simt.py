@@ -33,23 +33,23 @@ RUN = 1024
 LARGEST_DYNAMIC_TILE_K = 64
 
 # The cost model, fitted to timings on an H100. In instructions of one thread:
-COPY = 6.17
-COPIED_LINE = 0.0597
-COPY_UPKEEP = 1.72
-PROLOGUE_PER_K = 2.48
-STORE = 56.1
+COPY = 6.4
+COPIED_LINE = 0.0609
+COPY_UPKEEP = 1.73
+PROLOGUE_PER_K = 2.59
+STORE = 57.7
 # In cycles:
-LATENCY = 59.0
-K_TILE_LATENCY = 149.0
-LOAD_LATENCY = 575.0
+LATENCY = 54.0
+K_TILE_LATENCY = 148.0
+LOAD_LATENCY = 574.0
 LINE_IN_L1 = 1.32
-FETCHED_SECTOR = 0.0378
-FETCHED_BYTE = 0.048
+FETCHED_SECTOR = 0.0323
+FETCHED_BYTE = 0.0489
 # The instructions that a scheduler starts in a cycle, and the share of them that one warp misses:
-ISSUE_RATE = 0.905
-LONE_WARP = 0.352
+ISSUE_RATE = 0.909
+LONE_WARP = 0.356
 # The share that a loop loses if it is too long for the instruction cache:
-LONG_LOOP = 0.0765
+LONG_LOOP = 0.0763
 
 
 class ThreadTile(NamedTuple):

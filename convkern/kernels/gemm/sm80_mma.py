@@ -57,20 +57,20 @@ TF32X3_WARP_TILES = {
 """Smaller warp tiles, as a thread holds two sets of accumulators."""
 
 # The cost model, fitted to timings on an H100.
-TF32X3_SPLIT_CYCLES = 4.5
+TF32X3_SPLIT_CYCLES = 4.66
 """The cycles in which a warp splits a value of each lane, under 3xTF32."""
-L2_BYTES_PER_CYCLE = 111.0
+L2_BYTES_PER_CYCLE = 105.0
 """The L2 bandwidth of one multiprocessor, while all of them read."""
-PADDED_COPY = 2.1
+PADDED_COPY = 1.85
 # In cycles:
-MMA_CYCLE = 1.07
-COPY = 1.17
-LINE = 1.69
-TILE = 303.0
-TILE_PER_ELEMENT = 0.224
-LATENCY = 221.0
-LOAD_LATENCY = 470.0
-K_TILE_LATENCY = 256.0
+MMA_CYCLE = 1.06
+COPY = 1.16
+LINE = 1.66
+TILE = 307.0
+TILE_PER_ELEMENT = 0.221
+LATENCY = 243.0
+LOAD_LATENCY = 465.0
+K_TILE_LATENCY = 263.0
 
 
 @dataclass(frozen=True, repr=False)

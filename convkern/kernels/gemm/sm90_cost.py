@@ -10,29 +10,29 @@ from convkern.kernels.gemm.split_k import gemm_seconds
 
 MMA_CYCLE = 1.09
 """The cost of a tensor-core cycle, as the clock drops under their load."""
-COPIED_BYTE = 0.0142
-UNSHARED_BYTE = 0.0074
+COPIED_BYTE = 0.0146
+UNSHARED_BYTE = 0.00628
 """The extra cost of a byte that no other tile asks the L2 cache for at the same time."""
-MULTICAST_BYTE = 0.017
+MULTICAST_BYTE = 0.0172
 """The cost of a byte that both blocks of a cluster get."""
-COPIED_LINE = 1.85
-SKEWED_LINE = 0.924
+COPIED_LINE = 1.83
+SKEWED_LINE = 0.928
 """The extra cost of a row that is aligned to 32 bytes only. At 16 it is three times that."""
-ENERGY_PER_BYTE = 0.000112
+ENERGY_PER_BYTE = 0.000109
 """Copies that the MMAs hide still lower the clock."""
-ENERGY_PER_ROW = 0.0164
+ENERGY_PER_ROW = 0.0158
 """So do the rows that the MMAs read from shared memory."""
-LATENCY = 2350.0
-STAGE = 10.4
-TILE = 30.2
-SHORT_K_TILE_ENDS = 192.0
+LATENCY = 2310.0
+STAGE = 12.2
+TILE = 31.6
+SHORT_K_TILE_ENDS = 185.0
 """The extra cost where one narrow stage is all the MMAs that there are to hide a tile's ends."""
-TILE_PER_ACCUMULATOR = 27.6
-STORED_VECTOR = 0.358
-START = 515.0
-CLUSTER_START = 829.0
-LAST_TILE_BYTE = 0.00248
-PARTIAL_ELEMENT = 0.0168
+TILE_PER_ACCUMULATOR = 28.0
+STORED_VECTOR = 0.365
+START = 538.0
+CLUSTER_START = 833.0
+LAST_TILE_BYTE = 0.00227
+PARTIAL_ELEMENT = 0.0159
 
 
 def seconds(problem: GemmProblem, mainloop: Mainloop, schedule: Schedule) -> float:

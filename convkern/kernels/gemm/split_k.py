@@ -18,13 +18,13 @@ FEWEST_K_TILES = 4
 """The fewest k-tiles that are worth a split."""
 GPC, CLUSTERED_SHARE = 16, 0.85
 """A cluster stays within one GPC. So many multiprocessors make one, and this share is in them."""
-REDUCTION_LAUNCH = 2.17e-6
+REDUCTION_LAUNCH = 2.2e-6
 """The reduction's seconds on no data."""
-PARTIAL_TRAFFIC = 1.46
+PARTIAL_TRAFFIC = 1.49
 """The bytes that it moves, against those of the partials."""
-CLUSTER_REDUCTION_CYCLES = 2020.0
-CLUSTER_BYTE_CYCLES = 0.0588
-CROWDING = 0.126
+CLUSTER_REDUCTION_CYCLES = 2040.0
+CLUSTER_BYTE_CYCLES = 0.0619
+CROWDING = 0.12
 """Clusters spread unevenly, which makes a kernel this much slower."""
 
 

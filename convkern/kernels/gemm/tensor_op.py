@@ -17,12 +17,12 @@ from convkern.kernels.gemm.split_k import reduction
 SLICE_BYTES = 32
 """The bytes of K in one MMA instruction."""
 SUBTILE_LINE_BYTES = 128
-COPY_LAUNCH = 1.6e-6
-COPY_TRAFFIC = 1.94
+COPY_LAUNCH = 1.61e-6
+COPY_TRAFFIC = 1.95
 """The bytes that a pre-pass moves, against those that it writes."""
-SCATTERED_BYTE = 0.795
+SCATTERED_BYTE = 0.809
 """The bytes that it costs to leave out one between two results."""
-FEW_CHANNELS = 1.28
+FEW_CHANNELS = 1.23
 """How much slower a mainloop is on a copy whose pixels are a vector or less."""
 
 

@@ -24,7 +24,7 @@ FEWEST_COLUMNS = 48
 """Of the last tile. A row of fewer results may be small by chance, and so cause a fallback."""
 SLOWDOWN = 1.03
 """Against the same k-tiles in the gather GEMM."""
-CHECKS = 3.94e-6
+CHECKS = 4.29e-6
 """The seconds that the checks of the operands take on no data."""
 
 
