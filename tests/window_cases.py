@@ -48,6 +48,16 @@ def _pairs_planes(algorithm, _):
     return getattr(algorithm, "phases_in_n", ()) == (2, 1, 1)
 
 
+def takes_turns(name, **fields):
+    def wanted(algorithm, launch):
+        is_named = algorithm.name == name and all(
+            getattr(algorithm, f) == fields[f] for f in fields
+        )
+        return is_named and launch.constants["schedule"].spacing.jump
+
+    return wanted
+
+
 def _case(name, wanted, x, w, dtype=np.float32, directions=DIRECTIONS, **settings):
     makers = {each: partial(DIRECTIONS[each], x, w, dtype, **settings) for each in directions}
     return {f"{name}, {direction}": (make, wanted) for direction, make in makers.items()}
@@ -149,6 +159,26 @@ WINDOWS = {
     ),
     **_case("far taps", _DIRECT, (2, 3, 400), (3, 1, 3), padding=128, dilation=128, groups=3),
 }
+
+_LONG = (1, 8, 11, 33, 35), (16, 8, 3, 3, 3)
+_TWO_TAPS = (2, 5, 9, 11, 64), (32, 2, 1, 1, 64), bfloat16
+TURNS = {
+    "a halo": (partial(grad_weight, *_LONG, bfloat16), takes_turns("gather", halo=1)),
+    "a halo that falls back": (
+        partial(grad_weight, *_LONG, spoil=_non_finite),
+        takes_turns("gather", halo=1),
+    ),
+    "no halo": (partial(grad_weight, *_LONG), takes_turns("gather", halo=0)),
+    "3xTF32": (
+        partial(grad_weight, (2, 5, 9, 11, 8), (16, 2, 2, 2, 8), padding=1, **_LAST),
+        takes_turns("sm80_mma"),
+    ),
+    **{
+        name: (partial(grad_weight, *_TWO_TAPS, padding=(1, 0, 0), **_LAST), takes_turns(name))
+        for name in ("sm80_mma", "sm90_wgmma")
+    },
+}
+"""Weight gradients whose splits take turns, on a GPU of four multiprocessors."""
 
 WINDOW_TRIALS = {
     "planes in pairs": (

@@ -68,6 +68,11 @@ class Tensor:
         low, high = sum(m for m in moves if m < 0), sum(m for m in moves if m > 0)
         return low * self.dtype.itemsize, (high + 1) * self.dtype.itemsize
 
+    def widened(self) -> "Tensor":
+        """The same shape and strides in the accumulator's type."""
+        wide = self.dtype.accumulator
+        return replace(self, dtype=wide, alignment=max(self.alignment, wide.itemsize))
+
     def transpose(self, *axes: int) -> "Tensor":
         return replace(
             self,

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import ClassVar
 
 from convkern.arch.target import Target
 from convkern.ir.algorithm import Algorithm, KernelFamily
@@ -10,13 +11,13 @@ from convkern.ir.problem import GemmProblem
 from convkern.ir.program import Program
 from convkern.kernels.cost import remembered
 
-RANKS = 4
-"""How many of each part's best candidates are tried."""
-
 
 @dataclass(frozen=True, repr=False)
 class InParts(Algorithm):
     parts: tuple[Algorithm, ...]
+
+    ranks: ClassVar[int | None]
+    """How many of each part's best candidates are tried, if not all."""
 
     def build(self, problem: GemmProblem, target: Target) -> Program:
         pairs = zip(self.parts, problem.parts, strict=True)
@@ -45,12 +46,14 @@ class StridedDgrad(InParts):
     """A dense problem for each phase of the stride."""
 
     name = "strided_dgrad"
+    ranks = 4
 
 
 class CroppedWgrad(InParts):
     """Zeros for all taps, and then the sums of those that ever meet the image."""
 
     name = "cropped_wgrad"
+    ranks = None
 
 
 def families(kind: type[InParts], of_a_part: Sequence[KernelFamily]) -> list[KernelFamily]:
@@ -75,7 +78,8 @@ def _candidates(
         next(filter(None, (_ranking(family, part, target, precision) for family in families)))
         for part in problem.parts
     ]
-    choices = [[each[min(rank, len(each) - 1)] for each in rankings] for rank in range(RANKS)]
+    ranks = range(kind.ranks or max(map(len, rankings)))
+    choices = [[each[min(rank, len(each) - 1)] for each in rankings] for rank in ranks]
     if len(families) == 1:  # The last family answers for there being one with no workspace.
         pairs = zip(rankings, problem.parts, strict=True)
         choices.append([_frugal(ranking, part, target) for ranking, part in pairs])

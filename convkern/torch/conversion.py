@@ -83,6 +83,8 @@ def _obstacle(module: nn.Module) -> str | None:
         return "a lazy module must have run once"
     if any(getattr(kind, name) is not getattr(_pytorchs(kind), name) for name in _COMPUTING):
         return f"{kind.__name__} is a subclass that computes in its own way"
+    if any("__init_subclass__" in vars(base) for base in kind.__mro__[:-1]):
+        return f"{kind.__name__} has its own __init_subclass__"
     weight = next(module.parameters(), None)
     if weight is not None and weight.dtype not in TYPES:
         return f"convkern does not take {weight.dtype}"

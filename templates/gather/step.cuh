@@ -35,7 +35,9 @@ ${ walk.function("along_k", skips.along_k) }
 
  private:
   void move(u32 at_least) {
-    const u32 count = at_least + (TAPS > 16 ? __ffsll((live | u64(live) << TAPS) >> tap + at_least) : __ffs((live | live << TAPS % 32) >> tap + at_least)) - 1;
+//% set is_long = mainloop.arrangement.taps > 16
+    const auto two_rounds = live | ${ "u64" if is_long else "u32" }(live) << TAPS;
+    const u32 count = at_least + __ffs${ "ll" * is_long }(two_rounds >> tap + at_least) - 1;
     k_tile += count, has_new_a |= use + count >= PanelA::USES;
     tap += count - (tap + count < TAPS ? 0 : TAPS), use = tap % PanelA::USES;
   }

@@ -79,17 +79,20 @@ class Padded(nn.Conv2d):
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 def test_a_subclass_with_no_forward_of_its_own_is_converted_and_keeps_its_methods():
-    model = nn.Sequential(Padded(3), parametrizations.weight_norm(Padded(3)))
-    expected = gradients(model, X)
+    model, x = (
+        nn.Sequential(Padded(3), parametrizations.weight_norm(Padded(3))).double(),
+        X.double(),
+    )
+    expected = gradients(model, x)
     with warnings.catch_warnings(action="error"):
         ckt.convert(model)
-    torch.testing.assert_close(gradients(model, X), expected)
+    torch.testing.assert_close(gradients(model, x), expected)
     for layer in (*model, *copy.deepcopy(model), pickle.loads(pickle.dumps(model[0]))):
         assert isinstance(layer, Padded)
         assert isinstance(layer, ckt.Conv2d)
         assert layer.reach() == 1
-    assert isinstance(model[0](X).grad_fn, torch.autograd.function.BackwardCFunction)
-    torch.testing.assert_close(torch.jit.script(model[0])(X), model[0](X))
+    assert isinstance(model[0](x).grad_fn, torch.autograd.function.BackwardCFunction)
+    torch.testing.assert_close(torch.jit.script(model[0])(x), model[0](x))
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
@@ -98,6 +101,10 @@ def test_convert_says_what_it_leaves_alone_and_why():
         def forward(self, x):
             return nn.functional.conv2d(x, self.weight - self.weight.mean())
 
+    class Registered(nn.Conv2d):
+        def __init_subclass__(cls, *, name):
+            cls.name = name
+
     class Conv4d(nn.modules.conv._ConvNd):
         def __init__(self, ones):
             super().__init__(1, 1, ones, ones, ones, ones, False, ones, 1, False, "zeros")
@@ -105,6 +112,7 @@ def test_convert_says_what_it_leaves_alone_and_why():
     reasons = {
         "no module for Conv4d": Conv4d((1,) * 4),
         "Standardised is a subclass": Standardised(1, 1, 1),
+        "its own __init_subclass__": Registered(1, 1, 1),
         "lazy module": nn.LazyConv2d(1, 1),
         "does not take torch.complex64": nn.Conv2d(1, 1, 1, dtype=torch.complex64),
         "TorchScript": torch.jit.script(nn.Conv1d(1, 1, 1)),

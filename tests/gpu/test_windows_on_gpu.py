@@ -9,7 +9,7 @@ from tests.gpu.algorithms import target
 from tests.gpu.memory import uploaded
 from tests.gpu.running import OnDevice, candidates_of, check, result_of
 from tests.gradient_cases import grad_weight
-from tests.window_cases import WINDOW_TRIALS, WINDOWS, those_that
+from tests.window_cases import WINDOW_TRIALS, WINDOWS, takes_turns, those_that
 
 
 @pytest.fixture(autouse=True)
@@ -34,6 +34,15 @@ def test_the_promise_of_auto(layer):
     for algorithm in those_that(wanted, function, uploaded(trials[0].arguments()), target()):
         for trial in trials:
             trial.check(result_of(function, uploaded(trial.arguments()), algorithm), algorithm)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_splits_that_take_turns(dtype):
+    case = grad_weight((1, 16, 40, 128, 128), (16, 16, 3, 1, 3), dtype, padding=(1, 0, 1))
+    names = "sm80_mma", *["sm90_wgmma"] * (dtype is np.float16)
+    tests = takes_turns("gather", halo=1), takes_turns("gather", halo=0), *map(takes_turns, names)
+    arguments = OnDevice(case).arguments
+    check(case, [those_that(wanted, case.function, arguments, target())[0] for wanted in tests])
 
 
 def test_the_weight_gradient_of_one_frame_is_cropped():

@@ -19,7 +19,8 @@ FEWEST_SAMPLES = 1024
 
 
 def gemm_checks(problem: GemmProblem, target: Target, precision: str | None) -> Iterator[Check]:
-    first_verdict, parts = 0, problem.parts
+    # A wgrad is one GEMM even if it is cropped, and that has its zeros too.
+    first_verdict, parts = 0, (problem,) if problem.implicit_gemm.is_wgrad else problem.parts
     for part in parts:
         c = with_columns_contiguous(part.contraction)
         k, elements = int(c.k), int(c.count(c.batch) * c.m * c.n)

@@ -80,11 +80,11 @@ class GatherGemm(Algorithm):
 
 
 def candidates(problem: GemmProblem, target: Target, precision: str | None) -> list[GatherGemm]:
-    """The best of each tile and staging first, so that one with little workspace is among them."""
+    """The best few, and the best of each staging, so that some have little workspace."""
     math = _math_mode(problem, target, precision)
     every = [*variants(problem, target, math)] if math else []
     every.sort(key=lambda each: each.estimate(problem, target))
-    leaders = {each.staged: each for each in reversed(every)}.values()
+    leaders = {(each.staged, each.staged or each.halo): each for each in reversed(every)}.values()
     return [*dict.fromkeys([*every[:MOST_CANDIDATES], *leaders])]
 
 

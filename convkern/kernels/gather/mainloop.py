@@ -172,9 +172,10 @@ class Mainloop:
         c, wave = self.contraction, self.target.multiprocessors
         schedule = oriented_schedule(c, self.tile, ceil_div(c.k, self.depth), wave)
         phases = c.fixed(*(axis for axis in c.batch if axis in c.phases))
-        takes_turn = takes_turns(self.arrangement.problem.implicit_gemm)
-        turn = LONG_STAGE if self.arrangement.halo else 1
-        return replace(schedule, phases=phases, turn=turn * takes_turn)
+        if not takes_turns(self.arrangement.problem.implicit_gemm):
+            return replace(schedule, phases=phases)
+        assert not (self.arrangement.has_gaps or self.arrangement.skips), "they go straight along K"
+        return replace(schedule, turn=LONG_STAGE if self.arrangement.halo else 1)
 
     @cached_property
     def live_taps(self) -> LiveTaps | None:

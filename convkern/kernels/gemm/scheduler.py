@@ -124,12 +124,14 @@ class Schedule:
     def spacing(self) -> Spacing:
         """Splits that take turns move through memory together, so the L2 cache holds what their
         windows share. Long turns would leave short splits uneven."""
-        share, alike = self.k_tiles_per_split, (self.k_tiles_per_split, self.tiles)
-        is_even = self.turn == 1 or share >= FEWEST_TURNS * self.turn
-        if not (self.turn and is_even and self.splits_any) or self.whole_tiles:
-            return Spacing(share, share, dynamic_like(0, *alike) if self.turn else 0)
+        share = self.k_tiles_per_split
+        if not self.turn:
+            return Spacing(share, share, 0)
+        come_out_even = self.turn == 1 or share >= FEWEST_TURNS * self.turn
+        in_turns = come_out_even and self.splits_any and not self.whole_tiles
         jump = (self.splits - 1) * self.turn
-        return Spacing(*(dynamic_like(n, *alike) for n in (self.turn, self.k_tiles, jump)))
+        spacing = (self.turn, self.k_tiles, jump) if in_turns else (share, share, 0)
+        return Spacing(*(dynamic_like(each, share, self.tiles) for each in spacing))
 
     @cached_property
     def splits(self) -> Dim:

@@ -214,6 +214,7 @@ class Mainloop:
     def launch(self, schedule: Schedule) -> Launch:
         setup, c = self.setup, self.setup.contraction
         assert not self.stationary or schedule.whole_tiles >= schedule.wave, "a split loads a part"
+        assert not schedule.turn or setup.parts == 1, "the producer counts stages, not k-tiles"
         epilogue, output = setup.operands.epilogue(c, schedule, self.target)
         accumulators, live = prod(self.tile) // 256, self.live_taps
         work = setup.operands.work(schedule, setup.parts * self.slices, self.target)

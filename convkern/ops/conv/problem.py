@@ -287,8 +287,7 @@ class Wgrad(ConvProblem):
         return families if is_whole else in_parts.families(in_parts.CroppedWgrad, families)
 
     def with_wide_output(self) -> Self:
-        w = replace(self.w, dtype=self.accumulator)
-        return replace(self, w=w, epilogue=Epilogue(rounding=self.w.dtype))
+        return replace(self, w=self.w.widened(), epilogue=Epilogue(rounding=self.w.dtype))
 
     def compute_on_cpu(self, arrays: Sequence[Array], scalars: Sequence[float]) -> None:
         output = CpuEpilogue.of(self, arrays, scalars)
@@ -342,7 +341,7 @@ class BiasGrad(GemmProblem):
         yield SizeClass((self.kind, self.dtype, self.out, *nearest), replace(self, y=y))
 
     def with_wide_output(self) -> Self:
-        return replace(self, out=replace(self.out, dtype=self.accumulator))
+        return replace(self, out=self.out.widened())
 
     def compute_on_cpu(self, arrays: Sequence[Array], scalars: Sequence[float]) -> None:
         cpu.bias_grad(arrays[0], CpuEpilogue.of(self, arrays, scalars))
