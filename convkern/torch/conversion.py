@@ -14,7 +14,7 @@ from convkern.torch.tensors import DEVICES, TYPES
 Model = TypeVar("Model", bound=nn.Module)
 
 _NAMES = [f"{kind}{rank}d" for kind in ("Conv", "ConvTranspose") for rank in RANKS]
-_OURS = {getattr(nn, name): getattr(modules, name) for name in _NAMES}
+_OURS: dict[type, type] = {getattr(nn, name): getattr(modules, name) for name in _NAMES}
 _COMPUTING = "forward", "_conv_forward"
 
 
@@ -33,12 +33,12 @@ def convert(model: Model) -> Model:
         if reason := _obstacle(module):
             left.setdefault(reason, []).append(name or "the model")
             continue
-        if parametrize.is_parametrized(module):
-            kind = type(module)  # Made for the module, on top of the usual one. Copies share it.
+        kind: type = type(module)
+        if parametrize.is_parametrized(module):  # Its class is made for it. Copies share that.
             base = _converted(kind.__bases__[0])
             module.__class__ = type(kind.__name__, (base,), dict(vars(kind)))
         else:
-            module.__class__ = _converted(type(module))
+            module.__class__ = _converted(kind)
         modules.mark_as_leaf(module)
     if left:
         lines = (f"\n  {', '.join(names)}: {reason}" for reason, names in left.items())

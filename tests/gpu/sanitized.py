@@ -13,9 +13,11 @@ from tests.gpu.memory import cupy, download, uploaded
 from tests.gpu.running import inputs_of
 from tests.hard_cases import GEOMETRIES, MID_TILE
 from tests.wide_cases import WIDE_MID_TILE, WIDE_NON_FINITE
+from tests.window_cases import WINDOWS
 from tests.winograd_cases import WINOGRAD
 
 CASES = GEOMETRIES | MID_TILE | WIDE_MID_TILE | WIDE_NON_FINITE | BANDED | GATHERED | WINOGRAD
+CASES |= {name: make for name, (make, _) in WINDOWS.items()}
 
 
 WHOLE_WARPS = {

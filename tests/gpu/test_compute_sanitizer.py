@@ -70,5 +70,19 @@ def test_large_depthwise_filters(tool):
 
 
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+def test_a_third_axis(tool):
+    if not target().features.mma_lanes:
+        pytest.skip("this GPU lacks mma.sync")
+    families = {"Direct", "DirectWgrad", "Staged", "StagedWgrad", "GatherGemm"}
+    names = (
+        "staged, forward",
+        "staged, weight",
+        "a long row, weight",
+        "skipped by the gather, input",
+    )
+    check_under(tool, families, *names)
+
+
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
 def test_softmax_and_the_factorisations(tool):
     assert "all are right" in output_under(tool, "tests.gpu.sanitized_others")
