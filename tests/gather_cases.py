@@ -27,6 +27,7 @@ def traits(algorithm):
         ("phases", min(max(algorithm.phases_in_n, default=1), 4)),
         ("small fold", prod(algorithm.fold) == 4),
         ("strip", bool(algorithm.strip)),
+        ("split strip", bool(algorithm.strip) and algorithm.split_k > 1),
         ("rows", algorithm.tile[0]),
         ("split", algorithm.split_k > 1),
     }
@@ -85,5 +86,6 @@ GATHERED = {
     "wgrad of one column of taps": partial(
         grad_weight, (4, 16, 17, 17), (32, 16, 7, 1), bfloat16, padding=(3, 0)
     ),
+    "wgrad in strips": partial(grad_weight, (2, 8, 12, 64), (16, 8, 3, 3), padding=1),
     "wgrad in float16, NCHW": partial(grad_weight, *_STRIDED, np.float16, padding=1),
 }

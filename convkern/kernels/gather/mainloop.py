@@ -189,6 +189,7 @@ class Mainloop:
 
     def _launch(self, schedule: Schedule) -> Launch:
         c, output = self.contraction, Output(schedule.contraction)
+        assert schedule.turn % self.gathers["a"].panel.uses == 0, "a turn is whole stages"
         constants: dict[str, object] = dict(mainloop=self, output=output, schedule=schedule)
         constants |= dict(element=self.element, columns=self.tile[1], stages=self.stages)
         constants |= dict(wgmma=bool(self.target.features.wgmma_lanes))

@@ -164,7 +164,8 @@ class _Mainloop:
         self.resident = max(limits(self.shared_bytes(self.fewest_stages)).blocks, 1)
         wave = target.multiprocessors * self.resident
         self.stored = operands.unfolded or c
-        self.schedule = tensor_op.oriented_schedule(self.stored, tile, k_tiling.k_tiles, wave)
+        turn = int(tensor_op.takes_turns(c))
+        self.schedule = tensor_op.oriented_schedule(self.stored, tile, k_tiling.k_tiles, wave, turn)
         self.slices = k_tiling.tile_k * c.a.dtype.itemsize // SLICE_BYTES
 
     def stages(self, schedule: Schedule) -> int:

@@ -133,8 +133,8 @@ class Mainloop:
             tile[0] * (2 if multicast == "b" else 1),
             tile[1] * (2 if multicast == "a" else 1),
         )
-        wave = self.target.multiprocessors
-        self.schedule = tensor_op.oriented_schedule(c, self.cluster_tile, setup.k_tiles, wave)
+        wave, turn = self.target.multiprocessors, int(tensor_op.takes_turns(c))
+        self.schedule = tensor_op.oriented_schedule(c, self.cluster_tile, setup.k_tiles, wave, turn)
         self.slices = setup.width // SLICE_BYTES
 
     @property

@@ -89,14 +89,15 @@ def _scattered_bytes(c: Contraction) -> float:
     return SCATTERED_BYTE * int(c.count(c.batch) * c.m * c.n) * min(max(gap, 0), 2 * SECTOR_BYTES)
 
 
-def takes_turns(c: Contraction) -> bool:
-    """Whether splits should: in a volume's wgrad, taps meet the same pixels a whole plane apart."""
-    return c.is_wgrad and len(c.pixels) > 3
-
-
-def oriented_schedule(c: Contraction, tile: TileShape, k_tiles: Dim, wave: int) -> Schedule:
+def oriented_schedule(
+    c: Contraction, tile: TileShape, k_tiles: Dim, wave: int, turn: int = 0
+) -> Schedule:
     """The schedule whose N is contiguous in the output, even if that is the mainloop's M."""
-    turn = int(takes_turns(c))
     if output_is_m_major(c):
         return Schedule(c.transposed(), tile[1], tile[0], k_tiles, wave, turn=turn)
     return Schedule(c, *tile, k_tiles, wave, turn=turn)
+
+
+def takes_turns(c: Contraction) -> bool:
+    """Whether splits should: in a volume's wgrad, taps meet the same pixels a whole plane apart."""
+    return c.is_wgrad and len(c.pixels) > 3
