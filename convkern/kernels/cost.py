@@ -16,8 +16,8 @@ remembered = lru_cache(256)
 
 LAUNCH = 1.04e-6
 """The time from the end of one kernel to the first results of the next."""
-HOST_LAUNCH = 1.5e-6
-"""The device time that a further launch must save. It costs the host thrice that, which a caller
+HOST_LAUNCH = 2.5e-6
+"""The device time that a further launch must save. It costs the host twice that, which a caller
 feels only if the host is the limit, and never in a CUDA graph."""
 BRIEF = 20e-6
 """The longer a call keeps the device busy beyond this, the likelier the host is to be ahead."""

@@ -27,6 +27,11 @@ CONSUMER_ALONE = 5.78
 PRODUCER_ALONE = 2.32
 STEP_LATENCY = 30.3
 UNIT_LATENCY = 1790.0
+# How much longer a k-tile takes with the operands swapped, with windows that share no pixels, and
+# under FP16x3 with a tile that is narrow or leaves few stages:
+SWAP_AB = 1.04
+NO_HALO = 1.05
+ODD_WIDTH = 1.04
 STRIP = 1.38
 """How much longer a wgrad waits for the short rows of a channels-first strip."""
 VECTOR_LINE = 1.9
@@ -70,7 +75,7 @@ def device_seconds(problem: GemmProblem, mainloop: Mainloop, schedule: Schedule)
     live = min(max(mainloop.arrangement.live_share, schedule.wave / int(schedule.work_tiles)), 1)
     if mainloop.live_taps:
         live *= mainloop.live_taps.busiest(schedule)
-    k_tile = _k_tile(mainloop) * live
+    k_tile = _k_tile(mainloop) * live * _slowdown(mainloop)
     storing, between = _storing(mainloop), TILE + TILE_PER_ACCUMULATOR * accumulators
     hidden = mainloop.stages.subtiles / mainloop.subtiles_per_tile * bool(mainloop.store_warps)
 
@@ -110,6 +115,13 @@ def _k_tile(mainloop: Mainloop) -> float:
         STRIDED_BYTE * mainloop.layouts["a"].size * (mainloop.is_raw and _stride(a) > 1),
         _producing(mainloop),
     )
+
+
+def _slowdown(mainloop: Mainloop) -> float:
+    form, width = mainloop.arrangement.form, mainloop.tile[1]
+    rereads = mainloop.contraction.slides and not form.halo
+    is_odd = mainloop.is_split and not 64 < width <= 128
+    return float(SWAP_AB**form.swap_ab * NO_HALO**rereads * ODD_WIDTH**is_odd)
 
 
 def _loading(gather: Gather) -> float:

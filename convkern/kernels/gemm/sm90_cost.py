@@ -23,6 +23,10 @@ ENERGY_PER_BYTE = 0.000109
 ENERGY_PER_ROW = 0.0158
 """So do the rows that the MMAs read from shared memory."""
 LATENCY = 2310.0
+# How much longer a k-tile takes with an N of 32 or less, and in a wgrad with its operands swapped:
+NARROW_TILE = 1.08
+SWAPPED_WGRAD = 1.03
+# In cycles:
 STAGE = 12.2
 TILE = 31.6
 SHORT_K_TILE_ENDS = 185.0
@@ -38,6 +42,8 @@ PARTIAL_ELEMENT = 0.0159
 def seconds(problem: GemmProblem, mainloop: Mainloop, schedule: Schedule) -> float:
     setup, elements = mainloop.setup, prod(mainloop.tile)
     k_tile = setup.parts * _stage(mainloop)
+    k_tile *= NARROW_TILE ** (mainloop.tile[1] <= 32)
+    k_tile *= SWAPPED_WGRAD ** (setup.swap_ab and problem.implicit_gemm.is_wgrad)
     if mainloop.live_taps:
         k_tile *= mainloop.live_taps.busiest(schedule)
     between_tiles = TILE + TILE_PER_ACCUMULATOR * elements / 256
