@@ -1,5 +1,7 @@
 """The cost model of the gather GEMM. The constants are cycles, fitted to timings on an H100."""
 
+from math import prod
+
 from convkern.arch.features import LINE_BYTES, SECTOR_BYTES
 from convkern.arch.occupancy import SCHEDULERS
 from convkern.ir.problem import GemmProblem
@@ -32,6 +34,8 @@ UNIT_LATENCY = 1790.0
 SWAP_AB = 1.04
 NO_HALO = 1.05
 ODD_WIDTH = 1.04
+FOLDED_ROWS = 1.15
+"""The same, where a wgrad's producers fold a halo of several rows."""
 STRIP = 1.38
 """How much longer a wgrad waits for the short rows of a channels-first strip."""
 VECTOR_LINE = 1.9
@@ -121,7 +125,9 @@ def _slowdown(mainloop: Mainloop) -> float:
     form, width = mainloop.arrangement.form, mainloop.tile[1]
     rereads = mainloop.contraction.slides and not form.halo
     is_odd = mainloop.is_split and not 64 < width <= 128
-    return float(SWAP_AB**form.swap_ab * NO_HALO**rereads * ODD_WIDTH**is_odd)
+    folds = mainloop.contraction.is_wgrad and bool(form.fold) and "a" not in mainloop.staged
+    factors = SWAP_AB**form.swap_ab, NO_HALO**rereads, ODD_WIDTH**is_odd
+    return float(prod(factors) * FOLDED_ROWS ** (folds and form.halo > 1))
 
 
 def _loading(gather: Gather) -> float:

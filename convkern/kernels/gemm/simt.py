@@ -68,7 +68,7 @@ THREAD_TILES = {
     (128, 64): ThreadTile((8, 8), 4, 128),
     (96, 128): ThreadTile((12, 8), 4, 168),
     (128, 96): ThreadTile((8, 12), 8, 168, 1.1),
-    (64, 64): ThreadTile((8, 4), 4, 96),
+    (64, 64): ThreadTile((8, 4), 4, 96, 1.06),
     (32, 128): ThreadTile((8, 4), 4, 96),
     (128, 32): ThreadTile((8, 4), 4, 96),
     (32, 32): ThreadTile((4, 4), 4, 96),

@@ -26,6 +26,8 @@ CLUSTER_REDUCTION_CYCLES = 2040.0
 CLUSTER_BYTE_CYCLES = 0.0619
 CROWDING = 0.12
 """Clusters spread unevenly, which makes a kernel this much slower."""
+FEW_BLOCKS = 3
+"""With more blocks on each multiprocessor, they even out."""
 
 
 def useful_splits(schedule: Schedule, target: Target, sweeps: int = 1) -> list[int]:
@@ -109,8 +111,9 @@ def gemm_seconds(
     busy = cycles(schedule.whole_tiles, schedule.k_tiles)
     busy += cycles(schedule.split_tiles * schedule.splits, schedule.k_tiles_per_split)
     if schedule.cluster_reduction:
-        reduced = ceil_div(int(schedule.work_tiles), usable) * int(schedule.cluster_bytes)
-        busy += CLUSTER_REDUCTION_CYCLES + CLUSTER_BYTE_CYCLES * reduced + CROWDING * busy
+        queue = ceil_div(int(schedule.work_tiles), usable)
+        busy *= 1 + CROWDING * (queue <= FEW_BLOCKS)
+        busy += CLUSTER_REDUCTION_CYCLES + CLUSTER_BYTE_CYCLES * queue * int(schedule.cluster_bytes)
     memory = cost.streaming(cost.moved_bytes(problem), target)
     seconds = cost.LAUNCH + cost.overlapped(busy / target.clock_hz, memory)
     if schedule.needs_reduction:
