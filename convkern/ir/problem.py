@@ -22,7 +22,7 @@ class SizeClass(NamedTuple, Generic[P_co]):
     key: Hashable
     dynamic: P_co
     """This member, with the sizes that vary marked as dynamic."""
-    kernels: int = 6
+    kernels: int = 5
     """Members get kernels of their own while these stay within this many."""
 
 

@@ -52,7 +52,7 @@ class SoftmaxProblem(Problem):
     def size_classes(self) -> Iterator[SizeClass[Self]]:
         """Its classes: any number of lines of this length, then lines of any length."""
         key = self.kind, self.dtype, self.log, len(self.inputs), self.is_inner
-        yield SizeClass((key, self.length), self._dynamic(self.out.ndim - 1), kernels=5)
+        yield SizeClass((key, self.length), self._dynamic(self.out.ndim - 1))
         yield SizeClass(key, self._dynamic(self.out.ndim), kernels=24)
 
     def _dynamic(self, axes: int) -> Self:

@@ -37,7 +37,7 @@ def layer(n, c, size, k, taps, stride=1, groups=1, order=NCHW, activation=None):
 
 
 def wgrad(forward):
-    return Wgrad(**{f.name: getattr(forward, f.name) for f in fields(Wgrad)})
+    return Wgrad(**{f.name: getattr(forward, f.name) for f in fields(forward)})
 
 
 def product(m, n, k, order_a=(0, 1), order_b=(0, 1)):

@@ -31,7 +31,7 @@ print(compile_cubin(sys.stdin.read(), sys.argv[1]).log)
 
 
 def weight_gradient(forward):
-    return Wgrad(**{f.name: getattr(forward, f.name) for f in fields(Wgrad)})
+    return Wgrad(**{f.name: getattr(forward, f.name) for f in fields(forward)})
 
 
 def bias_gradient(*shape):

@@ -62,8 +62,8 @@ def test_a_long_depthwise_weight_gradient_is_accurate():
 
 
 def test_taps_that_are_far_apart_are_left_to_the_other_families():
-    arguments = normal(0, x=(2, 8, 15, 9), w=(8, 1, 3, 3))
-    far = {"padding": (2**30, 1), "dilation": (2**30, 1), "groups": 8}
+    arguments = normal(0, x=(2, 8, 300, 9), w=(8, 1, 3, 3))
+    far = {"padding": (200, 1), "dilation": (200, 1), "groups": 8}
     assert set(map(family_of, candidates_for(H100, ck.conv2d, **arguments, **far))) == {"Simt"}
 
 

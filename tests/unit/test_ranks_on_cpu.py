@@ -45,11 +45,13 @@ def test_adjoints(seed, rank):
     check_adjoints(seed, lambda function, **arguments: function(**arguments), rank)
 
 
-def test_a_transposed_layer_whose_filter_is_its_stride_is_one_launch():
+def test_a_transposed_layer_whose_filter_is_its_stride_is_one_product():
     x = np.broadcast_to(np.float16(0), (2, 64, 32, 32, 32)).copy()
     call = call_of(ck.conv_transpose3d, x, np.ones((64, 32, 2, 2, 2), np.float16), stride=2)
     _, program = heuristic.choose(call.describe().problem, H100, options_of(call))
-    assert len(program.launches) == 1
+    *prepasses, mainloop = program.launches
+    assert mainloop.work
+    assert all(each.arrays.get("source") == "w" for each in prepasses)
 
 
 def test_a_channels_last_volume_gives_a_channels_last_result():

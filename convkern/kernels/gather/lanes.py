@@ -111,10 +111,10 @@ class Gather:
     def wavefronts(self) -> float:
         """The cache lines that a stage's loads ask for, each of which takes L1 a cycle."""
         panel, lanes, itemsize = self.panel, self.lanes, self.panel.operand.dtype.itemsize
-        along = (
-            (panel.line.offset(1), lanes.lines),
-            (panel.column.offset(self.columns), lanes.chunks),
-        )
+        further = panel.column.offset(self.columns)
+        if not is_static(panel.all_columns):  # Rows count as long, so that all sizes choose alike.
+            further = panel.column.offset(1) * self.columns
+        along = (panel.line.offset(1), lanes.lines), (further, lanes.chunks)
         span, count = panel.vector * itemsize, 1
         for apart, n in sorted((abs(offset) * itemsize, n) for offset, n in along):
             if apart - span < LINE_BYTES:

@@ -181,7 +181,8 @@ class Mainloop:
     def live_taps(self) -> LiveTaps | None:
         arrangement = self.arrangement
         can_skip = arrangement.form.in_blocks and arrangement.taps <= MOST_SKIPPED_TAPS
-        return _live_taps(arrangement, self.tile[0]) if can_skip else None
+        live = _live_taps(arrangement, self.tile[0]) if can_skip else None
+        return live if live and live.busiest(self.schedule) < 1 else None
 
     def program(self, schedule: Schedule) -> Program:
         prepasses = (self.records[role].prepass(i > 0) for i, role in enumerate(self.staged[::-1]))
