@@ -98,7 +98,7 @@ WINDOWS = {
     **_case(
         "skipped, with the phases",
         _skips("gather"),
-        (1, 24, 2, 24, 32),
+        (1, 24, 2, 32, 32),
         (32, 24, 3, 3, 3),
         bfloat16,
         ["input"],
