@@ -32,10 +32,14 @@ def _named(*names):
     return lambda algorithm, _: algorithm.name in names
 
 
+def _has(algorithm, fields):
+    return all(getattr(algorithm, name) == value for name, value in fields.items())
+
+
 def _im2col(rank, **fields):
     def wanted(algorithm, launch):
         ranks = [len(each.shape) for each in launch.maps.values() if each.im2col]
-        return ranks == [rank] and all(getattr(algorithm, f) == fields[f] for f in fields)
+        return ranks == [rank] and _has(algorithm, fields)
 
     return wanted
 
@@ -50,9 +54,7 @@ def _pairs_planes(algorithm, _):
 
 def takes_turns(name, **fields):
     def wanted(algorithm, launch):
-        is_named = algorithm.name == name and all(
-            getattr(algorithm, f) == fields[f] for f in fields
-        )
+        is_named = algorithm.name == name and _has(algorithm, fields)
         return is_named and launch.constants["schedule"].spacing.jump
 
     return wanted

@@ -15,6 +15,9 @@ Model = TypeVar("Model", bound=nn.Module)
 
 _NAMES = [f"{kind}{rank}d" for kind in ("Conv", "ConvTranspose") for rank in RANKS]
 _OURS: dict[type, type] = {getattr(nn, name): getattr(modules, name) for name in _NAMES}
+PYTORCHS: tuple[type[nn.Module], ...] = (*_OURS,)
+"""The modules of PyTorch for which we have one of our own."""
+
 _COMPUTING = "forward", "_conv_forward"
 
 
@@ -65,7 +68,7 @@ def _blank(kind: type) -> object:
 
 
 def _pytorchs(kind: type) -> type:
-    return next(base for base in _OURS if issubclass(kind, base))
+    return next(base for base in PYTORCHS if issubclass(kind, base))
 
 
 def _is_convolution(module: nn.Module) -> bool:
@@ -77,7 +80,7 @@ def _obstacle(module: nn.Module) -> str | None:
     kind = parametrize.type_before_parametrizations(module)
     if not isinstance(module, nn.modules.conv._ConvNd):
         return "convkern does not run under TorchScript"
-    if not issubclass(kind, tuple(_OURS)):
+    if not issubclass(kind, PYTORCHS):
         return f"convkern has no module for {kind.__name__}"
     if isinstance(module, nn.modules.lazy.LazyModuleMixin):
         return "a lazy module must have run once"

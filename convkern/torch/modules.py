@@ -40,7 +40,7 @@ class _Conv(Converted):
         x, padding = padded(self, input)
         geometry = collapsed(self.stride), padding, collapsed(self.dilation), self.groups
         rank = len(self.kernel_size)
-        return bare_conv(rank, _as_pytorch_reads(rank, x), weight, bias, geometry, None)
+        return bare_conv(rank, as_pytorch_reads(rank, x), weight, bias, geometry, None)
 
 
 class _ConvTranspose(Converted):
@@ -48,7 +48,7 @@ class _ConvTranspose(Converted):
         if is_scripting() or _is_recorded(input):
             return self._pytorchs_forward(input, output_size)
         rank, settings = len(self.kernel_size), transposed_settings(self, input, output_size)
-        x, layout = _as_pytorch_reads(rank, input), CHANNELS_FIRST[rank]
+        x, layout = as_pytorch_reads(rank, input), CHANNELS_FIRST[rank]
         return conv_transpose(rank, x, self.weight, self.bias, *settings, layout=layout)
 
 
@@ -99,7 +99,7 @@ def _is_recorded(x: Tensor) -> bool:
     return bool(_get_tracing_state() or isinstance(x, Proxy) or getattr(compiler, _EXPORTING))
 
 
-def _as_pytorch_reads(rank: int, x: Tensor) -> Tensor:
+def as_pytorch_reads(rank: int, x: Tensor) -> Tensor:
     """It makes a signal contiguous, so that the result is too, and models call `view` on that."""
     return x.contiguous() if rank == 1 and isinstance(x, Tensor) else x
 

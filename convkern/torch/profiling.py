@@ -14,18 +14,10 @@ from convkern.layers import LayerCall, functions_of
 from convkern.profiler.output.records import Result
 from convkern.profiler.output.terminal import results_table
 from convkern.profiler.suites import outcome
-from convkern.torch.modules import collapsed, padded, transposed_settings
+from convkern.torch.conversion import PYTORCHS
+from convkern.torch.modules import as_pytorch_reads, collapsed, padded, transposed_settings
 from convkern.torch.tensors import array_of
 from convkern.tuning.progress import progress_bar
-
-_MODULES = (
-    nn.Conv1d,
-    nn.Conv2d,
-    nn.Conv3d,
-    nn.ConvTranspose1d,
-    nn.ConvTranspose2d,
-    nn.ConvTranspose3d,
-)
 
 
 class Table(list[Result]):
@@ -44,7 +36,7 @@ def profile(model: nn.Module, *inputs: Any) -> Table:
     if not _is_on_a_gpu(model):
         raise TypeError("profile times GPU kernels, but no parameter of the model is on a GPU")
     table, seen, training = Table(), set[Hashable](), model.training
-    layers = {name: each for name, each in model.named_modules() if isinstance(each, _MODULES)}
+    layers = {name: each for name, each in model.named_modules() if isinstance(each, PYTORCHS)}
 
     def visit(name: str, module: nn.Module, args: Any, kwargs: Any, y: Tensor) -> None:
         show(name, [*layers].index(name), len(layers))
@@ -89,8 +81,7 @@ def _calls(
         stride=collapsed(module.stride), dilation=collapsed(module.dilation), groups=module.groups
     )
     rank = len(module.kernel_size)
-    if rank == 1:  # PyTorch's modules make signals contiguous, and so do ours.
-        x = x.contiguous()
+    x = as_pytorch_reads(rank, x)
     conv, grad_input, grad_weight, _, transpose = functions_of(rank)
     if not module.transposed:
         x, settings["padding"] = padded(module, x)
