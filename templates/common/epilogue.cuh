@@ -21,6 +21,7 @@ struct Output {
   using Accumulator = ${ output.accumulator.cuda };
   using At = Place<${ output.batch.width }>;
   static constexpr int VECTOR = ${ output.vector };  // columns that are stored as one
+  static constexpr bool HAS_OPERANDS = ${ output.arrays | length > 1 };
 
   const Arguments& args;
   Index rows() const { return ${ output.rows }; }

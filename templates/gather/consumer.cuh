@@ -78,11 +78,11 @@ struct Consumer {
   }
 
   void store(const WorkTile& work, Coord tile, Accumulators& acc) {
-    if (work.partial) acc.store_partial(Schedule{args}, work.partial_index, first_row, 0);
+    if constexpr (SPLIT_K) if (work.partial) return acc.store_partial(Schedule{args}, work.partial_index, first_row, 0);
 //% if mainloop.store_warps
-    else fill_subtiles(Output{args}, {tile.batch, tile.row + first_row - warp % 4 * 16, tile.column}, acc, subtiles);
+    if constexpr (WHOLE_TILES) fill_subtiles(Output{args}, {tile.batch, tile.row + first_row - warp % 4 * 16, tile.column}, acc, subtiles);
 //% else
-    else Subtile{subtiles.data() + warp % 4 * Subtile::BYTES}.store(Output{args}, {tile.batch, tile.row + first_row, tile.column}, acc);
+    if constexpr (WHOLE_TILES) Subtile{subtiles.data() + warp % 4 * Subtile::BYTES}.store(Output{args}, {tile.batch, tile.row + first_row, tile.column}, acc);
 //% endif
   }
 

@@ -21,8 +21,9 @@ struct EpilogueSubtile {
 #pragma unroll
       for (int k = 0; k < 8; ++k) {
         const int i = 2 * block + k / 2 % 2, j = (FIRST + column) / 4 + k / 4 * 2 + k % 2;
-        const Coord element = oriented({corner.batch, corner.row + Accumulators::row(i), corner.column + Accumulators::column(j)});
-        square[k] = output.epilogue(output.nearest(element), acc(i, j));
+        Output::At at{};
+        if constexpr (Output::HAS_OPERANDS) at = output.nearest(oriented({corner.batch, corner.row + Accumulators::row(i), corner.column + Accumulators::column(j)}));
+        square[k] = output.epilogue(at, acc(i, j));
       }
       put(origin, column, square);
     }

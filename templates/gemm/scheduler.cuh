@@ -2,7 +2,7 @@
 // tiles are whole. The tiles left over, too few to fill the GPU, each have splits() work tiles along K,
 // which split_k_reduce.cu adds up. With CLUSTER_REDUCTION, all tiles are split, and the splits of
 // one are a cluster (see cluster_reduce.cuh). A split has one stretch of K, or else takes turns with the others.
-constexpr bool SPLIT_K = ${ schedule.may_split }, CLUSTER_REDUCTION = ${ schedule.cluster_reduction };
+constexpr bool WHOLE_TILES = ${ schedule.may_keep_whole }, SPLIT_K = ${ schedule.may_split }, CLUSTER_REDUCTION = ${ schedule.cluster_reduction };
 constexpr Index TURN = ${ schedule.turn or 1 };
 
 struct Coord {

@@ -169,8 +169,8 @@ KERNEL(THREADS, ${ resident }) simt_gemm(const __grid_constant__ Arguments args)
   Accumulators acc;
   accumulate(args, work, rows, columns, acc);
   if constexpr (CLUSTER_REDUCTION) __syncthreads();  // all have read the stages, whose memory the accumulators take over
-  if (work.partial) store_partial(schedule, work.partial_index, rows, columns, acc);
-  else store(Output{args}, work.tile, rows, columns, acc);
+  if constexpr (SPLIT_K) if (work.partial) store_partial(schedule, work.partial_index, rows, columns, acc);
+  if constexpr (WHOLE_TILES) if (!work.partial) store(Output{args}, work.tile, rows, columns, acc);
 //% if schedule.cluster_reduction
   cluster_reduce(args, work.tile);
 //% endif

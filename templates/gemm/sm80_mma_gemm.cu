@@ -151,8 +151,8 @@ KERNEL(THREADS, ${ resident }) sm80_mma_gemm(const __grid_constant__ Arguments a
   });
 //% endif
   __syncthreads();  // all have read the stages, whose memory the results take over
-  if (work.partial) acc.store_partial(schedule, work.partial_index, first_row, first_column);
-  else Subtile{shared_base() + warp * Subtile::BYTES}.store(Output{args}, corner, acc);
+  if constexpr (SPLIT_K) if (work.partial) acc.store_partial(schedule, work.partial_index, first_row, first_column);
+  if constexpr (WHOLE_TILES) if (!work.partial) Subtile{shared_base() + warp * Subtile::BYTES}.store(Output{args}, corner, acc);
 //% if schedule.cluster_reduction
   cluster_reduce(args, work.tile);
 //% endif

@@ -183,15 +183,15 @@ inline void consume(const Arguments& args, Pipelines pipelines, int half) {
 #pragma unroll 1
     for (Index k_tile = work.first_k_tile; k_tile < work.end_k_tile; k_tile = work.after(k_tile)) consumer.start(acc, k_tile > work.first_k_tile);
     consumer.drain(acc);
-    if (work.partial) return acc.store_partial(Schedule{args}, work.partial_index, own_row() + first_row, own_column());
-    fill_subtiles(Output{args}, corner, acc, subtiles);
+    if constexpr (SPLIT_K) if (work.partial) return acc.store_partial(Schedule{args}, work.partial_index, own_row() + first_row, own_column());
+    if constexpr (WHOLE_TILES) fill_subtiles(Output{args}, corner, acc, subtiles);
   });
 }
 
 // The store warp of a consumer drains its epilogue subtiles to global memory.
 inline void store_half(const Arguments& args, Subtiles subtiles, int half) {
   for_each_work_tile(args, [&](const WorkTile& work, Coord corner) {
-    if (!work.partial) drain_subtiles(Output{args}, {corner.batch, corner.row + half * CONSUMER_M, corner.column}, subtiles);
+    if constexpr (WHOLE_TILES) if (!work.partial) drain_subtiles(Output{args}, {corner.batch, corner.row + half * CONSUMER_M, corner.column}, subtiles);
   });
 }
 

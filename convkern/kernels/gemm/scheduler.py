@@ -161,6 +161,11 @@ class Schedule:
         return self.splits_any or self._is_dynamic
 
     @property
+    def may_keep_whole(self) -> bool:
+        """Whether the kernel needs an epilogue of its own, which takes long to compile."""
+        return self.whole_tiles > 0 or self._is_dynamic
+
+    @property
     def partial_tile(self) -> tuple[Dim, Dim] | None:
         return None if self.whole_tiles else (self.tile_m, self.tile_n)
 
