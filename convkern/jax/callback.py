@@ -10,7 +10,7 @@ import numpy as np
 
 from convkern.layers import LayerCall, placeholder
 from convkern.ops import dispatch
-from convkern.runtime.libraries import Array, Shape
+from convkern.runtime.libraries import Array
 from convkern.runtime.libraries.base import dtype_of
 from convkern.tuning.options import Options
 
@@ -32,9 +32,6 @@ class Computation(Protocol):
     @property
     def subscripts(self) -> Subscripts:
         """The names of the last axes. All arrays have equally many more, which broadcast."""
-
-    def shape(self, *operands: Array) -> Shape:
-        """The shape of the result."""
 
     def calls(self, out: Array, *operands: Array) -> Iterator[LayerCall]:
         """The calls that fill `out`. The arrays are contiguous, and may be a device's shards."""

@@ -1,124 +1,113 @@
-"""The convolution. The derivatives of each of fprop, dgrad and wgrad are the other two."""
+"""The convolution primitive. The transposes of each of fprop, dgrad and wgrad are the other two."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import PartitionSpec
 
 import convkern as ck
-from convkern.jax.callback import Subscripts, stand_in
-from convkern.jax.explicit import with_auto_axes
-from convkern.jax.varying import differentiable
+from convkern.jax.callback import Subscripts
+from convkern.jax.derivatives import define_bilinear
+from convkern.jax.primitive import compute, new_primitive
 from convkern.layers import LayerCall
-from convkern.ops.conv.functions import Padding, Sizes
-from convkern.ops.public import call_of
+from convkern.ops.conv.layouts import layouts_of
+from convkern.ops.conv.windows import Pair
 from convkern.runtime.libraries import Array, Shape
-from convkern.tuning.options import Options, captured_options
+from convkern.tuning.options import Options
 
-_ACTIVATIONS = {
-    "relu": jax.nn.relu,
-    "gelu": partial(jax.nn.gelu, approximate=False),
-    "silu": jax.nn.silu,
+Axes = tuple[int, ...]
+"""Where an array has its images or filters, its channels, and then each spatial axis."""
+
+_FUNCTIONS: dict[str, Sequence[Callable[..., Array]]] = {
+    "x": (ck.conv1d_grad_input, ck.conv2d_grad_input, ck.conv3d_grad_input),
+    "w": (ck.conv1d_grad_weight, ck.conv2d_grad_weight, ck.conv3d_grad_weight),
+    "y": (ck.conv1d, ck.conv2d, ck.conv3d),
 }
 
 
-def conv2d(
-    x: Array,
-    w: Array,
-    bias: Array | None = None,
-    stride: Sizes = 1,
-    padding: Padding = 0,
-    dilation: Sizes = 1,
-    groups: int = 1,
-    *,
-    layout: str = "NCHW",
-    activation: str | None = None,
-    residual: Array | None = None,
-    precision: str | None = None,
-) -> Array:
-    """`convkern.conv2d` on JAX's arrays. The bias, residual and activation are left to XLA."""
-    x, w, bias, residual = (a if a is None else jnp.asarray(a) for a in (x, w, bias, residual))
-    settings = dict(stride=stride, padding=padding, dilation=dilation, groups=groups, layout=layout)
-    given = dict(x=x, w=w, bias=bias, residual=residual)
-    stand_ins = {name: stand_in(name, array) for name, array in given.items()}
-    call = call_of(ck.conv2d, **stand_ins, **settings, activation=activation)
-    shape = call.describe().result.shape
-    frozen = tuple((name, _hashable(value)) for name, value in settings.items())
-
-    def layer(x: Array, w: Array, bias: Array | None, residual: Array | None) -> Array:
-        images = x if x.ndim == 4 else x[None]
-        shapes = images.shape, w.shape, (len(images), *shape[-3:])
-        conv = _Conv("y", shapes, frozen, captured_options(precision))
-        y = _convolve(conv, images, w).reshape(shape)
-        if bias is not None:
-            y += bias[:, None, None] if layout == "NCHW" else bias
-        if residual is not None:
-            y += residual
-        return _ACTIVATIONS[activation](y) if activation else y
-
-    by_image = PartitionSpec(*tuple(jax.typeof(x).sharding.spec)[:-3])
-    return with_auto_axes(layer, by_image, x, w, bias, residual)
-
-
 @dataclass(frozen=True)
-class _Conv:
+class Conv:
     """Computes one of x (dgrad), w (wgrad) and y (fprop) from the other two, in that order."""
 
     wanted: str
-    shapes: tuple[Shape, Shape, Shape]
-    settings: tuple[tuple[str, Any], ...]
+    axes: tuple[Axes, Axes, Axes]
+    """Those of x, w and y, after any that `vmap` has put in front."""
+    stride: tuple[int, ...]
+    padding: tuple[Pair, ...]
+    dilation: tuple[int, ...]
+    groups: int
     options: Options
 
     @property
     def given(self) -> str:
         return "xwy".replace(self.wanted, "")
 
-    def shape(self, *operands: Array) -> Shape:
-        return self.shapes["xwy".index(self.wanted)]
+    @property
+    def ndim(self) -> int:
+        return len(self.stride) + 2
 
     @property
     def subscripts(self) -> Subscripts:
-        return ["____" if name == "w" else "n___" for name in self.given + self.wanted]
+        x, _, y = (["n" if at == axes[0] else "_" for at in range(self.ndim)] for axes in self.axes)
+        names = {"x": x, "w": ["_"] * self.ndim, "y": y}
+        return [names[name] for name in self.given + self.wanted]
+
+    def looped(self, w_shape: Shape) -> int:
+        """How many of `vmap`'s axes take a call for each index. The rest are just more images."""
+        stack, (x, _, y) = w_shape[: -self.ndim], self.axes
+        while stack[-1:] == (1,) and x[0] == y[0] == 0:
+            stack = stack[:-1]
+        return len(stack)
 
     def calls(self, out: Array, *operands: Array) -> Iterator[LayerCall]:
-        """A call for each set of filters. Under one set, `vmap`'s axes are just more images."""
         arrays = {**dict(zip(self.given, operands, strict=True)), self.wanted: out}
-        looped = arrays["w"].shape[:-4]
-        while looped[-1:] == (1,):
-            looped = looped[:-1]
-        for index in np.ndindex(out.shape[: len(looped)]):
-            yield self._call(*(_item(arrays[name], index) for name in "xwy"))
+        for index in np.ndindex(out.shape[: self.looped(arrays["w"].shape)]):
+            yield self._call(*(_item(arrays[name], index, self.ndim) for name in "xwy"))
 
-    def _call(self, x: Array, w: Array, y: Array) -> LayerCall:
-        settings = dict(self.settings)
-        if self.wanted == "x":
-            return LayerCall(ck.conv2d_grad_input, (x.shape, w, y), {**settings, "out": x})
-        if self.wanted == "w":
-            return LayerCall(ck.conv2d_grad_weight, (x, w.shape, y), {**settings, "out": w})
-        return LayerCall(ck.conv2d, (x, w), {**settings, "out": y})
+    def _call(self, *arrays: Array) -> LayerCall:
+        """The library's call, on views whose spatial axes are in the order that x has in memory."""
+        (_, channel, *spatial), rank = self.axes[0], self.ndim - 2
+        pixel, last = sorted(range(rank), key=spatial.__getitem__), channel > max(spatial)
+        views = {
+            name: array.transpose(_layout_order(axes, pixel, last))
+            for name, array, axes in zip("xwy", arrays, self.axes, strict=True)
+        }
+        out = views[self.wanted]
+        x, w, y = {**views, self.wanted: out.shape}.values()
+        sliding = {"stride": self.stride, "padding": self.padding, "dilation": self.dilation}
+        settings = {name: tuple(sizes[at] for at in pixel) for name, sizes in sliding.items()}
+        return LayerCall(
+            _FUNCTIONS[self.wanted][rank - 1],
+            (x, w) if self.wanted == "y" else (x, w, y),
+            {**settings, "groups": self.groups, "layout": layouts_of(rank)[last], "out": out},
+        )
 
 
-def _item(stack: Array, index: tuple[int, ...]) -> Array:
-    """A view of four axes, at an index that broadcasts."""
+def convolve(conv: Conv, shape: Shape, *operands: Array) -> Array:
+    """The array that `conv` wants, which has this shape."""
+    return compute(_conv_p, conv, shape, *operands)
+
+
+def _item(stack: Array, index: tuple[int, ...], ndim: int) -> Array:
+    """A view of `ndim` axes, at an index that broadcasts."""
     index = tuple(at % size for at, size in zip(index, stack.shape, strict=False))
-    return stack[index].reshape(-1, *stack.shape[-3:])
+    return stack[index].reshape(-1, *stack.shape[1 - ndim :])
 
 
-def _backward(conv: _Conv, saved: tuple[Array, Array], gradient: Array) -> tuple[Array, ...]:
-    arrays = {**dict(zip(conv.given, saved, strict=True)), conv.wanted: gradient}
-    others = (replace(conv, wanted=name) for name in conv.given)
-    return tuple(_convolve(other, *(arrays[name] for name in other.given)) for other in others)
+def _layout_order(axes: Axes, pixel: Sequence[int], channels_last: bool) -> Axes:
+    first, channel, *spatial = axes
+    spatial = [spatial[at] for at in pixel]
+    return (first, *spatial, channel) if channels_last else (first, channel, *spatial)
 
 
-_convolve = differentiable(_backward)
+def _transpose(conv: Conv, at: int, shape: Shape, other: Array, cotangent: Array) -> Array:
+    arrays = {conv.given[1 - at]: other, conv.wanted: cotangent}
+    gradient = replace(conv, wanted=conv.given[at])
+    looped = conv.looped(arrays["w"].shape if "w" in arrays else shape)
+    stack = jnp.broadcast_shapes(other.shape[:looped], cotangent.shape[:looped])
+    return convolve(gradient, (*stack, *shape[looped:]), *(arrays[name] for name in gradient.given))
 
 
-def _hashable(value: object) -> object:
-    if isinstance(value, np.ndarray):
-        value = value.tolist()
-    return tuple(map(_hashable, value)) if isinstance(value, list | tuple) else value
+_conv_p = new_primitive("conv")
+define_bilinear(_conv_p, _transpose)

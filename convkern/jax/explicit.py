@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import jax
-from jax.sharding import NamedSharding, PartitionSpec, auto_axes
+from jax.sharding import NamedSharding, PartitionSpec, auto_axes, reshard
 
 from convkern.runtime.libraries import Array
 
@@ -18,3 +18,12 @@ def with_auto_axes(
             sharding = NamedSharding(mesh, spec)
             return auto_axes(function, axes=mesh.explicit_axes, out_sharding=sharding)(*arrays)
     return function(*arrays)
+
+
+def resharded(array: Array, out_sharding: NamedSharding | PartitionSpec) -> Array:
+    try:
+        return reshard(array, out_sharding)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"out_sharding={out_sharding} does not suit the result: {error}"
+        ) from error

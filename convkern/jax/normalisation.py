@@ -7,11 +7,14 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import Primitive
+from jax.interpreters import ad
 
 import convkern as ck
 from convkern.jax.callback import Subscripts, stand_in
+from convkern.jax.derivatives import define_linear_in_second
 from convkern.jax.explicit import with_auto_axes
-from convkern.jax.varying import differentiable
+from convkern.jax.primitive import compute, new_primitive
 from convkern.layers import LayerCall
 from convkern.ops.softmax.describe import parse_axis
 from convkern.runtime.libraries import Array, Shape
@@ -33,7 +36,7 @@ def log_softmax(x: Array, axis: int = -1) -> Array:
 def _normalised(x: Array, axis: int, log: bool) -> Array:
     x = jnp.asarray(x)
     from_the_back = parse_axis(axis, "x", stand_in("x", x).shape) - x.ndim
-    softmax = partial(_softmax, _Softmax(from_the_back, log, current_options()))
+    softmax = partial(compute, _softmax_p, _Softmax(from_the_back, log, current_options()), x.shape)
     return with_auto_axes(softmax, jax.typeof(x).sharding.spec, x)
 
 
@@ -52,8 +55,8 @@ class _Softmax:
         names = ["_", *(f"inner{axis}" for axis in range(-self.axis - 1))]
         return [names] * (3 if self.is_gradient else 2)
 
-    def shape(self, *operands: Array) -> Shape:
-        return tuple(operands[0].shape)
+    def total(self, terms: Array) -> Array:
+        return terms.sum(self.axis, keepdims=True)
 
     def calls(self, out: Array, *operands: Array) -> Iterator[LayerCall]:
         if self.is_gradient:
@@ -62,23 +65,49 @@ class _Softmax:
         yield LayerCall(function, operands, {"axis": self.axis, "out": out})
 
 
-def _backward(operation: _Softmax, y: Array, dy: Array) -> tuple[Array]:
-    return (_gradient(replace(operation, is_gradient=True), y, dy),)
+def _softmax_jvp(dx: Array, y: Array, x: Array, *, operation: _Softmax, shape: Shape) -> Array:
+    gradient = replace(operation, is_gradient=True)
+    return compute(_adjoint_of_gradient(gradient), gradient, shape, y, dx)
 
 
-def _gradient_backward(
-    operation: _Softmax, saved: tuple[Array, Array], ddx: Array
-) -> tuple[Array, Array]:
-    y, dy = saved
+def _adjoint_of_gradient(operation: _Softmax) -> Primitive:
+    """The Jacobian of softmax is symmetric, so its JVP is its gradient."""
+    return _log_jvp_p if operation.log else _gradient_p
 
-    def total(terms: Array) -> Array:
-        return terms.sum(operation.axis, keepdims=True)
 
+def _gradient_along_y(
+    tangent: Array, y: Array, dy: Array, *, operation: _Softmax, shape: Shape
+) -> Array:
+    total = operation.total
     if operation.log:
-        weighted = ddx * jnp.exp(y)
-        return -weighted * total(dy), ddx - total(weighted)
-    return ddx * (dy - total(y * dy)) - dy * total(ddx * y), _gradient(operation, y, ddx)
+        return -tangent * jnp.exp(y) * total(dy)
+    return tangent * (dy - total(y * dy)) - y * total(tangent * dy)
 
 
-_softmax = differentiable(_backward, saves_result=True)
-_gradient = differentiable(_gradient_backward)
+def _gradient_transpose(operation: _Softmax, at: int, shape: Shape, y: Array, dx: Array) -> Array:
+    return compute(_adjoint_of_gradient(operation), operation, dx.shape, y, dx)
+
+
+def _log_jvp(y: Array, dx: Array, *, operation: _Softmax, shape: Shape) -> Array:
+    """The library has no kernel for this. It is a primitive so that its transpose can have one."""
+    return dx - operation.total(jnp.exp(y) * dx)
+
+
+def _log_jvp_along_y(
+    tangent: Array, y: Array, dx: Array, *, operation: _Softmax, shape: Shape
+) -> Array:
+    return jnp.broadcast_to(-operation.total(tangent * jnp.exp(y) * dx), shape)
+
+
+def _log_jvp_transpose(operation: _Softmax, at: int, shape: Shape, y: Array, dy: Array) -> Array:
+    return compute(_gradient_p, operation, dy.shape, y, dy)
+
+
+_softmax_p = new_primitive("softmax")
+ad.defjvp2(_softmax_p, _softmax_jvp)
+
+_gradient_p = new_primitive("softmax_grad")
+define_linear_in_second(_gradient_p, _gradient_along_y, _gradient_transpose)
+
+_log_jvp_p = new_primitive("log_softmax_jvp", _log_jvp)
+define_linear_in_second(_log_jvp_p, _log_jvp_along_y, _log_jvp_transpose)

@@ -1,6 +1,6 @@
-"""The one primitive that every operation is: its type, its rule for `vmap`, and its lowering."""
+"""What all primitives share: their type, their rule for `vmap`, and their lowering."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
 from typing import Any
@@ -16,14 +16,30 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from convkern.jax.callback import Computation, callback
 from convkern.jax.partitioning import partitioned
+from convkern.jax.varying import varying_alike
 from convkern.runtime.libraries import Array, Shape
 
 _TARGETS = {"cpu": "xla_buffer_python_cpu_callback", "cuda": "xla_buffer_python_gpu_callback"}
 
 
-def compute(operation: Computation, *operands: Array) -> Array:
-    """The operation's result. `differentiable` gives it derivatives."""
-    return _primitive.bind(*operands, operation=operation, shape=operation.shape(*operands))
+def new_primitive(name: str, formula: Callable[..., Array] | None = None) -> Primitive:
+    """A primitive with no derivatives yet. It calls the library, or has XLA compute a `formula`."""
+    primitive = Primitive(f"convkern_{name}")
+    primitive.def_impl(partial(xla.apply_primitive, primitive))
+    primitive.def_abstract_eval(_type)
+    batching.primitive_batchers[primitive] = partial(_batched, primitive)
+    if formula:
+        mlir.register_lowering(primitive, mlir.lower_fun(formula, multiple_results=False))
+    else:
+        prim_requires_devices_during_lowering.add(primitive)
+        for platform, target in _TARGETS.items():
+            mlir.register_lowering(primitive, partial(_lowered, target), platform)
+    return primitive
+
+
+def compute(primitive: Primitive, operation: Computation, shape: Shape, *operands: Array) -> Array:
+    """The operation's result, which has this shape."""
+    return primitive.bind(*varying_alike(*operands), operation=operation, shape=tuple(shape))
 
 
 def _type(first: Any, *others: Any, operation: Computation, shape: Shape) -> Any:
@@ -33,14 +49,19 @@ def _type(first: Any, *others: Any, operation: Computation, shape: Shape) -> Any
 
 
 def _batched(
-    operands: Sequence[Array], axes: Sequence[int | None], *, operation: Computation, shape: Shape
+    primitive: Primitive,
+    operands: Sequence[Array],
+    axes: Sequence[int | None],
+    *,
+    operation: Computation,
+    shape: Shape,
 ) -> tuple[Array, int]:
     stacks = [
         each[None] if axis is None else jnp.moveaxis(each, axis, 0)
         for each, axis in zip(operands, axes, strict=True)
     ]
     count = jnp.broadcast_shapes(*(each.shape[:1] for each in stacks))
-    return _primitive.bind(*stacks, operation=operation, shape=(*count, *shape)), 0
+    return compute(primitive, operation, (*count, *shape), *stacks), 0
 
 
 def _lowered(target: str, context: Any, *values: Any, operation: Computation, shape: Shape) -> Any:
@@ -59,12 +80,3 @@ def _lowered(target: str, context: Any, *values: Any, operation: Computation, sh
 
     on_arrays = partial(partitioned, on_shards, operation.subscripts, shape)
     return mlir.lower_fun(on_arrays, multiple_results=False)(context, *values)
-
-
-_primitive = Primitive("convkern")
-_primitive.def_impl(partial(xla.apply_primitive, _primitive))
-_primitive.def_abstract_eval(_type)
-batching.primitive_batchers[_primitive] = _batched
-prim_requires_devices_during_lowering.add(_primitive)
-for _platform, _target in _TARGETS.items():
-    mlir.register_lowering(_primitive, partial(_lowered, _target), _platform)

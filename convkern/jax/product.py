@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from math import prod
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +11,9 @@ from jax.sharding import PartitionSpec
 
 import convkern as ck
 from convkern.jax.callback import Subscripts, stand_in
+from convkern.jax.derivatives import define_bilinear
 from convkern.jax.explicit import with_auto_axes
-from convkern.jax.varying import differentiable
+from convkern.jax.primitive import compute, new_primitive
 from convkern.layers import LayerCall
 from convkern.ops.public import call_of
 from convkern.runtime.libraries import Array, Shape
@@ -49,37 +51,32 @@ class _Product:
     def subscripts(self) -> Subscripts:
         return "km" if self.trans[0] else "mk", "nk" if self.trans[1] else "kn", "mn"
 
-    def shape(self, *operands: Array) -> Shape:
-        a, b = operands
-        batch = jnp.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-        return (*batch, a.shape[-2 + self.trans[0]], b.shape[-1 - self.trans[1]])
-
     def calls(self, out: Array, *operands: Array) -> Iterator[LayerCall]:
         pairs = zip(operands, self.trans, strict=True)
         views = tuple(array.swapaxes(-1, -2) if trans else array for array, trans in pairs)
         yield LayerCall(ck.matmul, views, {"out": out})
 
 
-def _backward(product: _Product, saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
-    (a, b), trans = saved, product.trans
-
-    def gradient(
-        like: Array, is_trans: bool, flags: Transposes, left: Array, right: Array
-    ) -> Array:
-        if is_trans:
-            flags, left, right = (not flags[1], not flags[0]), right, left
-        other = replace(product, trans=flags)
-        if flags == (True, False) and like.size == like.shape[-2] * like.shape[-1]:
-            # The batch joins K, and needs no result of its own.
-            left, right = (jax.lax.collapse(each, 0, each.ndim - 1) for each in (left, right))
-            return _product(other, left, right).reshape(like.shape)
-        repeated = tuple(axis for axis, size in enumerate(like.shape[:-2]) if size == 1)
-        return _product(other, left, right).sum(repeated, keepdims=True)
-
-    return (
-        gradient(a, trans[0], (False, not trans[1]), dy, b),
-        gradient(b, trans[1], (not trans[0], False), a, dy),
-    )
+def _product(product: _Product, a: Array, b: Array) -> Array:
+    batch = jnp.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    shape = *batch, a.shape[-2 + product.trans[0]], b.shape[-1 - product.trans[1]]
+    return compute(_matmul_p, product, shape, a, b)
 
 
-_product = differentiable(_backward)
+def _transpose(product: _Product, at: int, shape: Shape, other: Array, dy: Array) -> Array:
+    if at == 0:
+        trans, left, right = (False, not product.trans[1]), dy, other
+    else:
+        trans, left, right = (not product.trans[0], False), other, dy
+    if product.trans[at]:
+        trans, left, right = (not trans[1], not trans[0]), right, left
+    gradient = replace(product, trans=trans)
+    if trans == (True, False) and prod(shape[:-2]) == 1:
+        # The batch joins K, and needs no result of its own.
+        left, right = (jax.lax.collapse(each, 0, each.ndim - 1) for each in (left, right))
+        return _product(gradient, left, right).reshape(shape)
+    return _product(gradient, left, right)
+
+
+_matmul_p = new_primitive("matmul")
+define_bilinear(_matmul_p, _transpose)

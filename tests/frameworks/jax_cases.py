@@ -8,6 +8,7 @@ import numpy as np
 from jax.sharding import PartitionSpec
 
 import convkern.jax as ckj
+from convkern.ops import dispatch
 
 convolve = partial(jax.lax.conv_general_dilated, precision="highest")
 multiply = partial(jnp.matmul, precision="highest")
@@ -42,6 +43,12 @@ CASES = {
 }
 
 
+def general(**settings):
+    """Our `conv_general_dilated` and that of `jax.lax`, with these settings."""
+    settings = {"precision": "highest", **settings}
+    return tuple(partial(module.conv_general_dilated, **settings) for module in (ckj, jax.lax))
+
+
 def layer(x, w, bias, residual):
     return ckj.conv2d(x, w, bias, padding=1, residual=residual, activation="silu")
 
@@ -51,8 +58,15 @@ def plain_layer(x, w, bias, residual):
     return jax.nn.silu(y + bias[:, None, None] + residual)
 
 
+def upsample(module, x, w, **more):
+    images, numbers = x if x.ndim == 3 else x[None], ("NWC", "WIO", "NWC")
+    settings = (1,), [(3, -1)], (2,), None, numbers, 2
+    return module.conv_general_dilated(images, w, *settings, precision="highest", **more)
+
+
 BATCHED = {
     "conv2d": (layer, plain_layer, ((6, 2, 4, 4), (4, 2, 3, 3), (4,), (6, 4, 4, 4))),
+    "transposed": (*(partial(upsample, m) for m in (ckj, jax.lax)), ((6, 4, 4), (2, 2, 4))),
     "matmul": (ckj.matmul, multiply, ((6, 5, 4), (4, 2))),
     "matrix by batch": (ckj.matmul, multiply, ((2, 4), (6, 4, 5))),
     "softmax": (ckj.softmax, jax.nn.softmax, ((6, 2, 4),)),
@@ -79,6 +93,21 @@ def derivatives(function, *inputs):
     first = gradients(function, len(inputs))
     second = jax.grad(lambda *a: sum((g**2).sum() for g in first(*a)), range(len(inputs)))
     return function(*inputs), first(*inputs), second(*inputs)
+
+
+def linearisations(function, *inputs):
+    """The result, a JVP, and the transpose in each of the two operands."""
+    (x, w), (y, tangent) = inputs, jax.jvp(function, inputs, tuple(map(jnp.cos, inputs)))
+    to_x = jax.linear_transpose(lambda x: function(x, w), x)
+    to_w = jax.linear_transpose(lambda w: function(x, w), w)
+    return y, tangent, to_x(y + 1), to_w(y + 1)
+
+
+def record_calls(monkeypatch):
+    """A list that gains each call that reaches the library, with its options."""
+    seen, run = [], dispatch.run
+    monkeypatch.setattr(dispatch, "run", lambda *both: seen.append(both) or run(*both))
+    return seen
 
 
 def assert_close(found, expected, tolerance=1e-5):

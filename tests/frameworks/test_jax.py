@@ -1,5 +1,7 @@
 """`convkern.jax` beside JAX's own functions."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,10 +9,17 @@ import pytest
 
 import convkern as ck
 import convkern.jax as ckj
-from convkern.ops import dispatch
-from tests.frameworks.jax_cases import CASES, arrays, assert_close, derivatives, gradients
+from tests.frameworks.jax_cases import (
+    CASES,
+    arrays,
+    assert_close,
+    derivatives,
+    gradients,
+    record_calls,
+)
 
 each_case = pytest.mark.parametrize(("ours", "theirs", "shapes"), CASES.values(), ids=CASES)
+calls = pytest.fixture(record_calls, name="calls")
 
 
 @each_case
@@ -35,13 +44,6 @@ def test_vmap_inside_and_outside_grad(ours, theirs, shapes, axes):
         )
 
     assert_close(both(ours), both(theirs))
-
-
-@pytest.fixture
-def calls(monkeypatch):
-    seen, run = [], dispatch.run
-    monkeypatch.setattr(dispatch, "run", lambda *both: seen.append(both) or run(*both))
-    return seen
 
 
 def test_images_mapped_under_one_set_of_filters_are_one_call(calls):
@@ -73,10 +75,33 @@ def test_an_empty_batch_gives_a_weight_gradient_of_zeros():
     assert (dw.shape, dw.any()) == ((4, 2, 3, 3), False)
 
 
-def test_forward_mode_raises():
-    inputs = tuple(arrays([(3, 4), (4, 2)]))
-    with pytest.raises(TypeError, match="forward-mode"):
-        jax.jvp(ckj.matmul, inputs, inputs)
+@each_case
+def test_forward_mode_alone_and_over_reverse_mode(ours, theirs, shapes):
+    def tangents(function, *inputs):
+        def both(*inputs):
+            return function(*inputs), gradients(function, len(inputs))(*inputs)
+
+        return jax.jvp(both, inputs, tuple(map(jnp.cos, inputs)))
+
+    inputs = arrays(shapes)
+    assert_close(*(jax.jit(partial(tangents, f))(*inputs) for f in (ours, theirs)), 1e-4)
+
+
+@pytest.mark.parametrize("name", ["softmax", "log_softmax"])
+def test_a_softmax_in_both_modes_either_way_round(name):
+    def jacobians(function, x):
+        forward, reverse = jax.jacfwd, jax.jacrev
+        first = forward(lambda x: function(x, 0) * x)
+        return first(x), forward(first)(x), reverse(first)(x), jax.hessian(function)(x)
+
+    (x,) = arrays([(3, 2)])
+    assert_close(*(jax.jit(partial(jacobians, getattr(m, name)))(x) for m in (ckj, jax.nn)))
+
+
+@pytest.mark.parametrize("name", ["softmax", "log_softmax"])
+def test_the_backward_pass_of_a_softmax_is_the_librarys(name, calls):
+    jax.block_until_ready(gradients(getattr(ckj, name), 1)(*arrays([(3, 2)])))
+    assert [call.operation.inputs for call, _ in calls] == [("x",), ("y", "dy")]
 
 
 @pytest.mark.parametrize(

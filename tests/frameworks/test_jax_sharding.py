@@ -19,7 +19,9 @@ from tests.frameworks.jax_cases import (
     assert_close,
     by_batch,
     derivatives,
+    general,
     gradients,
+    linearisations,
 )
 
 each_case = pytest.mark.parametrize("name", BATCHED)
@@ -279,3 +281,40 @@ def test_the_custom_call_is_that_of_buffer_callback(platform):
 
     x = jnp.ones((2, 3))
     assert custom_call(ckj.softmax) == custom_call(buffer_callback(print, x))
+
+
+@each_axis_type
+def test_images_stay_sharded_wherever_the_dimension_numbers_put_them(kind, sizes):
+    numbers = "CNW", "OIW", "WCN"
+    ours, theirs = general(window_strides=(1,), padding="SAME", dimension_numbers=numbers)
+    inputs = arrays([(2, 6, 5), (4, 2, 3)])
+    with set_mesh(line(kind)):
+        shards = placed(line(kind), inputs, (P(None, "d"), P()))
+        found = jax.jit(partial(linearisations, ours))(*shards)
+    assert_close(found, jax.jit(partial(linearisations, theirs))(*inputs))
+    assert_only_shards(sizes)
+    assert found[0].sharding.shard_shape(found[0].shape) == (5, 4, 3)
+
+
+@each_axis_type
+def test_batch_groups_of_a_sharded_batch(kind):
+    ours, theirs = general(window_strides=(1,), padding="SAME", batch_group_count=2)
+    inputs = arrays([(6, 2, 5), (4, 2, 3)])
+    found = jax.jit(partial(derivatives, ours))(*placed(line(kind), inputs, (P("d"), P())))
+    assert_close(found, jax.jit(partial(derivatives, theirs))(*inputs), 1e-4)
+
+
+def test_out_sharding():
+    ours, _, shapes = BATCHED["transposed"]
+    mesh, spec = line(AxisType.Explicit), P(None, None, "d")
+    inputs = placed(mesh, arrays(shapes), by_batch(shapes))
+    with set_mesh(mesh):
+        assert jax.typeof(ours(*inputs, out_sharding=spec)).sharding.spec == spec
+        found = jax.jit(partial(derivatives, partial(ours, out_sharding=spec)))(*inputs)
+    assert_close(found, expected("transposed"), 1e-4)
+
+
+def test_forward_mode_and_transposes_of_shard_map():
+    ours, theirs, shapes = BATCHED["transposed"]
+    mapped = jax.shard_map(ours, mesh=line(), in_specs=by_batch(shapes), out_specs=P("d"))
+    assert_close(*(jax.jit(partial(linearisations, f))(*arrays(shapes)) for f in (mapped, theirs)))

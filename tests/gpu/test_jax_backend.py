@@ -1,6 +1,7 @@
 """`convkern.jax` on XLA's buffers and stream."""
 
 import os
+from functools import partial
 
 import pytest
 
@@ -81,3 +82,45 @@ def test_vmap_over_filters_and_over_the_cotangents_of_one_softmax():
 
     inputs = arrays([(3, 5)])
     assert_close(jax.jacrev(ckj.softmax)(*inputs), on_the_cpu(jax.jacrev(jax.nn.softmax), inputs))
+
+
+@pytest.mark.lengthy
+@pytest.mark.parametrize("seed", range(6))
+def test_conv_general_dilated_on_random_arguments(seed):
+    import jax
+
+    from tests.frameworks.jax_cases import arrays, assert_close, linearisations
+    from tests.frameworks.jax_general_cases import random_case
+
+    assert jax.default_backend() == "gpu", "install JAX with its CUDA plugin"
+    *functions, shapes = random_case(seed)
+    ours, theirs = (partial(linearisations, f) for f in functions)
+    assert_close(jax.jit(ours)(*arrays(shapes)), on_the_cpu(theirs, arrays(shapes)))
+
+
+@pytest.mark.lengthy
+@pytest.mark.parametrize(
+    ("name", "changes", "tolerance"),
+    [
+        ("3x3", dict(dtype="bfloat16"), 1e-2),
+        ("1x1", {}, 3e-3),
+        ("stem", dict(precision="high"), 1e-5),
+        ("causal", dict(precision="highest"), 1e-5),
+        ("volume", dict(dtype="bfloat16", feature_group_count=32), 1e-2),
+        ("upsampling", dict(dtype="bfloat16"), 1e-2),
+    ],
+)
+def test_conv_general_dilated_through_flax(name, changes, tolerance):
+    import jax
+
+    import convkern.jax as ckj
+    from tests.frameworks.jax_cases import arrays, assert_close
+    from tests.frameworks.jax_general_cases import LAYERS, linen_step
+
+    assert jax.default_backend() == "gpu", "install JAX with its CUDA plugin"
+    settings, shape = LAYERS[name]
+    settings, inputs = {**settings, "use_bias": False}, arrays([shape])
+    found = jax.jit(partial(linen_step, ckj.conv_general_dilated, settings | changes))(*inputs)
+    in_float32 = settings | changes | {"dtype": None}
+    expected = on_the_cpu(partial(linen_step, jax.lax.conv_general_dilated, in_float32), inputs)
+    assert_close(jax.tree.map(lambda each: each.astype("float32"), found), expected, tolerance)
