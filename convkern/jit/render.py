@@ -130,5 +130,5 @@ def _environment() -> jinja2.Environment:
         bytecode_cache=ParsedTemplates(Path(__file__).read_text(encoding="utf-8")),
         finalize=_to_cuda,
     )
-    environment.globals["argument_block"] = _argument_block
+    environment.globals.update(argument_block=_argument_block, same=lambda value: value)
     return environment

@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice, product
 from math import prod
+from typing import Any
 
 from convkern.arch.features import LINE_BYTES, WARP
 from convkern.ir.contraction import Axes, Contraction, Linear, Operand
-from convkern.ir.dim import Dim, Dynamic, divides, is_static
+from convkern.ir.dim import Dim, Dynamic, divides, dynamic, is_static
 from convkern.ir.tensor import VECTOR_BYTES
 
 Place = tuple[Dim, ...]
@@ -21,6 +22,8 @@ OVERRUN = 1 << 27
 """Room for the threads and tiles that count on past the last element before they stop."""
 FAR = 1 << 20
 """The stand-in for a dynamic stride, or for no stride, when layouts are weighed."""
+LARGEST_LITERAL = 16
+"""Many shapes have the same sizes and strides up to this, as they come from taps and vectors."""
 
 
 @dataclass(frozen=True)
@@ -105,6 +108,23 @@ class Walk:
                 table = tuple(map(inner.at, range(entries)))
                 return Walk(self.start, self.legs[count:], table, axes)
         return self
+
+
+def same(value: Any) -> Any:
+    return value
+
+
+def loosened(value: Any) -> Any:
+    """A dynamic size, or a place or a walk with all but its small numbers dynamic.
+
+    A small pass, which is bound by latency, loses nothing by that, and then serves many shapes.
+    """
+    if isinstance(value, Walk):
+        legs = (Leg(leg.axis, loosened((leg.size,))[0], loosened(leg.move)) for leg in value.legs)
+        return replace(value, legs=(*legs,))
+    if isinstance(value, tuple):
+        return (*(dynamic(n) if abs(int(n)) > LARGEST_LITERAL else n for n in value),)
+    return dynamic(value)
 
 
 def element_walks(operand: Operand, c: Contraction) -> dict[str, Walk]:

@@ -4,7 +4,7 @@
 //% include "gemm/scheduler.cuh"
 //% include "common/epilogue.cuh"
 
-constexpr u32 THREADS = ${ launch.threads }, LANES = ${ lanes };
+constexpr u32 THREADS = ${ launch.threads }, LANES = ${ lanes }, IN_FLIGHT = 8;
 
 KERNEL(THREADS, 1) split_k_reduce(const __grid_constant__ Arguments args) {
   using Accumulator = Output::Accumulator;
@@ -21,19 +21,24 @@ KERNEL(THREADS, 1) split_k_reduce(const __grid_constant__ Arguments args) {
   const Index split_tiles = ${ schedule.split_tiles };
   const Index member = take(index, Schedule::MEMBERS);
   const Coord whole = schedule.tile(schedule.whole_tiles() + index), tile = schedule.member(whole, member);
-  pdl_sync();
   const bool inside = index < split_tiles && schedule.has_member(whole, member) && tile.row + row < output.rows() && tile.column + column < output.columns();
+  const Accumulator* from = opaque(schedule.partial<Accumulator>((worker * split_tiles + index) * Schedule::MEMBERS + member, row, column));
+  const u64 apart = u64(workers * split_tiles * Schedule::MEMBERS) * (schedule.tile_m() * schedule.tile_n());
+  pdl_sync();
 
   Accumulators acc{};
-  if (inside) {
-#pragma unroll 8
-    for (Index split = worker; split < schedule.splits(); split += workers)
+#pragma unroll 1
+  for (Index first = worker; inside && first < schedule.splits(); first += IN_FLIGHT * workers) {
+    Vector parts[IN_FLIGHT][VECTORS] = {};
 #pragma unroll
-      for (int i = 0; i < VECTORS; ++i) {
-        const auto part = load_global<Vector>(schedule.partial<Accumulator>((split * split_tiles + index) * Schedule::MEMBERS + member, row, column) + i * spread);
+    for (int turn = 0; turn < IN_FLIGHT; ++turn, from += apart)
 #pragma unroll
-        for (int j = 0; j < Output::VECTOR; ++j) acc[i * Output::VECTOR + j] += part[j];
-      }
+      for (int i = 0; i < VECTORS; ++i)
+        if (first + turn * workers < schedule.splits()) parts[turn][i] = load_global<Vector>(from + i * spread);
+#pragma unroll
+    for (int turn = 0; turn < IN_FLIGHT; ++turn)
+#pragma unroll
+      for (int i = 0; i < COUNT; ++i) acc[i] += parts[turn][i / Output::VECTOR][i % Output::VECTOR];
   }
   if (workers > 1) {
     store_shared(shared_base() + 16 * threadIdx.x, acc);

@@ -10,7 +10,7 @@ from convkern.arch.occupancy import REGISTERS, SCHEDULERS
 from convkern.ir.contraction import Axes, Linear
 from convkern.ir.dim import Dim, ceil_div
 from convkern.ir.program import Launch, Program
-from convkern.kernels.addressing import Walk, needs_64_bits
+from convkern.kernels.addressing import Walk, loosened, needs_64_bits, same
 from convkern.kernels.gather.lanes import Gather, best_gather
 from convkern.kernels.gather.panel import Panel
 from convkern.kernels.gather.stage import Stage
@@ -18,6 +18,8 @@ from convkern.kernels.gather.stage import Stage
 THREADS = SCHEDULERS * WARP
 UPKEEP = 48
 """The registers of a thread that hold no value."""
+SMALL_BYTES = 10 << 20
+"""The pre-pass for filters of up to this size takes their shape at run time."""
 
 
 @dataclass(frozen=True)
@@ -81,9 +83,13 @@ class Records:
 
     def prepass(self, is_second: bool) -> Program:
         resident = REGISTERS // (self.gather.values + UPKEEP)
+        is_small = (
+            self.count * self.stage.size <= SMALL_BYTES and not self.panel.contraction.is_wgrad
+        )
+        written = loosened if is_small and self.panel.role == "b" else same
         launch = Launch(
             "gather/stage.cu",
-            dict(records=self, resident=resident, is_second=is_second),
+            dict(records=self, resident=resident, is_second=is_second, written=written),
             {"source": self.panel.operand.name, "target": self.name},
             blocks=ceil_div(self.count * self.gather.units * WARP, THREADS),
             threads=THREADS,

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from convkern.arch.target import Target
-from convkern.ir.dim import Dim, ceil_div, dynamic, is_one
+from convkern.ir.dim import Dim, ceil_div, dynamic
 from convkern.ir.problem import GemmProblem
 from convkern.ir.program import Launch, Program
 from convkern.ir.tensor import VECTOR_BYTES
@@ -69,25 +69,25 @@ def _usable(cluster: int, target: Target) -> int:
 
 
 def reduction(schedule: Schedule) -> Program:
-    """The split-K reduction, if any."""
+    """The split-K reduction, if any. One kernel serves all tile shapes and sizes."""
     if not schedule.needs_reduction:
         return Program(buffers=dict.fromkeys(schedule.arrays, 0))
-    if schedule.model:  # One kernel then serves all tile shapes and lengths of K.
-        m, n, k_tiles = map(dynamic, (schedule.tile_m, schedule.tile_n, schedule.k_tiles))
-        schedule = replace(schedule, tile_m=m, tile_n=n, k_tiles=k_tiles)
-    output, workers = Output(schedule.contraction), schedule.reduction_workers
+    m, n, k_tiles = map(dynamic, (schedule.tile_m, schedule.tile_n, schedule.k_tiles))
+    model, partial_bytes = schedule.model or schedule, schedule.partial_bytes
+    schedule = replace(schedule, tile_m=m, tile_n=n, k_tiles=k_tiles, model=model)
+    output, workers = Output(schedule.contraction, is_loose=True), schedule.reduction_workers
     launch = Launch(
         "gemm/split_k_reduce.cu",
         dict(schedule=schedule, output=output, lanes=LANES, workers=workers),
         output.arrays | schedule.arrays,
         blocks=ceil_div(schedule.reduced_vectors * workers, THREADS),
         threads=THREADS,
-        shared_bytes=0 if is_one(workers) else THREADS * VECTOR_BYTES,
+        shared_bytes=THREADS * VECTOR_BYTES,
         scalars=output.scalars,
         wide=needs_64_bits(schedule.contraction),
         pdl=True,
     )
-    return Program((launch,), {"partials": schedule.partial_bytes})
+    return Program((launch,), {"partials": partial_bytes})
 
 
 def gemm_seconds(
