@@ -11,7 +11,7 @@ CUDA := $(shell v=$(or $(DRIVER_CUDA),0); \
 	if [ $$v -ge 13 ]; then echo cuda13; elif [ $$v -eq 12 ]; then echo cuda12; fi)
 COMMA := ,
 AND_CUDA := $(if $(CUDA),$(COMMA)$(CUDA))
-TEST_EXTRAS := $(if $(filter cuda12,$(CUDA)),test-cuda12,test$(AND_CUDA))
+TEST_EXTRAS := $(if $(filter cuda12,$(CUDA)),test-cuda12,test$(AND_CUDA))$(if $(CUDA),$(COMMA)bench)
 
 # The ends of the range that pyproject.toml allows. macOS has no NVRTC.
 NVRTC_oldest := cuda-bindings==12.9.4 nvidia-cuda-nvrtc-cu12==12.4.99

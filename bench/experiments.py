@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from statistics import geometric_mean
 
-from bench import fallback, linalg, profiler, softmax, streaming, training, zoo
+from bench import fallback, linalg, profiler, softmax, startup, streaming, training, zoo
 from bench.figures import Figure
 from bench.settings import Settings
 from bench.standalone import Standalone
@@ -78,6 +78,7 @@ DEPTHWISE = [
     ConvLayer(name="1x5", n=32, c=512, h=1, w=1024, k=512, r=1, s=5, groups=512),
 ]
 PRODUCTS = suite("square") + suite("skewed")
+TINY = ConvLayer(name="tiny", n=1, c=8, h=8, w=8, k=8, r=3, s=3, pad=1)
 SMALL, MID_SIZED = named_layer("single_image"), named_layer("s2_3x3")
 
 _IEEE_CONV = [
@@ -93,6 +94,10 @@ _IEEE_GEMM = [
 _OVERHEAD = [
     Figure("warm on CuPy, lowest ratio", min, "ratio", ["single_image/cupy", "s2_3x3/cupy"]),
     Figure("warm on tensors, lowest ratio", min, "ratio", ["single_image/torch", "s2_3x3/torch"]),
+    Figure(
+        "warm under enable, lowest ratio", min, "ratio", ["single_image/enable", "s2_3x3/enable"]
+    ),
+    Figure("warm on a tiny layer, lowest ratio", min, "ratio", ["tiny/cupy", "tiny/torch"]),
     Figure("first call, seconds", max, "seconds", ["s2_3x3/empty cache"]),
     Figure("first call from the disk cache, seconds", max, "seconds", ["s2_3x3/disk cache"]),
 ]
@@ -156,8 +161,8 @@ _ALL: list[Experiment | Standalone] = [
     Experiment("ieee-conv", CLASSIC + RESNET, _IEEE, _IEEE_CONV),
     Experiment("ieee-gemm", PRODUCTS, _IEEE, _IEEE_GEMM),
     Experiment("machine-code", CLASSIC, _IEEE, _MACHINE_CODE, edits=EDITS),
-    Experiment("overhead", [SMALL, MID_SIZED], _IEEE, _OVERHEAD, times_the_host=True),
-    Experiment("overhead-auto", [SMALL, MID_SIZED], _AUTO, _OVERHEAD, times_the_host=True),
+    Experiment("overhead", [TINY, SMALL, MID_SIZED], _IEEE, _OVERHEAD, times_the_host=True),
+    Experiment("overhead-auto", [TINY, SMALL, MID_SIZED], _AUTO, _OVERHEAD, times_the_host=True),
     Experiment("tuning", _TUNED, replace(_AUTO, tuned=True), _TUNING, times_the_host=True),
     _comparison("auto-conv", DENSE, precision="auto"),
     _comparison("auto-conv-against-tf32", DENSE, precision="auto", against_tf32=True),
@@ -186,6 +191,7 @@ _ALL: list[Experiment | Standalone] = [
     *softmax.EXPERIMENTS,
     *profiler.EXPERIMENTS,
     *training.EXPERIMENTS,
+    *startup.EXPERIMENTS,
     *streaming.EXPERIMENTS,
 ]
 EXPERIMENTS = {experiment.name: experiment for experiment in _ALL}

@@ -1,34 +1,35 @@
 """What a call costs the host: once it is warm, and the first time."""
 
-import json
-import os
 import statistics
-import subprocess
-import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
 import torch
 
 import convkern as ck
+import convkern.torch as ckt
+from bench.processes import report_of
 from bench.rows import Row, WrongResultError
 from bench.settings import Settings
 from bench.workload import DEVICE, Workload, geometry
 from convkern.layers import ConvLayer, Layer
 
+CALLERS = "cupy", "torch", "enable"
+"""The library's function on either kind of array, and PyTorch's own under `enable()`."""
 BURSTS = 31
 CALLS_IN_A_BURST = 16
 """Far fewer than fill the launch queue, where the host would start to wait for the device."""
 
 
-def warm_call(name: str, layer: Layer, settings: Settings, library: str) -> Row:
-    """`conv2d` on arrays of `library`, "cupy" or "torch", against PyTorch's on tensors."""
+def warm_call(name: str, layer: Layer, settings: Settings, caller: str) -> Row:
+    """`conv2d` for one of the `CALLERS`, against PyTorch's on tensors."""
     assert isinstance(layer, ConvLayer)
     workload = Workload(layer, settings).fill()
     x, w = tensors = workload.call.arrays
-    if library == "cupy":
+    if caller == "cupy":
         import cupy
 
         x, w = (cupy.asarray(tensor.cpu().numpy()) for tensor in tensors)
@@ -37,7 +38,10 @@ def warm_call(name: str, layer: Layer, settings: Settings, library: str) -> Row:
         error = workload.check(workload.ours)
     ours = partial(ck.conv2d, x, w, None, *geometry(layer), precision=settings.precision)
     peer = partial(torch.nn.functional.conv2d, *tensors, None, *geometry(layer))
-    seconds, peer_seconds = _host_seconds([ours, peer])
+    with ck.options(precision=settings.precision) if caller == "enable" else nullcontext():
+        ours_burst = partial(_enabled_burst, peer) if caller == "enable" else partial(_burst, ours)
+        turns = [(ours_burst(), _burst(peer)) for _ in range(BURSTS)]
+    seconds, peer_seconds = map(statistics.median, zip(*turns, strict=True))
     algorithm = str(workload.plan().algorithm)
     return Row(name, algorithm=algorithm, error=error, seconds=seconds, peer_seconds=peer_seconds)
 
@@ -45,14 +49,7 @@ def warm_call(name: str, layer: Layer, settings: Settings, library: str) -> Row:
 def first_call(name: str, layer: Layer, settings: Settings, cache: Path, compiles: bool) -> Row:
     """The first call of a new process, whose kernels are in the folder `cache` or else go there."""
     arguments = [layer.name, str(settings.precision), *["tuned"] * settings.tuned]
-    process = subprocess.run(
-        [sys.executable, "-m", "bench.first_call", *arguments],
-        cwd=Path(__file__).parents[1],
-        env=os.environ | {"CONVKERN_CACHE_DIR": str(cache)},
-        stdout=subprocess.PIPE,
-        check=True,
-    )
-    report = json.loads(process.stdout)
+    report = report_of("bench.first_call", arguments, cache)
     if not report["error"] <= settings.tolerance:
         raise WrongResultError(f"error {report['error']:.1e}, over {settings.tolerance:.0e}")
     if bool(report["compiled"]) != compiles:
@@ -60,9 +57,9 @@ def first_call(name: str, layer: Layer, settings: Settings, cache: Path, compile
     return Row(name, error=report["error"], seconds=report["seconds"])
 
 
-def _host_seconds(calls: Sequence[Callable[[], object]]) -> list[float]:
-    turns = [[_burst(call) for call in calls] for _ in range(BURSTS)]
-    return [statistics.median(times) for times in zip(*turns, strict=True)]
+def _enabled_burst(call: Callable[[], object]) -> float:
+    with ckt.enable():
+        return _burst(call)
 
 
 def _burst(call: Callable[[], object]) -> float:

@@ -40,7 +40,6 @@ def environment() -> dict[str, object]:
 
 def compile_ahead(selection: Selection) -> int:
     """Compiles what the rows will run, and counts the kernels."""
-    # Whole models take longest to plan, so they start first.
     planners: list[Planner] = [
         partial(experiment.programs, name)
         for experiment, chosen in selection
@@ -114,7 +113,7 @@ def _host_steps(layers: Sequence[Layer], settings: Settings) -> Iterator[Step]:
                 yield name, partial(overhead.first_call, name, layer, settings, Path(cache), True)
         return
     for layer in layers:
-        for library in ("cupy", "torch"):
+        for library in overhead.CALLERS:
             name = f"{layer.name}/{library}"
             yield name, partial(overhead.warm_call, name, layer, settings, library)
     if MID_SIZED in layers:

@@ -1,7 +1,7 @@
-"""Whole training steps of models, converted, beside the same models on cuDNN.
+"""Whole training steps of models, under `enable()` and converted, beside the same models on cuDNN.
 
 A step is the forward pass, the loss, the backward pass and SGD with momentum, by the host's clock.
-Ours are untuned. The two sides take turns, as the host's speed drifts.
+Ours are untuned. The three sides take turns, as the host's speed drifts.
 """
 
 import gc
@@ -9,6 +9,7 @@ import statistics
 import time
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from statistics import geometric_mean
@@ -18,13 +19,11 @@ import convkern as ck
 from bench.figures import Figure
 from bench.models import MODELS
 from bench.rows import Row, WrongResultError
-from bench.settings import Settings
 from bench.standalone import Standalone
-from convkern.arch.target import Target
-from convkern.ir.program import Program
 from convkern.runtime import driver
 
 DEVICE = "cuda"
+SIDES = "cudnn", "enable", "convert"
 SAMPLES, STEPS_IN_A_SAMPLE, WARM_UP_STEPS = 7, 4, 6
 LOSS_TOLERANCE = 0.01
 
@@ -39,30 +38,77 @@ class Recipe:
     peer_tf32: bool = False
 
 
+class Step:
+    """A model, its batch and its optimiser. Calling it takes a step, and returns the loss."""
+
+    def __init__(self, name: str, recipe: Recipe, side: str) -> None:
+        import torch
+
+        import convkern.torch as ckt
+
+        torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, recipe.peer_tf32
+        torch.backends.cuda.matmul.allow_tf32 = False
+        torch.manual_seed(0)
+        make, inputs, label_shape, classes = MODELS[name]
+        last = torch.channels_last_3d if len(inputs) == 5 else torch.channels_last
+        order = last if recipe.channels_last else torch.contiguous_format
+        with torch.device(DEVICE):
+            self._model = make().to(memory_format=order)
+            self._images = torch.randn(inputs).to(memory_format=order)
+            self._labels = torch.randint(classes, label_shape)
+        if side == "convert":
+            with warnings.catch_warnings():  # A layer that stayed on cuDNN would pass for ours.
+                warnings.filterwarnings("error", "convkern leaves")
+                ckt.convert(self._model)
+        self.backend: Callable[[], Any] = ckt.enable if side == "enable" else nullcontext
+        """What to take steps within."""
+        self._autocast = torch.autocast(DEVICE, torch.bfloat16, recipe.autocast, False)
+        self._loss = torch.nn.functional.cross_entropy
+        self._optimizer = torch.optim.SGD(self._model.parameters(), lr=1e-3, momentum=0.9)
+
+    def prepare(self) -> None:
+        from convkern.torch import prepare
+
+        with self._autocast:
+            prepare(self._model, self._images)
+
+    def __call__(self) -> Any:
+        self._optimizer.zero_grad()
+        with self._autocast:
+            loss = self._loss(self._model(self._images), self._labels)
+        loss.backward()
+        self._optimizer.step()
+        return loss.detach()
+
+
 class Trainer:
     """A model that is warmed up. It has a stream, and so a pool of memory, of its own."""
 
-    def __init__(self, name: str, recipe: Recipe, converted: bool) -> None:
+    def __init__(self, name: str, recipe: Recipe, side: str) -> None:
         import torch
 
         gc.collect()
         others_bytes, self._stream = torch.cuda.memory_allocated(), torch.cuda.Stream()
         with torch.cuda.stream(self._stream):
-            self._step = self._run = stepper(name, recipe, converted)
-            self.first_loss = float(self._step())
+            self._step = step = Step(name, recipe, side)
+        if side != "cudnn":
+            step.prepare()
+        self._run: Callable[[], Any] = step
+        with step.backend(), torch.cuda.stream(self._stream):
+            self.first_loss = float(step())
             torch.cuda.reset_peak_memory_stats()  # cuDNN's search takes all that it can get.
             for _ in range(WARM_UP_STEPS):
-                self._step()
-        if recipe.graph:
-            with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=self._stream):
-                self._step()
-            self._run = graph.replay
+                step()
+            if recipe.graph:
+                with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=self._stream):
+                    step()
+                self._run = graph.replay
         self.peak_bytes = torch.cuda.max_memory_allocated() - others_bytes
 
     def sample(self) -> float:
         import torch
 
-        with torch.cuda.stream(self._stream):
+        with self._step.backend(), torch.cuda.stream(self._stream):
             torch.cuda.synchronize()
             began = time.perf_counter()
             for _ in range(STEPS_IN_A_SAMPLE):
@@ -72,72 +118,38 @@ class Trainer:
 
 
 def measure(recipe: Recipe, name: str) -> Row:
+    """The row is that of `enable()`."""
     fallbacks = driver.device(0).fallbacks()
     with ck.options(precision=recipe.precision):
-        peer, ours = (Trainer(name, recipe, converted) for converted in (False, True))
-        turns = [(peer.sample(), ours.sample()) for _ in range(SAMPLES)]
-    if not abs(ours.first_loss / peer.first_loss - 1) < LOSS_TOLERANCE:
-        raise WrongResultError(f"the loss is {ours.first_loss}, and the peer's {peer.first_loss}")
-    peer_seconds, seconds = map(statistics.median, zip(*turns, strict=True))
+        peer, *ours = trainers = [Trainer(name, recipe, side) for side in SIDES]
+        turns = [[each.sample() for each in trainers] for _ in range(SAMPLES)]
+    for each in ours:
+        if not abs(each.first_loss / peer.first_loss - 1) < LOSS_TOLERANCE:
+            raise WrongResultError(f"the loss is {each.first_loss}, not about {peer.first_loss}")
+    peer_seconds, seconds, converted = map(statistics.median, zip(*turns, strict=True))
     return Row(
         name,
         seconds=seconds,
         peer_seconds=peer_seconds,
         fallbacks=driver.device(0).fallbacks() - fallbacks,
-        others={"memory": ours.peak_bytes / peer.peak_bytes},
+        others={
+            "converted": peer_seconds / converted,
+            "against convert": converted / seconds,
+            "memory": max(each.peak_bytes for each in ours) / peer.peak_bytes,
+        },
     )
-
-
-def stepper(name: str, recipe: Recipe, converted: bool) -> Callable[[], Any]:
-    """What takes a step, and returns its loss."""
-    import torch
-
-    from convkern.torch import convert
-
-    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, recipe.peer_tf32
-    torch.backends.cuda.matmul.allow_tf32 = False
-    torch.manual_seed(0)
-    make, inputs, label_shape, classes = MODELS[name]
-    last = torch.channels_last_3d if len(inputs) == 5 else torch.channels_last
-    order = last if recipe.channels_last else torch.contiguous_format
-    with torch.device(DEVICE):
-        model = make().to(memory_format=order)
-        images = torch.randn(inputs).to(memory_format=order)
-        labels = torch.randint(classes, label_shape)
-    if converted:
-        with warnings.catch_warnings():  # A layer that stayed on cuDNN would pass for ours.
-            warnings.filterwarnings("error", "convkern leaves")
-            convert(model)
-    optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9)
-
-    def step() -> Any:
-        optimizer.zero_grad()
-        with torch.autocast(DEVICE, torch.bfloat16, recipe.autocast, cache_enabled=False):
-            loss = torch.nn.functional.cross_entropy(model(images), labels)
-        loss.backward()
-        optimizer.step()
-        return loss.detach()
-
-    return step
-
-
-def programs(recipe: Recipe, name: str, target: Target) -> list[Program]:
-    from bench import training_kernels
-
-    dtype = "bfloat16" if recipe.autocast else "float32"
-    settings = Settings(dtype, "NHWC" if recipe.channels_last else "NCHW", recipe.precision)
-    return training_kernels.programs(MODELS[name].make, MODELS[name].inputs, settings, target)
 
 
 def _experiment(name: str, models: Sequence[str], recipe: Recipe) -> Standalone:
     figures = [
         Figure("ratio to the peer", geometric_mean, "ratio", models),
         Figure("lowest ratio", min, "ratio", models),
+        Figure("converted, lowest ratio", min, "converted", models),
+        Figure("lowest ratio to convert", min, "against convert", models),
         Figure("most memory against the peer", max, "memory", models),
         Figure("fallbacks", sum, "fallbacks", models),
     ]
-    rows = dict.fromkeys(models, partial(measure, recipe))
-    return Standalone(name, rows, figures, partial(programs, recipe))
+    return Standalone(name, dict.fromkeys(models, partial(measure, recipe)), figures)
 
 
 _FLOAT32_MODELS = "resnet50", "vgg16"

@@ -70,15 +70,23 @@ _memory = _Memory()
 
 def cubins(sources: Sequence[str], architecture: str) -> list[Cubin]:
     """Each source's machine code: from memory, from disk, or compiled now, in parallel."""
-    keys = [_key(source, architecture) for source in sources]
-    wanted = dict(zip(keys, sources, strict=True))
-    found = {key: cubin for key in wanted if (cubin := _cached(key))}
-    if missing := [key for key in wanted if key not in found]:
+    wanted = dict.fromkeys(sources)
+    found = {source: cubin for source in wanted if (cubin := _cached(_key(source, architecture)))}
+    if missing := [source for source in wanted if source not in found]:
         with ThreadPoolExecutor(usable_cpus(), thread_name_prefix="convkern-compile") as pool:
-            compiled = pool.map(lambda key: _compile_once(key, wanted[key], architecture), missing)
+            compiled = pool.map(lambda source: compile_once(source, architecture), missing)
             found.update(zip(missing, compiled, strict=True))
-        KERNELS.trim(DISK_LIMIT_BYTES)
-    return [found[key] for key in keys]
+        trim()
+    return [found[source] for source in sources]
+
+
+def holds(source: str, architecture: str) -> bool:
+    """Whether the source needs no compiling."""
+    return _cached(_key(source, architecture)) is not None
+
+
+def trim() -> None:
+    KERNELS.trim(DISK_LIMIT_BYTES)
 
 
 def cache_info() -> CacheInfo:
@@ -109,8 +117,9 @@ def _cached(key: str) -> Cubin | None:
     return cubin
 
 
-def _compile_once(key: str, source: str, architecture: str) -> Cubin:
-    with _memory.claim(key):
+def compile_once(source: str, architecture: str) -> Cubin:
+    """Only the threads that want the same kernel wait for each other."""
+    with _memory.claim(key := _key(source, architecture)):
         if cubin := _cached(key):  # Another thread or process has finished it in the meantime.
             return cubin
         cubin = compiler.compile_cubin(source, architecture)

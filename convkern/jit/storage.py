@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from stat import S_IWUSR
 from typing import NamedTuple
 
 from convkern.jit.trust import is_trusted, weak_link
@@ -60,6 +61,16 @@ class Store:
     @property
     def folder(self) -> Path:
         return cache_directory() / self.subfolder
+
+    @property
+    def is_read_only(self) -> bool:
+        """Whether the folder is there and is not meant to be written, not even by root."""
+        try:
+            return not (
+                os.access(self.folder, os.W_OK) & bool(self.folder.stat().st_mode & S_IWUSR)
+            )
+        except OSError:
+            return False
 
     def read(self, key: str) -> bytes | None:
         """The payload stored under the key, or None if it is absent, damaged or not trusted."""

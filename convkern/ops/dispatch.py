@@ -5,10 +5,8 @@ from collections.abc import Hashable
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
-from convkern.ir.dtype import DType
-from convkern.ir.plan import LaunchPlan
+from convkern.arch.target import Target
 from convkern.ir.problem import Problem
-from convkern.jit.render import lower
 from convkern.ops.call import Call, Description
 from convkern.ops.runners import DeviceRunner, HostRunner, Runner
 from convkern.runtime import driver
@@ -105,25 +103,9 @@ def runner_for(call: Call, options: Options) -> Runner:
     return runner
 
 
-def kept_plan(call: Call, options: Options, output: DType) -> LaunchPlan | None:
-    """The launches of a call that has been made on a GPU, until `retirements` changes.
-
-    They store its values as `output`, or there are none if that would take a further cast.
-    """
-    runner = _runners.get(identify(call, options)[0])
-    if not (runner and runner.algorithm and runner.target):
-        return None
-    if output is runner.problem.outputs[0].dtype:
-        return runner.plan
-    algorithm, target, wide = runner.algorithm, runner.target, runner.problem.with_wide_output()
-    if not (wide and output is wide.outputs[0].dtype and runner.plan.kernels):
-        return None
-    if runner.plan == lower(algorithm.build(runner.problem, target)):
-        twin = algorithm.build(wide, target)
-    else:
-        twin = algorithm.build_shared(wide, [next(wide.size_classes()).dynamic], target)
-    program = runner.program.with_reduction_of(twin)
-    return lower(program) if program else None
+def choose(problem: Problem, target: Target, options: Options) -> winners.Choice:
+    """The stored winner, or else the untuned choice. The options are `effective` ones."""
+    return winners.recall(problem, target, options) or heuristic.choose(problem, target, options)
 
 
 def retire_runners(problem: Problem) -> None:
@@ -184,7 +166,7 @@ def _prepare(call: Call, description: Description, options: Options) -> Runner:
     device, algorithm = driver.device(ordinal), call.algorithm
     task = description.problem, device.target, options
     if algorithm is None:
-        algorithm, program = winners.recall(*task) or heuristic.choose(*task)
+        algorithm, program = choose(*task)
     else:
         program = heuristic.insist(algorithm, *task)
     return DeviceRunner(call, description, device, algorithm, program)

@@ -1,12 +1,15 @@
 """A problem as cuDNN or cuBLAS computes it, through PyTorch."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 from convkern.ir.dtype import DType
 from convkern.ir.problem import Problem
 from convkern.runtime.libraries import Array
+
+CLEARINGS: list[Callable[[], AbstractContextManager[None]]] = []
+"""What takes our own kernels from behind PyTorch's operators while the peer runs."""
 
 
 def math_of(problem: Problem, precision: str | None) -> str:
@@ -43,6 +46,8 @@ def at_its_best(precision: str | None, device: int, stream: int) -> Iterator[Non
         settings += [(owner, "allow_tf32", tf32) for owner in (products, cudnn)]
     ours = cuda.ExternalStream(stream, device) if stream else cuda.default_stream(device)
     with ExitStack() as stack, torch.autocast("cuda", enabled=False), cuda.stream(ours):
+        for clearing in CLEARINGS:
+            stack.enter_context(clearing())
         for owner, name, value in settings:
             stack.callback(setattr, owner, name, getattr(owner, name))
             setattr(owner, name, value)

@@ -6,12 +6,12 @@ from functools import partial
 
 from convkern.arch.target import Target
 from convkern.layers import ArrayMaker, LayerCall, placeholder
-from convkern.ops.dispatch import effective
+from convkern.ops.call import Call
+from convkern.ops.dispatch import choose, effective
 from convkern.profiler.measure import measure
 from convkern.profiler.output.records import Result, one_line, printable
 from convkern.profiler.report import Report
 from convkern.runtime import driver, executable
-from convkern.tuning import heuristic, winners
 from convkern.tuning.options import Options, current_options
 from convkern.tuning.progress import progress_bar
 
@@ -31,19 +31,23 @@ def profile_all(jobs: Sequence[Job], make_array: ArrayMaker, *, with_peer: bool)
                 show("compiling", done, len(jobs))
                 _compile(jobs[done : done + COMPILED_TOGETHER])
             show(printable(name), done, len(jobs))
-            report = outcome(partial(make_call, make_array), with_peer)
+            report = outcome(partial(_prepared, make_call, make_array), with_peer)
             results.append(Result(name, direction, report))
     return results
 
 
-def outcome(make_call: Callable[[], LayerCall], with_peer: bool = True) -> Report | str:
+def outcome(make_call: Callable[[], Call], with_peer: bool = True) -> Report | str:
     try:
-        return measure(make_call().prepared(), with_peer=with_peer)
+        return measure(make_call(), with_peer=with_peer)
     except Exception as error:
         message = one_line(error)
         if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
             return f"it does not fit in memory: {message.partition('. GPU')[0]}"
         return message
+
+
+def _prepared(make_call: MakeCall, make_array: ArrayMaker) -> Call:
+    return make_call(make_array).prepared()
 
 
 def _compile(jobs: Sequence[Job]) -> None:
@@ -56,7 +60,7 @@ def _compile(jobs: Sequence[Job]) -> None:
 
 
 def _compile_one(make_call: MakeCall, target: Target, options: Options) -> None:
-    call = make_call(placeholder).prepared()
+    call = _prepared(make_call, placeholder)
     task = call.describe().problem, target, effective(call, options)
-    _, program = winners.recall(*task) or heuristic.choose(*task)
+    _, program = choose(*task)
     executable.compile_ahead([program], target.architecture)

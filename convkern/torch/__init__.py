@@ -1,4 +1,4 @@
-"""convkern behind PyTorch: functions with autograd, modules, and the conversion of a model."""
+"""convkern behind PyTorch: its own operators, converted modules, and functions with autograd."""
 
 try:
     import torch  # noqa: F401
@@ -6,7 +6,8 @@ except ImportError as error:
     raise ImportError("convkern.torch needs PyTorch: install convkern[torch]") from error
 
 from convkern.torch import flops  # noqa: F401
-from convkern.torch.conversion import convert
+from convkern.torch.backend import disable, enable
+from convkern.torch.conversion import convert, revert
 from convkern.torch.functions import (
     conv1d,
     conv2d,
@@ -26,6 +27,7 @@ from convkern.torch.modules import (
     ConvTranspose3d,
 )
 from convkern.torch.normalisation import log_softmax, softmax
+from convkern.torch.preparation import prepare
 from convkern.torch.profiling import profile
 
 __all__ = [
@@ -42,11 +44,15 @@ __all__ = [
     "conv_transpose2d",
     "conv_transpose3d",
     "convert",
+    "disable",
     "eigh",
     "eigvalsh",
+    "enable",
     "log_softmax",
     "matmul",
+    "prepare",
     "profile",
     "qr",
+    "revert",
     "softmax",
 ]

@@ -1,6 +1,7 @@
 """A model's convolutions, moved to the library's kernels."""
 
 import warnings
+from collections.abc import Callable
 from functools import cache
 from typing import TypeVar
 
@@ -17,6 +18,8 @@ _NAMES = [f"{kind}{rank}d" for kind in ("Conv", "ConvTranspose") for rank in RAN
 _OURS: dict[type, type] = {getattr(nn, name): getattr(modules, name) for name in _NAMES}
 PYTORCHS: tuple[type[nn.Module], ...] = (*_OURS,)
 """The modules of PyTorch for which we have one of our own."""
+_ORIGINALS = {ours: pytorchs for pytorchs, ours in _OURS.items()}
+"""What each class that `convert` gives stands for."""
 
 _COMPUTING = "forward", "_conv_forward"
 
@@ -27,8 +30,7 @@ def convert(model: Model) -> Model:
     Their class changes, and parameters, hooks and state-dict keys stay as they are. One warning
     names each convolution that is left alone, and why.
     """
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"model must be a torch.nn.Module, got {type(model).__name__}")
+    check_module(model)
     left: dict[str, list[str]] = {}
     for name, module in model.named_modules():
         if not _is_convolution(module) or isinstance(module, modules.Converted):
@@ -36,17 +38,35 @@ def convert(model: Model) -> Model:
         if reason := _obstacle(module):
             left.setdefault(reason, []).append(name or "the model")
             continue
-        kind: type = type(module)
-        if parametrize.is_parametrized(module):  # Its class is made for it. Copies share that.
-            base = _converted(kind.__bases__[0])
-            module.__class__ = type(kind.__name__, (base,), dict(vars(kind)))
-        else:
-            module.__class__ = _converted(kind)
+        _change_class(module, _converted)
         modules.mark_as_leaf(module)
     if left:
         lines = (f"\n  {', '.join(names)}: {reason}" for reason, names in left.items())
         warnings.warn(f"convkern leaves these modules alone:{''.join(lines)}", stacklevel=2)
     return model
+
+
+def revert(model: Model) -> Model:
+    """Undo `convert`, in place: each of convkern's modules becomes PyTorch's again."""
+    check_module(model)
+    for module in model.modules():
+        if parametrize.type_before_parametrizations(module) in _ORIGINALS:
+            _change_class(module, _ORIGINALS.__getitem__)
+            vars(module).pop("__module__", None)
+    return model
+
+
+def check_module(model: object) -> None:
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model must be a torch.nn.Module, got {type(model).__name__}")
+
+
+def _change_class(module: nn.Module, changed: Callable[[type], type]) -> None:
+    kind: type = type(module)
+    if parametrize.is_parametrized(module):  # Its class is made for it. Copies share that.
+        module.__class__ = type(kind.__name__, (changed(kind.__bases__[0]),), dict(vars(kind)))
+    else:
+        module.__class__ = changed(kind)
 
 
 @cache
@@ -60,7 +80,9 @@ def _converted(kind: type) -> type:
         """No name leads to the class, so a pickle makes it again."""
         return _blank, (kind,), *object.__reduce_ex__(module, 2)[2:]
 
-    return type(kind.__name__, (kind, ours), {"__reduce_ex__": reduce})
+    both = type(kind.__name__, (kind, ours), {"__reduce_ex__": reduce})
+    _ORIGINALS[both] = kind
+    return both
 
 
 def _blank(kind: type) -> object:

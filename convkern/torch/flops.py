@@ -9,7 +9,8 @@ import torch
 from torch.utils.flop_counter import conv_flop_count, flop_registry, register_flop_formula
 
 from convkern.ops.conv.ranks import RANKS
-from convkern.torch.operators import Settings
+from convkern.torch import operators  # noqa: F401  It defines them.
+from convkern.torch.geometry import Geometry
 
 Shape = tuple[int, ...]
 
@@ -20,7 +21,7 @@ def _conv(x: Shape, w: Shape, *_: Any, out_shape: Shape, transposed: bool = Fals
 
 def _wgrad(x: Shape, dy: Shape, w: Shape, *others: Any, out_shape: Shape) -> Any:
     """PyTorch's count for groups is not that of the forward pass, and `convert` must keep it."""
-    stride, padding, dilation, groups, _ = Settings.of(*others[1:])
+    stride, padding, dilation, groups, _ = Geometry.of_operator(others[1:])
     geometry = stride, padding, dilation, False, (0,) * len(stride), groups
     formula = flop_registry[torch.ops.aten.convolution_backward]
     return formula(dy, x, w, None, *geometry, (False, True, False), out_val=(None, w, None))

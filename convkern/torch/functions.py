@@ -3,20 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.nn import functional
 
 from convkern.ir.epilogue import ACTIVATIONS
-from convkern.ops.arguments import choice, integer, integers
-from convkern.ops.conv.describe import parse_groups
+from convkern.ops.arguments import choice
 from convkern.ops.conv.functions import Padding, Sizes
 from convkern.ops.conv.layouts import layouts_of
 from convkern.ops.conv.ranks import CHANNELS_FIRST, check_ranks, of_each_rank
-from convkern.ops.conv.windows import Window, parse_windows, transposed_windows
 from convkern.torch import operators, shortcut
 from convkern.torch.dispatcher import may_differentiate
-from convkern.torch.tensors import check, described, gives_channels_last
+from convkern.torch.geometry import Geometry, parse
+from convkern.torch.tensors import autocast_dtype, check, described, gives_channels_last
 from convkern.tuning.options import captured_options
 
 
@@ -37,8 +35,7 @@ def _conv(
 ) -> Tensor:
     """`convkern.conv{rank}d`. The activation is fused only where no derivative can be asked for."""
     geometry = stride, padding, dilation, groups
-    is_first = isinstance(layout, str) and layout == CHANNELS_FIRST[rank]
-    if is_first and activation is None and residual is None:
+    if _is_first(layout, rank) and activation is None and residual is None:
         return bare_conv(rank, x, w, bias, geometry, precision)
     return _convolve(rank, x, w, bias, residual, geometry, layout, activation, precision)
 
@@ -58,25 +55,22 @@ def conv_transpose(
     precision: str | None = None,
 ) -> Tensor:
     """`convkern.conv_transpose{rank}d`."""
+    settings = stride, padding, dilation, groups, output_padding
+    tensors = (x, w) if bias is None else (x, w, bias)
+    if _is_first(layout, rank) and (found := shortcut.find(rank, tensors, (precision, *settings))):
+        return found.run(*tensors)
     x, w, bias = _prepared(x=x, w=w, bias=bias)
     axes = _axes("conv_transpose{}d", rank, x, w, layout)
     x, w = _for_operator(x, axes), _for_operator(w, layout)
-    groups = integer("groups", groups, minimum=1)
-    if x.shape[1] != w.shape[0] or x.shape[1] % groups:
-        raise ValueError(
-            f"w, with {w.shape[0]} channels in groups={groups}, does not fit the {x.shape[1]} of x"
-        )
-    extra = integers("output_padding", output_padding, rank, minimum=0)
-    sizes, taps = x.shape[2:], w.shape[2:]
-    windows = transposed_windows(sizes, taps, stride, padding, dilation, extra)[-rank:]
-    if [window.outputs for window in windows] == [*sizes]:
-        return _for_caller(_transpose(x, w, bias, windows, groups, precision), axes)
-    # An output padding of a stride or more is the gradient of no convolution.
-    whole = transposed_windows(sizes, taps, stride, 0, dilation, (0,) * rank)[-rank:]
+    geometry, shape = parse(x.shape, w.shape, settings)
+    if geometry.has_gradients(x.shape, w.shape, shape):
+        return _for_caller(_transpose(x, w, bias, geometry, shape, precision), axes)
+    plain, whole = parse(x.shape, w.shape, (stride, 0, dilation, groups, 0))
     edges = []
-    for wanted, made in zip(windows[::-1], whole[::-1], strict=True):
-        edges += [-wanted.padding[0], wanted.size + wanted.padding[0] - made.size]
-    y = functional.pad(_transpose(x, w, None, whole, groups, precision), edges)
+    for axis in range(-1, -rank - 1, -1):
+        before = geometry.padding[axis][0]
+        edges += [-before, shape[axis] + before - whole[axis]]
+    y = functional.pad(_transpose(x, w, None, plain, whole, precision), edges)
     return _for_caller(y if bias is None else y + bias.view(y.shape[1], *[1] * rank), axes)
 
 
@@ -117,7 +111,7 @@ def _convolve(
             )
         residual = _for_operator(residual, axes)
     x, w = _for_operator(x, axes), _for_operator(w, layout)
-    settings = _parse(x, w, geometry, precision)
+    settings = *parse(x.shape, w.shape, geometry)[0].for_operator(), *captured_options(precision)
     order = gives_channels_last(x, w)
     if activation is not None:
         activation = choice("activation", activation, ACTIVATIONS)
@@ -131,22 +125,12 @@ def _transpose(
     x: Tensor,
     w: Tensor,
     bias: Tensor | None,
-    windows: Sequence[Window],
-    groups: int,
+    geometry: Geometry,
+    shape: Sequence[int],
     precision: str | None,
 ) -> Tensor:
-    shape = [x.shape[0], w.shape[1] * groups, *[window.size for window in windows]]
-    order = gives_channels_last(x, w)
-    return operators.transpose(x, w, bias, shape, order, *_settings(windows, groups, precision))
-
-
-def _parse(
-    x: Tensor, w: Tensor, geometry: tuple[Any, ...], precision: str | None
-) -> tuple[Any, ...]:
-    """The operator's settings, for tensors as `_for_operator` gives them."""
-    groups = parse_groups(geometry[-1], x.shape[1], w.shape[0], w.shape[1])
-    windows = parse_windows(x.shape[2:], w.shape[2:], *geometry[:-1])[2 - w.ndim :]
-    return _settings(windows, groups, precision)
+    settings = *geometry.for_operator(), *captured_options(precision)
+    return operators.transpose(x, w, bias, [*shape], gives_channels_last(x, w), *settings)
 
 
 def bare_conv(
@@ -157,18 +141,15 @@ def bare_conv(
     geometry: tuple[Any, ...],
     precision: str | None,
 ) -> Tensor:
-    """Channels first, with no residual or activation. A call seen before takes the shortcut."""
-    tensors, settings = (x, w) if bias is None else (x, w, bias), (rank, geometry, precision)
-    if layer := shortcut.find(tensors, settings):
-        return layer.run(*tensors)
-    layout = CHANNELS_FIRST[rank]
-    if not shortcut.may_serve(tensors, rank):
-        return _convolve(rank, x, w, bias, None, geometry, layout, None, precision)
-    x, w, bias = _prepared(x=x, w=w, bias=bias)
-    y = _convolve(rank, x, w, bias, None, geometry, layout, None, precision)
-    arguments = gives_channels_last(x, w), _parse(x, w, geometry, precision)
-    shortcut.remember(tensors, settings, shortcut.Layer(tensors, y, *arguments))
-    return y
+    """Channels first, with no residual or activation."""
+    tensors = (x, w) if bias is None else (x, w, bias)
+    if found := shortcut.find(rank, tensors, (precision, *geometry)):
+        return found.run(*tensors)
+    return _convolve(rank, x, w, bias, None, geometry, CHANNELS_FIRST[rank], None, precision)
+
+
+def _is_first(layout: object, rank: int) -> bool:
+    return isinstance(layout, str) and layout == CHANNELS_FIRST[rank]
 
 
 def _prepared(**tensors: Any) -> list[Any]:
@@ -182,19 +163,8 @@ def _prepared(**tensors: Any) -> list[Any]:
 
 
 def _autocast(tensor: Tensor | None) -> Tensor | None:
-    if tensor is None or not tensor.is_floating_point() or tensor.dtype == torch.float64:
-        return tensor
-    device = "cuda" if tensor.is_cuda else "cpu"
-    if not torch.is_autocast_enabled(device):
-        return tensor
-    dtype = torch.get_autocast_dtype(device)
-    return tensor if tensor.dtype == dtype else tensor.to(dtype)
-
-
-def _settings(windows: Sequence[Window], groups: int, precision: str | None) -> tuple[Any, ...]:
-    strides, dilations = [each.stride for each in windows], [each.dilation for each in windows]
-    padding = [side for each in windows for side in each.padding]
-    return strides, padding, dilations, groups, *captured_options(precision)
+    is_kept = tensor is None or tensor.dtype == autocast_dtype(tensor)
+    return tensor if is_kept else tensor.to(autocast_dtype(tensor))  # type: ignore[union-attr]
 
 
 def _axes(name: str, rank: int, x: Tensor, w: Tensor, layout: str) -> str:

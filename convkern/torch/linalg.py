@@ -7,15 +7,15 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 import convkern as ck
-from convkern.ops import dispatch
 from convkern.ops.arguments import choice
+from convkern.ops.call import Call
 from convkern.ops.linalg.functions import MODES, EighResult, QRResult, check_matrices, parse_uplo
 from convkern.ops.public import call_of
 from convkern.torch.eigh_derivatives import EighDerivatives
 from convkern.torch.qr_derivatives import QrDerivatives
-from convkern.torch.registration import OPTIONS, Operator, gradients, register
-from convkern.torch.tensors import TYPES, array_of, check
-from convkern.tuning.options import Options, captured_options
+from convkern.torch.registration import OPTIONS, Operator, gradients, options_among, register
+from convkern.torch.tensors import TYPES, check, run
+from convkern.tuning.options import captured_options
 
 
 def eigh(a: Tensor, UPLO: str = "L") -> EighResult:
@@ -52,10 +52,13 @@ class _Factorise(Operator):
     function: Any
 
     @classmethod
+    def call(cls, out: Any, *arguments: Any) -> Call:
+        return call_of(cls.function, *arguments[:2])
+
+    @classmethod
     def _run(cls, *arguments: Any) -> Any:
-        a, setting, *options = arguments
-        results = dispatch.run(call_of(cls.function, array_of(a), setting), Options(*options))
-        as_tensor = torch.as_tensor if a.is_cuda else torch.from_numpy
+        results = run(cls.call(None, *arguments), options_among(arguments))
+        as_tensor = torch.as_tensor if arguments[0].is_cuda else torch.from_numpy
         return (*map(as_tensor, results),) if isinstance(results, tuple) else as_tensor(results)
 
     @classmethod

@@ -32,23 +32,26 @@ class Converted(nn.Module):  # type: ignore[misc]
         super().__init__(*args, **kwargs)
         mark_as_leaf(self)
 
+    def __repr__(self) -> str:
+        return f"convkern.{super().__repr__()}"
+
 
 class _Conv(Converted):
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if is_scripting() or _is_recorded(input):
             return self._pytorchs_forward(input, weight, bias)
-        x, padding = padded(self, input)
-        geometry = collapsed(self.stride), padding, collapsed(self.dilation), self.groups
+        x, padding = _padded(self, input)
+        geometry = _collapsed(self.stride), padding, _collapsed(self.dilation), self.groups
         rank = len(self.kernel_size)
-        return bare_conv(rank, as_pytorch_reads(rank, x), weight, bias, geometry, None)
+        return bare_conv(rank, _as_pytorch_reads(rank, x), weight, bias, geometry, None)
 
 
 class _ConvTranspose(Converted):
     def forward(self, input: Tensor, output_size: list[int] | None = None) -> Tensor:
         if is_scripting() or _is_recorded(input):
             return self._pytorchs_forward(input, output_size)
-        rank, settings = len(self.kernel_size), transposed_settings(self, input, output_size)
-        x, layout = as_pytorch_reads(rank, input), CHANNELS_FIRST[rank]
+        rank, settings = len(self.kernel_size), _transposed_settings(self, input, output_size)
+        x, layout = _as_pytorch_reads(rank, input), CHANNELS_FIRST[rank]
         return conv_transpose(rank, x, self.weight, self.bias, *settings, layout=layout)
 
 
@@ -99,28 +102,28 @@ def _is_recorded(x: Tensor) -> bool:
     return bool(_get_tracing_state() or isinstance(x, Proxy) or getattr(compiler, _EXPORTING))
 
 
-def as_pytorch_reads(rank: int, x: Tensor) -> Tensor:
+def _as_pytorch_reads(rank: int, x: Tensor) -> Tensor:
     """It makes a signal contiguous, so that the result is too, and models call `view` on that."""
     return x.contiguous() if rank == 1 and isinstance(x, Tensor) else x
 
 
-def padded(module: nn.Module, x: Tensor) -> tuple[Tensor, Any]:
+def _padded(module: nn.Module, x: Tensor) -> tuple[Tensor, Any]:
     """The images, and the padding with zeros that is left to the convolution."""
     if module.padding_mode == "zeros":
-        return x, collapsed(module.padding)
+        return x, _collapsed(module.padding)
     return functional.pad(x, module._reversed_padding_repeated_twice, module.padding_mode), 0
 
 
-def transposed_settings(
+def _transposed_settings(
     module: nn.Module, x: Tensor, output_size: list[int] | None = None
 ) -> tuple[Any, ...]:
     """What follows the bias among the arguments of a transposed convolution."""
     stride, padding, dilation = module.stride, module.padding, module.dilation
     taps = module.kernel_size
     extra = module._output_padding(x, output_size, stride, padding, taps, len(taps), dilation)
-    return *map(collapsed, (stride, padding, extra)), module.groups, collapsed(dilation)
+    return *map(_collapsed, (stride, padding, extra)), module.groups, _collapsed(dilation)
 
 
-def collapsed(setting: Any) -> Any:
+def _collapsed(setting: Any) -> Any:
     """One number if all axes share it, which is quicker to look up. PyTorch allows `(n,)` too."""
     return setting[0] if setting[0] == setting[-1] == setting[len(setting) // 2] else setting

@@ -6,9 +6,11 @@ import torch
 from torch import Tensor
 
 import convkern as ck
+from convkern.ops.call import Call
+from convkern.ops.public import call_of
 from convkern.ops.softmax.describe import parse_axis
-from convkern.torch.registration import OPTIONS, Operator, gradients, register, run
-from convkern.torch.tensors import array_of, check
+from convkern.torch.registration import OPTIONS, Operator, gradients, register
+from convkern.torch.tensors import check
 from convkern.tuning.options import captured_options
 
 SETTINGS = f"int axis, bool log, {OPTIONS}"
@@ -43,10 +45,9 @@ class _Softmax(Operator):
         return torch.empty_like(x)
 
     @staticmethod
-    def compute(out: Tensor, x: Tensor, *settings: Any) -> None:
-        axis, log, *options = settings
-        function = ck.log_softmax if log else ck.softmax
-        run(out, options, function, array_of(x), axis)
+    def call(out: Tensor, x: Tensor, *settings: Any) -> Call:
+        axis, log, *_ = settings
+        return call_of(ck.log_softmax if log else ck.softmax, x, axis, out=out)
 
     @classmethod
     def batched(cls, x: Tensor, axis: int, *others: Any) -> Tensor:
@@ -79,10 +80,9 @@ class _Gradient(Operator):
         return torch.empty_like(y)
 
     @staticmethod
-    def compute(out: Tensor, y: Tensor, dy: Tensor, *settings: Any) -> None:
-        axis, log, *options = settings
-        function = ck.log_softmax_grad if log else ck.softmax_grad
-        run(out, options, function, array_of(y), array_of(dy), axis)
+    def call(out: Tensor, y: Tensor, dy: Tensor, *settings: Any) -> Call:
+        axis, log, *_ = settings
+        return call_of(ck.log_softmax_grad if log else ck.softmax_grad, y, dy, axis, out=out)
 
     @classmethod
     def batched(cls, y: Tensor, dy: Tensor, axis: int, *others: Any) -> Tensor:

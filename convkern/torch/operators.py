@@ -5,76 +5,59 @@ A result's memory order is an argument, as a compiler may change the strides of 
 
 from collections.abc import Callable, Sequence
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
 import convkern as ck
+from convkern.ops.call import Call
 from convkern.ops.conv.ranks import RANKS
-from convkern.ops.conv.windows import Window
-from convkern.torch.dispatcher import is_idle, may_differentiate
-from convkern.torch.registration import OPTIONS, Operator, gradients, register, run
-from convkern.torch.tensors import array_of, empty, gives_channels_last, is_channels_last
+from convkern.ops.public import call_of
+from convkern.torch.geometry import Geometry
+from convkern.torch.registration import OPTIONS, Operator, gradients, register
+from convkern.torch.tensors import empty, gives_channels_last, is_channels_last
 
 RESULT = "SymInt[] shape, bool channels_last"
 SETTINGS = f"int[] stride, SymInt[] padding, int[] dilation, int groups, {OPTIONS}"
-"""The padding is that before and that after each axis in turn."""
+"""The first four are a `Geometry`."""
 
 
-class Settings(NamedTuple):
-    stride: tuple[int, ...]
-    padding: tuple[tuple[int, ...], ...]
-    dilation: tuple[int, ...]
-    groups: int
-    options: tuple[Any, ...]
+class Forward(Operator):
+    """A convolution or a transposed one. Its first three arguments are `x`, `w` and the bias."""
 
-    @staticmethod
-    def of(
-        stride: list[int], padding: list[int], dilation: list[int], groups: int, *options: Any
-    ) -> "Settings":
-        pairs = zip(padding[::2], padding[1::2], strict=True)
-        return Settings((*stride,), (*pairs,), (*dilation,), groups, options)
+    transposed: ClassVar[bool]
 
-    def windows(self, sizes: Sequence[int], w: Tensor) -> list[Window]:
-        return [*map(Window, sizes[2:], w.shape[2:], self.stride, self.dilation, self.padding)]  # type: ignore[arg-type]
+    @classmethod
+    def geometry(cls, arguments: Sequence[Any]) -> Geometry:
+        return Geometry.of_operator(arguments[5 if cls.transposed else 6 :], cls.transposed)
 
 
-def library_function(name: str, like: Tensor) -> Any:
-    """The function for batched tensors like this one. `name` has a field for the rank."""
-    return getattr(ck, name.format(like.ndim - 2))
-
-
-class _Convolve(Operator):
+class _Convolve(Forward):
     """Fprop, which can be differentiated only if it has no activation."""
 
     schema = (
         "conv{}d(Tensor x, Tensor w, Tensor? bias, Tensor? residual, str? activation, "
         f"bool channels_last, {SETTINGS}) -> Tensor"
     )
+    transposed = False
 
-    @staticmethod
-    def allocate(x: Tensor, w: Tensor, *others: Any) -> Tensor:
-        outputs = (window.outputs for window in Settings.of(*others[4:]).windows(x.shape, w))
-        return empty(x, (x.shape[0], w.shape[0], *outputs), others[3])
+    @classmethod
+    def allocate(cls, *arguments: Any) -> Tensor:
+        x, w, *_ = arguments
+        outputs = (each.outputs for each in cls.geometry(arguments).windows(x.shape, w.shape))
+        return empty(x, (x.shape[0], w.shape[0], *outputs), arguments[5])
 
-    @staticmethod
-    def compute(out: Tensor, *arguments: Any) -> None:
-        x, w, bias, residual = map(array_of, arguments[:4])
-        *geometry, options = Settings.of(*arguments[6:])
-        epilogue = {"residual": residual, "activation": arguments[4]}
-        run(out, options, library_function("conv{}d", out), x, w, bias, *geometry, **epilogue)
+    @classmethod
+    def call(cls, out: Tensor, *arguments: Any) -> Call:
+        x, w, bias, residual, activation, *_ = arguments
+        geometry = cls.geometry(arguments)
+        return geometry.forward(x, w, bias, out, residual=residual, activation=activation)
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
         (x, w), settings = ctx.saved_tensors, _linear_settings(ctx)
-        return gradients(
-            ctx,
-            lambda: input_gradient_of(x, w, dy, settings),
-            lambda: weight_gradient_of(x, w, dy, settings),
-            lambda: bias_gradient_of(dy, settings),
-            lambda: dy,
-        )
+        return gradients(ctx, *gradient_formulas(x, w, dy, settings, transposed=False), lambda: dy)
 
     @staticmethod
     def jvp(ctx: Any, dx: Tensor, dw: Tensor, bias: Tensor, residual: Tensor, *_: None) -> Tensor:
@@ -82,39 +65,29 @@ class _Convolve(Operator):
         return _convolve(dx, w, settings, bias, residual) + _convolve(x, dw, settings)
 
 
-class _Transpose(Operator):
+class _Transpose(Forward):
     """The dgrad of the convolution from images of `shape` to `x`, plus a bias."""
 
     schema = (
         f"conv_transpose{{}}d(Tensor x, Tensor w, Tensor? bias, {RESULT}, {SETTINGS}) -> Tensor"
     )
+    transposed = True
 
     @staticmethod
     def allocate(x: Tensor, w: Tensor, *others: Any) -> Tensor:
         return empty(x, *others[1:3])
 
-    @staticmethod
-    def compute(out: Tensor, *arguments: Any) -> None:
-        x, w, bias = map(array_of, arguments[:3])
-        stride, padding, dilation, groups, options = settings = Settings.of(*arguments[5:])
-        if bias is None:
-            dgrad = library_function("conv{}d_grad_input", out)
-            run(out, options, dgrad, tuple(out.shape), w, x, *settings[:4])
-            return
-        windows = settings.windows(out.shape, w)
-        spare = [(each.padded_size - each.span) % each.stride for each in windows]
-        transposed = library_function("conv_transpose{}d", out)
-        run(out, options, transposed, x, w, bias, stride, padding, spare, groups, dilation)
+    @classmethod
+    def call(cls, out: Tensor, *arguments: Any) -> Call:
+        x, w, bias, *_ = arguments
+        if bias is None:  # Unlike a transposed convolution, a dgrad may have no pixels.
+            return Geometry.of_operator(arguments[5:]).grad_input(w, x, out)
+        return cls.geometry(arguments).forward(x, w, bias, out)
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        (x, w), settings = ctx.saved_tensors, ctx.others[3:]
-        return gradients(
-            ctx,
-            lambda: _convolve(dy, w, settings),
-            lambda: weight_gradient_of(dy, w, x, settings),
-            lambda: bias_gradient_of(dy, settings),
-        )
+        x, w = ctx.saved_tensors
+        return gradients(ctx, *gradient_formulas(x, w, dy, ctx.others[3:], transposed=True))
 
     @staticmethod
     def jvp(ctx: Any, dx: Tensor, dw: Tensor, bias: Tensor, *_: None) -> Tensor:
@@ -130,16 +103,14 @@ class _WeightGradient(Operator):
         return empty(x, *others[:2])
 
     @staticmethod
-    def compute(out: Tensor, x: Tensor, dy: Tensor, *others: Any) -> None:
-        *geometry, options = Settings.of(*others[2:])
-        wgrad = library_function("conv{}d_grad_weight", out)
-        run(out, options, wgrad, array_of(x), tuple(out.shape), array_of(dy), *geometry)
+    def call(out: Tensor, x: Tensor, dy: Tensor, *others: Any) -> Call:
+        return Geometry.of_operator(others[2:]).grad_weight(x, dy, out)
 
     @staticmethod
     def backward(ctx: Any, w: Tensor) -> tuple[Tensor | None, ...]:
         (x, dy), settings = ctx.saved_tensors, ctx.others[2:]
         return gradients(
-            ctx, lambda: input_gradient_of(x, w, dy, settings), lambda: _convolve(x, w, settings)
+            ctx, lambda: _input_gradient(x, w, dy, settings), lambda: _convolve(x, w, settings)
         )
 
     @staticmethod
@@ -158,8 +129,8 @@ class _Multiply(Operator):
         return a.new_empty((*batch, a.shape[-2], b.shape[-1]))
 
     @staticmethod
-    def compute(out: Tensor, a: Tensor, b: Tensor, *options: Any) -> None:
-        run(out, options, ck.matmul, array_of(a), array_of(b))
+    def call(out: Tensor, a: Tensor, b: Tensor, *options: Any) -> Call:
+        return call_of(ck.matmul, a, b, out=out)
 
     @classmethod
     def batched(cls, a: Tensor, b: Tensor, *options: Any) -> Tensor:
@@ -226,19 +197,17 @@ def _convolve(
     return convolve(x, w, bias, residual, None, gives_channels_last(x, w), *settings)
 
 
-def input_gradient_of(x: Tensor, w: Tensor, dy: Tensor, settings: Sequence[Any]) -> Tensor:
+def _input_gradient(x: Tensor, w: Tensor, dy: Tensor, settings: Sequence[Any]) -> Tensor:
     return transpose(dy, w, None, [*x.shape], is_channels_last(x), *settings)
 
 
-def weight_gradient_of(x: Tensor, w: Tensor, dy: Tensor, settings: Sequence[Any]) -> Tensor:
-    """Wgrad in the memory order of `w`, as optimisers and DistributedDataParallel want."""
-    return weight_gradient(x, dy, [*w.shape], is_channels_last(w), *settings)
-
-
-def bias_gradient_of(dy: Tensor, settings: Sequence[Any]) -> Tensor:
-    """PyTorch's own sum is slower, and serves wherever an operator is needed."""
-    if torch.compiler.is_compiling() or may_differentiate() or not is_idle((dy,)):
-        return dy.sum((0, *range(2, dy.ndim)))
-    out, bias_grad = dy.new_empty(dy.shape[1]), library_function("conv{}d_grad_bias", dy)
-    run(out, Settings.of(*settings).options, bias_grad, array_of(dy))
-    return out
+def gradient_formulas(
+    x: Tensor, w: Tensor, dy: Tensor, settings: Sequence[Any], transposed: bool
+) -> tuple[Callable[[], Tensor], ...]:
+    """For `x`, `w` and the bias. That of `w` has its memory order, as optimisers and DDP want."""
+    images, results = (dy, x) if transposed else (x, dy)
+    return (
+        lambda: _convolve(dy, w, settings) if transposed else _input_gradient(x, w, dy, settings),
+        lambda: weight_gradient(images, results, [*w.shape], is_channels_last(w), *settings),
+        lambda: dy.sum((0, *range(2, dy.ndim))),
+    )

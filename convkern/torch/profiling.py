@@ -2,22 +2,26 @@
 
 from collections.abc import Hashable, Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from convkern.ir.problem import Problem
-from convkern.layers import LayerCall, functions_of
+from convkern.ops.call import Call
 from convkern.profiler.output.records import Result
 from convkern.profiler.output.terminal import results_table
 from convkern.profiler.suites import outcome
-from convkern.torch.conversion import PYTORCHS
-from convkern.torch.modules import as_pytorch_reads, collapsed, padded, transposed_settings
-from convkern.torch.tensors import array_of
-from convkern.tuning.progress import progress_bar
+from convkern.torch import aten, backend, operators
+from convkern.torch.conversion import check_module
+from convkern.torch.geometry import Geometry, parse_pytorchs
+from convkern.torch.registration import OPERATORS, options_among
+from convkern.torch.tensors import array_of, empty, is_channels_last
+from convkern.torch.watching import PYTORCHS_CONVOLUTIONS, without_inference_mode
+from convkern.tuning.options import current_options
+from convkern.tuning.progress import Report, progress_bar
 
 
 class Table(list[Result]):
@@ -27,71 +31,81 @@ class Table(list[Result]):
         return "\n".join(results_table(self))
 
 
-def profile(model: nn.Module, *inputs: Any) -> Table:
-    """Profile each distinct convolution of a model, on the data that reaches it.
+def profile(model: nn.Module, /, *inputs: Any, **kwargs: Any) -> Table:
+    """Profile each distinct convolution of `model(*inputs, **kwargs)`, on the data that reaches it.
 
     The model need not be converted, and is not changed. If it is in training mode, the gradients
-    are profiled too. Layers of the same shapes and settings share the row of the first.
+    are profiled too. A row has the name of the first module that makes such a call.
     """
-    if not _is_on_a_gpu(model):
-        raise TypeError("profile times GPU kernels, but no parameter of the model is on a GPU")
-    table, seen, training = Table(), set[Hashable](), model.training
-    layers = {name: each for name, each in model.named_modules() if isinstance(each, PYTORCHS)}
-
-    def visit(name: str, module: nn.Module, args: Any, kwargs: Any, y: Tensor) -> None:
-        show(name, [*layers].index(name), len(layers))
-        try:
-            calls = [(*each, _problem(each[1])) for each in _calls(module, y, *args, **kwargs)]
-        except (TypeError, ValueError) as error:  # A subclass may pad or crop in its `forward`.
-            failure = f"{type(module).__name__} does not run as its settings say: {error}"
-            table.append(Result(name, "forward", failure))
-            return
-        for direction, call, problem in calls:
-            if problem not in seen and (training or direction == "forward"):
-                seen.add(problem)
-                table.append(Result(name, direction, outcome(lambda c=call: c)))  # type: ignore[misc]
-
-    with ExitStack() as stack, progress_bar("Profiling") as show, torch.no_grad():
-        for module in model.modules():  # Or batch norms would move their statistics.
+    check_module(model)
+    if not _is_on_a_gpu(*model.parameters(), *model.buffers(), *inputs, *kwargs.values()):
+        raise TypeError("profile times GPU kernels, but neither the model nor an input is on a GPU")
+    modules = {name or type(model).__name__: module for name, module in model.named_modules()}
+    with ExitStack() as stack, progress_bar("Profiling") as show:
+        profiler = _Profiler([*modules], model.training, show)
+        for name, module in modules.items():
             stack.callback(setattr, module, "training", module.training)
-            module.training = False
-        for name, layer in layers.items():
-            stack.enter_context(layer.register_forward_hook(partial(visit, name), with_kwargs=True))
-        model(*inputs)
-    return table
+            module.training = False  # Or batch norms would move their statistics.
+            if not isinstance(module, torch.jit.ScriptModule):
+                stack.enter_context(module.register_forward_pre_hook(partial(profiler.enter, name)))
+                stack.enter_context(module.register_forward_hook(profiler.leave))
+        with without_inference_mode(), torch.no_grad(), profiler:
+            model(*inputs, **kwargs)
+    return profiler.table
 
 
-def _is_on_a_gpu(model: nn.Module) -> bool:
-    return any(parameter.is_cuda for parameter in model.parameters())
+def _is_on_a_gpu(*values: object) -> bool:
+    return any(isinstance(each, Tensor) and each.is_cuda for each in values)
 
 
-def _problem(call: LayerCall) -> Problem:
-    return call.on(*map(array_of, call.arrays)).prepared().describe().problem
+class _Profiler(TorchDispatchMode):  # type: ignore[misc]
+    """Unlike a module's hook, it sees functional calls, and the padding that is really used."""
+
+    def __init__(self, names: list[str], training: bool, show: Report) -> None:
+        super().__init__()
+        self.table, self._seen = Table(), set[Hashable]()
+        self._names, self._inside, self._training, self._show = names, names[:1], training, show
+
+    def enter(self, name: str, *_: object) -> None:
+        self._inside.append(name)
+
+    def leave(self, *_: object) -> None:
+        self._inside.pop()
+
+    def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        y = op(*args, **kwargs or {})
+        if op in PYTORCHS_CONVOLUTIONS:
+            geometry, _ = parse_pytorchs(args[0].shape, args[1].shape, args[3:])
+            options = aten.with_precision(
+                current_options(), backend.is_enabled() and aten.allows_tf32()
+            )
+        elif (operator := OPERATORS.get(op)) and issubclass(operator, operators.Forward):
+            geometry, options = operator.geometry(args), options_among(args)
+        else:
+            return y
+        for direction, call in _calls(geometry, y, *args[:3]):
+            if self._training or direction == "forward":
+                self._add(direction, replace(call, precision=options.precision))
+        return y
+
+    def _add(self, direction: str, call: Call) -> None:
+        outlines = ((t.shape, t.stride(), t.dtype) for t in call.arrays if t is not None)
+        if (key := (call.operation, repr(call.settings), *outlines)) not in self._seen:
+            self._seen.add(key)
+            self._show(name := self._inside[-1], self._names.index(name), len(self._names))
+            on_arrays = partial(replace, call, arrays=(*map(array_of, call.arrays),))
+            self.table.append(Result(name, direction, outcome(on_arrays)))
 
 
 def _calls(
-    module: nn.Module, y: Tensor, input: Tensor, output_size: Any = None
-) -> Iterator[tuple[str, LayerCall]]:
-    """The result stands in for its gradient, and has the type that autocast has chosen."""
-    x, w, bias = (
-        None if t is None else t.detach().to(y.dtype) for t in (input, module.weight, module.bias)
-    )
-    assert x is not None and w is not None
-    settings = dict(
-        stride=collapsed(module.stride), dilation=collapsed(module.dilation), groups=module.groups
-    )
-    rank = len(module.kernel_size)
-    x = as_pytorch_reads(rank, x)
-    conv, grad_input, grad_weight, _, transpose = functions_of(rank)
-    if not module.transposed:
-        x, settings["padding"] = padded(module, x)
-        yield "forward", LayerCall(conv, (x, w, bias), settings)
-        yield "grad-input", LayerCall(grad_input, ((*x.shape,), w, y), settings)
-        yield "grad-weight", LayerCall(grad_weight, (x, (*w.shape,), y), settings)
-        return
-    _, settings["padding"], extra, *_ = transposed_settings(module, x, output_size)
-    forward = settings | {"output_padding": extra}
-    yield "forward", LayerCall(transpose, (x, w, bias), forward)
-    if np.less(extra, module.stride).all():
-        yield "grad-input", LayerCall(conv, (y, w), settings)
-        yield "grad-weight", LayerCall(grad_weight, (y, (*w.shape,), x), settings)
+    geometry: Geometry, y: Tensor, x: Tensor, w: Tensor, bias: Tensor | None
+) -> Iterator[tuple[str, Call]]:
+    """The result stands in for its gradient."""
+
+    def like(tensor: Tensor) -> Tensor:
+        return empty(tensor, tensor.shape, is_channels_last(tensor))
+
+    yield "forward", geometry.forward(x, w, bias, like(y))
+    if geometry.has_gradients(x.shape, w.shape, y.shape):
+        yield "grad-input", geometry.grad_input(w, y, like(x))
+        yield "grad-weight", geometry.grad_weight(x, y, like(w))

@@ -7,20 +7,22 @@ from typing import Any, ClassVar
 
 import torch
 
-from convkern.ops import dispatch
-from convkern.ops.public import call_of
+from convkern.ops.call import Call
 from convkern.torch.dispatcher import is_idle, may_differentiate
-from convkern.torch.tensors import array_of
+from convkern.torch.tensors import run
 from convkern.tuning.options import Options
 
 OPTIONS = "bool tune, str? precision, bool deterministic, int? workspace_limit"
 """The last arguments of each operator. They take the caller's options to the backward pass."""
 
+OPERATORS: dict[Any, type["Operator"]] = {}
+"""What defines each of the operators."""
+
 _library = torch.library.Library("convkern", "DEF")
 
 
 class Operator(torch.autograd.Function):  # type: ignore[misc]
-    """A subclass has a `schema`, `allocate`, `compute`, `backward` and `jvp`.
+    """A subclass has a `schema`, `allocate`, `call`, `backward` and `jvp`.
 
     Its first two arguments are the tensors that it is linear in, and its last ones are the options.
     """
@@ -35,7 +37,8 @@ class Operator(torch.autograd.Function):  # type: ignore[misc]
         raise NotImplementedError
 
     @staticmethod
-    def compute(out: torch.Tensor, *arguments: Any) -> None:
+    def call(out: torch.Tensor, *arguments: Any) -> Call:
+        """The library's call on the tensors."""
         raise NotImplementedError
 
     batched: ClassVar[Callable[..., Any] | None] = None
@@ -57,7 +60,7 @@ class Operator(torch.autograd.Function):  # type: ignore[misc]
     @classmethod
     def _run(cls, *arguments: Any) -> torch.Tensor:
         out = cls.allocate(*arguments)
-        cls.compute(out, *arguments)
+        run(cls.call(out, *arguments), options_among(arguments))
         return out
 
     @classmethod
@@ -94,6 +97,7 @@ def register(operator: type[Operator]) -> Callable[..., torch.Tensor]:
     """Defines the operator, and returns what calls it."""
     name = _library.define(operator.schema)
     op = operator.op = getattr(torch.ops.convkern, name).default
+    OPERATORS[op] = operator
     _library.impl(name, operator._run, "CompositeExplicitAutograd")
     _library.impl(name, operator._with_autograd, "Autograd")
     torch.library.register_fake(op, operator.allocate, lib=_library)
@@ -116,9 +120,8 @@ def register(operator: type[Operator]) -> Callable[..., torch.Tensor]:
     return call
 
 
-def run(out: torch.Tensor, options: Sequence[Any], function: Any, *args: Any, **named: Any) -> None:
-    """Calls a public function of the library with its result in `out`."""
-    dispatch.run(call_of(function, *args, out=array_of(out), **named), Options(*options))
+def options_among(arguments: Sequence[Any]) -> Options:
+    return Options(*arguments[-len(Options._fields) :])
 
 
 def gradients(ctx: Any, *formulas: Any) -> tuple[torch.Tensor | None, ...]:

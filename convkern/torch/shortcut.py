@@ -1,142 +1,145 @@
-"""A convolution on plain tensors, once a call of the same description has gone the long way.
+"""Convolutions of converted modules and of `convkern.torch`, round PyTorch's dispatcher.
 
-A network of small layers runs as fast as the host can queue them, so this checks nothing again.
+A network of small layers runs as fast as the host can queue them, so a repeated call checks nothing
+again, and under autocast a layer casts its parameters and their gradients among its own kernels.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
+from contextlib import suppress
+from copy import copy
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from convkern.ops import dispatch
-from convkern.ops.public import call_of
-from convkern.torch import operators
-from convkern.torch.dispatcher import KINDS, ByTensors, are_plain, is_watched
-from convkern.torch.replay import Replayed, Results, Tape
-from convkern.torch.tensors import TYPES, empty, is_channels_last
-from convkern.tuning.options import Options, current_options
+from convkern.torch import operators, rehearsal
+from convkern.torch.dispatcher import are_plain, is_watched
+from convkern.torch.geometry import parse
+from convkern.torch.layer import ChannelsLast, Layer, outline, remember
+from convkern.torch.passes import Results, Run
+from convkern.torch.tensors import (
+    TYPES,
+    autocast_dtype,
+    described,
+    gives_channels_last,
+    is_channels_last,
+)
+from convkern.tuning.options import captured_options, current_options
 
-MOST_LAYERS, MOST_LAYOUTS = 1024, 16
-
-_layers = ByTensors["Layer"](MOST_LAYERS)
+_shortcuts: dict[Hashable, "Shortcut | None"] = {}
 
 
-def find(tensors: tuple[Any, ...], settings: tuple[Any, ...]) -> "Layer | None":
-    """The layer of earlier calls with the like of these images, weights and any bias."""
-    if is_watched() or type(tensors[0]) not in KINDS:
+def find(rank: int, tensors: tuple[Any, ...], settings: tuple[Any, ...]) -> "Shortcut | None":
+    """The shortcut for images, weights and any bias, or None if they must go the long way.
+
+    The settings are a precision, and then those of `geometry.parse`.
+    """
+    if is_watched():
         return None
-    try:
-        return _layers.get(_key(tensors, settings), tensors)
-    except (AttributeError, RuntimeError, TypeError):  # The long way says what is wrong, if it is.
-        return None
-
-
-def may_serve(tensors: tuple[Any, ...], rank: int) -> bool:
-    return (
-        not is_watched()
-        and are_plain(tensors)
-        and tensors[0].ndim == rank + 2
-        and all(each.dtype in TYPES for each in tensors)
-    )
-
-
-def remember(tensors: tuple[Tensor, ...], settings: tuple[Any, ...], layer: "Layer") -> None:
-    _layers.put(_key(tensors, settings), tensors, layer)
-
-
-def _key(tensors: tuple[Tensor, ...], settings: tuple[Any, ...]) -> Hashable:
-    x = tensors[0]
-    return (
-        x.shape,
-        len(tensors),
-        tensors[1].is_leaf,
+    if not are_plain(tensors):
+        return _rehearsed(rank, tensors, settings)
+    x, w, device = tensors[0], tensors[1], "cuda" if tensors[0].is_cuda else "cpu"
+    key = (
+        rank,
+        *map(outline, tensors),
+        torch.is_grad_enabled() and (x.requires_grad, w.requires_grad, tensors[-1].requires_grad),
+        w.is_leaf,
         repr(settings),  # Or 1.0 and True would pass for 1.
-        torch.get_autocast_dtype("cuda" if x.is_cuda else "cpu"),
+        torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device),
         current_options(),
         dispatch.retirements,
     )
+    try:
+        return _shortcuts[key]
+    except KeyError:
+        pass
+    return remember(_shortcuts, key, _made(rank, tensors, settings))
 
 
-class Layer:
-    """One convolution to replay. Under autocast it casts parameters and gradients itself."""
+def _made(rank: int, tensors: tuple[Tensor, ...], settings: tuple[Any, ...]) -> "Shortcut | None":
+    """The long way says what is wrong with a call, or else does what no layer can."""
+    x, w, *_ = tensors
+    are_alike = all(each.dtype in TYPES and each.device == x.device for each in tensors)
+    if are_alike and x.ndim == w.ndim == rank + 2 and len({*map(autocast_dtype, tensors)}) == 1:
+        with suppress(TypeError, ValueError):
+            return Shortcut(tensors, *settings)
+    return None
 
-    def __init__(
-        self, tensors: tuple[Tensor, ...], y: Tensor, channels_last: bool, settings: tuple[Any, ...]
-    ) -> None:
-        """Takes a call's tensors and result, and the last arguments of its operator."""
-        x, w, *bias = tensors
-        self._dtype, self._result = y.dtype, (y.shape, channels_last)
+
+def _rehearsed(rank: int, tensors: tuple[Any, ...], settings: tuple[Any, ...]) -> "Shortcut | None":
+    """Under `prepare`, a shortcut that has started to compile, and runs nothing."""
+    passes = rehearsal.passes()
+    if passes is None or not all(isinstance(each, Tensor) for each in tensors):
+        return None
+    if shortcut := copy(_made(rank, tensors, settings)):
+        passes += filter(None, (shortcut.forward, shortcut.backward))
+        shortcut.forward = rehearsal.idle(shortcut.forward)
+    return shortcut
+
+
+class Shortcut:
+    def __init__(self, tensors: tuple[Tensor, ...], precision: str | None, *settings: Any) -> None:
+        x, w, *biases = tensors
+        dtype, options = autocast_dtype(x), captured_options(precision)
         # A computed weight is cast beforehand, or the graph would keep it in both types.
-        self._dtypes = [y.dtype, w.dtype if w.is_leaf else y.dtype, *(b.dtype for b in bias)]
-        self._casts_first = [x.dtype, w.dtype] != self._dtypes[:2]
-        self._needs = [each.requires_grad for each in tensors]
-        *self._geometry, options = operators.Settings.of(*settings)
-        self._settings, self._options = settings, Options(*options)
-        self.forward = Replayed(self._forward)
-        self.backward = ByTensors[Replayed](MOST_LAYOUTS)
-        """A replay for each layout of `dy` and of the saved tensors, which a hook may repack."""
+        own = [False, w.is_leaf, True]
+        self._dtypes = [
+            each.dtype if may and _is_dense(each) else dtype
+            for each, may in zip(tensors, own, strict=False)
+        ]
+        self._casts_first = self._dtypes != [each.dtype for each in tensors]
+        with torch.no_grad():
+            x, w, *biases = map(Tensor.to, tensors, self._dtypes)
+        geometry, y_shape = parse(x.shape, w.shape, settings)
+        last = ChannelsLast(gives_channels_last(x, w), is_channels_last(x), is_channels_last(w))
+        used = replace(described("w", w), dtype=TYPES[dtype])
+        self._layer = Layer(described("x", x), used, y_shape, geometry, last, x.device, options)
+        self._settings = *geometry.for_operator(), *options
+        self._strides = x.stride(), w.stride(), self._layer.like_result("dy").strides
+        self._needs = [each.requires_grad and torch.is_grad_enabled() for each in tensors]
+        bias = described("bias", biases[0]) if biases else None
+        self.forward = self._layer.forward(TYPES[w.dtype], bias)
+        wanted = [
+            TYPES[t] if needs else None for t, needs in zip(self._dtypes, self._needs, strict=True)
+        ]
+        self.backward = self._layer.backward(wanted) if any(wanted) else None
 
-    def run(self, x: Tensor, w: Tensor, *bias: Tensor) -> Tensor:
+    def run(self, *tensors: Tensor) -> Tensor:
         if self._casts_first:
-            x, w = x.to(self._dtype), w.to(self._dtypes[1])
-        if torch.is_grad_enabled():
-            return _apply(self, x, w, *bias)
-        return self.forward.run(x, w, *bias)[0]
+            tensors = (*map(Tensor.to, tensors, self._dtypes),)
+        return _apply(self, *tensors) if self.backward else self.forward.run(*tensors)[0]
 
     def gradients(self, x: Tensor, w: Tensor, dy: Tensor, uncast: Tensor | None) -> Results:
-        """The gradients in a backward pass of a kind that is new, or that cannot be replayed."""
+        """`w` is what the forward pass used, and `uncast` any parameter that it was cast from."""
+        assert self.backward
         if not (is_watched() or torch.is_grad_enabled()) and are_plain((x, w, dy)):
-            self.backward.put(None, (x, w, dy), replayed := Replayed(self._backward))
-            return replayed.run(x, w, dy)
+            run: Run = self.backward.run
+            if (strides := (x.stride(), w.stride(), dy.stride())) != self._strides:
+                dy = self._layer.laid_out(dy)
+                run = run if strides[:2] == self._strides[:2] else self.backward.run_each
+            return run(x, w, dy)[: len(self._needs)]
         if uncast is not None and torch.is_grad_enabled():
             w = _CastBefore.apply(w, uncast)
-        return self._each_needed(
-            lambda _: operators.input_gradient_of(x, w, dy, self._settings),
-            lambda dtype: operators.weight_gradient_of(x, w, dy, self._settings).to(dtype),
-            lambda dtype: operators.bias_gradient_of(dy, self._settings).to(dtype),
+        formulas = operators.gradient_formulas(
+            x, w, dy, self._settings, self._layer.geometry.transposed
         )
-
-    def _forward(self, tape: Tape, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Results:
-        """The result, and the weights that it was made with."""
-        w, bias = tape.cast(w, self._dtype), None if bias is None else tape.cast(bias, self._dtype)
-        fprop = operators.library_function("conv{}d", x)
-        call = call_of(fprop, x, w, bias, *self._geometry, out=empty(x, *self._result))
-        return tape.run(call, self._options, self._dtype), w
-
-    def _backward(self, tape: Tape, x: Tensor, w: Tensor, dy: Tensor) -> Results:
-        def gradient(dtype: torch.dtype, name: str, *arguments: Any, out: Tensor) -> Tensor:
-            call = call_of(operators.library_function(name, x), *arguments, out=out)
-            return tape.run(call, self._options, dtype)
-
-        of_x, of_w = ((*x.shape,), w, dy, *self._geometry), (x, (*w.shape,), dy, *self._geometry)
-        return self._each_needed(
-            lambda dtype: gradient(dtype, "conv{}d_grad_input", *of_x, out=_empty_like(x)),
-            lambda dtype: gradient(dtype, "conv{}d_grad_weight", *of_w, out=_empty_like(w)),
-            lambda dtype: gradient(dtype, "conv{}d_grad_bias", dy, out=dy.new_empty(len(w))),
-        )
-
-    def _each_needed(self, *formulas: Callable[[torch.dtype], Tensor]) -> Results:
-        """The gradients of the arguments of `Convolution`, of which the first is no tensor."""
         triples = zip(formulas, self._dtypes, self._needs, strict=False)
-        return None, *(formula(dtype) if needed else None for formula, dtype, needed in triples)
+        return (*(formula().to(dtype) if needs else None for formula, dtype, needs in triples),)
 
 
 class Convolution(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(ctx: Any, layer: Layer, x: Tensor, w: Tensor, *bias: Tensor) -> Tensor:
-        y, used = layer.forward.run(x, w, *bias)
-        ctx.layer, ctx.uncast = layer, w if used is not w and w.requires_grad else None
+    def forward(ctx: Any, shortcut: Shortcut, x: Tensor, w: Tensor, *bias: Tensor) -> Tensor:
+        y, used = shortcut.forward.run(x, w, *bias)
+        ctx.shortcut, ctx.uncast = shortcut, w if used is not w and w.requires_grad else None
         ctx.save_for_backward(x, used)
         return y
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> Results:
-        tensors, layer = (*ctx.saved_tensors, dy), ctx.layer
-        is_final = not (is_watched() or torch.is_grad_enabled())
-        if is_final and (replayed := layer.backward.get(None, tensors)):
-            return replayed.run(*tensors)  # type: ignore[no-any-return]
-        return layer.gradients(*tensors, ctx.uncast)  # type: ignore[no-any-return]
+        return None, *ctx.shortcut.gradients(*ctx.saved_tensors, dy, ctx.uncast)
 
 
 _apply = super(torch.autograd.Function, Convolution).apply  # It inspects no signature.
@@ -160,5 +163,6 @@ class _CastBefore(torch.autograd.Function):  # type: ignore[misc]
         return None, gradient
 
 
-def _empty_like(tensor: Tensor) -> Tensor:
-    return empty(tensor, tensor.shape, is_channels_last(tensor))
+def _is_dense(tensor: Tensor) -> bool:
+    """PyTorch keeps the strides of a tensor that has no gaps."""
+    return bool(torch.empty_like(tensor).stride() == tensor.stride())

@@ -4,12 +4,16 @@ from collections.abc import Sequence
 
 import torch
 
-from convkern.ir.dtype import DTYPES
+from convkern.ir.dtype import DTYPES, DType
 from convkern.ir.tensor import Tensor
+from convkern.ops import dispatch
+from convkern.ops.call import Call
 from convkern.ops.conv import layouts
 from convkern.runtime.libraries import Array
+from convkern.tuning.options import Options
 
 TYPES = {getattr(torch, label): dtype for label, dtype in DTYPES.items()}
+TORCH_TYPES = {dtype: torchs for torchs, dtype in TYPES.items()}
 DEVICES = ("cuda", "cpu", "meta")
 
 
@@ -33,6 +37,20 @@ def check(**tensors: torch.Tensor | None) -> None:
             )
 
 
+def autocast_dtype(tensor: torch.Tensor) -> torch.dtype:
+    """The type that autocast gives it, if that is on."""
+    device = "cuda" if tensor.is_cuda else "cpu"
+    is_eligible = tensor.is_floating_point() and tensor.dtype != torch.float64
+    is_cast = is_eligible and torch.is_autocast_enabled(device)
+    return torch.get_autocast_dtype(device) if is_cast else tensor.dtype
+
+
+def run(call: Call, options: Options) -> Array:
+    """Runs a call of the library whose arrays are plain tensors."""
+    call.arrays = (*map(array_of, call.arrays),)
+    return dispatch.run(call, options)
+
+
 def array_of(tensor: torch.Tensor | None) -> Array:
     """A view of the same memory: a NumPy array if that is the host's."""
     if tensor is None:
@@ -50,6 +68,13 @@ def array_of(tensor: torch.Tensor | None) -> Array:
 
 def described(name: str, tensor: torch.Tensor) -> Tensor:
     return Tensor(name, TYPES[tensor.dtype], tuple(tensor.shape), tensor.stride())
+
+
+def dense(name: str, dtype: DType, shape: Sequence[int], channels_last: bool) -> Tensor:
+    """The description of what `empty` makes."""
+    return Tensor.dense(
+        name, dtype, shape, (0, *range(2, len(shape)), 1) if channels_last else None
+    )
 
 
 def is_channels_last(tensor: torch.Tensor) -> bool:

@@ -1,11 +1,14 @@
 """The choice of an algorithm without timing any."""
 
+from itertools import chain
 from math import inf
 
 from convkern.arch.target import Target
 from convkern.ir.algorithm import Algorithm
 from convkern.ir.problem import Problem
 from convkern.ir.program import Program
+from convkern.jit import cache
+from convkern.jit.render import lower
 from convkern.kernels.cost import as_the_caller_sees
 from convkern.tuning import sharing
 from convkern.tuning.options import Options
@@ -42,10 +45,32 @@ def own_or_shared(
     algorithm: Algorithm, problem: Problem, target: Target, options: Options
 ) -> Program:
     own = build(algorithm, problem, target)
-    if not (twin := sharing.dynamic_twin(problem, own, (target, options.precision))):
-        return own
-    shared = algorithm.build_shared(problem, [twin], target)
-    return shared if shared.workspace_bytes <= workspace_limit(problem, options) else own
+
+    def shared(twin: Problem) -> Program:
+        program = algorithm.build_shared(problem, [twin], target)
+        return program if program.workspace_bytes <= workspace_limit(problem, options) else own
+
+    if cache.KERNELS.is_read_only:  # It may have been filled with the sizes in another order.
+        for program in chain([own], (shared(each.dynamic) for each in problem.size_classes())):
+            if all(
+                cache.holds(each.source, target.architecture) for each in lower(program).kernels
+            ):
+                return program
+    twin = sharing.dynamic_twin(problem, own, (target, options.precision))
+    return shared(twin) if twin else own
+
+
+def with_wide_output(
+    algorithm: Algorithm, program: Program, problem: Problem, target: Target
+) -> Program | None:
+    """The program, storing the same rounded values in the accumulator's type, if only a reduction
+    at its end has to change."""
+    if not (program.launches and (wide := problem.with_wide_output())):
+        return None
+    if lower(program) == lower(algorithm.build(problem, target)):
+        return program.with_reduction_of(algorithm.build(wide, target))
+    twin = algorithm.build_shared(wide, [next(wide.size_classes()).dynamic], target)
+    return program.with_reduction_of(twin)
 
 
 def _favourite(problem: Problem, target: Target, options: Options) -> Algorithm:

@@ -1,4 +1,4 @@
-"""One of two processes: `python -m tests.frameworks.distributed FOLDER RANK DEVICE`."""
+"""One of two processes: `python -m tests.frameworks.distributed FOLDER RANK DEVICE WAY`."""
 
 import sys
 import warnings
@@ -7,10 +7,11 @@ import torch
 from torch.nn.parallel import DistributedDataParallel
 
 import convkern.torch as ckt
+from tests.frameworks.backend_cases import counting
 from tests.frameworks.models import varied
 
 
-def main(folder, rank, device):
+def main(folder, rank, device, way):
     warnings.filterwarnings("error", "Grad strides do not match")
     torch.distributed.init_process_group(
         "gloo", f"file://{folder}/store", world_size=2, rank=int(rank)
@@ -20,8 +21,11 @@ def main(folder, rank, device):
     )
     x = torch.randn(4, 3, 12, 12, dtype=torch.float64).to(device)
     plain(x).square().mean().backward()
-    shared = DistributedDataParallel(ckt.convert(converted))
-    shared(x.chunk(2)[int(rank)]).square().mean().backward()
+    shared = DistributedDataParallel(ckt.convert(converted) if way == "convert" else converted)
+    ckt.prepare(shared, own := x.chunk(2)[int(rank)])
+    with counting(device) as counts, ckt.enable():
+        shared(own).square().mean().backward()
+    assert +counts == ({"ours": 10} if way == "enable" else {})
     for ours, theirs in zip(converted.parameters(), plain.parameters(), strict=True):
         torch.testing.assert_close(ours.grad, theirs.grad)
     torch.distributed.destroy_process_group()

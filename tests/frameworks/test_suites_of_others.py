@@ -14,11 +14,11 @@ import convkern.torch as ckt
 from tests.gpu.processes import output_of
 
 
-def test_pytorchs_samples():
-    counts = re.findall(
-        r"agreed: \S+ (\d+)", output_of(sys.executable, "-m", "tests.frameworks.opinfo")
-    )
-    assert [int(count) >= 5 for count in counts] == [True] * 7
+@pytest.mark.parametrize(("device", "functions"), [((), 7), (("cpu",), 6)], ids=["ours", "enable"])
+def test_pytorchs_samples(device, functions):
+    output = output_of(sys.executable, "-m", "tests.frameworks.opinfo", *device)
+    counts = re.findall(r"agreed: \S+ (\d+)", output)
+    assert [int(count) >= 5 for count in counts] == [True] * functions
 
 
 def onnx_cases():

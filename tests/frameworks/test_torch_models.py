@@ -15,7 +15,9 @@ from torch import nn
 from torch.nn.utils import parametrizations, parametrize
 
 import convkern.torch as ckt
+from convkern.ops import dispatch
 from convkern.torch import profiling
+from convkern.tuning.options import Options
 from tests.frameworks.models import WhisperEncoder, gradients, resnet18, varied
 from tests.gpu.processes import output_of
 from tests.unit.reports import REPORT
@@ -51,6 +53,21 @@ def test_convert_keeps_parameters_hooks_keys_and_results():
     torch.testing.assert_close(gradients(model, X), expected)
     assert len(calls) == 2
     assert type(parametrize.remove_parametrizations(model[4], "weight")) is ckt.Conv2d
+
+
+def test_revert_undoes_convert_and_a_repr_shows_which_is_in_force():
+    model = nn.Sequential(*varied()[:7], Padded(16), parametrizations.weight_norm(Padded(16)))
+    parametrizations.weight_norm(model[4])
+    text, expected = repr(model), gradients(model, X)
+    kinds = [*map(parametrize.type_before_parametrizations, model)]
+    assert repr(ckt.convert(model)).count("convkern.") == 6
+    assert repr(model).replace("convkern.", "") == text
+    assert ckt.revert(model) is model and repr(model) == text
+    assert [*map(parametrize.type_before_parametrizations, model)] == kinds
+    assert b"convkern" not in pickle.dumps(model[:4]) and "__module__" not in vars(model[7])
+    torch.testing.assert_close(gradients(model, X), expected, rtol=0, atol=0)
+    with pytest.raises(TypeError, match=r"must be a torch\.nn\.Module"):
+        ckt.revert(X)
 
 
 def test_converting_a_parametrized_copy_leaves_the_original():
@@ -138,10 +155,11 @@ def test_inductor_compiles_a_channels_last_model(monkeypatch, tmp_path):
     torch.testing.assert_close(gradients(compiled, x), expected)
 
 
-def test_two_processes_average_their_gradients(tmp_path):
+@pytest.mark.parametrize("way", ["convert", "enable"])
+def test_two_processes_average_their_gradients(tmp_path, way):
     command = sys.executable, "-m", "tests.frameworks.distributed", str(tmp_path)
     with ThreadPoolExecutor() as pool:
-        outputs = pool.map(lambda rank: output_of(*command, rank, "cpu"), "01")
+        outputs = pool.map(lambda rank: output_of(*command, rank, "cpu", way), "01")
         assert ["of the whole batch" in output for output in outputs] == [True, True]
 
 
@@ -170,14 +188,13 @@ def test_a_pretrained_whisper_encoder_gives_the_same_output():
 @pytest.mark.parametrize(("training", "rows"), [(False, 1), (True, 3)])
 def test_profile_has_each_distinct_layer_and_changes_nothing(monkeypatch, training, rows):
     def outcome(make_call):
-        call = make_call()
-        assert call.on(*(a if a is None else a.numpy() for a in call.arrays)).run().size
+        assert dispatch.run(make_call(), Options()).size
         return REPORT
 
     model = nn.Sequential(*varied()[:8], *(nn.Conv2d(16, 16, 1, (1,)) for _ in range(2)))
     model.train(training)
     monkeypatch.setattr(profiling, "outcome", outcome)
-    monkeypatch.setattr(profiling, "_is_on_a_gpu", lambda model: True)
+    monkeypatch.setattr(profiling, "_is_on_a_gpu", lambda *values: True)
     before = copy.deepcopy(model.state_dict())
     table = ckt.profile(model, X)
     assert [result.name for result in table] == [name for name in "03468" for _ in range(rows)]
@@ -187,7 +204,7 @@ def test_profile_has_each_distinct_layer_and_changes_nothing(monkeypatch, traini
 
 
 def test_profile_needs_a_model_on_a_gpu():
-    with pytest.raises(TypeError, match="no parameter of the model is on a GPU"):
+    with pytest.raises(TypeError, match="neither the model nor an input is on a GPU"):
         ckt.profile(varied(), X)
 
 

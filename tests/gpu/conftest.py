@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from convkern.jit import background
 from convkern.runtime import driver
 from convkern.tuning import sharing
 
@@ -37,6 +38,17 @@ def _one_cache_for_all_workers(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.getbasetemp()
     of_the_run = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
     monkeypatch.setenv("CONVKERN_CACHE_DIR", str(of_the_run / "gpu-cache"))
+    yield
+    background.finish()  # Or the next test would count its kernels.
+
+
+@pytest.fixture
+def torch(monkeypatch):
+    """PyTorch, with TF32 off."""
+    import torch
+
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    return torch
 
 
 @pytest.fixture(autouse=True)

@@ -2,21 +2,15 @@
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 
+import convkern as ck
 from convkern.ops import dispatch
 from tests.gpu.processes import output_of
 
 pytestmark = pytest.mark.lengthy
-
-
-@pytest.fixture
-def torch(monkeypatch):
-    import torch
-
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    return torch
 
 
 @pytest.fixture
@@ -56,18 +50,21 @@ def test_autocast_in_channels_last(torch, twins):
 
 
 def test_a_step_on_a_side_stream_and_replayed_from_a_graph(torch, twins):
+    check_side_stream_and_graph(torch, *twins, nullcontext)
+
+
+def check_side_stream_and_graph(torch, ours, theirs, x, backend):
     from tests.frameworks.models import gradients
 
-    ours, theirs, x = twins
     side, graph, static = torch.cuda.Stream(), torch.cuda.CUDAGraph(), torch.zeros_like(x)
     expected = gradients(theirs, x)
     side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):
+    with backend(), torch.cuda.stream(side):
         gradients(ours, static)
         torch.cuda._sleep(50_000_000)  # A kernel on another stream would see the zeros.
         on_the_side = gradients(ours, static.copy_(x))
         static.zero_()
-    with torch.cuda.graph(graph, stream=side):
+    with backend(), torch.cuda.graph(graph, stream=side):
         replayed = gradients(ours, static)
     static.copy_(x)
     graph.replay()
@@ -85,7 +82,7 @@ def test_a_whole_graph_compiles(torch, twins):
 def test_two_processes_average_their_gradients(tmp_path):
     command = sys.executable, "-m", "tests.frameworks.distributed", str(tmp_path)
     with ThreadPoolExecutor() as pool:
-        outputs = pool.map(lambda rank: output_of(*command, rank, "cuda"), "01")
+        outputs = pool.map(lambda rank: output_of(*command, rank, "cuda", "convert"), "01")
         assert ["of the whole batch" in output for output in outputs] == [True, True]
 
 
@@ -125,26 +122,37 @@ def test_a_repeated_call_runs_the_winner_once_there_is_one(torch, monkeypatch):
 
     x, w = torch.randn(2, 8, 9, 9, device="cuda"), torch.randn(8, 8, 1, 1, device="cuda")
     first = [ckt.conv2d(x, w) for _ in range(3)]
-    calls, run = [], dispatch.run
-    monkeypatch.setattr(dispatch, "run", lambda *args: calls.append(run(*args)))
-    assert torch.equal(ckt.conv2d(x, w), first[0]) and not calls
+    choices, choose = [], dispatch.choose
+    monkeypatch.setattr(dispatch, "choose", lambda *task: choices.append(task) or choose(*task))
+    assert torch.equal(ckt.conv2d(x, w), first[0]) and not choices
     dispatch.retire_runners(None)
-    assert torch.equal(ckt.conv2d(x, w), first[0]) and len(calls) == 1
+    assert torch.equal(ckt.conv2d(x, w), first[0]) and len(choices) == 1
+
+
+def test_a_layer_is_tuned_by_its_first_call_and_then_only_launched(torch, monkeypatch):
+    import convkern.torch as ckt
+
+    layer, x = ckt.Conv2d(8, 8, 3, groups=8).cuda(), torch.randn(3, 8, 11, 11, device="cuda")
+    with ck.options(tune=True), torch.no_grad():
+        before, first, _ = dispatch.retirements, layer(x), layer(x)
+        monkeypatch.setattr(dispatch, "run", None)
+        assert torch.equal(layer(x), first) and dispatch.retirements == before + 1
 
 
 @pytest.mark.parametrize("groups", [1, 32])
-def test_a_replay_rounds_the_gradients_of_a_long_batch_as_the_first_call_did(torch, groups):
+def test_the_gradients_of_a_long_batch_are_rounded_as_autocast_would(torch, groups):
     """Such a weight gradient ends in a pass that stores float32 itself."""
     import convkern.torch as ckt
 
     layer = ckt.Conv2d(32, 32, 3, groups=groups).to("cuda", memory_format=torch.channels_last)
     x = torch.randn(64, 56, 56, 32, device="cuda").permute(0, 3, 1, 2)
-    results = []
-    for _ in range(3):
-        with torch.autocast("cuda", torch.bfloat16):
-            y = layer(x)
-        results.append(torch.autograd.grad(y, [*layer.parameters()], y.detach()))
-    torch.testing.assert_close(results[2], results[0], rtol=0, atol=0, check_stride=True)
+    with torch.autocast("cuda", torch.bfloat16):
+        y = layer(x)
+    cast_first = ckt.conv2d(*(each.bfloat16() for each in (x, *layer.parameters())), groups=groups)
+    results = [
+        torch.autograd.grad(each, [*layer.parameters()], y.detach()) for each in (y, cast_first)
+    ]
+    torch.testing.assert_close(*results, rtol=0, atol=0, check_stride=True)
 
 
 def test_a_repeated_call_under_autocast_gives_the_same_bits(torch):

@@ -20,7 +20,6 @@ from bench import (
     runner,
     speed,
     training,
-    training_kernels,
     workload,
 )
 from bench.experiments import EXPERIMENTS
@@ -32,11 +31,9 @@ from bench.unet import UNet3d
 from convkern.arch.target import H100
 from convkern.jit import cache
 from convkern.layers import DIRECTIONS, ConvLayer, GemmLayer, LayerCall, named_layer
-from convkern.ops import dispatch
 from convkern.runtime import driver, timer
-from convkern.torch import convert
 from convkern.torch.tensors import array_of
-from convkern.tuning import heuristic, winners
+from convkern.tuning import winners
 
 SMALL = ConvLayer(name="small", n=3, c=8, h=6, w=6, k=4, r=3, s=3, pad=1)
 SIGNAL = ConvLayer(n=3, c=12, w=19, k=9, s=4, stride=3, pad=2, dilation=2, groups=3)
@@ -167,52 +164,13 @@ def test_the_pool_leaves_a_calls_kernels_on_disk(tmp_path, monkeypatch):
     assert ck.cache_info().compiled == compiled
 
 
-def strided():
-    same = (torch.nn.Conv2d(16, 16, 3, 2, 1, bias=False) for _ in range(3))
-    return torch.nn.Sequential(torch.nn.Conv2d(3, 16, 3), *same, torch.nn.Conv2d(16, 32, 1))
-
-
-def volumetric():
-    up = torch.nn.ConvTranspose3d(16, 8, 2, 2)
-    return torch.nn.Sequential(torch.nn.Conv3d(3, 16, 3, (1, 2, 2)), up)
-
-
-@pytest.mark.parametrize(
-    ("model", "shape", "order"),
-    [
-        (strided, (2, 3, 34, 34), torch.contiguous_format),
-        (strided, (2, 3, 34, 34), torch.channels_last),
-        (volumetric, (2, 3, 4, 9, 9), torch.channels_last_3d),
-    ],
-)
-def test_a_training_step_runs_the_kernels_that_were_planned(monkeypatch, model, shape, order):
-    def note(call, description, options):
-        task = description.problem, H100, dispatch.effective(call, options)
-        ran.append(heuristic.choose(*task)[1])
-        return prepare(call, description, options)
-
-    ran, prepare = [], dispatch._prepare
-    monkeypatch.setattr(dispatch, "_prepare", note)
-    monkeypatch.setattr(dispatch, "_runners", {})
-    precompile.forget_sizes()
-    half = order != torch.contiguous_format
-    converted = convert(model().to(memory_format=order))
-    with torch.autocast("cpu", enabled=half):
-        converted(torch.randn(shape).to(memory_format=order)).square().sum().backward()
-    settings = Settings("bfloat16", "NHWC") if half else Settings()
-    planner = partial(training_kernels.programs, model, shape, settings)
-    assert (
-        set() < precompile.sources_of(lambda _: ran, H100) <= precompile.sources_of(planner, H100)
-    )
-
-
 @pytest.fixture
 def stepper(monkeypatch):
     """What makes a step of a model that labels each voxel of a small volume."""
 
-    def stepper(make, recipe, converted):
+    def stepper(make, recipe, side):
         monkeypatch.setitem(MODELS, "small", Model(make, (2, 1, 4, 8, 12), (2, 4, 8, 12), 4))
-        return training.stepper("small", recipe, converted)
+        return training.Step("small", recipe, side)
 
     monkeypatch.setattr(training, "DEVICE", "cpu")
     for owner, name in PEERS_SWITCHES:
@@ -223,7 +181,9 @@ def stepper(monkeypatch):
 @pytest.mark.parametrize("channels_last", [False, True])
 def test_the_u_net_trains_alike_on_both_sides(stepper, channels_last):
     recipe = training.Recipe(channels_last=channels_last)
-    steps = (stepper(partial(UNet3d, 1, 4, (4, 8, 16)), recipe, each) for each in (False, True))
+    steps = (
+        stepper(partial(UNet3d, 1, 4, (4, 8, 16)), recipe, each) for each in ("cudnn", "convert")
+    )
     theirs, ours = ([float(step()) for _ in range(3)] for step in steps)
     assert ours == pytest.approx(theirs, rel=1e-5)
     assert ours[2] < ours[0]
@@ -235,4 +195,4 @@ def test_a_model_that_is_not_wholly_converted_is_not_timed(stepper):
             return -super().forward(x)
 
     with pytest.raises(UserWarning, match="leaves these modules alone"):
-        stepper(partial(Own, 1, 4, 1), training.Recipe(), converted=True)
+        stepper(partial(Own, 1, 4, 1), training.Recipe(), "convert")

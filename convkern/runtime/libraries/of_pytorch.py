@@ -23,8 +23,11 @@ class PyTorch(DeviceLibrary):
         self.address = self.module.Tensor.data_ptr
         native = self.module._C  # A build for the CPU lacks some of its functions.
         self.current_device = getattr(native, "_cuda_getDevice", int)
+        self.raw_stream: Callable[[int], int] = getattr(native, "_cuda_getCurrentRawStream", int)
         guards = getattr(getattr(native, "_dynamo", None), "guards", None)
-        self._quick_empty = getattr(guards, "_empty_strided_cuda", None)
+        usual = partial(self._empty_anywhere, device="cuda")
+        self.empty_on_current_device = getattr(guards, "_empty_strided_cuda", usual)
+        """Inductor's way round the dispatcher, where this PyTorch has it."""
 
     def identify(self, array: Array) -> Identity:
         address = array.data_ptr()
@@ -67,13 +70,16 @@ class PyTorch(DeviceLibrary):
         return self.module.empty_like(like)
 
     def stream(self, device: int) -> int:
-        return self.module._C._cuda_getCurrentRawStream(device)  # type: ignore[no-any-return]
+        return self.raw_stream(device)
 
     def workspace(self, size: int, device: int, stream: int) -> tuple[object, int]:
         memory = self._empty((size,), (1,), self.module.uint8, device)
         return memory, memory.data_ptr()
 
     def _empty(self, shape: Shape, strides: Shape, dtype: Any, device: int) -> Array:
-        if self._quick_empty and self.current_device() == device:
-            return self._quick_empty(shape, strides, dtype)  # Inductor's way round the dispatcher.
+        if self.current_device() == device:
+            return self.empty_on_current_device(shape, strides, dtype)
+        return self._empty_anywhere(shape, strides, dtype, device)
+
+    def _empty_anywhere(self, shape: Shape, strides: Shape, dtype: Any, device: int | str) -> Array:
         return self.module.empty_strided(shape, strides, dtype=dtype, device=device)

@@ -1,0 +1,94 @@
+"""The library's kernels behind PyTorch's own operators, whose autograd and tracers stay on top."""
+
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+
+from convkern.profiler import peers
+from convkern.torch import aten
+
+DISPATCH_KEY = "CUDA"
+KERNELS: dict[str, Callable[..., Any]] = {
+    "_convolution": aten.convolution,
+    "convolution_backward": aten.convolution_backward,
+}
+"""`aten::convolution` calls the first of these, as TorchScript's traces do."""
+
+_reasons: list["Enabled"] = []
+_library: Any = None
+_lock = threading.RLock()
+
+
+class Enabled:
+    """What `enable` returns. As a context manager, it takes that one call back."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        with _lock:
+            _reasons[:] = (each for each in _reasons if each is not self)
+            _switch(on=is_enabled())
+
+
+def enable() -> Enabled:
+    """Run every CUDA convolution of the process on convkern's kernels, forward and backward.
+
+    It holds until `disable`, or, as `with enable():`, until the block ends. Blocks nest. float32
+    follows PyTorch's TF32 switch, unless the option `precision` is set.
+    """
+    if not hasattr(torch.library, "get_kernel"):
+        raise ImportError(
+            f"enable needs PyTorch 2.9 or later, not {torch.__version__}: use convert"
+        )
+    with _lock:
+        if not is_enabled():
+            aten.forget_options()
+        _switch(on=True)
+        _reasons.append(reason := Enabled())
+    return reason
+
+
+def disable() -> None:
+    """Give the convolutions back to PyTorch, however often `enable` has been called."""
+    with _lock:
+        _reasons.clear()
+        _switch(on=False)
+
+
+def is_enabled() -> bool:
+    return bool(_reasons)
+
+
+def _switch(*, on: bool) -> None:
+    """A library's kernels stay registered for as long as it lives."""
+    global _library
+    _library = (_library or _registered()) if on else None
+
+
+def _registered() -> Any:
+    library = torch.library.Library("aten", "IMPL")
+    keys = torch.DispatchKeySet(getattr(torch.DispatchKey, DISPATCH_KEY))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+        for name, kernel in KERNELS.items():
+            pytorchs = torch.library.get_kernel(f"aten::{name}", DISPATCH_KEY).call_boxed
+            library.impl(name, partial(kernel, partial(pytorchs, keys)), DISPATCH_KEY)
+    return library
+
+
+@contextmanager
+def _out_of_the_way() -> Iterator[None]:
+    _switch(on=False)
+    try:
+        yield
+    finally:
+        _switch(on=is_enabled())
+
+
+peers.CLEARINGS.append(_out_of_the_way)

@@ -1,0 +1,94 @@
+"""Compiling in the background, and a cache that is shipped read-only."""
+
+import sys
+import threading
+import time
+
+import pytest
+
+from convkern.arch.target import H100
+from convkern.jit import background, cache, compiler
+from convkern.jit.cache import KERNELS, cache_info, cubins
+from convkern.jit.compiler import CompileError
+from tests.compile.test_cache import ARCHITECTURE, fetch, is_kernel, kernel
+from tests.gpu.processes import output_of
+
+
+@pytest.fixture(autouse=True)
+def _empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("CONVKERN_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cache, "_memory", cache._Memory())
+
+
+def test_each_kernel_compiles_once_and_is_then_on_disk():
+    futures = background.compile_soon(map(kernel, (1, 2, 1)), ARCHITECTURE)
+    assert is_kernel(*fetch(2), 2)
+    assert [future.result() for future in futures] == [None] * 3
+    assert cache_info().compiled == len(KERNELS.entries()) == 2
+    assert not background.compile_soon([kernel(1)], ARCHITECTURE)
+
+
+def test_a_failure_reaches_whoever_waits():
+    (future,) = background.compile_soon(["nonsense"], ARCHITECTURE)
+    assert isinstance(future.exception(), CompileError)
+    with pytest.raises(CompileError):
+        cubins(["nonsense"], ARCHITECTURE)
+
+
+def test_a_long_compilation_holds_up_no_other_thread_nor_a_kernel_that_is_queued(monkeypatch):
+    def compile_cubin(source, architecture):
+        assert source != kernel(1) or (began.set() or may_end.wait(60))
+        return real(source, architecture)
+
+    began, may_end, real = threading.Event(), threading.Event(), compiler.compile_cubin
+    monkeypatch.setattr(compiler, "compile_cubin", compile_cubin)
+    monkeypatch.setattr(background, "_cores", threading.Semaphore(1))
+    (slow,) = background.compile_soon([kernel(1)], ARCHITECTURE)
+    assert began.wait(60)
+    background.compile_soon([kernel(2)], ARCHITECTURE)
+    assert all(map(is_kernel, fetch(2, 3), (2, 3))) and not slow.done()
+    may_end.set()
+    background.finish()
+    assert cache_info().compiled == 3
+
+
+def test_a_program_does_not_wait_for_the_queue_as_it_ends():
+    script = """
+import time
+from convkern.jit import background, cache
+cache.compile_once = lambda *_: time.sleep(1)
+background.compile_soon(map(str, range(200 * cache.usable_cpus())), "sm_90a")
+"""
+    began = time.monotonic()
+    assert output_of(sys.executable, "-c", script) == ""
+    assert time.monotonic() - began < 60
+
+
+SERVER = f"""
+import sys
+import convkern as ck
+from convkern.arch.target import H100
+from convkern.layers import ConvLayer, placeholder
+from convkern.ops.dispatch import choose
+from convkern.runtime.executable import compile_ahead
+from convkern.tuning.options import Options
+for batch in map(int, sys.argv[1:]):
+    call = ConvLayer(n=batch, c=8, h=16, w=16, k=8, r=3, s=3, groups=8).call(placeholder).prepared()
+    _, program = choose(call.describe().problem, H100, Options(precision="auto"))
+    compile_ahead([program], {H100.architecture!r})
+print(ck.cache_info().compiled)
+"""
+
+
+def test_a_server_with_a_read_only_cache_compiles_nothing_in_any_order_of_sizes(tmp_path):
+    def compiled(batches):
+        return int(output_of(sys.executable, "-c", SERVER, *map(str, batches)))
+
+    assert 5 < compiled(range(2, 14)) < 12
+    shipped = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+    output_of("chmod", "-R", "a-w", tmp_path)
+    try:
+        assert compiled(range(13, 1, -1)) == 0
+    finally:
+        output_of("chmod", "-R", "u+w", tmp_path)
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == shipped

@@ -1,0 +1,77 @@
+"""`enable()`, with the same kernels registered for CPU tensors."""
+
+import sys
+import warnings
+from functools import partial
+
+import pytest
+import torch
+
+import convkern.torch as ckt
+from convkern.profiler import peers
+from convkern.torch import backend
+from tests.frameworks import backend_cases as cases
+from tests.frameworks.models import WhisperEncoder, gradients
+from tests.gpu.processes import output_of
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        cases.check_a_functional_model,
+        cases.check_what_is_left_to_pytorch,
+        cases.check_precisions,
+        cases.check_switching,
+        cases.check_autocast,
+    ],
+)
+def test_what_holds_on_any_device(check):
+    check("cpu")
+
+
+@pytest.mark.parametrize(("module", "shape"), cases.LAYOUTS, ids=str)
+def test_results_have_pytorchs_strides(module, shape):
+    cases.check_strides("cpu", module, shape)
+
+
+@pytest.mark.parametrize("name", cases.TOOLS)
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_pytorchs_tools_work_as_before(name):
+    cases.check_tool("cpu", name)
+
+
+def test_a_whisper_encoder():
+    model, (x,) = WhisperEncoder(64).double(), cases.random("cpu", (1, 80, 40))
+    cases.assert_ours_agree("cpu", partial(gradients, model, x), calls=4)
+
+
+def test_cpu_tensors_stay_with_pytorch(monkeypatch):
+    monkeypatch.setitem(backend.KERNELS, "_convolution", None)
+    monkeypatch.setattr(backend, "partial", lambda *_: pytest.fail)
+    with ckt.enable():
+        assert torch.conv1d(torch.ones(1, 1, 3), torch.ones(1, 1, 3)) == 3
+
+
+def test_replacing_a_kernel_prints_no_warning():
+    """PyTorch warns once in a process, and only of an operator that has a kernel for the device."""
+    script = (
+        "from convkern.torch import backend; backend.DISPATCH_KEY = 'CPU'; "
+        "backend.KERNELS = {'sigmoid': print}; backend.enable()"
+    )
+    assert output_of(sys.executable, "-c", script) == ""
+
+
+def test_the_profilers_peer_is_pytorchs_own_kernel():
+    x = torch.ones(1, 1, 3)
+    with cases.counting("cpu") as counts, ckt.enable(), warnings.catch_warnings(action="error"):
+        with peers.CLEARINGS[0]():
+            torch.conv1d(x, x)
+        assert not counts
+        torch.conv1d(x, x)
+        assert counts["ours"] == 1
+
+
+def test_an_old_pytorch_is_named(monkeypatch):
+    monkeypatch.delattr(torch.library, "get_kernel")
+    with pytest.raises(ImportError, match=r"needs PyTorch 2\.9"):
+        ckt.enable()

@@ -1,0 +1,192 @@
+"""`prepare`, and compiling in the background. CPU tensors get the plans of an H100."""
+
+import copy
+import sys
+from concurrent.futures import Future
+
+import pytest
+import torch
+from torch import nn
+
+import convkern as ck
+import convkern.torch as ckt
+from convkern.arch.target import H100
+from convkern.jit.render import lower
+from convkern.ops import dispatch
+from convkern.torch import aten, layer, passes, shortcut
+from convkern.tuning import sharing
+from tests.frameworks.backend_cases import Functional, counting
+from tests.frameworks.models import varied
+
+X = torch.randn(2, 3, 12, 12, generator=torch.Generator().manual_seed(1))
+
+
+def forget_layers():
+    for table in aten._forwards, aten._backwards, shortcut._shortcuts, sharing._records:
+        table.clear()
+    layer._forward.cache_clear()
+    layer._backward.cache_clear()
+
+
+@pytest.fixture
+def started(monkeypatch):
+    """The sources that have started to compile. Passes still run on the CPU."""
+
+    def compile_soon(sources, architecture):
+        started.update(sources)
+        (done := Future()).set_result(None)
+        return [done]
+
+    started = set()
+    monkeypatch.setattr(passes, "target_of", lambda device: H100)
+    monkeypatch.setattr(passes, "compile_soon", compile_soon)
+    monkeypatch.setattr(passes.Pass, "_load", passes.Pass.run_each)
+    forget_layers()
+    yield started
+    forget_layers()
+
+
+def concatenated():
+    """The gradient that reaches each of its layers is a slice."""
+
+    class Both(nn.ModuleList):
+        def forward(self, x):
+            return torch.cat([each(x) for each in self], 1)
+
+    return Both([nn.Conv2d(3, 8, 1), nn.ConvTranspose2d(3, 8, 3, padding=1)])
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("half", [False, True])
+@pytest.mark.parametrize(
+    ("make", "converts"),
+    [(varied, False), (varied, True), (Functional, False), (concatenated, True)],
+)
+def test_it_starts_just_what_the_call_needs(started, make, converts, half, mode):
+    model = make().to(memory_format=torch.channels_last) if half and make is varied else make()
+    model = ckt.convert(model) if converts else model
+    with mode(), torch.autocast("cpu", enabled=half):
+        ckt.prepare(model, X)
+        prepared = {*started}
+        started.clear()
+        forget_layers()
+        with counting("cpu"), ckt.enable():
+            y = model(X)
+            after_the_forward_pass = {*started}
+            if y.requires_grad:
+                y.sum().backward()
+    assert set() < prepared == started == after_the_forward_pass
+
+
+def test_gradients_start_only_for_a_call_that_will_have_them(started):
+    model = ckt.Conv2d(3, 8, 3)
+    with torch.no_grad():
+        model(X)
+    forward = {*started}
+    model(X)
+    assert forward < started
+
+
+def test_it_covers_the_other_operators_and_their_gradients(started, monkeypatch):
+    def model(x, w):
+        y = ckt.conv2d(x, w, activation="relu", residual=x[:, :1, 2:, 2:].expand(2, 4, 10, 10))
+        return ckt.softmax(ckt.matmul(y, y)).square()
+
+    def note(call, description, options):
+        _, program = dispatch.choose(description.problem, H100, dispatch.effective(call, options))
+        ran.update(each.source for each in lower(program).kernels)
+        return prepare(call, description, options)
+
+    w, ran, prepare = torch.randn(4, 3, 3, 3, requires_grad=True), set(), dispatch._prepare
+    ckt.prepare(model, X, w=w)
+    monkeypatch.setattr(dispatch, "_prepare", note)
+    monkeypatch.setattr(dispatch, "_runners", {})
+    model(X, w).sum().backward()
+    assert len(ran) > 4 and ran == started
+
+
+class Stateful(nn.Module):
+    """It does all that could leave a trace, and asks for values."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.last = nn.utils.spectral_norm(nn.Conv2d(3, 4, 3)), nn.Conv2d(4, 2, 1)
+        self.norm, self.history = nn.BatchNorm2d(4, momentum=None), []
+
+    def forward(self, x):
+        self.latest = y = nn.functional.dropout(self.norm(self.first(x.add_(1))))
+        self.history.append(y)
+        return y if torch.rand([]) < 0.1 else self.last(y)
+
+
+def test_it_changes_nothing(started):
+    model, x = Stateful(), X.clone()
+    state, parameters = copy.deepcopy(model.state_dict()), [*model.parameters()]
+    random_state = torch.get_rng_state()
+    with torch.autocast("cpu"):
+        ckt.prepare(model, x)
+        ckt.prepare(lambda: model.last(x[:, [0, 1, 2, 0]]))
+        assert type(model.last(x[:, [0, 1, 2, 0]])) is torch.Tensor
+    torch.testing.assert_close((model.state_dict(), x), (state, X), rtol=0, atol=0)
+    assert all(
+        a is b and a.grad is None for a, b in zip(parameters, model.parameters(), strict=True)
+    )
+    assert (
+        not (model.history or hasattr(model, "latest")) and type(model.first.weight) is torch.Tensor
+    )
+    assert torch.equal(torch.get_rng_state(), random_state)
+
+
+def test_it_goes_on_past_a_test_of_a_value(started):
+    ckt.prepare(model := Stateful(), X)
+    whole = {*started}
+    started.clear()
+    forget_layers()
+    ckt.prepare(model.first, X)
+    assert started < whole
+
+
+def test_it_says_where_a_shape_depends_on_data(started):
+    conv = nn.Conv2d(3, 4, 3)
+    with pytest.warns(UserWarning, match="stopped at aten.nonzero"):
+        ckt.prepare(lambda x: conv(x).nonzero(), X)
+    assert started
+
+
+def test_it_sees_through_the_compiler(started):
+    ckt.prepare(torch.compile(varied(), backend=pytest.fail), X)
+    assert started
+
+
+def test_it_follows_the_options(started):
+    ckt.prepare(model := nn.Conv2d(64, 64, 3), x := torch.empty(8, 64, 32, 32))
+    assert any("f32.tf32.tf32" in source for source in started)
+    started.clear()
+    with ck.options(precision="ieee"):
+        ckt.prepare(model, x)
+    assert not any("gather_gemm(" in source for source in started)
+    assert any("simt_gemm(" in s for s in started)
+
+
+@pytest.mark.parametrize(
+    ("model", "error", "cause"),
+    [
+        (X, TypeError, "a module or a function"),
+        (nn.LazyConv2d(4, 3), ValueError, "lazy module"),
+        (nn.Conv2d(4, 4, 3), RuntimeError, "channel"),
+    ],
+)
+def test_bad_input_is_named(model, error, cause):
+    with pytest.raises(error, match=cause):
+        ckt.prepare(model, X)
+
+
+@pytest.mark.parametrize("is_a_terminal", [False, True])
+def test_a_terminal_is_told_once_of_a_long_wait(monkeypatch, capsys, is_a_terminal):
+    monkeypatch.setattr(passes, "_waited", 0.0)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: is_a_terminal)
+    told = []
+    for _ in range(4):
+        passes.note_waiting(2.0)
+        told.append(capsys.readouterr().err.count("convkern.torch.prepare"))
+    assert told == [0, is_a_terminal, 0, 0]
