@@ -30,6 +30,7 @@ def traits(algorithm):
         ("split strip", bool(algorithm.strip) and algorithm.split_k > 1),
         ("rows", algorithm.tile[0]),
         ("split", algorithm.split_k > 1),
+        ("stream-K", bool(algorithm.stream_k)),
     }
 
 
@@ -89,3 +90,9 @@ GATHERED = {
     "wgrad in strips": partial(grad_weight, (2, 8, 12, 64), (16, 8, 3, 3), padding=1),
     "wgrad in float16, NCHW": partial(grad_weight, *_STRIDED, np.float16, padding=1),
 }
+STREAMED = {
+    "wgrad": partial(grad_weight, (24, 24, 20, 20), (32, 24, 3, 3), padding=1),
+    "wgrad of three tiles": partial(grad_weight, (16, 40, 20, 20), (16, 40, 3, 3), bfloat16),
+    "fprop": partial(fused, (2, 640, 20, 20), (16, 640, 3, 3), padding=1),
+}
+"""On five multiprocessors, each has candidates under stream-K."""

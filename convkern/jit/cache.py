@@ -15,10 +15,12 @@ from convkern.jit.parsed import TEMPLATES
 from convkern.jit.storage import Store, cache_directory, digest
 
 MEMORY_LIMIT_KERNELS = 512
-DISK_LIMIT_BYTES = 2**30
+DISK_LIMIT_BYTES, CHOICES_LIMIT_BYTES = 2**30, 2**21
 
 KERNELS = Store("kernels", ".kernel")
 """A payload is the compiler's log, a zero byte, and the image; or a library for the CPU."""
+CHOICES = Store("choices", ".choice")
+"""A payload is a pickled algorithm."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,7 @@ def holds(source: str, architecture: str) -> bool:
 
 def trim() -> None:
     KERNELS.trim(DISK_LIMIT_BYTES)
+    CHOICES.trim(CHOICES_LIMIT_BYTES)
 
 
 def cache_info() -> CacheInfo:
@@ -99,6 +102,7 @@ def clear_kernels() -> int:
     """Forget every compiled kernel, and return how many were removed from the disk."""
     _memory.clear()
     TEMPLATES.clear()
+    CHOICES.clear()
     return KERNELS.clear()
 
 

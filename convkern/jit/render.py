@@ -130,5 +130,6 @@ def _environment() -> jinja2.Environment:
         bytecode_cache=ParsedTemplates(Path(__file__).read_text(encoding="utf-8")),
         finalize=_to_cuda,
     )
-    environment.globals.update(argument_block=_argument_block, same=lambda value: value)
+    # A launch that is to serve many shapes has a `written` of its own, which makes sizes dynamic.
+    environment.globals.update(argument_block=_argument_block, written=lambda value: value)
     return environment

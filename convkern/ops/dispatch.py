@@ -5,7 +5,6 @@ from collections.abc import Hashable
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
-from convkern.arch.target import Target
 from convkern.ir.problem import Problem
 from convkern.ops.call import Call, Description
 from convkern.ops.runners import DeviceRunner, HostRunner, Runner
@@ -103,11 +102,6 @@ def runner_for(call: Call, options: Options) -> Runner:
     return runner
 
 
-def choose(problem: Problem, target: Target, options: Options) -> winners.Choice:
-    """The stored winner, or else the untuned choice. The options are `effective` ones."""
-    return winners.recall(problem, target, options) or heuristic.choose(problem, target, options)
-
-
 def retire_runners(problem: Problem) -> None:
     """Makes the next call of a problem that has been tuned choose again, whatever its options."""
     global retirements
@@ -166,7 +160,7 @@ def _prepare(call: Call, description: Description, options: Options) -> Runner:
     device, algorithm = driver.device(ordinal), call.algorithm
     task = description.problem, device.target, options
     if algorithm is None:
-        algorithm, program = choose(*task)
+        algorithm, program = winners.recall(*task) or heuristic.choose(*task)
     else:
         program = heuristic.insist(algorithm, *task)
     return DeviceRunner(call, description, device, algorithm, program)

@@ -7,11 +7,12 @@ from functools import partial
 from convkern.arch.target import Target
 from convkern.layers import ArrayMaker, LayerCall, placeholder
 from convkern.ops.call import Call
-from convkern.ops.dispatch import choose, effective
+from convkern.ops.dispatch import effective
 from convkern.profiler.measure import measure
 from convkern.profiler.output.records import Result, one_line, printable
 from convkern.profiler.report import Report
 from convkern.runtime import driver, executable
+from convkern.tuning import heuristic, winners
 from convkern.tuning.options import Options, current_options
 from convkern.tuning.progress import progress_bar
 
@@ -62,5 +63,5 @@ def _compile(jobs: Sequence[Job]) -> None:
 def _compile_one(make_call: MakeCall, target: Target, options: Options) -> None:
     call = _prepared(make_call, placeholder)
     task = call.describe().problem, target, effective(call, options)
-    _, program = choose(*task)
+    _, program = winners.recall(*task) or heuristic.choose(*task)
     executable.compile_ahead([program], target.architecture)

@@ -15,7 +15,7 @@ from convkern.kernels.prepass.cast import cast
 from convkern.ops import dispatch
 from convkern.ops.call import Call
 from convkern.torch.tensors import TORCH_TYPES, run
-from convkern.tuning import heuristic, winners
+from convkern.tuning import choices, heuristic, winners
 from convkern.tuning.options import Options
 
 
@@ -67,13 +67,20 @@ def planned(
             yield _on(lower(cast(x.dtype, out.dtype, x.size)), ("x", "out"), step.arrays), out
             continue
         problem, arrays = problem_of(step), step.arrays
-        choice = dispatch.choose(problem, target, dispatch.effective(step, options))
+        choice = _choose(problem, target, dispatch.effective(step, options))
         program = choice[1]
         after = waiting[0].arrays if waiting and isinstance(waiting[0], Cast) else arrays
         widens = after[0] is arrays[-1] and after[-1].dtype is problem.accumulator
         if widens and (wide := heuristic.with_wide_output(*choice, problem, target)):
             program, arrays = wide, (*arrays[:-1], waiting.pop(0).arrays[-1])
         yield _on(lower(program), step.operation.arrays, arrays), arrays[-1]
+
+
+def _choose(problem: Problem, target: Target, options: Options) -> winners.Choice:
+    if winner := winners.recall(problem, target, options):
+        return winner
+    algorithm = choices.favourite(problem, target, options)
+    return algorithm, heuristic.own_or_shared(algorithm, problem, target, options)
 
 
 def _on(plan: LaunchPlan, names: Sequence[str], tensors: Sequence[Tensor | None]) -> LaunchPlan:

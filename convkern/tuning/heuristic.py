@@ -33,11 +33,8 @@ def build(algorithm: Algorithm, problem: Problem, target: Target) -> Program:
 
 
 def choose(problem: Problem, target: Target, options: Options) -> tuple[Algorithm, Program]:
-    """The candidate that the cost model likes best, of those within the workspace limit.
-
-    It follows from the arguments alone. Earlier calls decide only whether its kernels are shared.
-    """
-    algorithm = _favourite(problem, target, options)
+    """The favourite, and its program. Earlier calls decide only whether its kernels are shared."""
+    algorithm = favourite(problem, target, options)
     return algorithm, own_or_shared(algorithm, problem, target, options)
 
 
@@ -73,7 +70,8 @@ def with_wide_output(
     return program.with_reduction_of(twin)
 
 
-def _favourite(problem: Problem, target: Target, options: Options) -> Algorithm:
+def favourite(problem: Problem, target: Target, options: Options) -> Algorithm:
+    """The candidate that the cost model likes best, of those within the workspace limit."""
     limit, needs = workspace_limit(problem, options), []
     best, best_seconds = None, inf
     for family in problem.families():

@@ -51,7 +51,7 @@ template <class Visit>
 inline void for_each_work_tile(const Arguments& args, Visit visit) {
   const Schedule schedule{args};
 #pragma unroll 1
-  for (Index index = blockIdx.x; index < schedule.work_tiles(); index += gridDim.x) {
+  for (Index index = blockIdx.x; index < schedule.end_of(blockIdx.x); index += gridDim.x) {
     const WorkTile work = schedule.work_tile(index);
     visit(work, oriented(work.tile));
   }

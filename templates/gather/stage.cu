@@ -4,8 +4,8 @@
 // take neighbouring k-tiles, as those of a filter's taps come from the same sectors.
 //% include "ptx/sm80.cuh"
 //% include "gather/gather.cuh"
-${ panel.declare("Source", records.gather, records.stage, "source", written) }
-${ panel.records("Records", records, "target", written) }
+${ panel.declare("Source", records.gather, records.stage, "source") }
+${ panel.records("Records", records, "target") }
 
 KERNEL(${ launch.threads }, ${ resident }) stage(const __grid_constant__ Arguments args) {
   const Source source{args};

@@ -2,6 +2,7 @@
 // tiles are whole. The tiles left over, too few to fill the GPU, each have splits() work tiles along K,
 // which split_k_reduce.cu adds up. With CLUSTER_REDUCTION, all tiles are split, and the splits of
 // one are a cluster (see cluster_reduce.cuh). A split has one stretch of K, or else takes turns with the others.
+// Under stream-K, the first long_blocks() each take one long split, and the others several short ones.
 constexpr bool WHOLE_TILES = ${ schedule.may_keep_whole }, SPLIT_K = ${ schedule.may_split }, CLUSTER_REDUCTION = ${ schedule.cluster_reduction };
 constexpr Index TURN = ${ schedule.turn or 1 };
 
@@ -24,14 +25,13 @@ struct Schedule {
   const Arguments& args;
   int tile_m() const { return ${ schedule.tile_m }; }
   int tile_n() const { return ${ schedule.tile_n }; }
-  Index work_tiles() const { return ${ schedule.work_tiles }; }
   Index whole_tiles() const { return ${ schedule.whole_tiles }; }
   Index splits() const { return ${ schedule.splits }; }
 
   // Rasterization: tiles go along M within a group of GROUP_M, then along N.
   Coord tile(Index index) const {
     constexpr Index GROUP_M = ${ schedule.group_m };
-    const Index tiles_m = ${ schedule.tiles_m }, tiles_n = ${ schedule.tiles_n };
+    const Index tiles_m = ${ written(schedule.tiles_m) }, tiles_n = ${ written(schedule.tiles_n) };
 //% if schedule.phases > 1
     // The phases of a strided dgrad share their input and the sectors of their output, so one block takes them in a row.
     // They differ in length, so the last round goes phase by phase too, or some blocks would get all the long ones.
@@ -50,15 +50,23 @@ struct Schedule {
     return {index, row * tile_m(), rest * tile_n()};
   }
 
+//% if launch.work
+  Index long_blocks() const { return ${ schedule.long_blocks }; }
+  Index end_of(Index block) const { return block < long_blocks() ? whole_tiles() + long_blocks() : ${ schedule.end_of_work }; }  // of its work tiles, a wave apart
+
   WorkTile work_tile(Index index) const {
     const Index k_tiles = ${ schedule.k_tiles };
     if (!SPLIT_K || index < whole_tiles()) return {tile(index), 0, k_tiles, false, 0, 0};
-    const Index partial_index = index - whole_tiles();
+    const Index partial_index = index - whole_tiles() - (index - whole_tiles()) / ${ schedule.wave } * long_blocks();
     const Index split_tiles = ${ schedule.split_tiles + (not schedule.split_tiles) };
-    const Index first = (CLUSTER_REDUCTION ? partial_index % splits() : partial_index / split_tiles) * Index(${ schedule.spacing.apart });
+    const Index split = CLUSTER_REDUCTION ? partial_index % splits() : partial_index / split_tiles;
+    const Index long_splits = ${ schedule.spacing.long_splits }, short_length = ${ schedule.spacing.short };
+    const bool is_short = short_length && split >= long_splits;
+    const Index first = is_short ? long_splits * Index(${ schedule.spacing.apart }) + (split - long_splits) * short_length : split * Index(${ schedule.spacing.apart });
     return {tile(CLUSTER_REDUCTION ? partial_index / splits() : whole_tiles() + partial_index % split_tiles),
-            first, least<Index>(first + ${ schedule.spacing.span }, k_tiles), true, partial_index, Index(${ schedule.spacing.jump })};
+            first, least<Index>(first + (is_short ? short_length : ${ schedule.spacing.span }), k_tiles), true, partial_index, Index(${ schedule.spacing.jump })};
   }
+//% endif
 
 //% if schedule.members > 1
   // A tile has results for MEMBERS neighbours in the batch, where the last comes before the first. Each has partials of its own.

@@ -59,7 +59,7 @@ template <class Visit>
 inline void for_each_work_tile(const Arguments& args, Visit visit) {
   const Schedule schedule{args};
 #pragma unroll 1
-  for (Index index = blockIdx.x / CLUSTER; index < schedule.work_tiles(); index += gridDim.x / CLUSTER) {
+  for (Index index = blockIdx.x / CLUSTER; index < schedule.end_of(blockIdx.x / CLUSTER); index += gridDim.x / CLUSTER) {
     WorkTile work = schedule.work_tile(index);
     const Coord tile = oriented(work.tile);
 //% if live_taps

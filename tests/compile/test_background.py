@@ -69,8 +69,8 @@ import sys
 import convkern as ck
 from convkern.arch.target import H100
 from convkern.layers import ConvLayer, placeholder
-from convkern.ops.dispatch import choose
 from convkern.runtime.executable import compile_ahead
+from convkern.tuning.heuristic import choose
 from convkern.tuning.options import Options
 for batch in map(int, sys.argv[1:]):
     call = ConvLayer(n=batch, c=8, h=16, w=16, k=8, r=3, s=3, groups=8).call(placeholder).prepared()

@@ -10,7 +10,7 @@ from convkern.arch.target import TARGETS
 from tests import promise
 from tests.candidates import candidates_for
 from tests.emulated.emulator import SMALL, check_with_no_fallback, emulate
-from tests.gather_cases import GATHERED, TRIALS, covering, offer_every_variant
+from tests.gather_cases import GATHERED, STREAMED, TRIALS, covering, offer_every_variant
 
 PORTABLE = replace(TARGETS[80], multiprocessors=2)
 
@@ -61,3 +61,15 @@ def test_shared_kernels_fall_back_alike(layer):
     for pick in covering(candidates_for(SMALL, trial.function, **trial.arguments())):
         run = partial(emulate, trial.function, **trial.arguments(), target=SMALL, pick=pick)
         assert np.array_equal(run(), run(size_class=0)), pick
+
+
+@pytest.mark.parametrize("name", STREAMED)
+def test_stream_k_sums_each_k_tile_once_and_its_shared_kernel_sums_alike(name):
+    case, target = STREAMED[name](), replace(SMALL, multiprocessors=5)
+    offered = candidates_for(target, case.function, **case.arguments())
+    streamed = [each for each in offered if getattr(each, "stream_k", 0)]
+    for pick in {each.split_k > 1: each for each in reversed(streamed)}.values():
+        check_with_no_fallback(case, target, pick)
+        run = partial(emulate, case.function, **case.arguments(), target=target, pick=pick)
+        assert np.array_equal(run(), run(size_class=0)), pick
+    assert streamed

@@ -14,7 +14,7 @@ from convkern.arch.target import H100
 from convkern.jit.render import lower
 from convkern.ops import dispatch
 from convkern.torch import aten, layer, passes, shortcut
-from convkern.tuning import sharing
+from convkern.tuning import choices, heuristic, sharing
 from tests.frameworks.backend_cases import Functional, counting
 from tests.frameworks.models import varied
 
@@ -78,6 +78,20 @@ def test_it_starts_just_what_the_call_needs(started, make, converts, half, mode)
     assert set() < prepared == started == after_the_forward_pass
 
 
+def test_a_later_process_takes_its_choices_from_disk_until_the_code_changes(started, monkeypatch):
+    ckt.prepare(model := varied(), X)
+    first = {*started}
+    started.clear()
+    forget_layers()
+    monkeypatch.setattr(heuristic, "favourite", lambda *_: 1 / 0)
+    ckt.prepare(model, X)
+    assert started == first
+    forget_layers()
+    monkeypatch.setattr(choices, "_code", lambda: "another version")
+    with pytest.raises(ZeroDivisionError):
+        ckt.prepare(model, X)
+
+
 def test_gradients_start_only_for_a_call_that_will_have_them(started):
     model = ckt.Conv2d(3, 8, 3)
     with torch.no_grad():
@@ -93,7 +107,7 @@ def test_it_covers_the_other_operators_and_their_gradients(started, monkeypatch)
         return ckt.softmax(ckt.matmul(y, y)).square()
 
     def note(call, description, options):
-        _, program = dispatch.choose(description.problem, H100, dispatch.effective(call, options))
+        _, program = heuristic.choose(description.problem, H100, dispatch.effective(call, options))
         ran.update(each.source for each in lower(program).kernels)
         return prepare(call, description, options)
 

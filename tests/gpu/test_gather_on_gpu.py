@@ -7,7 +7,7 @@ import pytest
 from convkern.ops import dispatch
 from convkern.runtime import driver
 from tests import promise
-from tests.gather_cases import GATHERED, TRIALS, covering, offer_every_variant
+from tests.gather_cases import GATHERED, STREAMED, TRIALS, covering, offer_every_variant
 from tests.gpu.algorithms import Candidates, target
 from tests.gpu.memory import uploaded
 from tests.gpu.running import candidates_of, check, result_of
@@ -45,3 +45,12 @@ def test_the_promise_of_auto(layer, few):
 def test_case(name, few):
     case = GATHERED[name]()
     check(case, covering(candidates_of(case).families["GatherGemm"])[:few])
+
+
+@pytest.mark.parametrize("name", STREAMED)
+def test_stream_k(name, monkeypatch):
+    monkeypatch.setattr(driver.device(0), "target", replace(target(), multiprocessors=5))
+    monkeypatch.setattr(dispatch, "_runners", {})
+    case = STREAMED[name]()
+    streamed = [each for each in candidates_of(case).families["GatherGemm"] if each.stream_k]
+    check(case, [streamed[0], streamed[-1]])

@@ -8,6 +8,7 @@ import pytest
 
 import convkern as ck
 from convkern.ops import dispatch
+from convkern.tuning import winners
 from tests.gpu.processes import output_of
 
 pytestmark = pytest.mark.lengthy
@@ -122,8 +123,8 @@ def test_a_repeated_call_runs_the_winner_once_there_is_one(torch, monkeypatch):
 
     x, w = torch.randn(2, 8, 9, 9, device="cuda"), torch.randn(8, 8, 1, 1, device="cuda")
     first = [ckt.conv2d(x, w) for _ in range(3)]
-    choices, choose = [], dispatch.choose
-    monkeypatch.setattr(dispatch, "choose", lambda *task: choices.append(task) or choose(*task))
+    choices, recall = [], winners.recall
+    monkeypatch.setattr(winners, "recall", lambda *task: choices.append(task) or recall(*task))
     assert torch.equal(ckt.conv2d(x, w), first[0]) and not choices
     dispatch.retire_runners(None)
     assert torch.equal(ckt.conv2d(x, w), first[0]) and len(choices) == 1

@@ -21,7 +21,7 @@ from convkern.kernels.gather.cost import seconds
 from convkern.kernels.gather.forms import Form, forms_of
 from convkern.kernels.gather.mainloop import Mainloop
 from convkern.kernels.gemm.scheduler import Schedule, TileShape
-from convkern.kernels.gemm.split_k import useful_splits
+from convkern.kernels.gemm.split_k import streamed, useful_splits
 
 MOST_CANDIDATES = 16
 SHORTEST_K = 8
@@ -48,6 +48,7 @@ class GatherGemm(Algorithm):
     staged: str = ""
     """The operands, of "a" and "b", whose stages a pre-pass makes."""
     split_k: int = 1
+    stream_k: int = 0
 
     name = "gather"
 
@@ -75,8 +76,8 @@ class GatherGemm(Algorithm):
         return None
 
     def _mainloop(self, problem: GemmProblem, target: Target) -> tuple[Mainloop, Schedule]:
-        mainloop = _unsplit(problem, target, replace(self, split_k=1))
-        return mainloop, mainloop.schedule.split(self.split_k)
+        mainloop = _unsplit(problem, target, replace(self, split_k=1, stream_k=0))
+        return mainloop, replace(mainloop.schedule, split_k=self.split_k, stream_k=self.stream_k)
 
 
 def candidates(problem: GemmProblem, target: Target, precision: str | None) -> list[GatherGemm]:
@@ -99,9 +100,17 @@ def variants(problem: GemmProblem, target: Target, math: str) -> Iterator[Gather
                 for staged in _stagings(arranged, form, tile, target):
                     algorithm = GatherGemm(math, tile, *form, phases_in_n, staged)
                     if (mainloop := _unsplit(problem, target, algorithm)).is_legal:
-                        splits = useful_splits(mainloop.schedule, target)
-                        most = None if c.is_wgrad else 3
-                        yield from (replace(algorithm, split_k=n) for n in splits[:most])
+                        yield from _split(algorithm, mainloop)
+
+
+def _split(algorithm: GatherGemm, mainloop: Mainloop) -> Iterator[GatherGemm]:
+    """Stream-K needs k-tiles that all take as long."""
+    schedule, most = mainloop.schedule, None if mainloop.contraction.is_wgrad else 3
+    splits = useful_splits(schedule, mainloop.target)[:most]
+    yield from (replace(algorithm, split_k=n) for n in splits)
+    is_even = not (mainloop.live_taps or mainloop.arrangement.skips)
+    if is_even and len(splits) > 1 and (best := streamed(schedule, splits)):
+        yield replace(algorithm, split_k=best.split_k, stream_k=best.stream_k)
 
 
 def _math_mode(problem: GemmProblem, target: Target, precision: str | None) -> str | None:

@@ -18,8 +18,8 @@ from convkern.kernels.gather.stage import Stage
 THREADS = SCHEDULERS * WARP
 UPKEEP = 48
 """The registers of a thread that hold no value."""
-SMALL_BYTES = 10 << 20
-"""The pre-pass for filters of up to this size takes their shape at run time."""
+SMALL_BYTES, POINTWISE_BYTES = 1 << 20, 8 << 20
+"""The pre-pass for filters of up to these sizes takes their shape at run time."""
 
 
 @dataclass(frozen=True)
@@ -83,10 +83,7 @@ class Records:
 
     def prepass(self, is_second: bool) -> Program:
         resident = REGISTERS // (self.gather.values + UPKEEP)
-        is_small = (
-            self.count * self.stage.size <= SMALL_BYTES and not self.panel.contraction.is_wgrad
-        )
-        written = loosened if is_small and self.panel.role == "b" else same
+        written = loosened if self._is_for_small_filters else same
         launch = Launch(
             "gather/stage.cu",
             dict(records=self, resident=resident, is_second=is_second, written=written),
@@ -97,6 +94,14 @@ class Records:
             pdl=True,
         )
         return Program((launch,), {self.name: self.count * self.stage.size})
+
+    @property
+    def _is_for_small_filters(self) -> bool:
+        c, most = (
+            self.panel.contraction,
+            SMALL_BYTES if self.panel.contraction.slides else POINTWISE_BYTES,
+        )
+        return self.panel.role == "b" and not c.is_wgrad and self.count * self.stage.size <= most
 
     @property
     def _batch(self) -> Axes:

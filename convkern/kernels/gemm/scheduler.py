@@ -21,6 +21,8 @@ MOST_REDUCTION_WORKERS = 16
 LARGEST_CLUSTER = 8
 FULL_WAVE, FEW_K_TILES = 0.9, 16
 FEWEST_TURNS = 16
+TILE_ENDS = 2
+"""The k-tiles that take about as long as starting a work tile and storing its partials."""
 
 
 class Spacing(NamedTuple):
@@ -32,11 +34,19 @@ class Spacing(NamedTuple):
     """From the start of a split to its end, at most."""
     jump: Dim
     """What a split passes over after each turn."""
+    long_splits: Dim
+    short: Dim
+    """The length of each split after those, under stream-K."""
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """Whole tiles for as long as they come in full waves, and split-K for the rest."""
+    """Whole tiles for as long as they come in full waves, and split-K for the rest.
+
+    Equal splits seldom fill whole waves. So under stream-K, each tile has the long splits that fit
+    in one wave, and the blocks that are left over each take several short splits in a row. Unlike
+    in plain stream-K, all tiles go along K in step, and so still share their loads in the L2 cache.
+    """
 
     contraction: Contraction
     tile_m: Dim
@@ -45,7 +55,9 @@ class Schedule:
     wave: int
     """The tiles that the GPU works on at once."""
     split_k: int = 1
-    """The most splits of a tile of the last wave."""
+    """The most splits of a tile of the last wave, not counting short ones."""
+    stream_k: int = 0
+    """Its short splits."""
     cluster_reduction: bool = False
     """Whether a tile's splits are a cluster, which reduces them in distributed shared memory."""
     model: "Schedule | None" = None
@@ -61,7 +73,7 @@ class Schedule:
         return replace(self, split_k=split_k, cluster_reduction=cluster_reduction)
 
     def following(self, model: "Schedule") -> "Schedule":
-        return replace(self, split_k=model.split_k, model=model)
+        return replace(self, split_k=model.split_k, stream_k=model.stream_k, model=model)
 
     @property
     def has_tail(self) -> bool:
@@ -118,23 +130,60 @@ class Schedule:
 
     @cached_property
     def k_tiles_per_split(self) -> Dim:
-        return ceil_div(self.k_tiles, dynamic(self.split_k) if self._is_dynamic else self.split_k)
+        if self.stream_k:
+            return ceil_div(
+                self.k_tiles - self.stream_k * self.k_tiles_per_short_split, self.split_k
+            )
+        return ceil_div(self.k_tiles, self._as_sizes_are(self.split_k))
+
+    @cached_property
+    def k_tiles_per_short_split(self) -> Dim:
+        """A block's short splits then take as long as a long one."""
+        if self.model or not self.stream_k:
+            return dynamic(self.model.k_tiles_per_short_split) if self.model else 0
+        ends = self.split_k * (self.short_splits_per_block - 1) * TILE_ENDS
+        return (self.k_tiles - ends) // (self.split_k * self.short_splits_per_block + self.stream_k)
+
+    @property
+    def short_splits_per_block(self) -> Dim:
+        return ceil_div(self.split_tiles * self.stream_k, self.wave - self.long_blocks)
+
+    @property
+    def long_blocks(self) -> Dim:
+        """The blocks that take no short split. The twin of another tile shape may have none."""
+        blocks = self.split_tiles * self.split_k
+        return dynamic_like(blocks if self.stream_k and blocks < self.wave else 0, blocks)
+
+    @property
+    def end_of_work(self) -> Dim:
+        """Of the work tiles' indices. After their long splits, those blocks' indices have none."""
+        short, blocks = self._last_work_tiles - self.long_blocks, self.wave - self.long_blocks
+        return self.work_tiles + short // blocks * self.long_blocks
+
+    @property
+    def _last_work_tiles(self) -> Dim:
+        return self.split_tiles * self.splits
 
     @property
     def spacing(self) -> Spacing:
         """Splits that take turns move through memory together, so the L2 cache holds what their
         windows share. Long turns would leave short splits uneven."""
         share = self.k_tiles_per_split
+        long = dynamic_like(self.splits - self.stream_k, share, self.tiles)
+        streamed = long, dynamic_like(self.k_tiles_per_short_split, share, self.tiles)
         if not self.turn:
-            return Spacing(share, share, 0)
+            return Spacing(share, share, 0, *streamed)
         come_out_even = self.turn == 1 or share >= FEWEST_TURNS * self.turn
         in_turns = come_out_even and self.splits_any and not self.whole_tiles
         jump = (self.splits - 1) * self.turn
         spacing = (self.turn, self.k_tiles, jump) if in_turns else (share, share, 0)
-        return Spacing(*(dynamic_like(each, share, self.tiles) for each in spacing))
+        apart, span, jump = (dynamic_like(each, share, self.tiles) for each in spacing)
+        return Spacing(apart, span, jump, *streamed)
 
     @cached_property
     def splits(self) -> Dim:
+        if self.stream_k:
+            return self._as_sizes_are(self.split_k) + self.stream_k
         return ceil_div(self.k_tiles, self.k_tiles_per_split) if self.k_tiles else 1
 
     @cached_property
@@ -149,7 +198,7 @@ class Schedule:
 
     @property
     def work_tiles(self) -> Dim:
-        return self.whole_tiles + self.split_tiles * self.splits
+        return self.whole_tiles + self._last_work_tiles
 
     @property
     def splits_any(self) -> bool:
@@ -196,7 +245,8 @@ class Schedule:
         """The load on `pipe`, if a k-tile issues `tile_k` multiply-adds to each accumulator."""
         count, k_tiles = target.multiprocessors, int(self.tiles * self.k_tiles)
         longest = ceil_div(self.whole_tiles, count) * self.k_tiles
-        longest += ceil_div(self.split_tiles * self.splits, count) * self.k_tiles_per_split
+        rounds = 1 if self.stream_k else ceil_div(self._last_work_tiles, count)
+        longest += rounds * self.k_tiles_per_split
         issued = int(k_tiles * tile_k * self.tile_m * self.tile_n)
         return Work(pipe, issued, k_tiles / int(count * longest) if longest else 1, products)
 
@@ -207,12 +257,18 @@ class Schedule:
             return dynamic(self.model.reduction_workers)
         if not self.needs_reduction or not is_static(self.tiles, self.split_k):
             return 1
-        wanted = min(self.split_k // REDUCTION_SPLITS, REDUCTION_BUSY // int(self.reduced_vectors))
+        wanted = min(
+            (self.split_k + self.stream_k) // REDUCTION_SPLITS,
+            REDUCTION_BUSY // int(self.reduced_vectors),
+        )
         return min(1 << (wanted // 2).bit_length(), MOST_REDUCTION_WORKERS)
 
     @property
     def reduced_vectors(self) -> Dim:
         return self.partial_bytes // self.splits // VECTOR_BYTES
+
+    def _as_sizes_are(self, value: int) -> Dim:
+        return dynamic(value) if self._is_dynamic else value
 
     @property
     def _is_dynamic(self) -> bool:

@@ -1,6 +1,6 @@
 """Split-K: the splits worth trying, their cost, and the reduction that follows the mainloop."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from convkern.arch.target import Target
@@ -9,9 +9,9 @@ from convkern.ir.problem import GemmProblem
 from convkern.ir.program import Launch, Program
 from convkern.ir.tensor import VECTOR_BYTES
 from convkern.kernels import cost
-from convkern.kernels.addressing import needs_64_bits
+from convkern.kernels.addressing import loosened, needs_64_bits
 from convkern.kernels.epilogue import Output
-from convkern.kernels.gemm.scheduler import LARGEST_CLUSTER, Schedule
+from convkern.kernels.gemm.scheduler import LARGEST_CLUSTER, TILE_ENDS, Schedule
 
 THREADS, LANES = 128, 8
 FEWEST_K_TILES = 4
@@ -46,6 +46,23 @@ def useful_splits(schedule: Schedule, target: Target, sweeps: int = 1) -> list[i
     return [1, *sorted(n for n in best if longest_queue(n) < longest_queue(1))]
 
 
+def streamed(schedule: Schedule, rivals: Iterable[int]) -> Schedule | None:
+    """The best schedule under stream-K, if it beats the `rivals`, which are even splits."""
+    tiles, wave = int(schedule.tiles) % schedule.wave, schedule.wave
+    if not (tiles and wave % tiles) or schedule.turn or schedule.phases > 1:
+        return None
+
+    def longest_queue(each: Schedule) -> int:
+        rounds = 1 if each.stream_k else ceil_div(tiles * int(each.splits), wave)
+        reducing = int(each.splits > 1) * tiles * int(each.splits) // wave
+        return rounds * (int(each.k_tiles_per_split) + TILE_ENDS) + reducing
+
+    every = (replace(schedule, split_k=wave // tiles, stream_k=n) for n in range(1, 5))
+    useful = (each for each in every if each.k_tiles_per_short_split >= FEWEST_K_TILES)
+    best, even = min(useful, key=longest_queue, default=None), map(schedule.split, rivals)
+    return best if best and longest_queue(best) < min(map(longest_queue, even)) else None
+
+
 def split_options(
     schedule: Schedule, target: Target, most: int | None = None
 ) -> Iterator[tuple[int, bool]]:
@@ -69,16 +86,19 @@ def _usable(cluster: int, target: Target) -> int:
 
 
 def reduction(schedule: Schedule) -> Program:
-    """The split-K reduction, if any. One kernel serves all tile shapes and sizes."""
+    """The split-K reduction, if any. It serves all sizes, and if shared all tile shapes too."""
     if not schedule.needs_reduction:
         return Program(buffers=dict.fromkeys(schedule.arrays, 0))
-    m, n, k_tiles = map(dynamic, (schedule.tile_m, schedule.tile_n, schedule.k_tiles))
-    model, partial_bytes = schedule.model or schedule, schedule.partial_bytes
-    schedule = replace(schedule, tile_m=m, tile_n=n, k_tiles=k_tiles, model=model)
-    output, workers = Output(schedule.contraction, is_loose=True), schedule.reduction_workers
+    c, model = schedule.contraction, schedule.model or schedule
+    m, n = (
+        dynamic(each) if schedule.model else each for each in (schedule.tile_m, schedule.tile_n)
+    )
+    partial_bytes = schedule.partial_bytes
+    schedule = replace(schedule, tile_m=m, tile_n=n, k_tiles=dynamic(schedule.k_tiles), model=model)
+    output, workers = Output(c, is_loose=True), schedule.reduction_workers
     launch = Launch(
         "gemm/split_k_reduce.cu",
-        dict(schedule=schedule, output=output, lanes=LANES, workers=workers),
+        dict(schedule=schedule, output=output, lanes=LANES, workers=workers, written=loosened),
         output.arrays | schedule.arrays,
         blocks=ceil_div(schedule.reduced_vectors * workers, THREADS),
         threads=THREADS,
@@ -109,7 +129,11 @@ def gemm_seconds(
         return waves * wave_cycles(resident, int(k_tiles)) + last
 
     busy = cycles(schedule.whole_tiles, schedule.k_tiles)
-    busy += cycles(schedule.split_tiles * schedule.splits, schedule.k_tiles_per_split)
+    long = schedule.split_tiles * (schedule.splits - schedule.stream_k)
+    short = cycles(min(schedule.stream_k, 1), schedule.k_tiles_per_short_split)
+    busy += max(
+        cycles(long, schedule.k_tiles_per_split), int(schedule.short_splits_per_block) * short
+    )
     if schedule.cluster_reduction:
         queue = ceil_div(int(schedule.work_tiles), usable)
         busy *= 1 + CROWDING * (queue <= FEW_BLOCKS)
