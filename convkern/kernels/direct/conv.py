@@ -48,6 +48,8 @@ REGISTER = 0.00158
 CHANNELS_LAST_REGISTER = 0.00365
 SCATTERED_STORE = 0.946
 """The cost of a sector that a store fills only in part, against one that passes through memory."""
+BLOCK_START = 1.22e-9
+"""The seconds from one block's start to the next's, which bound a kernel of very short threads."""
 LAUNCH = 1.1e-6
 """The seconds of each kernel on no data."""
 
@@ -80,6 +82,7 @@ class Direct(Algorithm):
         if thread.scatter > 1:
             sectors = SCATTERED_STORE * thread.scatter * problem.outputs[0].stored_bytes
             seconds = cost.overlapped(seconds, cost.streaming(sectors, target))
+        seconds = max(seconds, BLOCK_START * int(thread.count) / THREADS)
         return cost.as_the_caller_sees(seconds + launches * LAUNCH, launches)
 
 
