@@ -18,7 +18,7 @@ FITTED: dict[str, tuple[str, ...]] = {
     "gemm.simt": (),
     "gemm.sm80_mma": (),
     "gemm.sm90_cost": (),
-    "gemm.split_k": ("CLUSTERED_SHARE",),
+    "gemm.split_k": ("CLUSTERED_SHARE", "STREAM_K_GAIN"),
     "gemm.tensor_op": (),
     "winograd.family": (),
 }

@@ -50,6 +50,9 @@ class Launch:
     """The names of the call's float32 scalars that the kernel takes."""
     wide: bool = False
     """Whether offsets and indices need 64 bits."""
+    is_loose: bool = False
+    """Whether it takes at run time all that its template has `loosened`, and so serves many shapes.
+    Unlike with dynamic sizes, all that was decided for this shape stays as it is."""
     maps: Mapping[str, TensorMap] = field(default_factory=dict)
     cluster: int = 1
     """How many neighbouring blocks run together, and reach each other's shared memory."""

@@ -1,28 +1,42 @@
-"""Compiles kernels that will be wanted soon, while the caller goes on."""
+"""Compiles kernels that will be wanted soon, on all cores, while the caller goes on."""
 
 import threading
+import time
 from collections.abc import Iterable
 from concurrent.futures import Future, wait
+from contextlib import closing
 
 from convkern.jit import cache
+from convkern.jit.workers import Worker
 
-_cores = threading.Semaphore(cache.usable_cpus())
-_pending: dict[tuple[str, str], Future[None]] = {}
-_lock = threading.Lock()
+IDLE_SECONDS, POLL_SECONDS = 5.0, 0.1
+"""How long a worker waits for more, and how soon it then notices that the program has ended."""
+
+Job = tuple[str, str]
+"""A source and an architecture."""
+
+_pending: dict[Job, Future[None]] = {}
+_queued: list[Job] = []
+_threads: set[threading.Thread] = set()
+_changed = threading.Condition()
 
 
 def compile_soon(sources: Iterable[str], architecture: str) -> list[Future[None]]:
-    """Starts on the sources that the cache lacks, one on each core, and returns their futures.
+    """Starts on the sources that the cache lacks, and returns their futures.
 
     A call that needs one of them meanwhile compiles it at once, and does not wait for its turn.
     """
     jobs = [(source, architecture) for source in sources]
     missing = [job for job in jobs if job in _pending or not cache.holds(*job)]
-    with _lock:
+    with _changed:
         for job in missing:
             if job not in _pending:
                 _pending[job] = Future()
-                threading.Thread(target=_compile, args=job, name="convkern-compile").start()
+                _queued.append(job)
+                _changed.notify()
+        while len(_threads) < min(len(_pending), cache.usable_cpus()):
+            _threads.add(thread := threading.Thread(target=_work, name="convkern-compile"))
+            thread.start()
         return [_pending[job] for job in missing]
 
 
@@ -31,18 +45,37 @@ def finish() -> None:
     wait([*_pending.values()])
 
 
-def _compile(source: str, architecture: str) -> None:
-    """Each job has a thread, as a pool would work through its whole queue as the program ends."""
-    failure = None
-    with _cores:
-        try:
-            if threading.main_thread().is_alive():
-                cache.compile_once(source, architecture)
-        except Exception as error:
-            failure = error
-    with _lock:
-        future = _pending.pop((source, architecture))
-        was_last = not _pending
-    if was_last:
-        cache.trim()
-    future.set_exception(failure) if failure else future.set_result(None)
+def _work() -> None:
+    """An executor's threads would go through their whole queue as the program ends."""
+    with closing(Worker()) as worker:
+        while job := _next_job():
+            future = _pending[job]
+            try:
+                cache.compile_once(*job, worker.compile_program)
+            except Exception as error:
+                future.set_exception(error)
+            else:
+                future.set_result(None)
+            with _changed:
+                del _pending[job]
+                was_last = not _pending
+            if was_last:
+                cache.trim()
+
+
+def _next_job() -> Job | None:
+    """The longest source goes first, so that short ones fill the cores at the end."""
+    deadline = time.monotonic() + IDLE_SECONDS
+    with _changed:
+        while threading.main_thread().is_alive():
+            if _queued:
+                _queued.remove(job := max(_queued, key=lambda each: len(each[0])))
+                return job
+            if time.monotonic() > deadline:
+                break
+            _changed.wait(POLL_SECONDS)
+        for job in _queued:
+            _pending.pop(job).set_result(None)  # Whoever still wants it compiles it.
+        _queued.clear()
+        _threads.remove(threading.current_thread())
+        return None

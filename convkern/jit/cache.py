@@ -121,12 +121,12 @@ def _cached(key: str) -> Cubin | None:
     return cubin
 
 
-def compile_once(source: str, architecture: str) -> Cubin:
+def compile_once(source: str, architecture: str, *backend: compiler.Backend) -> Cubin:
     """Only the threads that want the same kernel wait for each other."""
     with _memory.claim(key := _key(source, architecture)):
         if cubin := _cached(key):  # Another thread or process has finished it in the meantime.
             return cubin
-        cubin = compiler.compile_cubin(source, architecture)
+        cubin = compiler.compile_cubin(source, architecture, *backend)
         _memory.put(key, cubin, compiled=True)
         KERNELS.write(key, cubin.log.encode() + b"\0" + cubin.image)
         return cubin

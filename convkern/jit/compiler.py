@@ -3,14 +3,15 @@
 import functools
 import re
 import site
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from convkern.arch.features import FEATURES
+from convkern.jit.nvrtc import bindings, checked, compile_program
 
-FLAGS = ("-std=c++17", "-default-device", "--ptxas-options=-v")
+FLAGS = ("-std=c++17", "-default-device", "--minimal", "--ptxas-options=-v")
 """No fast math and no flushing to zero: float32 keeps its denormals."""
 
 
@@ -48,20 +49,24 @@ class Cubin:
         return [int(figure) for figure in re.findall(pattern, self.log)]
 
 
-def compile_cubin(source: str, architecture: str) -> Cubin:
+Backend = Callable[[str, Sequence[str]], tuple[bytes | None, str]]
+"""What calls NVRTC, in this process or in another."""
+
+
+def compile_cubin(source: str, architecture: str, backend: Backend = compile_program) -> Cubin:
     """Compile a source that holds one kernel, for an architecture such as "sm_90a".
 
     NVRTC runs without the interpreter's lock, so threads compile in parallel.
     """
     _require_support(architecture)
     options = [*FLAGS, f"--gpu-architecture={architecture}"]
-    try:
-        # A hit in NVRTC's own cache would come without ptxas's report.
-        return _compile(source, [*options, "--no-cache"])
-    except CompileError as error:
-        if "--no-cache" not in str(error):
-            raise
-    return _compile(source, options)  # An older NVRTC has neither that cache nor the option.
+    # A hit in NVRTC's own cache would come without ptxas's report.
+    image, log = backend(source, [*options, "--no-cache"])
+    if image is None and "--no-cache" in log:  # An older NVRTC has neither that nor the option.
+        image, log = backend(source, options)
+    if image is None:
+        raise CompileError(log)
+    return Cubin(image, log)
 
 
 @functools.cache
@@ -88,16 +93,16 @@ def _installed(distribution: str) -> set[str]:
 
 
 def _library_version() -> str:
-    return ".".join(map(str, _checked(_nvrtc().nvrtcVersion())))
+    return ".".join(map(str, checked(_nvrtc().nvrtcVersion())))
 
 
 def _require_support(architecture: str) -> None:
     """NVRTC itself would only call the architecture an invalid option."""
     nvrtc = _nvrtc()
     capability = int(architecture.removeprefix("sm_").rstrip("af"))
-    (supported,) = _checked(nvrtc.nvrtcGetSupportedArchs())
+    (supported,) = checked(nvrtc.nvrtcGetSupportedArchs())
     first = FEATURES[capability].first_nvrtc if capability in FEATURES else None
-    if first and first > tuple(_checked(nvrtc.nvrtcVersion())):
+    if first and first > tuple(checked(nvrtc.nvrtcVersion())):
         needed = f"NVRTC {first[0]}.{first[1]} or later"
     elif capability > max(supported):
         needed = "a later NVRTC"
@@ -113,8 +118,7 @@ def _require_support(architecture: str) -> None:
 def _nvrtc() -> Any:
     """The bindings, with their library loaded."""
     try:
-        from cuda.bindings import nvrtc
-
+        nvrtc = bindings()
         nvrtc.nvrtcVersion()
     except (ImportError, OSError, RuntimeError) as error:
         raise ImportError(
@@ -123,33 +127,3 @@ def _nvrtc() -> Any:
             "convkern[nvrtc]"
         ) from error
     return nvrtc
-
-
-def _compile(source: str, options: Sequence[str]) -> Cubin:
-    nvrtc = _nvrtc()
-    (program,) = _checked(nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
-    try:
-        encoded = [option.encode() for option in options]
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(encoded), encoded)
-        raw_log = _output(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
-        log = raw_log.replace(b"\0", b"").decode(errors="replace")
-        if status:
-            raise CompileError(log or status.name)
-        return Cubin(_output(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN), log)
-    finally:
-        nvrtc.nvrtcDestroyProgram(program)
-
-
-def _output(program: Any, get_size: Any, get_bytes: Any) -> bytes:
-    (size,) = _checked(get_size(program))
-    buffer = bytearray(size)
-    _checked(get_bytes(program, buffer))
-    return bytes(buffer)
-
-
-def _checked(result: tuple[Any, ...]) -> list[Any]:
-    """What an NVRTC call returned after its status."""
-    status, *values = result
-    if status:
-        raise CompileError(status.name)
-    return values

@@ -7,6 +7,7 @@ Templates use delimiters that CUDA does not: `${ value }`, `//% statement` on a 
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from ctypes import c_int32
 from functools import cache
 from pathlib import Path
 from typing import SupportsIndex
@@ -14,10 +15,11 @@ from typing import SupportsIndex
 import jinja2
 from jinja2.runtime import Context
 
-from convkern.ir.dim import Dynamic, round_up
+from convkern.ir.dim import Dim, Dynamic, is_static, round_up
 from convkern.ir.plan import WORKSPACE_ALIGNMENT, Kernel, LaunchPlan
 from convkern.ir.program import Launch, Program
 from convkern.jit.parsed import ParsedTemplates
+from convkern.kernels.addressing import loosened
 
 _ORIGIN = "\0"
 """Follows a line of a template, and is followed by where that line came from."""
@@ -84,6 +86,22 @@ def _argument_block(context: Context, rows: Iterable[Iterable[int]]) -> str:
     return str(context["_sizes"].add(value for row in rows for value in row))
 
 
+@jinja2.pass_context
+def _loosened(context: Context, value: object, *literal: int) -> object:
+    return loosened(value, *literal) if context["launch"].is_loose else value
+
+
+@jinja2.pass_context
+def _divisor(context: Context, value: Dim) -> object:
+    """What `take` divides by. For a dynamic size, that is a `Divisor` (see `common/place.cuh`)."""
+    if is_static(value) or context["launch"].wide:
+        return value
+    size = max(int(value), 1)
+    shift = (size - 1).bit_length()
+    multiplier = (2**shift - size << 32) // size + 1
+    return f"Divisor(&{context['_sizes'].add((size, c_int32(multiplier).value, shift))})"
+
+
 class _Loader(jinja2.FileSystemLoader):
     """Marks each line of CUDA with its origin."""
 
@@ -130,6 +148,5 @@ def _environment() -> jinja2.Environment:
         bytecode_cache=ParsedTemplates(Path(__file__).read_text(encoding="utf-8")),
         finalize=_to_cuda,
     )
-    # A launch that is to serve many shapes has a `written` of its own, which makes sizes dynamic.
-    environment.globals.update(argument_block=_argument_block, written=lambda value: value)
+    environment.globals.update(argument_block=_argument_block, divisor=_divisor, loosened=_loosened)
     return environment

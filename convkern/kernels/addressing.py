@@ -110,21 +110,20 @@ class Walk:
         return self
 
 
-def same(value: Any) -> Any:
-    return value
+def loosened(value: Any, literal: int = LARGEST_LITERAL) -> Any:
+    """A dynamic size, or a place or a walk whose numbers are dynamic but for those up to `literal`.
 
-
-def loosened(value: Any) -> Any:
-    """A dynamic size, or a place or a walk with all but its small numbers dynamic.
-
-    A small pass, which is bound by latency, loses nothing by that, and then serves many shapes.
+    Names, which go into comments, would keep equal kernels apart.
     """
     if isinstance(value, Walk):
-        legs = (Leg(leg.axis, loosened((leg.size,))[0], loosened(leg.move)) for leg in value.legs)
-        return replace(value, legs=(*legs,))
+        legs = (
+            Leg("", loosened((leg.size,), literal)[0], loosened(leg.move, literal))
+            for leg in value.legs
+        )
+        return replace(value, start=loosened(value.start, literal), legs=(*legs,))
     if isinstance(value, tuple):
-        return (*(dynamic(n) if abs(int(n)) > LARGEST_LITERAL else n for n in value),)
-    return dynamic(value)
+        return (*(dynamic(n) if abs(int(n)) > literal else n for n in value),)
+    return "any" if isinstance(value, str) else dynamic(value)
 
 
 def element_walks(operand: Operand, c: Contraction) -> dict[str, Walk]:

@@ -1,12 +1,10 @@
 """The epilogue of a mainloop (see `templates/common/epilogue.cuh`)."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from convkern.ir.contraction import Contraction, merge_axes
-from convkern.ir.dim import dynamic
 from convkern.ir.tensor import VECTOR_BYTES
-from convkern.kernels.addressing import Place, Walk, innermost, loosened, same, vector_length
+from convkern.kernels.addressing import Place, Walk, innermost, vector_length
 
 
 def output_is_m_major(c: Contraction) -> bool:
@@ -27,12 +25,10 @@ def with_columns_contiguous(c: Contraction) -> Contraction:
 class Output:
     """The output as a kernel addresses it, by batch, row (M) and column (N)."""
 
-    def __init__(self, c: Contraction, is_loose: bool = False) -> None:
-        """A loose one takes its sizes at run time, for a pass that serves many shapes."""
-        self._written: Callable[[Walk], Walk] = loosened if is_loose else same
+    def __init__(self, c: Contraction) -> None:
         self.dtype, self.accumulator, self.epilogue = c.out.dtype, c.accumulator, c.epilogue
         self.scalars = ("alpha", "beta") if c.epilogue.scaled else ()
-        self.rows, self.columns = map(dynamic if is_loose else same, (c.m, c.n))
+        self.rows, self.columns = c.m, c.n
         self.bounds = c.out.bounds
         self.forms = [each.offset for each in c.outputs] + [b.coordinate for b in self.bounds]
         # Axes that the inputs keep apart may run on in the output, which allows longer vectors.
@@ -66,15 +62,15 @@ class Output:
 
     @property
     def batch(self) -> Walk:
-        return self._written(Walk.over_batch(self.forms, self._merged))
+        return Walk.over_batch(self.forms, self._merged)
 
     @property
     def row(self) -> Walk:
-        return self._written(Walk.over(self.forms, self._merged.sizes, self._merged.m_axes))
+        return Walk.over(self.forms, self._merged.sizes, self._merged.m_axes)
 
     @property
     def column(self) -> Walk:
-        return self._written(Walk.over(self.forms, self._merged.sizes, self._merged.n_axes))
+        return Walk.over(self.forms, self._merged.sizes, self._merged.n_axes)
 
     @property
     def next_column(self) -> Place:

@@ -14,6 +14,7 @@ class _Record:
     """The members of a size class that have kernels of their own."""
 
     programs: dict[Hashable, Program] = field(default_factory=dict)
+    """Only the first keeps its own, which is not rendered unless a second member comes."""
     kernels: set[int] = field(default_factory=set)
     """The hashes of their sources, from the second member on."""
     closed: bool = False
@@ -44,7 +45,7 @@ def dynamic_twin(problem: Problem, own: Program, context: Hashable) -> Problem |
                 return size_class.dynamic
         for _, record in new:
             record.kernels = record.kernels_with(own) if record.programs else set()
-            record.programs[sizes] = own
+            record.programs[sizes] = Program() if record.programs else own
         return None
 
 

@@ -6,7 +6,7 @@ struct Position { Index batch, m, n; };
 struct ${ role | capitalize } {
   const Arguments& args;
 //% for name, along in walks[role].items()
-${ walk.function(name, along) }
+${ walk.function(name, loosened(along, 0)) }
 //% endfor
   auto place(Position p, Index k) const { return batch(p.batch) + along_m(p.m) + along_n(p.n) + along_k(k); }
   bool has(Position p, Index k = 0) const {

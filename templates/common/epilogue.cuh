@@ -24,8 +24,8 @@ struct Output {
   static constexpr bool HAS_OPERANDS = ${ output.arrays | length > 1 };
 
   const Arguments& args;
-  Index rows() const { return ${ output.rows }; }
-  Index columns() const { return ${ output.columns }; }
+  Index rows() const { return ${ loosened(output.rows) }; }
+  Index columns() const { return ${ loosened(output.columns) }; }
   bool inside(At at) const { return ${ walk.inside(output.bounds, output.arrays | length) }; }
 ${ walk.function("batch", output.batch) }
 ${ walk.function("row", output.row) }

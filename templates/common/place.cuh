@@ -26,3 +26,15 @@ inline Index take(Index& flat, Index size) {
   flat /= size;
   return index;
 }
+
+// A dynamic size with its reciprocal, by which a division is as quick as by a constant.
+struct Divisor {
+  const u32 size, multiplier, shift;
+  explicit Divisor(const Offset* sizes) : size(sizes[0]), multiplier(sizes[1]), shift(sizes[2]) {}
+};
+
+inline Index take(Index& flat, Divisor divisor) {
+  const u32 whole = flat;
+  flat = (u64(whole) * divisor.multiplier >> 32) + whole >> divisor.shift;
+  return whole - flat * divisor.size;
+}

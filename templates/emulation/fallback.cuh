@@ -9,7 +9,7 @@ inline void fall_back(const Arguments& args, Coord corner, Index first_k, Index 
   constexpr int AHEAD = Accumulators::WIDTH > 64 ? 2 : 4, PASSES = ceil_div(Accumulators::WIDTH, 32), HEIGHT = 16 * Accumulators::BLOCKS;
   constexpr bool HAS_GAPS = ${ mainloop.arrangement.has_gaps };
   static_assert(HEIGHT <= 32);
-  const Index m = ${ mainloop.contraction.m }, n = ${ mainloop.contraction.n }, k_end = least<Index>(end_k, ${ mainloop.contraction.k });
+  const Index m = ${ loosened(mainloop.contraction.m) }, n = ${ loosened(mainloop.contraction.n) }, k_end = least<Index>(end_k, ${ loosened(mainloop.contraction.k) });
   auto own = [&](int pass) { return Position{corner.batch, least<Index>(corner.row + lane() % HEIGHT / 16 * Accumulators::PITCH + lane() % 16, m - 1), least<Index>(corner.column + 32 * pass + lane(), n - 1)}; };
   if (lane() == 0) count_fallback();
   sums = {};

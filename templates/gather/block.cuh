@@ -12,7 +12,7 @@
 //% include "gemm/pipeline.cuh"
 //% include "gather/gather.cuh"
 //% for role in "ab"
-${ panel.declare("Panel" ~ role | upper, mainloop.gathers[role], mainloop.layouts[role], role) }
+${ panel.declare("Panel" ~ role | upper, mainloop.gathers[role], mainloop.layouts[role], role not in mainloop.staged and role) }
 //% endfor
 //% for role, records in mainloop.records.items()
 ${ panel.records("Records" ~ role | upper, records, "records_" ~ role) }

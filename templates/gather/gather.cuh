@@ -128,9 +128,12 @@ class Unit {
     for_each_vector(panel, [&](int i, int j, const Element* from, bool exists) { cp_async<sizeof(Vector)>(stage + byte(i, j), from, exists, is_in_stage(i, j)); });
   }
 
+  template <bool PREFETCH = false>
   void load(const Panel& panel) {
     for_each_vector(panel, [&](int i, int j, const Element* from, bool exists) {
-      if (exists) vectors[i][j / Panel::VECTOR] = load_global<Vector>(from);
+      if (!exists) return;
+      if constexpr (PREFETCH) vectors[i][j] = bit_cast<Vector>(load_with_prefetch(from));
+      else vectors[i][j / Panel::VECTOR] = load_global<Vector>(from);
     });
   }
 

@@ -13,16 +13,14 @@ inline void for_each_result(const Arguments& args, Visit visit) { for_each_work_
 
 //% include "gather/warps.cuh"
 
-KERNEL(${ launch.threads }, 1) gather_gemm(const __grid_constant__ Arguments args) {
-  run_warps(args, [&](Consumer& consumer, const WorkTile& work, Coord tile) {
-    Accumulators acc{};
-    consumer.accumulate(work, tile, acc);
+inline void compute(const Arguments& args, Consumer& consumer, WorkTile work, Coord tile) {
+  Accumulators acc{};
+  consumer.accumulate(work, tile, acc);
 //% if mainloop.arrangement.has_gaps
-    // The zeros that stand in for B's missing taps would carry a NaN or an infinity to pixels that it does not reach.
-    bool is_finite = true;
-    Accumulators::for_each([&](int i, int j) { is_finite &= isfinite(acc(i, j)); });
-    if (!__all_sync(~0u, is_finite)) fall_back(args, consumer.corner_of(tile), work.first_k_tile * DEPTH, work.end_k_tile * DEPTH, acc);
+  // The zeros that stand in for B's missing taps would carry a NaN or an infinity to pixels that it does not reach.
+  bool is_finite = true;
+  Accumulators::for_each([&](int i, int j) { is_finite &= isfinite(acc(i, j)); });
+  if (!__all_sync(~0u, is_finite)) fall_back(args, consumer.corner_of(tile), work.first_k_tile * DEPTH, work.end_k_tile * DEPTH, acc);
 //% endif
-    consumer.store(work, tile, acc);
-  });
+  consumer.store(work, tile, acc);
 }

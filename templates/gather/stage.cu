@@ -23,7 +23,7 @@ KERNEL(${ launch.threads }, ${ resident }) stage(const __grid_constant__ Argumen
 //% endif
   if (rest >= ${ records.batches } || index >= Unit<Source>::count(window)) return;
   Unit<Source> unit(window, index);
-  unit.load(source);
+  unit.load<${ records.prefetches }>(source);
   if (index == 0) store_table(source, k_tile, put);
   unit.store(source, put);
 }

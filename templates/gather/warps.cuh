@@ -11,9 +11,10 @@
 //% endif
 //% include "gather/consumer.cuh"
 
-// Each consumer warp calls compute(consumer, work, tile) for each work tile.
-template <class Compute>
-inline void run_warps(const Arguments& args, Compute compute) {
+// What a consumer warp does with a work tile. The kernel's own file has this too.
+inline void compute(const Arguments& args, Consumer& consumer, WorkTile work, Coord tile);
+
+KERNEL(${ launch.threads }, 1) ${ launch.name }(const __grid_constant__ Arguments args) {
   const Pipelines pipelines;
   const u32 warp = __shfl_sync(~0u, threadIdx.x / 32, 0);  // tells the compiler that all lanes agree
   if (lane() == 0) {
@@ -39,6 +40,12 @@ inline void run_warps(const Arguments& args, Compute compute) {
     reg_alloc<${ mainloop.warps.consumer_registers }>();
 //% endif
     Consumer consumer{args, pipelines, warp - PRODUCERS};
-    for_each_work_tile(args, [&](const WorkTile& work, Coord tile) { compute(consumer, work, tile); });
+    const Schedule schedule{args};
+    // Not for_each_work_tile: at each further level of inlining, the compiler goes over the whole mainloop again.
+#pragma unroll 1
+    for (Index index = blockIdx.x; index < schedule.end_of(blockIdx.x); index += gridDim.x) {
+      const WorkTile work = schedule.work_tile(index);
+      compute(args, consumer, work, oriented(work.tile));
+    }
   }
 }

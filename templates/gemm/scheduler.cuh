@@ -25,13 +25,13 @@ struct Schedule {
   const Arguments& args;
   int tile_m() const { return ${ schedule.tile_m }; }
   int tile_n() const { return ${ schedule.tile_n }; }
-  Index whole_tiles() const { return ${ schedule.whole_tiles }; }
-  Index splits() const { return ${ schedule.splits }; }
+  Index whole_tiles() const { return ${ loosened(schedule.whole_tiles) }; }
+  Index splits() const { return ${ loosened(schedule.splits) }; }
 
   // Rasterization: tiles go along M within a group of GROUP_M, then along N.
   Coord tile(Index index) const {
     constexpr Index GROUP_M = ${ schedule.group_m };
-    const Index tiles_m = ${ written(schedule.tiles_m) }, tiles_n = ${ written(schedule.tiles_n) };
+//% set tiles_m, tiles_n = loosened(schedule.tiles_m), loosened(schedule.tiles_n)
 //% if schedule.phases > 1
     // The phases of a strided dgrad share their input and the sectors of their output, so one block takes them in a row.
     // They differ in length, so the last round goes phase by phase too, or some blocks would get all the long ones.
@@ -39,32 +39,34 @@ struct Schedule {
     const Index all = ${ schedule.tiles } / PHASES, first = index / (WAVE * PHASES) * WAVE;  // tiles of each phase
     Index phase = index - first * PHASES;
     index = first + (first + WAVE <= all ? take(phase, WAVE) : take(phase, all % WAVE + (all % WAVE == 0)));
-    const Index within = take(index, tiles_m * tiles_n);
+    Index top = take(index, ${ divisor(tiles_m * tiles_n) });
     index = index * PHASES + phase;
 //% else
-    const Index within = take(index, tiles_m * tiles_n);
+    Index top = take(index, ${ divisor(tiles_m * tiles_n) });
 //% endif
-    const Index top = within / (GROUP_M * tiles_n) * GROUP_M;
-    Index rest = within - top * tiles_n;
-    const Index row = top + (top + GROUP_M <= tiles_m ? take(rest, GROUP_M) : take(rest, tiles_m % GROUP_M + (tiles_m % GROUP_M == 0)));
+    Index rest = take(top, ${ divisor(schedule.group_m * tiles_n) });
+    top *= GROUP_M;
+    const Index row = top + (top + GROUP_M <= ${ tiles_m } ? take(rest, GROUP_M) : take(rest, ${ divisor((tiles_m - 1) % schedule.group_m + 1) }));
     return {index, row * tile_m(), rest * tile_n()};
   }
 
 //% if launch.work
-  Index long_blocks() const { return ${ schedule.long_blocks }; }
-  Index end_of(Index block) const { return block < long_blocks() ? whole_tiles() + long_blocks() : ${ schedule.end_of_work }; }  // of its work tiles, a wave apart
+//% set spacing = schedule.spacing
+  Index long_blocks() const { return ${ loosened(schedule.long_blocks) if schedule.may_split else 0 }; }
+  Index end_of(Index block) const { return block < long_blocks() ? whole_tiles() + long_blocks() : ${ loosened(schedule.end_of_work) }; }  // of its work tiles, a wave apart
 
   WorkTile work_tile(Index index) const {
-    const Index k_tiles = ${ schedule.k_tiles };
-    if (!SPLIT_K || index < whole_tiles()) return {tile(index), 0, k_tiles, false, 0, 0};
+    const Index k_tiles = ${ loosened(schedule.k_tiles) };
+    if (!SPLIT_K || (WHOLE_TILES && index < whole_tiles())) return {tile(index), 0, k_tiles, false, 0, 0};
     const Index partial_index = index - whole_tiles() - (index - whole_tiles()) / ${ schedule.wave } * long_blocks();
-    const Index split_tiles = ${ schedule.split_tiles + (not schedule.split_tiles) };
-    const Index split = CLUSTER_REDUCTION ? partial_index % splits() : partial_index / split_tiles;
-    const Index long_splits = ${ schedule.spacing.long_splits }, short_length = ${ schedule.spacing.short };
+    Index outer = partial_index;
+    const Index inner = take(outer, ${ divisor(loosened(schedule.splits if schedule.cluster_reduction else schedule.split_tiles + (not schedule.split_tiles))) });
+    const Index split = CLUSTER_REDUCTION ? inner : outer, apart = ${ loosened(spacing.apart) };
+    const Index long_splits = ${ loosened(spacing.long_splits) }, short_length = ${ loosened(spacing.short) };
     const bool is_short = short_length && split >= long_splits;
-    const Index first = is_short ? long_splits * Index(${ schedule.spacing.apart }) + (split - long_splits) * short_length : split * Index(${ schedule.spacing.apart });
-    return {tile(CLUSTER_REDUCTION ? partial_index / splits() : whole_tiles() + partial_index % split_tiles),
-            first, least<Index>(first + (is_short ? short_length : ${ schedule.spacing.span }), k_tiles), true, partial_index, Index(${ schedule.spacing.jump })};
+    const Index first = is_short ? long_splits * apart + (split - long_splits) * short_length : split * apart;
+    const Index end = least<Index>(first + (is_short ? short_length : ${ loosened(spacing.span) }), k_tiles);
+    return {tile(whole_tiles() + (CLUSTER_REDUCTION ? outer : inner)), first, end, true, partial_index, Index(${ spacing.jump })};
   }
 //% endif
 

@@ -15,10 +15,10 @@ KERNEL(THREADS, 1) split_k_reduce(const __grid_constant__ Arguments args) {
   const Output output{args};
   const int spread = schedule.tile_n() / VECTORS;
 
-  const u32 workers = ${ workers }, worker = threadIdx.x / LANES & workers - 1;
-  Index index = (Index(blockIdx.x) * THREADS + threadIdx.x) / (LANES * workers) * LANES + threadIdx.x % LANES;
+  const u32 workers = ${ loosened(workers) }, worker = threadIdx.x / LANES & workers - 1;
+  Index index = ((Index(blockIdx.x) * THREADS + threadIdx.x) / LANES >> __ffs(workers) - 1) * LANES + threadIdx.x % LANES;
   const int column = take(index, spread / Output::VECTOR) * Output::VECTOR, row = take(index, schedule.tile_m());
-  const Index split_tiles = ${ schedule.split_tiles };
+  const Index split_tiles = ${ loosened(schedule.split_tiles) };
   const Index member = take(index, Schedule::MEMBERS);
   const Coord whole = schedule.tile(schedule.whole_tiles() + index), tile = schedule.member(whole, member);
   const bool inside = index < split_tiles && schedule.has_member(whole, member) && tile.row + row < output.rows() && tile.column + column < output.columns();

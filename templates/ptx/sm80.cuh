@@ -3,6 +3,13 @@ inline u32 lane() { return threadIdx.x % 32; }
 
 #ifdef __CUDACC__
 
+// Loads a word that no thread of this kernel writes, and has the L2 cache fetch the 256 bytes around it.
+inline u32 load_with_prefetch(const void* from) {
+  u32 word;
+  asm volatile("ld.global.L2::256B.b32 %0, [%1];" : "=r"(word) : "l"(from));
+  return word;
+}
+
 // Loads four matrices of 8 lines of 16 bytes. Lane 8 * m + l names line l of matrix m, and lane
 // 4 * l + i gets word i of line l of each. Each matrix of 8 by 8 halves can be transposed on the way.
 template <bool TRANSPOSED>

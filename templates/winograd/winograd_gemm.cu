@@ -77,33 +77,31 @@ inline void for_each_result(const Arguments& args, Visit visit) {
 //% include "gather/warps.cuh"
 //% include "winograd/stash.cuh"
 
-KERNEL(${ launch.threads }, 1) winograd_gemm(const __grid_constant__ Arguments args) {
-  run_warps(args, [&](Consumer& consumer, WorkTile work, Coord tile) {
-    const Schedule schedule{args};
-    const Turns turns(args, tile);
-    Stash stash(args, consumer.warp);
-    Accumulators acc{};
-    work.partial_index *= Schedule::MEMBERS;
+inline void compute(const Arguments& args, Consumer& consumer, WorkTile work, Coord tile) {
+  const Schedule schedule{args};
+  const Turns turns(args, tile);
+  Stash stash(args, consumer.warp);
+  Accumulators acc{};
+  work.partial_index *= Schedule::MEMBERS;
 #pragma unroll 1
-    for (u32 turn = 0; turn < Turns::COUNT; ++turn) {
-      if (turns.takes(turn)) consumer.accumulate(work, turns.operands(turn, turns.is_direct), acc, turn * (work.end_k_tile - work.first_k_tile));
-      if (turn == Turns::M1 && !turns.is_direct) stash.keep(acc);
-      if (turn == Turns::M2 && !turns.is_direct) stash.combine(acc);
-      if (turn != Turns::SECOND_ROW - 1 && turn != Turns::COUNT - 1) continue;
+  for (u32 turn = 0; turn < Turns::COUNT; ++turn) {
+    if (turns.takes(turn)) consumer.accumulate(work, turns.operands(turn, turns.is_direct), acc, turn * (work.end_k_tile - work.first_k_tile));
+    if (turn == Turns::M1 && !turns.is_direct) stash.keep(acc);
+    if (turn == Turns::M2 && !turns.is_direct) stash.combine(acc);
+    if (turn != Turns::SECOND_ROW - 1 && turn != Turns::COUNT - 1) continue;
 
-      if (!turns.is_direct && !stash.is_outweighed_by(acc)) {
-        acc = {};
+    if (!turns.is_direct && !stash.is_outweighed_by(acc)) {
+      acc = {};
 #pragma unroll 1
-        for (u32 each = turn - 2; each <= turn; ++each) {
-          Accumulators run;
-          fall_back(args, consumer.corner_of(turns.operands(each, true)), work.first_k_tile * DEPTH, work.end_k_tile * DEPTH, run);
-          Guard<Accumulators>::add_plain(acc, run);
-        }
+      for (u32 each = turn - 2; each <= turn; ++each) {
+        Accumulators run;
+        fall_back(args, consumer.corner_of(turns.operands(each, true)), work.first_k_tile * DEPTH, work.end_k_tile * DEPTH, run);
+        Guard<Accumulators>::add_plain(acc, run);
       }
-      const u32 member = turn >= Turns::SECOND_ROW;
-      if (schedule.has_member(tile, member)) consumer.store(work, schedule.member(tile, member), acc), ++work.partial_index;
-      if (turns.is_direct || member) acc = {};
-      else stash.restore(acc);
     }
-  });
+    const u32 member = turn >= Turns::SECOND_ROW;
+    if (schedule.has_member(tile, member)) consumer.store(work, schedule.member(tile, member), acc), ++work.partial_index;
+    if (turns.is_direct || member) acc = {};
+    else stash.restore(acc);
+  }
 }

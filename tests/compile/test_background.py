@@ -3,13 +3,15 @@
 import sys
 import threading
 import time
+from contextlib import closing
 
 import pytest
 
 from convkern.arch.target import H100
-from convkern.jit import background, cache, compiler
+from convkern.jit import background, cache, compiler, nvrtc
 from convkern.jit.cache import KERNELS, cache_info, cubins
 from convkern.jit.compiler import CompileError
+from convkern.jit.workers import Worker
 from tests.compile.test_cache import ARCHITECTURE, fetch, is_kernel, kernel
 from tests.gpu.processes import output_of
 
@@ -18,6 +20,14 @@ from tests.gpu.processes import output_of
 def _empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("CONVKERN_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(cache, "_memory", cache._Memory())
+    yield
+    for thread in [*background._threads]:
+        thread.join()
+
+
+@pytest.fixture(autouse=True)
+def _no_idling(monkeypatch):
+    monkeypatch.setattr(background, "IDLE_SECONDS", 0)
 
 
 def test_each_kernel_compiles_once_and_is_then_on_disk():
@@ -28,6 +38,23 @@ def test_each_kernel_compiles_once_and_is_then_on_disk():
     assert not background.compile_soon([kernel(1)], ARCHITECTURE)
 
 
+def test_a_worker_is_another_process_and_gives_the_same_code(monkeypatch):
+    expected = compiler.compile_cubin(kernel(1), ARCHITECTURE).image
+    monkeypatch.setattr(nvrtc, "compile_program", None)
+    with closing(Worker()) as worker:
+        assert (
+            compiler.compile_cubin(kernel(1), ARCHITECTURE, worker.compile_program).image
+            == expected
+        )
+
+
+@pytest.mark.parametrize("executable", ["", "no-such-python", "false"])
+def test_where_no_worker_runs_this_process_compiles(monkeypatch, executable):
+    monkeypatch.setattr(sys, "executable", executable)
+    (future,) = background.compile_soon([kernel(1)], ARCHITECTURE)
+    assert future.result() is None and cache_info().compiled == 1
+
+
 def test_a_failure_reaches_whoever_waits():
     (future,) = background.compile_soon(["nonsense"], ARCHITECTURE)
     assert isinstance(future.exception(), CompileError)
@@ -36,13 +63,13 @@ def test_a_failure_reaches_whoever_waits():
 
 
 def test_a_long_compilation_holds_up_no_other_thread_nor_a_kernel_that_is_queued(monkeypatch):
-    def compile_cubin(source, architecture):
+    def compile_cubin(source, *others):
         assert source != kernel(1) or (began.set() or may_end.wait(60))
-        return real(source, architecture)
+        return real(source, *others)
 
     began, may_end, real = threading.Event(), threading.Event(), compiler.compile_cubin
     monkeypatch.setattr(compiler, "compile_cubin", compile_cubin)
-    monkeypatch.setattr(background, "_cores", threading.Semaphore(1))
+    monkeypatch.setattr(cache, "usable_cpus", lambda: 1)
     (slow,) = background.compile_soon([kernel(1)], ARCHITECTURE)
     assert began.wait(60)
     background.compile_soon([kernel(2)], ARCHITECTURE)

@@ -130,6 +130,8 @@ void store_shared(unsigned to, const T& value) {
 template <class T>
 T load_global(const void* from) { return read_bytes<T>(machine::readable(from, sizeof(T))); }
 
+inline unsigned load_with_prefetch(const void* from) { return load_global<unsigned>(from); }
+
 template <class T>
 void store_global(void* to, const T& value) {
   __builtin_memcpy(machine::writable(to, sizeof(T)), &value, sizeof(T));

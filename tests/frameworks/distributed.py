@@ -16,9 +16,9 @@ def main(folder, rank, device, way):
     torch.distributed.init_process_group(
         "gloo", f"file://{folder}/store", world_size=2, rank=int(rank)
     )
-    plain, converted = (
-        varied().eval().double().to(device, memory_format=torch.channels_last) for _ in range(2)
-    )
+    # Like cuDNN's, the gradients that `enable` gives in float64 are never channels-last.
+    order = torch.channels_last if way == "convert" else torch.contiguous_format
+    plain, converted = (varied().eval().double().to(device, memory_format=order) for _ in range(2))
     x = torch.randn(4, 3, 12, 12, dtype=torch.float64).to(device)
     plain(x).square().mean().backward()
     shared = DistributedDataParallel(ckt.convert(converted) if way == "convert" else converted)

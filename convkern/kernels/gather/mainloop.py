@@ -212,11 +212,17 @@ class Mainloop:
             shared_bytes=self._bytes(self.stages),
             scalars=output.scalars,
             wide=needs_64_bits(c) or any(each.panel.wide for each in self.gathers.values()),
+            is_loose=self._is_loose,
             pdl=True,
             partial_tile=schedule.partial_tile,
             work=work.scaled(live),
             summation=self._summation(schedule),
         )
+
+    @property
+    def _is_loose(self) -> bool:
+        """FP16x3 takes the longest to compile, and with no window needs few constants for speed."""
+        return self.is_split and not self.contraction.slides
 
     @property
     def _may_fall_back(self) -> bool:
@@ -254,6 +260,8 @@ class Mainloop:
         if self.model and self.is_split and not is_raw:
             like = self.model.gathers[role].panel
             return (replace(panel, mn_major=like.mn_major, k_tiles=like.k_tiles),)
+        if self._is_loose and role in self.staged and not self.contraction.is_wgrad:
+            return (panel,)  # A layer's dgrad can then take the mainloop of another's fprop.
         if not (role == "a" and self.arrangement.halo):
             return (panel, replace(panel, mn_major=True))[: 1 + (is_raw or self.element.is_half)]
         if not self.contraction.is_wgrad:

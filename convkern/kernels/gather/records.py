@@ -10,7 +10,7 @@ from convkern.arch.occupancy import REGISTERS, SCHEDULERS
 from convkern.ir.contraction import Axes, Linear
 from convkern.ir.dim import Dim, ceil_div
 from convkern.ir.program import Launch, Program
-from convkern.kernels.addressing import Walk, loosened, needs_64_bits, same
+from convkern.kernels.addressing import Walk, needs_64_bits
 from convkern.kernels.gather.lanes import Gather, best_gather
 from convkern.kernels.gather.panel import Panel
 from convkern.kernels.gather.stage import Stage
@@ -18,8 +18,8 @@ from convkern.kernels.gather.stage import Stage
 THREADS = SCHEDULERS * WARP
 UPKEEP = 48
 """The registers of a thread that hold no value."""
-SMALL_BYTES, POINTWISE_BYTES = 1 << 20, 8 << 20
-"""The pre-pass for filters of up to these sizes takes their shape at run time."""
+SMALL_BYTES = 1 << 20
+"""A pre-pass over no more is bound by latency."""
 
 
 @dataclass(frozen=True)
@@ -81,27 +81,33 @@ class Records:
     def count(self) -> Dim:
         return self.batches * self.along_k * self.along_mn
 
+    @property
+    def prefetches(self) -> bool:
+        """A wgrad's warps read short runs of many planes, whose neighbours the next warps want."""
+        panel = self.gather.panel
+        is_by_words = panel.vector == 1 and panel.operand.dtype.itemsize == 4
+        return panel.contraction.is_wgrad and is_by_words and panel.line.offset(1) == 1
+
     def prepass(self, is_second: bool) -> Program:
         resident = REGISTERS // (self.gather.values + UPKEEP)
-        written = loosened if self._is_for_small_filters else same
         launch = Launch(
             "gather/stage.cu",
-            dict(records=self, resident=resident, is_second=is_second, written=written),
+            dict(records=self, resident=resident, is_second=is_second),
             {"source": self.panel.operand.name, "target": self.name},
             blocks=ceil_div(self.count * self.gather.units * WARP, THREADS),
             threads=THREADS,
             wide=self.panel.wide or needs_64_bits(self.panel.contraction),
+            is_loose=self._is_loose,
             pdl=True,
         )
         return Program((launch,), {self.name: self.count * self.stage.size})
 
     @property
-    def _is_for_small_filters(self) -> bool:
-        c, most = (
-            self.panel.contraction,
-            SMALL_BYTES if self.panel.contraction.slides else POINTWISE_BYTES,
-        )
-        return self.panel.role == "b" and not c.is_wgrad and self.count * self.stage.size <= most
+    def _is_loose(self) -> bool:
+        """The many short runs of a window would each need their own addresses at run time."""
+        c = self.panel.contraction
+        is_plain = not c.slides or (c.is_wgrad and self.panel.role == "b")
+        return is_plain or (self.panel.role == "b" and self.count * self.stage.size <= SMALL_BYTES)
 
     @property
     def _batch(self) -> Axes:

@@ -9,13 +9,17 @@ from convkern.ir.problem import GemmProblem
 from convkern.ir.program import Launch, Program
 from convkern.ir.tensor import VECTOR_BYTES
 from convkern.kernels import cost
-from convkern.kernels.addressing import loosened, needs_64_bits
+from convkern.kernels.addressing import needs_64_bits
 from convkern.kernels.epilogue import Output
 from convkern.kernels.gemm.scheduler import LARGEST_CLUSTER, TILE_ENDS, Schedule
 
 THREADS, LANES = 128, 8
+FEW_THREADS = 1 << 17
+"""A reduction of no more is bound by latency, and loses nothing by serving many shapes."""
 FEWEST_K_TILES = 4
 """The fewest k-tiles that are worth a split."""
+STREAM_K_GAIN = 1.025
+"""What it must promise, as short splits share fewer of their loads."""
 GPC, CLUSTERED_SHARE = 16, 0.85
 """A cluster stays within one GPC. So many multiprocessors make one, and this share is in them."""
 REDUCTION_LAUNCH = 2.2e-6
@@ -60,7 +64,11 @@ def streamed(schedule: Schedule, rivals: Iterable[int]) -> Schedule | None:
     every = (replace(schedule, split_k=wave // tiles, stream_k=n) for n in range(1, 5))
     useful = (each for each in every if each.k_tiles_per_short_split >= FEWEST_K_TILES)
     best, even = min(useful, key=longest_queue, default=None), map(schedule.split, rivals)
-    return best if best and longest_queue(best) < min(map(longest_queue, even)) else None
+    return (
+        best
+        if best and STREAM_K_GAIN * longest_queue(best) < min(map(longest_queue, even))
+        else None
+    )
 
 
 def split_options(
@@ -86,28 +94,27 @@ def _usable(cluster: int, target: Target) -> int:
 
 
 def reduction(schedule: Schedule) -> Program:
-    """The split-K reduction, if any. It serves all sizes, and if shared all tile shapes too."""
+    """The split-K reduction, if any."""
     if not schedule.needs_reduction:
         return Program(buffers=dict.fromkeys(schedule.arrays, 0))
-    c, model = schedule.contraction, schedule.model or schedule
-    m, n = (
-        dynamic(each) if schedule.model else each for each in (schedule.tile_m, schedule.tile_n)
-    )
-    partial_bytes = schedule.partial_bytes
-    schedule = replace(schedule, tile_m=m, tile_n=n, k_tiles=dynamic(schedule.k_tiles), model=model)
-    output, workers = Output(c, is_loose=True), schedule.reduction_workers
+    if schedule.model:  # One kernel then serves all tile shapes and lengths of K.
+        m, n, k_tiles = map(dynamic, (schedule.tile_m, schedule.tile_n, schedule.k_tiles))
+        schedule = replace(schedule, tile_m=m, tile_n=n, k_tiles=k_tiles)
+    output, workers = Output(schedule.contraction), schedule.reduction_workers
+    threads = schedule.reduced_vectors * workers
     launch = Launch(
         "gemm/split_k_reduce.cu",
-        dict(schedule=schedule, output=output, lanes=LANES, workers=workers, written=loosened),
+        dict(schedule=schedule, output=output, lanes=LANES, workers=workers),
         output.arrays | schedule.arrays,
-        blocks=ceil_div(schedule.reduced_vectors * workers, THREADS),
+        blocks=ceil_div(threads, THREADS),
         threads=THREADS,
         shared_bytes=THREADS * VECTOR_BYTES,
         scalars=output.scalars,
         wide=needs_64_bits(schedule.contraction),
+        is_loose=bool(schedule.model) or threads <= FEW_THREADS,
         pdl=True,
     )
-    return Program((launch,), {"partials": partial_bytes})
+    return Program((launch,), {"partials": schedule.partial_bytes})
 
 
 def gemm_seconds(
