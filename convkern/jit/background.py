@@ -3,12 +3,13 @@
 import threading
 import time
 from collections.abc import Iterable
-from concurrent.futures import Future, wait
-from contextlib import closing
+from concurrent.futures import Future
+from contextlib import closing, suppress
 
 from convkern.jit import cache
 from convkern.jit.workers import Worker
 
+MOST_WORKERS = 32
 IDLE_SECONDS, POLL_SECONDS = 5.0, 0.1
 """How long a worker waits for more, and how soon it then notices that the program has ended."""
 
@@ -34,15 +35,15 @@ def compile_soon(sources: Iterable[str], architecture: str) -> list[Future[None]
                 _pending[job] = Future()
                 _queued.append(job)
                 _changed.notify()
-        while len(_threads) < min(len(_pending), cache.usable_cpus()):
-            _threads.add(thread := threading.Thread(target=_work, name="convkern-compile"))
-            thread.start()
-        return [_pending[job] for job in missing]
-
-
-def finish() -> None:
-    """Waits for all that has been started."""
-    wait([*_pending.values()])
+        futures = [_pending[job] for job in missing]
+        with suppress(RuntimeError):  # The system may have no more threads to give.
+            while len(_threads) < min(len(_pending), cache.usable_cpus(), MOST_WORKERS):
+                thread = threading.Thread(target=_work, name="convkern-compile", daemon=False)
+                thread.start()
+                _threads.add(thread)
+        if not _threads:
+            _give_up()
+        return futures
 
 
 def _work() -> None:
@@ -74,8 +75,12 @@ def _next_job() -> Job | None:
             if time.monotonic() > deadline:
                 break
             _changed.wait(POLL_SECONDS)
-        for job in _queued:
-            _pending.pop(job).set_result(None)  # Whoever still wants it compiles it.
-        _queued.clear()
+        _give_up()
         _threads.remove(threading.current_thread())
         return None
+
+
+def _give_up() -> None:
+    """Whoever still wants a queued kernel compiles it."""
+    while _queued:
+        _pending.pop(_queued.pop()).set_result(None)

@@ -48,7 +48,7 @@ def _output(program: Any, get_size: Any, get_bytes: Any) -> bytes:
 
 
 if __name__ == "__main__":
-    with suppress(EOFError):
+    with suppress(EOFError), open(0, "wb", closefd=False) as replies:
         while True:
-            pickle.dump(compile_program(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
-            sys.stdout.flush()
+            pickle.dump(compile_program(*pickle.load(sys.stdin.buffer)), replies)
+            replies.flush()

@@ -4,8 +4,10 @@ import os
 import pickle
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
-from subprocess import DEVNULL, PIPE, Popen
+from contextlib import ExitStack, suppress
+from socket import socketpair
+from subprocess import DEVNULL, Popen
+from typing import Any, BinaryIO
 
 from convkern.jit import nvrtc
 
@@ -14,30 +16,36 @@ class Worker:
     """Its process starts with the first source. Where none can run, this one does the work."""
 
     def __init__(self) -> None:
-        self._process: Popen[bytes] | None = None
+        self._channel: BinaryIO | None = None
+        self._ending = ExitStack()
 
     def compile_program(self, source: str, options: Sequence[str]) -> tuple[bytes | None, str]:
         try:
-            process = self._process = self._process or _start()
-            assert process.stdin and process.stdout
-            pickle.dump((source, options), process.stdin)
-            process.stdin.flush()
-            return pickle.load(process.stdout)  # type: ignore[no-any-return]
-        except (OSError, EOFError, pickle.UnpicklingError):
+            channel = self._channel = self._channel or self._start()
+            pickle.dump((source, options), channel)
+            channel.flush()
+            return pickle.load(channel)  # type: ignore[no-any-return]
+        except (OSError, ValueError, EOFError, pickle.UnpicklingError):
             self.close()
             return nvrtc.compile_program(source, options)
 
     def close(self) -> None:
-        if process := self._process:
-            self._process = None
-            with suppress(OSError), process:
-                process.kill()  # A fork of this process may hold its pipe open.
+        self._channel = None
+        with suppress(OSError):
+            self._ending.close()
 
+    def _start(self) -> BinaryIO:
+        """Its standard input is a socket, which carries the replies too, whatever else prints.
 
-def _start() -> Popen[bytes]:
-    """It has a process group of its own, which an interrupt at the terminal does not reach."""
-    if not sys.executable or getattr(sys, "frozen", False):
-        raise OSError("this program is no Python interpreter")
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
-    command = sys.executable, "-P", nvrtc.__file__
-    return Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env=environment, process_group=0)
+        It has a process group of its own, which an interrupt at the terminal does not reach.
+        """
+        if not sys.executable or getattr(sys, "frozen", False):
+            raise OSError("this program is no Python interpreter")
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+        command, (ours, its) = (sys.executable, "-P", nvrtc.__file__), socketpair()
+        with ours, its:
+            streams: dict[str, Any] = dict(stdin=its, stdout=DEVNULL, stderr=DEVNULL)
+            process = Popen(command, **streams, env=environment, process_group=0)
+            self._ending.enter_context(process)
+            self._ending.callback(process.kill)  # A fork of this process may hold the socket open.
+            return self._ending.enter_context(ours.makefile("rwb"))  # type: ignore[return-value]

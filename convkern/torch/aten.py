@@ -12,23 +12,22 @@ from convkern.ops.conv.ranks import RANKS
 from convkern.torch.geometry import parse_pytorchs
 from convkern.torch.layer import ChannelsLast, Layer, outline, remember
 from convkern.torch.passes import Pass
+from convkern.torch.recall import Recall
 from convkern.torch.tensors import TYPES, described
-from convkern.tuning.options import Options, current_options
+from convkern.tuning.options import Options
 
-MOST_WEIGHTS = 1 << 16
+Sizes = Sequence[int]
 
 _forwards: dict[Hashable, list[Pass]] = {}
 _backwards: dict[Hashable, tuple[Pass, Layer, tuple[int, ...]] | None] = {}
-_options: dict[int, Options] = {}
-"""Those of the last forward call with the weights at each address, and at 0 with any weights."""
-_graph_task = torch._C._current_graph_task_id
+recall = Recall()
 
 
 def convolution(
     pytorchs: Callable[..., Tensor], x: Tensor, w: Tensor, bias: Tensor | None, *settings: Any
 ) -> Tensor:
     """`aten::_convolution`, whose last two settings are whether cuDNN is on, and TF32 allowed."""
-    tensors, options = (x, w) if bias is None else (x, w, bias), _options_for(w)
+    tensors, options = (x, w) if bias is None else (x, w, bias), recall.options_for(w)
     needs = torch.is_grad_enabled() and (
         x.requires_grad,
         w.requires_grad,
@@ -44,7 +43,7 @@ def convolution_backward(
     pytorchs: Callable[..., Any], dy: Tensor, x: Tensor, w: Tensor, bias_sizes: Any, *others: Any
 ) -> Any:
     *settings, needs = others
-    options, tf32 = _options_for(w), x.dtype is torch.float32 and allows_tf32()
+    options, tf32 = recall.options_for(w), x.dtype is torch.float32 and allows_tf32()
     switches = tf32, torch.backends.cudnn.enabled, options, dispatch.retirements
     key = outline(x), outline(w), outline(dy), *_hashable(*settings), *needs, switches
     if key not in _backwards:
@@ -76,25 +75,10 @@ def with_precision(options: Options, tf32: bool) -> Options:
     return options._replace(precision=options.precision or ("tf32" if tf32 else "auto"))
 
 
-def forget_options() -> None:
-    _options.clear()
-    _options[0] = current_options()
-
-
-def _options_for(w: Tensor) -> Options:
-    """A backward pass, which autograd runs in another thread, has those of the forward call."""
-    if _graph_task() >= 0:
-        return _options.get(w.data_ptr()) or _options.get(0) or current_options()
-    if len(_options) > MOST_WEIGHTS:
-        forget_options()
-    options = _options[0] = _options[w.data_ptr()] = current_options()
-    return options
-
-
 def _hashable(
-    stride: list[int], padding: list[int], dilation: list[int], transposed: bool, *others: Any
+    stride: Sizes, padding: Sizes, dilation: Sizes, transposed: bool, extra: Sizes, *others: Any
 ) -> tuple[Hashable, ...]:
-    return *stride, None, *padding, None, *dilation, None, transposed, *others[0], *others[1:]
+    return *stride, None, *padding, None, *dilation, None, transposed, *extra, None, *others
 
 
 def _backward(

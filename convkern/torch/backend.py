@@ -11,6 +11,7 @@ import torch
 
 from convkern.profiler import peers
 from convkern.torch import aten
+from convkern.torch.recall import Recall
 
 DISPATCH_KEY = "CUDA"
 KERNELS: dict[str, Callable[..., Any]] = {
@@ -21,6 +22,7 @@ KERNELS: dict[str, Callable[..., Any]] = {
 
 _reasons: list["Enabled"] = []
 _library: Any = None
+_is_on = False
 _lock = threading.RLock()
 
 
@@ -48,7 +50,7 @@ def enable() -> Enabled:
         )
     with _lock:
         if not is_enabled():
-            aten.forget_options()
+            aten.recall = Recall()
         _switch(on=True)
         _reasons.append(reason := Enabled())
     return reason
@@ -66,9 +68,23 @@ def is_enabled() -> bool:
 
 
 def _switch(*, on: bool) -> None:
-    """A library's kernels stay registered for as long as it lives."""
-    global _library
-    _library = (_library or _registered()) if on else None
+    """A library's kernels stay registered for as long as it lives. Taking them from under a thread
+    that is calling one would crash it, so among other threads they stay, and pass each call on."""
+    global _is_on, _library
+    with _lock:
+        if on or _is_alone():
+            _library = (_library or _registered()) if on else None
+        _is_on = on
+
+
+def _is_alone() -> bool:
+    """Autograd's threads, which Python takes for dummies, work only while another waits."""
+    others = {*threading.enumerate()} - {threading.current_thread()}
+    return all(each.name.startswith(("Dummy", "convkern")) for each in others)
+
+
+def _switched(ours: Callable[..., Any], pytorchs: Callable[..., Any], *arguments: Any) -> Any:
+    return ours(pytorchs, *arguments) if _is_on else pytorchs(*arguments)
 
 
 def _registered() -> Any:
@@ -78,7 +94,7 @@ def _registered() -> Any:
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         for name, kernel in KERNELS.items():
             pytorchs = torch.library.get_kernel(f"aten::{name}", DISPATCH_KEY).call_boxed
-            library.impl(name, partial(kernel, partial(pytorchs, keys)), DISPATCH_KEY)
+            library.impl(name, partial(_switched, kernel, partial(pytorchs, keys)), DISPATCH_KEY)
     return library
 
 

@@ -19,7 +19,12 @@ from convkern.torch.conversion import check_module
 from convkern.torch.geometry import Geometry, parse_pytorchs
 from convkern.torch.registration import OPERATORS, options_among
 from convkern.torch.tensors import array_of, empty, is_channels_last
-from convkern.torch.watching import PYTORCHS_CONVOLUTIONS, without_inference_mode
+from convkern.torch.watching import (
+    PYTORCHS_CONVOLUTIONS,
+    with_stand_ins,
+    without_inference_mode,
+    writable,
+)
 from convkern.tuning.options import current_options
 from convkern.tuning.progress import Report, progress_bar
 
@@ -42,16 +47,24 @@ def profile(model: nn.Module, /, *inputs: Any, **kwargs: Any) -> Table:
         raise TypeError("profile times GPU kernels, but neither the model nor an input is on a GPU")
     modules = {name or type(model).__name__: module for name, module in model.named_modules()}
     with ExitStack() as stack, progress_bar("Profiling") as show:
+        stack.enter_context(without_inference_mode())
+        inputs, kwargs = writable((inputs, kwargs))
         profiler = _Profiler([*modules], model.training, show)
         for name, module in modules.items():
+            stack.enter_context(with_stand_ins(module, _copy_of_a_buffer))
             stack.callback(setattr, module, "training", module.training)
-            module.training = False  # Or batch norms would move their statistics.
+            module.training = False
             if not isinstance(module, torch.jit.ScriptModule):
                 stack.enter_context(module.register_forward_pre_hook(partial(profiler.enter, name)))
                 stack.enter_context(module.register_forward_hook(profiler.leave))
-        with without_inference_mode(), torch.no_grad(), profiler:
+        with torch.no_grad(), profiler:
             model(*inputs, **kwargs)
     return profiler.table
+
+
+def _copy_of_a_buffer(tensor: Tensor) -> Tensor:
+    """Observers move theirs even in evaluation mode."""
+    return tensor if isinstance(tensor, nn.Parameter) else tensor.detach().clone()
 
 
 def _is_on_a_gpu(*values: object) -> bool:

@@ -14,17 +14,21 @@ _thread = threading.local()
 
 
 @contextmanager
-def collecting() -> Iterator[list[Pass]]:
-    _thread.passes = []
+def collecting() -> Iterator[list[list[Pass]]]:
+    """Gives the passes of each call that the model makes: forward, and any that is to follow."""
+    _thread.calls = []
     try:
-        yield _thread.passes
+        yield _thread.calls
     finally:
-        _thread.passes = None
+        _thread.calls = None
 
 
-def passes() -> list[Pass] | None:
-    """The passes that the model has needed so far, or None outside a rehearsal."""
-    return getattr(_thread, "passes", None)
+def is_on() -> bool:
+    return getattr(_thread, "calls", None) is not None
+
+
+def note(passes: list[Pass]) -> None:
+    _thread.calls.append(passes)
 
 
 def idle(real: Pass) -> Pass:

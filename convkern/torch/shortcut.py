@@ -70,11 +70,10 @@ def _made(rank: int, tensors: tuple[Tensor, ...], settings: tuple[Any, ...]) -> 
 
 def _rehearsed(rank: int, tensors: tuple[Any, ...], settings: tuple[Any, ...]) -> "Shortcut | None":
     """Under `prepare`, a shortcut that has started to compile, and runs nothing."""
-    passes = rehearsal.passes()
-    if passes is None or not all(isinstance(each, Tensor) for each in tensors):
+    if not (rehearsal.is_on() and all(isinstance(each, Tensor) for each in tensors)):
         return None
     if shortcut := copy(_made(rank, tensors, settings)):
-        passes += filter(None, (shortcut.forward, shortcut.backward))
+        rehearsal.note([*filter(None, (shortcut.forward, shortcut.backward))])
         shortcut.forward = rehearsal.idle(shortcut.forward)
     return shortcut
 

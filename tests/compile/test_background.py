@@ -38,7 +38,18 @@ def test_each_kernel_compiles_once_and_is_then_on_disk():
     assert not background.compile_soon([kernel(1)], ARCHITECTURE)
 
 
-def test_a_worker_is_another_process_and_gives_the_same_code(monkeypatch):
+def test_with_no_thread_to_be_had_nobody_waits(monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    (future,) = background.compile_soon([kernel(1)], ARCHITECTURE)
+    assert future.done() and not cache_info().compiled
+
+
+def test_a_worker_is_another_process_and_gives_the_same_code(monkeypatch, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("print('Loading site settings', flush=True)")
+    monkeypatch.syspath_prepend(tmp_path)
     expected = compiler.compile_cubin(kernel(1), ARCHITECTURE).image
     monkeypatch.setattr(nvrtc, "compile_program", None)
     with closing(Worker()) as worker:
@@ -72,11 +83,10 @@ def test_a_long_compilation_holds_up_no_other_thread_nor_a_kernel_that_is_queued
     monkeypatch.setattr(cache, "usable_cpus", lambda: 1)
     (slow,) = background.compile_soon([kernel(1)], ARCHITECTURE)
     assert began.wait(60)
-    background.compile_soon([kernel(2)], ARCHITECTURE)
+    (queued,) = background.compile_soon([kernel(2)], ARCHITECTURE)
     assert all(map(is_kernel, fetch(2, 3), (2, 3))) and not slow.done()
     may_end.set()
-    background.finish()
-    assert cache_info().compiled == 3
+    assert slow.result() is queued.result() is None and cache_info().compiled == 3
 
 
 def test_a_program_does_not_wait_for_the_queue_as_it_ends():

@@ -11,6 +11,7 @@ from unittest.mock import patch
 import pytest
 import torch
 from torch import nn
+from torch.autograd.graph import saved_tensors_hooks
 from torch.func import grad, jvp, vmap
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
@@ -38,10 +39,12 @@ def counting(device):
 
     kernels = {name: partial(counted, kernel) for name, kernel in backend.KERNELS.items()}
     with patch.multiple(backend, DISPATCH_KEY=device.upper(), KERNELS=kernels):
+        backend._library = None  # Beside a thread of the test runner, it would stay.
         try:
             yield counts
         finally:
             ckt.disable()
+            backend._library = None
 
 
 def assert_ours_agree(device, function, calls=None, **tolerances):
@@ -217,6 +220,18 @@ def check_precisions(device):
             y = checkpoint(torch.conv2d, x, other, None, 1, 1, use_reentrant=True)
         return torch.conv2d(y, w, None, 1, 1)
 
+    def with_copied_weights():
+        with ck.options(precision="ieee"), saved_tensors_hooks(torch.clone, torch.clone):
+            y = torch.conv2d(x, other, None, 1, 1)
+        return torch.conv2d(y, w, None, 1, 1)
+
+    def evaluated_in_between():
+        with ck.options(precision="ieee"):
+            y = plain()
+        with torch.no_grad():
+            plain()
+        return y
+
     plain = partial(torch.conv2d, x, w)
     with counting(device), ckt.enable():
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=True):
@@ -224,6 +239,8 @@ def check_precisions(device):
             with ck.options(precision="ieee"):
                 assert precisions(plain) == ["ieee", "ieee"]
             assert precisions(mixed) == ["ieee", "tf32", "tf32", "ieee", "ieee"]
+            assert precisions(with_copied_weights) == ["ieee", "tf32", "tf32", "ieee"]
+            assert precisions(evaluated_in_between) == ["ieee", "tf32", "ieee"]
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
             assert precisions(plain) == ["auto", "auto"]
 

@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
@@ -45,11 +46,9 @@ def test_a_whisper_encoder():
     cases.assert_ours_agree("cpu", partial(gradients, model, x), calls=4)
 
 
-def test_cpu_tensors_stay_with_pytorch(monkeypatch):
-    monkeypatch.setitem(backend.KERNELS, "_convolution", None)
-    monkeypatch.setattr(backend, "partial", lambda *_: pytest.fail)
-    with ckt.enable():
-        assert torch.conv1d(torch.ones(1, 1, 3), torch.ones(1, 1, 3)) == 3
+def test_cpu_tensors_stay_with_pytorch():
+    with cases.counting("cuda") as counts, ckt.enable():
+        assert torch.conv1d(torch.ones(1, 1, 3), torch.ones(1, 1, 3)) == 3 and not counts
 
 
 def test_replacing_a_kernel_prints_no_warning():
@@ -59,6 +58,34 @@ def test_replacing_a_kernel_prints_no_warning():
         "backend.KERNELS = {'sigmoid': print}; backend.enable()"
     )
     assert output_of(sys.executable, "-c", script) == ""
+
+
+def test_threads_may_each_have_blocks_of_their_own():
+    def serve(_):
+        for _ in range(300):
+            with ckt.enable():
+                assert torch.conv1d(x, x) == 3
+            assert torch.conv1d(x, x) == 3
+
+    x = torch.ones(1, 1, 3)
+    with cases.counting("cpu") as counts, ThreadPoolExecutor(4) as pool:
+        with ckt.enable():
+            pool.submit(int).result()
+        registered = backend._library
+        assert [*pool.map(serve, range(4))] == [None] * 4
+        assert counts["ours"] and registered is backend._library is not None
+        del registered
+
+
+def test_a_lone_thread_gives_the_operators_back():
+    script = (
+        "import convkern.torch as ckt, torch\n"
+        "dump = lambda: torch._C._dispatch_dump('aten::_convolution')\n"
+        "before = dump()\n"
+        "with ckt.enable(): assert dump() != before\n"
+        "print(dump() == before)"
+    )
+    assert output_of(sys.executable, "-c", script) == "True\n"
 
 
 def test_the_profilers_peer_is_pytorchs_own_kernel():

@@ -1,12 +1,14 @@
 """`prepare`, and compiling in the background. CPU tensors get the plans of an H100."""
 
 import copy
+import functools
 import sys
 from concurrent.futures import Future
 
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import convkern as ck
 import convkern.torch as ckt
@@ -160,10 +162,78 @@ def test_it_goes_on_past_a_test_of_a_value(started):
     assert started < whole
 
 
-def test_it_says_where_a_shape_depends_on_data(started):
+@pytest.mark.parametrize(
+    "use", [torch.nonzero, lambda y: y.detach().numpy(), lambda y: 1 / bool(y.isfinite().all())]
+)
+def test_it_says_where_it_needs_data(started, use):
     conv = nn.Conv2d(3, 4, 3)
-    with pytest.warns(UserWarning, match="stopped at aten.nonzero"):
-        ckt.prepare(lambda x: conv(x).nonzero(), X)
+    with pytest.warns(UserWarning, match="stopped where the model needs real data"):
+        ckt.prepare(lambda x: use(conv(x)), X)
+    assert started
+
+
+def test_constants_and_lengths_keep_their_values(started):
+    @functools.cache
+    def table(size):
+        values = torch.zeros(size)
+        values[::2] = torch.arange(0.0, size, 2).sin()
+        return values
+
+    def model(x, length):
+        return conv(x[..., : int(length)] + table(int(length)))
+
+    conv = nn.Conv2d(3, 4, 3)
+    ckt.prepare(model, X, torch.tensor(8))
+    assert torch.equal(table(8), table.__wrapped__(8))
+
+
+def test_a_method_or_a_function_leaves_its_modules_as_they_were(started):
+    model, calls = Stateful(), []
+    handle = model.last.register_forward_hook(lambda *_: (calls.append(1), handle.remove())[1])
+    for call in model.forward, lambda x: model(x):
+        ckt.prepare(call, X)
+        assert not model.history and type(model.first.weight) is torch.Tensor
+    model.last(torch.ones(1, 4, 1, 1))
+    assert len(calls) == 3
+
+
+def test_a_fake_tensor_that_is_kept_elsewhere_raises(started):
+    kept = []
+    ckt.prepare(kept.append, X)
+    with pytest.raises(RuntimeError, match=r"made under convkern\.torch\.prepare"):
+        X + kept[0]
+
+
+@pytest.mark.parametrize("is_a_module", [False, True])
+def test_a_whole_step_is_refused_before_it_changes_anything(started, is_a_module):
+    def step(x):
+        (conv(x) if is_a_module else torch.conv2d(x, conv.weight)).sum().backward()
+        optimiser.step()
+
+    conv = nn.Conv2d(3, 4, 3)
+    optimiser = torch.optim.SGD(conv.parameters(), 0.1, 0.9)
+    with pytest.raises(ValueError, match="a forward call only"):
+        ckt.prepare(step, X)
+    assert conv.weight.grad is None and not optimiser.state
+    step(X)
+    assert type(conv.weight.grad) is torch.Tensor
+
+
+@pytest.mark.parametrize("way", [ckt.revert, ckt.convert])
+def test_it_finds_the_gradients_within_a_reentrant_checkpoint(started, way):
+    first, second = way(nn.Conv2d(3, 4, 3)), way(nn.Conv2d(4, 8, 3))
+    ckt.prepare(lambda x: second(first(x)), X)
+    plain = {*started}
+    started.clear()
+    forget_layers()
+    ckt.prepare(lambda x: checkpoint(second, first(x), use_reentrant=True), X)
+    assert plain <= started
+
+
+def test_a_model_may_change_an_inference_tensor_in_place(started):
+    model = nn.Sequential(nn.ReLU(True), nn.Conv2d(3, 4, 3))
+    with torch.inference_mode():
+        ckt.prepare(model, X.clone())
     assert started
 
 

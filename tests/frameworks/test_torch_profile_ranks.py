@@ -1,5 +1,7 @@
 """`convkern.torch.profile` on 1-D and 3-D modules, with the CPU in the GPU's place."""
 
+import copy
+
 import pytest
 import torch
 from torch import nn
@@ -66,3 +68,13 @@ def test_functional_calls_are_profiled_with_keyword_inputs(results, mode):
     with mode():
         assert [row.name for row in ckt.profile(model, x=x, scale=2.0)] == ["Functional"] * 4
     torch.testing.assert_close(torch.tensor(results[-1]), model(x, scale=2.0), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_observers_do_not_move_and_an_inference_tensor_may_be_changed_in_place(results):
+    config = torch.ao.quantization.get_default_qat_qconfig(version=0)
+    model = nn.Sequential(nn.ReLU(True), torch.ao.nn.qat.Conv2d(3, 4, 3, qconfig=config))
+    before = copy.deepcopy(model.state_dict())
+    with torch.inference_mode():
+        assert len(ckt.profile(model, torch.randn(2, 3, 5, 5))) == 3
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)

@@ -1,6 +1,7 @@
 """What the tests that need a GPU share."""
 
 import os
+from concurrent.futures import wait
 
 import pytest
 
@@ -39,7 +40,7 @@ def _one_cache_for_all_workers(tmp_path_factory, monkeypatch):
     of_the_run = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
     monkeypatch.setenv("CONVKERN_CACHE_DIR", str(of_the_run / "gpu-cache"))
     yield
-    background.finish()  # Or the next test would count its kernels.
+    wait([*background._pending.values()])  # Or the next test would count its kernels.
 
 
 @pytest.fixture
