@@ -53,6 +53,8 @@ class Launch:
     is_loose: bool = False
     """Whether it takes at run time all that its template has `loosened`, and so serves many shapes.
     Unlike with dynamic sizes, all that was decided for this shape stays as it is."""
+    may_be_loose: bool = False
+    """Whether that would cost it only a microsecond or so."""
     maps: Mapping[str, TensorMap] = field(default_factory=dict)
     cluster: int = 1
     """How many neighbouring blocks run together, and reach each other's shared memory."""
@@ -92,6 +94,13 @@ class Program:
             if target:
                 holders[target] = launch
         return Program(tuple(launches), self.buffers)
+
+    def loosened(self) -> "Program":
+        """The same bits from kernels that the other layers of a model may share."""
+        launches = (
+            replace(each, is_loose=True) if each.may_be_loose else each for each in self.launches
+        )
+        return Program((*launches,), self.buffers)
 
     def with_reduction_of(self, other: "Program") -> "Program | None":
         """This program with the last launch of its twin for another output type, if that launch is

@@ -80,7 +80,8 @@ def _choose(problem: Problem, target: Target, options: Options) -> winners.Choic
     if winner := winners.recall(problem, target, options):
         return winner
     algorithm = choices.favourite(problem, target, options)
-    return algorithm, heuristic.own_or_shared(algorithm, problem, target, options)
+    own = heuristic.build(algorithm, problem, target).loosened()
+    return algorithm, heuristic.own_or_shared(algorithm, own, problem, target, options)
 
 
 def _on(plan: LaunchPlan, names: Sequence[str], tensors: Sequence[Tensor | None]) -> LaunchPlan:

@@ -35,14 +35,14 @@ def build(algorithm: Algorithm, problem: Problem, target: Target) -> Program:
 def choose(problem: Problem, target: Target, options: Options) -> tuple[Algorithm, Program]:
     """The favourite, and its program. Earlier calls decide only whether its kernels are shared."""
     algorithm = favourite(problem, target, options)
-    return algorithm, own_or_shared(algorithm, problem, target, options)
+    return algorithm, own_or_shared(
+        algorithm, build(algorithm, problem, target), problem, target, options
+    )
 
 
 def own_or_shared(
-    algorithm: Algorithm, problem: Problem, target: Target, options: Options
+    algorithm: Algorithm, own: Program, problem: Problem, target: Target, options: Options
 ) -> Program:
-    own = build(algorithm, problem, target)
-
     def shared(twin: Problem) -> Program:
         program = algorithm.build_shared(problem, [twin], target)
         return program if program.workspace_bytes <= workspace_limit(problem, options) else own

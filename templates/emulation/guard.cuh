@@ -54,14 +54,14 @@ class Guard {
   // Whether all rows and columns pass, with only the results that counts(i, j) accepts. Each of the `earlier`
   // runs may have used up a share of what the accumulators vouch for, and the rest counts for this one.
   template <class Counts>
-  bool holds(Accumulators& acc, Accumulators& run, u32 column_scales, Index earlier, Counts counts) const {
+  bool holds(Accumulators& acc, Accumulators& run, Index earlier, Counts counts) const {
     const float share = 0.25f / (earlier + 1);
     float live_rows = 0, row_runs[ROWS] = {}, row_needs[ROWS] = {}, row_lengths[ROWS] = {}, row_sums[ROWS] = {};
 #pragma unroll
     for (int i = 0; i < ROWS; ++i) live_rows += rows[i] != 0;
     const float needed_down = NEEDED * share_needed_of(sum_of_lanes(live_rows, 4, 32));
     bool holds = true;
-    loop_over_columns(column_scales, [&](int j, float column) {
+    for_each_column<true>([&](int j, float column) {
       float column_margin = 0, column_sum = 0;
 #pragma unroll
       for (int i = 0; i < ROWS; ++i) {
@@ -83,9 +83,9 @@ class Guard {
   }
 
   // A bit for each of the lane's columns that has a result which would not pass alone.
-  u64 columns_in_doubt(Accumulators& run, u32 column_scales) const {
+  u64 columns_in_doubt(Accumulators& run) const {
     u64 bits = 0;
-    loop_over_columns(column_scales, [&](int j, float column) {
+    for_each_column<true>([&](int j, float column) {
 #pragma unroll
       for (int i = 0; i < ROWS; ++i) {
         const float margin = (rows[i] < 0) | (column < 0) ? fabs(run(i, j)) - NEEDED : 0;
@@ -96,10 +96,10 @@ class Guard {
   }
 
   void promote(Accumulators& acc, Accumulators& run) const {
+    for_each_column([&](int j, float column) {
 #pragma unroll
-    for (int j = 0; j < COLUMNS; ++j)
-#pragma unroll
-      for (int i = 0; i < ROWS; ++i) acc(i, j) = fma(run(i, j) * fabs(first_byte(four_from(j), j)), fabs(rows[i]), acc(i, j));
+      for (int i = 0; i < ROWS; ++i) acc(i, j) = fma(run(i, j) * fabs(column), fabs(rows[i]), acc(i, j));
+    });
   }
 
  private:
@@ -188,15 +188,9 @@ class Guard {
   u32 four_from(int j) const { return columns[j / VECTOR][j % VECTOR / 4]; }
   static float first_byte(u32 four, int j) { return bit_cast<float>(__byte_perm(four, 0, j % 4 << 12 | 0x444)); }
 
-  // A real loop, for the checks that seldom run: unrolled, they take long to compile. The accumulators
-  // that it indexes must be copies, as they go to local memory. mma.sync has no registers to spare for that.
-  template <class Visit>
-  static void loop_over_columns(u32 column_scales, Visit visit) {
-#pragma unroll ${ 1 if wgmma else "" }
-    for (u32 word = 0; word < COLUMNS / 4; ++word) {
-      const u32 four = load_shared<u32>(column_scales + lane() % 4 * COLUMNS + 4 * word);
+  template <bool AFRESH = false, class Visit>
+  void for_each_column(Visit visit) const {
 #pragma unroll
-      for (int j = 0; j < 4; ++j) visit(4 * word + j, first_byte(four, j));
-    }
+    for (int j = 0; j < COLUMNS; ++j) visit(j, first_byte(AFRESH ? opaque(four_from(j)) : four_from(j), j));
   }
 };

@@ -58,7 +58,7 @@ struct Consumer {
 //% if mainloop.is_split
       if (is_marked && !guard.is_plainly_safe(run, whole_rows)) {
         const Coord own = corner_of(tile);
-        check(guard.without(RowLoader::HAS_TABLE ? operands.zero_rows() : 0), own, stage_b + PanelB::TAIL, earlier + work.k_tiles_before(k_tile), k_tile, acc, run);
+        check(guard.without(RowLoader::HAS_TABLE ? operands.zero_rows() : 0), own, earlier + work.k_tiles_before(k_tile), k_tile, acc, run);
         // The check needs all the registers. What is made anew after it cannot be spilt across the whole loop.
         loader = RowLoader(args, own.row - first_row, first_row), found = find(loader, step, {});
       }
@@ -109,16 +109,16 @@ ${ walk.function("pixel_of_column", pixel_of_column) }
 
   // A row may hold several pixels, which the promise keeps apart, so each that has a result in doubt is
   // weighed alone. Results that are not stored do not count.
-  bool holds(const Guard<Accumulators>& guard, Coord corner, u32 column_scales, Index earlier, Accumulators& acc, Accumulators& run) const {
+  bool holds(const Guard<Accumulators>& guard, Coord corner, Index earlier, Accumulators& acc, Accumulators& run) const {
     const Output output{args};
     auto holds_for = [&](u32 pixel) {
-      return guard.holds(acc, run, column_scales, earlier, [&](int i, int j) {
+      return guard.holds(acc, run, earlier, [&](int i, int j) {
         const Coord element{corner.batch, corner.row + Accumulators::row(i), corner.column + Accumulators::column(j)};
         return output.inside(output.place(oriented(element))) & (pixel_of_column(element.column)[0] == pixel);
       });
     };
 //% if pixel_of_column.legs
-    u64 in_doubt = guard.columns_in_doubt(run, column_scales);
+    u64 in_doubt = guard.columns_in_doubt(run);
     auto pixel_of = [&](int j) -> u32 { return pixel_of_column(corner.column + Accumulators::column(j))[0]; };
 #pragma unroll 1
     while (__any_sync(~0u, in_doubt != 0)) {
@@ -133,13 +133,10 @@ ${ walk.function("pixel_of_column", pixel_of_column) }
   }
 
   // Falls back if the guard fails, unless the results are all NaN already.
-  void check(const Guard<Accumulators>& guard, Coord corner, u32 column_scales, Index earlier, Index k_tile, Accumulators& acc, Accumulators& run) const {
-    Accumulators acc_copy = acc, run_copy = run;
-    if (holds(guard, corner, column_scales, earlier, acc_copy, run_copy)) return;
+  void check(const Guard<Accumulators>& guard, Coord corner, Index earlier, Index k_tile, Accumulators& acc, Accumulators& run) const {
+    if (holds(guard, corner, earlier, acc, run)) return;
     bool is_lost = true;
-#pragma unroll ${ 1 if wgmma else "" }
-    for (u32 j = 0; j < Accumulators::COLUMNS; ++j)
-      for (int i = 0; i < Accumulators::ROWS; ++i) is_lost &= acc_copy(i, j) != acc_copy(i, j);
+    Accumulators::for_each([&](int i, int j) { is_lost &= acc(i, j) != acc(i, j); });
     if (__all_sync(~0u, is_lost)) return;
     fall_back(args, corner, k_tile * DEPTH, (k_tile + 1) * DEPTH, run);
     guard.add_plain(acc, run);

@@ -8,7 +8,7 @@ constexpr bool TRANSPOSED = ${ transposed };
 inline Coord oriented(Coord tile) { return TRANSPOSED ? Coord{tile.batch, tile.column, tile.row} : tile; }
 
 template <int BLOCKS_, int PITCH_, int WIDTH_>
-struct alignas(16) Fragments {
+struct Fragments {
   static constexpr int BLOCKS = BLOCKS_, PITCH = PITCH_, WIDTH = WIDTH_;
   static constexpr int ROWS = 2 * BLOCKS, COLUMNS = WIDTH / 4;  // that one thread holds
   float blocks[BLOCKS][WIDTH / 2];

@@ -97,6 +97,20 @@ def test_every_convolution_of_a_prepared_model_runs_on_our_kernels(torch, cases,
         assert (found - expected).norm() <= allowed
 
 
+@pytest.mark.parametrize(("channels", "filters", "size"), [(128, 512, 28), (1024, 256, 14)])
+def test_kernels_that_layers_share_give_the_bits_of_the_librarys(
+    torch, ckt, channels, filters, size
+):
+    shapes = (32, channels, size, size), (filters, channels, 1, 1), (32, filters, size, size)
+    x, w, dy = (torch.randn(shape, device="cuda") for shape in shapes)
+    gradients = ck.conv2d_grad_input(x.shape, w, dy), ck.conv2d_grad_weight(x, w.shape, dy)
+    expected = ck.conv2d(x, w), *gradients
+    with ckt.enable():
+        y = torch.conv2d(x.requires_grad_(), w.requires_grad_())
+        found = y, *torch.autograd.grad(y, (x, w), dy)
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
+
+
 def test_the_gpu_runs_no_kernel_of_cudnn(torch, ckt):
     def kernels():
         model(x).sum().backward()

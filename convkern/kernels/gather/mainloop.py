@@ -212,7 +212,7 @@ class Mainloop:
             shared_bytes=self._bytes(self.stages),
             scalars=output.scalars,
             wide=needs_64_bits(c) or any(each.panel.wide for each in self.gathers.values()),
-            is_loose=self._is_loose,
+            may_be_loose=self._is_plain and not (c.is_wgrad and self._gathers_by_words),
             pdl=True,
             partial_tile=schedule.partial_tile,
             work=work.scaled(live),
@@ -220,9 +220,14 @@ class Mainloop:
         )
 
     @property
-    def _is_loose(self) -> bool:
+    def _is_plain(self) -> bool:
         """FP16x3 takes the longest to compile, and with no window needs few constants for speed."""
         return self.is_split and not self.contraction.slides
+
+    @property
+    def _gathers_by_words(self) -> bool:
+        """Each load would then need an address of its own."""
+        return not self.staged or self.gathers["a"].panel.vector == 1
 
     @property
     def _may_fall_back(self) -> bool:
@@ -260,7 +265,7 @@ class Mainloop:
         if self.model and self.is_split and not is_raw:
             like = self.model.gathers[role].panel
             return (replace(panel, mn_major=like.mn_major, k_tiles=like.k_tiles),)
-        if self._is_loose and role in self.staged and not self.contraction.is_wgrad:
+        if self._is_plain and role in self.staged and not self.contraction.is_wgrad:
             return (panel,)  # A layer's dgrad can then take the mainloop of another's fprop.
         if not (role == "a" and self.arrangement.halo):
             return (panel, replace(panel, mn_major=True))[: 1 + (is_raw or self.element.is_half)]

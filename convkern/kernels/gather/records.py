@@ -97,17 +97,23 @@ class Records:
             blocks=ceil_div(self.count * self.gather.units * WARP, THREADS),
             threads=THREADS,
             wide=self.panel.wide or needs_64_bits(self.panel.contraction),
-            is_loose=self._is_loose,
+            is_loose=self._is_for_small_filters,
+            may_be_loose=self.panel.is_split and self._is_plain,
             pdl=True,
         )
         return Program((launch,), {self.name: self.count * self.stage.size})
 
     @property
-    def _is_loose(self) -> bool:
-        """The many short runs of a window would each need their own addresses at run time."""
-        c = self.panel.contraction
-        is_plain = not c.slides or (c.is_wgrad and self.panel.role == "b")
-        return is_plain or (self.panel.role == "b" and self.count * self.stage.size <= SMALL_BYTES)
+    def _is_for_small_filters(self) -> bool:
+        is_filters = self.panel.role == "b" and not self.panel.contraction.is_wgrad
+        return is_filters and self.count * self.stage.size <= SMALL_BYTES
+
+    @property
+    def _is_plain(self) -> bool:
+        """Whether it reads whole runs. Those of a window would each need an address at run time."""
+        c, panel = self.panel.contraction, self.gather.panel
+        has_runs = 1 in (panel.line.offset(1), panel.column.offset(1))
+        return has_runs and (not c.slides or (c.is_wgrad and panel.role == "b"))
 
     @property
     def _batch(self) -> Axes:

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import product
 from math import prod
 
-from convkern.arch.features import WARP
+from convkern.arch.features import LINE_BYTES, WARP
 from convkern.arch.occupancy import occupancy
 from convkern.arch.target import Target
 from convkern.ir.algorithm import Algorithm, KernelFamily
@@ -70,6 +70,8 @@ TILE_PER_ELEMENT = 0.221
 LATENCY = 243.0
 LOAD_LATENCY = 465.0
 K_TILE_LATENCY = 263.0
+RAGGED_WGRAD = 1.3
+"""How much longer a k-tile takes if the channels under a tap end within a cache line."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -224,9 +226,16 @@ class _Mainloop:
         loads = (each.lanes.copies * warps * each.traffic[0] for each in (self.a, self.b))
         fetching = fetching / L2_BYTES_PER_CYCLE + LINE * sum(loads)
         k_tile = cost.overlapped(multiplying, reading + copying, fetching)
+        k_tile *= RAGGED_WGRAD**self._is_ragged_wgrad
         turn = cost.overlapped(blocks * k_tile, LOAD_LATENCY / (stages - 1))
         ends = blocks * (TILE + TILE_PER_ELEMENT * prod(self.tile))
         return float(k_tiles * turn + ends + (LATENCY + K_TILE_LATENCY * k_tiles) / blocks)
+
+    @property
+    def _is_ragged_wgrad(self) -> bool:
+        c = self.operands.contraction
+        tap_bytes = int(c.sizes[c.channel("a")]) * c.a.dtype.itemsize
+        return c.is_wgrad and c.slides and c.a.dtype.is_half and tap_bytes % LINE_BYTES > 0
 
 
 def lower_bound(problem: GemmProblem, target: Target) -> float:
