@@ -10,7 +10,7 @@ from torch import Tensor
 from convkern.ops import dispatch
 from convkern.ops.conv.ranks import RANKS
 from convkern.torch.geometry import parse_pytorchs
-from convkern.torch.layer import ChannelsLast, Layer, outline, remember
+from convkern.torch.layer import ChannelsLast, Layer, needs_of, outline, remember
 from convkern.torch.passes import Pass
 from convkern.torch.recall import Recall
 from convkern.torch.tensors import TYPES, described
@@ -28,12 +28,8 @@ def convolution(
 ) -> Tensor:
     """`aten::_convolution`, whose last two settings are whether cuDNN is on, and TF32 allowed."""
     tensors, options = (x, w) if bias is None else (x, w, bias), recall.options_for(w)
-    needs = torch.is_grad_enabled() and (
-        x.requires_grad,
-        w.requires_grad,
-        tensors[-1].requires_grad,
-    )
-    key = *map(outline, tensors), *_hashable(*settings), needs, options, dispatch.retirements
+    switches = needs_of(tensors), options, dispatch.retirements
+    key = *map(outline, tensors), *_hashable(*settings), switches
     if (passes := _forwards.get(key)) is None:
         passes = remember(_forwards, key, passes_of(tensors, settings[:6], options, settings[-1]))
     return passes[0].run(*tensors)[0] if passes else pytorchs(x, w, bias, *settings)
@@ -61,7 +57,7 @@ def passes_of(
     with suppress(TypeError, ValueError):
         layer = _layer(tensors, settings, options, tf32)
         dtype, bias = layer.x.dtype, described("bias", tensors[2]) if tensors[2:] else None
-        wanted = [dtype if t.requires_grad and torch.is_grad_enabled() else None for t in tensors]
+        wanted = [dtype if each else None for each in needs_of(tensors)]
         return [layer.forward(dtype, bias), *([layer.backward(wanted)] if any(wanted) else [])]
     return []
 

@@ -124,10 +124,8 @@ class Faking(TorchDispatchMode):  # type: ignore[misc]
     def _is_constant(self, op: Any, args: Any, kwargs: Any, tensors: list[Tensor]) -> bool:
         if self.needs_faking(op) or any(_is_fake(each) or each.requires_grad for each in tensors):
             return False
-        values = (
-            dict(zip((each.name for each in op._schema.arguments), args, strict=False)) | kwargs
-        )
-        written = [values.get(each.name) for each in op._schema.arguments if each.is_write]
+        places = enumerate(op._schema.arguments)
+        written = [(args[i : i + 1], kwargs.get(each.name)) for i, each in places if each.is_write]
         return _storages(tree_leaves(written)) <= self._made
 
     def _protect(self, module: object, *_: object) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -20,6 +21,7 @@ from convkern.tuning.options import Options
 MOST_PASSES = 2048
 
 T = TypeVar("T")
+_requires_grad = attrgetter("requires_grad")
 
 
 class ChannelsLast(NamedTuple):
@@ -102,6 +104,13 @@ def _cast(steps: list[Step], tensor: Tensor, dtype: DType) -> Tensor:
 def outline(tensor: torch.Tensor) -> tuple[Any, ...]:
     """All that a pass depends on of a plain tensor."""
     return tensor.shape, tensor.stride(), tensor.dtype, tensor.get_device()
+
+
+def needs_of(tensors: Sequence[torch.Tensor]) -> tuple[bool, ...]:
+    """Whether `x`, `w` and any bias will each get a gradient."""
+    if not torch.is_grad_enabled():
+        return (False,) * len(tensors)
+    return (*map(_requires_grad, tensors),)
 
 
 def remember(table: dict[Hashable, T], key: Hashable, value: T) -> T:

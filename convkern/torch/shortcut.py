@@ -17,7 +17,7 @@ from convkern.ops import dispatch
 from convkern.torch import operators, rehearsal
 from convkern.torch.dispatcher import are_plain, is_watched
 from convkern.torch.geometry import parse
-from convkern.torch.layer import ChannelsLast, Layer, outline, remember
+from convkern.torch.layer import ChannelsLast, Layer, needs_of, outline, remember
 from convkern.torch.passes import Results, Run
 from convkern.torch.tensors import (
     TYPES,
@@ -40,12 +40,12 @@ def find(rank: int, tensors: tuple[Any, ...], settings: tuple[Any, ...]) -> "Sho
         return None
     if not are_plain(tensors):
         return _rehearsed(rank, tensors, settings)
-    x, w, device = tensors[0], tensors[1], "cuda" if tensors[0].is_cuda else "cpu"
+    device = "cuda" if tensors[0].is_cuda else "cpu"
     key = (
         rank,
         *map(outline, tensors),
-        torch.is_grad_enabled() and (x.requires_grad, w.requires_grad, tensors[-1].requires_grad),
-        w.is_leaf,
+        needs_of(tensors),
+        tensors[1].is_leaf,
         repr(settings),  # Or 1.0 and True would pass for 1.
         torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device),
         current_options(),
@@ -83,11 +83,9 @@ class Shortcut:
         x, w, *biases = tensors
         dtype, options = autocast_dtype(x), captured_options(precision)
         # A computed weight is cast beforehand, or the graph would keep it in both types.
-        own = [False, w.is_leaf, True]
-        self._dtypes = [
-            each.dtype if may and _is_dense(each) else dtype
-            for each, may in zip(tensors, own, strict=False)
-        ]
+        casts = False, w.is_leaf and _is_dense(w), all(map(_is_dense, biases))
+        self._dtypes = [t.dtype if own else dtype for t, own in zip(tensors, casts, strict=False)]
+        """Those in which the forward pass takes the tensors."""
         self._casts_first = self._dtypes != [each.dtype for each in tensors]
         with torch.no_grad():
             x, w, *biases = map(Tensor.to, tensors, self._dtypes)
@@ -97,12 +95,11 @@ class Shortcut:
         self._layer = Layer(described("x", x), used, y_shape, geometry, last, x.device, options)
         self._settings = *geometry.for_operator(), *options
         self._strides = x.stride(), w.stride(), self._layer.like_result("dy").strides
-        self._needs = [each.requires_grad and torch.is_grad_enabled() for each in tensors]
+        self._needs = needs_of(tensors)
         bias = described("bias", biases[0]) if biases else None
         self.forward = self._layer.forward(TYPES[w.dtype], bias)
-        wanted = [
-            TYPES[t] if needs else None for t, needs in zip(self._dtypes, self._needs, strict=True)
-        ]
+        pairs = zip(self._dtypes, self._needs, strict=True)
+        wanted = [TYPES[dtype] if needs else None for dtype, needs in pairs]
         self.backward = self._layer.backward(wanted) if any(wanted) else None
 
     def run(self, *tensors: Tensor) -> Tensor:

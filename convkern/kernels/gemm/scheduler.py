@@ -131,9 +131,8 @@ class Schedule:
     @cached_property
     def k_tiles_per_split(self) -> Dim:
         if self.stream_k:
-            return ceil_div(
-                self.k_tiles - self.stream_k * self.k_tiles_per_short_split, self.split_k
-            )
+            rest = self.k_tiles - self.stream_k * self.k_tiles_per_short_split
+            return ceil_div(rest, self.split_k)
         return ceil_div(self.k_tiles, self._as_sizes_are(self.split_k))
 
     @cached_property
