@@ -4,6 +4,7 @@ import random
 
 from convkern import Algorithm
 from convkern.ops.dispatch import effective
+from convkern.ops.fusion import traced
 from convkern.ops.public import call_of
 from convkern.tuning.heuristic import build, candidates
 from convkern.tuning.options import current_options
@@ -15,7 +16,7 @@ def options_of(call):
 
 def candidates_for(target, function, /, *args, **kwargs):
     """Every algorithm for `function(*args, **kwargs)` at its exact sizes."""
-    call = call_of(function, *args, **kwargs)
+    call = traced(call_of(function, *args, **kwargs))
     return candidates(call.describe().problem, target, options_of(call))
 
 
@@ -47,7 +48,7 @@ def picked(algorithms, pick, problem, target):
 
 def program_of(algorithm, problem, target, size_class=None):
     """`size_class` is the index of the size class whose shared kernels are wanted, if any."""
-    if size_class is None or problem.is_empty:
+    if size_class is None or problem.is_empty or problem.epilogue.channels:
         return build(algorithm, problem, target)
     twin = list(problem.size_classes())[size_class].dynamic
     return algorithm.build_shared(problem, [twin], target)

@@ -2,34 +2,34 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from convkern.cpu.activations import activate
 from convkern.cpu.tiling import Array, Shape, Tile
 from convkern.ir.dtype import DType
+from convkern.ir.epilogue import Epilogue
 from convkern.ir.problem import Problem
+
+CHUNK = 2**14
+"""The elements taken at once: few enough that the temporaries stay in the processor's cache."""
 
 
 @dataclass(frozen=True)
 class CpuEpilogue:
-    """Stores `activation(alpha * acc + bias + beta * addend)`, rounded once."""
+    """Works out what is built into an epilogue in float64, and rounds it once."""
 
     out: Array
-    bias: Array | None
-    addend: Array | None
-    activation: str | None
-    alpha: float
-    beta: float
+    operands: Sequence[Array]
+    scalars: Sequence[float]
+    epilogue: Epilogue
     accumulator: DType
 
     @staticmethod
     def of(problem: Problem, arrays: Sequence[Array], scalars: Sequence[float]) -> "CpuEpilogue":
         """The epilogue of a problem, given a view of each of its tensors."""
-        epilogue, (*terms, out) = problem.epilogue, arrays[len(problem.inputs) :]
-        bias, addend = (terms.pop(0) if t else None for t in (epilogue.bias, epilogue.addend))
-        alpha, beta = scalars or (1, 1)
-        return CpuEpilogue(out, bias, addend, epilogue.activation, alpha, beta, problem.accumulator)
+        *operands, out = arrays[len(problem.inputs) :]
+        return CpuEpilogue(out, operands, scalars, problem.epilogue, problem.accumulator)
 
     @property
     def shape(self) -> Shape:
@@ -37,8 +37,7 @@ class CpuEpilogue:
 
     def rearranged(self, arrange: Callable[[Array], Array]) -> "CpuEpilogue":
         """The same output with other axes. `arrange` must return a view."""
-        bias, addend = (None if a is None else arrange(a) for a in (self.bias, self.addend))
-        return replace(self, out=arrange(self.out), bias=bias, addend=addend)
+        return replace(self, out=arrange(self.out), operands=[*map(arrange, self.operands)])
 
     def zeros(self, tile: Tile) -> Array:
         """The accumulators of a tile, at zero."""
@@ -46,12 +45,14 @@ class CpuEpilogue:
 
     def store(self, tile: Tile, acc: Array) -> None:
         """Applies the epilogue to the accumulators in place, and writes them out."""
-        if self.alpha != 1:
-            acc *= self.alpha
-        if self.bias is not None:
-            acc += self.bias[tile]
-        if self.addend is not None:
-            acc += np.multiply(self.addend[tile], self.beta, dtype=acc.dtype)
-        if self.activation:
-            activate(self.activation, acc)
+        if self.epilogue != Epilogue() and acc.size:
+            arrays = [acc, *(operand[tile] for operand in self.operands)]
+            modes: Any = [["readwrite"], *[["readonly"]] * len(self.operands)]
+            wide = [np.dtype(np.float64)] * len(arrays)
+            with np.nditer(
+                arrays, ("external_loop", "buffered"), modes, wide, "K", "unsafe", buffersize=CHUNK
+            ) as chunks:
+                for _ in chunks:
+                    y, *operands = chunks[:]
+                    y[...] = self.epilogue.built_in(y, operands, self.scalars)
         self.out[tile] = acc

@@ -94,8 +94,8 @@ class Contraction:
     out: Operand
     accumulator: DType
     epilogue: Epilogue = field(default_factory=Epilogue)
-    bias: Operand | None = None
-    addend: Operand | None = None
+    further: tuple[Operand, ...] = ()
+    """Those of the tensors in `epilogue.indexed`."""
     is_wgrad: bool = False
     """Whether the windows of `a` move along K, with their taps in M."""
     phases: Axes = ()
@@ -104,7 +104,7 @@ class Contraction:
     @property
     def outputs(self) -> tuple[Operand, ...]:
         """The operands that are indexed by the batch, M and N."""
-        return tuple(operand for operand in (self.out, self.bias, self.addend) if operand)
+        return self.out, *self.further
 
     @property
     def forms(self) -> Iterator[Linear]:
@@ -233,8 +233,8 @@ class Contraction:
 
     def _with_forms(self, change: Callable[[Linear], Linear]) -> "Contraction":
         a, b, out = (operand.with_forms(change) for operand in (self.a, self.b, self.out))
-        bias, addend = (each and each.with_forms(change) for each in (self.bias, self.addend))
-        return replace(self, a=a, b=b, out=out, bias=bias, addend=addend)
+        further = tuple(operand.with_forms(change) for operand in self.further)
+        return replace(self, a=a, b=b, out=out, further=further)
 
     def _is_idle(self, bound: Bound) -> bool:
         low, high = bound.coordinate.extremes(self.sizes)

@@ -1,6 +1,10 @@
 """The element types."""
 
 from enum import Enum
+from functools import cached_property
+from importlib import import_module
+
+import numpy as np
 
 from convkern.arch.target import Pipe
 
@@ -12,20 +16,35 @@ class DType(Enum):
     BFLOAT16 = "bfloat16", 2, "BFloat"
     FLOAT32 = "float32", 4, "float"
     FLOAT64 = "float64", 8, "double"
+    BOOL = "bool", 1, "bool"
+    INT8 = "int8", 1, "i8"
+    INT16 = "int16", 2, "short"
+    INT32 = "int32", 4, "int"
+    INT64 = "int64", 8, "i64"
+    UINT8 = "uint8", 1, "u8"
+    UINT16 = "uint16", 2, "u16"
+    UINT32 = "uint32", 4, "u32"
+    UINT64 = "uint64", 8, "u64"
+
+    __hash__ = object.__hash__  # That of `Enum` is slow enough to show in a warm call.
 
     def __init__(self, label: str, itemsize: int, cuda: str) -> None:
         self.label = label
         self.itemsize = itemsize
         self.cuda = cuda
+        self.is_float = "float" in label
+        self.is_half = self.is_float and itemsize == 2
+
+    @cached_property
+    def numpy(self) -> np.dtype[np.generic]:
+        if self is DType.BFLOAT16:
+            import_module("ml_dtypes")  # It teaches NumPy the name.
+        return np.dtype(self.label)
 
     @property
     def accumulator(self) -> "DType":
-        """The type in which products of this type are summed."""
-        return self if self is DType.FLOAT64 else DType.FLOAT32
-
-    @property
-    def is_half(self) -> bool:
-        return self in (DType.FLOAT16, DType.BFLOAT16)
+        """The type in which values of this type are computed with, and their products summed."""
+        return DType.FLOAT32 if self.is_half else self
 
     @property
     def fma_pipe(self) -> Pipe:
@@ -36,4 +55,7 @@ class DType(Enum):
         return Pipe.HALF if self.is_half else Pipe.TF32
 
 
-DTYPES = {dtype.label: dtype for dtype in DType}
+ALL_DTYPES = {dtype.label: dtype for dtype in DType}
+"""The types of an epilogue's operands and results."""
+DTYPES = {label: dtype for label, dtype in ALL_DTYPES.items() if dtype.is_float}
+"""The types that the operations themselves take."""

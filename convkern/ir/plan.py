@@ -61,7 +61,7 @@ class Kernel:
     pdl: bool
     maps: tuple[TensorMap, ...]
     arrays: tuple[str, ...]
-    scalars: tuple[str, ...]
+    scalars: tuple[tuple[str, DType], ...]
     sizes: tuple[int, ...]
     wide: bool
     """Whether the sizes have 64 bits."""

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
@@ -63,7 +64,7 @@ class Problem(ABC):
 
     @abstractmethod
     def compute_on_cpu(self, arrays: Sequence[Any], scalars: Sequence[float]) -> None:
-        """Takes a NumPy view of each of its `tensors`, and any `alpha` and `beta`."""
+        """Takes a NumPy view of each of its `tensors`, and the epilogue's scalars."""
 
     @abstractmethod
     def checks(self, target: Target, precision: str | None) -> Iterator[Check]:
@@ -91,8 +92,8 @@ class Problem(ABC):
         return None
 
     def updates_in_place(self, name: str) -> bool:
-        """Whether the operand of this name may be the very view that the output is."""
-        return self.epilogue.addend is not None and name == self.epilogue.addend.name
+        """Whether the operand of this name may be the very view that an output is."""
+        return False
 
     @property
     def dtype(self) -> DType:
@@ -129,6 +130,29 @@ class Problem(ABC):
 
 class GemmProblem(Problem):
     """A problem that is one implicit GEMM, or a few."""
+
+    result_field: ClassVar[str]
+
+    @property
+    def result(self) -> Tensor:
+        """What the GEMM computes. If the epilogue returns only reductions, it is never stored."""
+        return getattr(self, self.result_field)  # type: ignore[no-any-return]
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        return self.epilogue.results or (self.result,)
+
+    def with_result(self, result: Tensor) -> Self:
+        return replace(self, **{self.result_field: result})  # type: ignore[type-var]
+
+    def with_epilogue(self, epilogue: Epilogue) -> Self:
+        """The first result that the function stores takes the place of the problem's own."""
+        result, *_ = *epilogue.stored, self.result
+        return replace(self.with_result(result), epilogue=epilogue)  # type: ignore[type-var]
+
+    def updates_in_place(self, name: str) -> bool:
+        """In a problem of one part, the epilogue reads an element before it writes that."""
+        return len(self.parts) == 1 and name in (tensor.name for tensor in self.epilogue.tensors)
 
     @cached_property
     @abstractmethod

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from convkern.arch.target import Pipe, Target
 from convkern.ir.dim import Dim, by_value, ceil_div, round_up
+from convkern.ir.dtype import DType
 from convkern.ir.plan import WORKSPACE_ALIGNMENT, TensorMap
 
 
@@ -46,8 +47,8 @@ class Launch:
     blocks: Dim
     threads: Dim
     shared_bytes: Dim = 0
-    scalars: tuple[str, ...] = ()
-    """The names of the call's float32 scalars that the kernel takes."""
+    scalars: Mapping[str, DType] = field(default_factory=dict)
+    """The call's numbers that the kernel takes."""
     wide: bool = False
     """Whether offsets and indices need 64 bits."""
     is_loose: bool = False

@@ -41,7 +41,7 @@ def render(launch: Launch) -> Kernel:
         launch.pdl,
         tuple(launch.maps.values()),
         tuple(launch.arrays.values()),
-        launch.scalars,
+        tuple(launch.scalars.items()),
         tuple(sizes.values),
         launch.wide,
     )

@@ -128,13 +128,17 @@ def moved_bytes(problem: GemmProblem) -> float:
 def _traffic(problem: GemmProblem) -> tuple[int, int, float]:
     """The bytes read, but for those that a stride steps over; those written; and `_left_out`."""
     if len(problem.parts) > 1:
-        written = problem.outputs[0].stored_bytes
+        written = sum(tensor.stored_bytes for tensor in problem.outputs)
         return problem.moved_bytes - written, written, 0
     c = problem.contraction
     read = (c.count(c.batch) * mn * c.k * c.a.dtype.itemsize for mn in (c.m, c.n))
     inputs = sum(map(min, read, (tensor.stored_bytes for tensor in problem.inputs)))
     results = c.count(c.batch + c.m_axes + c.n_axes)
-    return int(inputs), int(results) * c.out.dtype.itemsize, _left_out(c)
+    share, stored = int(results) / max(problem.result.size, 1), problem.outputs
+    operands, written = (
+        sum(t.stored_bytes for t in each) for each in (problem.epilogue.tensors, stored)
+    )
+    return int(inputs) + round(share * operands), round(share * written), _left_out(c)
 
 
 def _left_out(c: Contraction) -> float:

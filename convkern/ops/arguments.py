@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from numbers import Integral
 from typing import Any, cast
 
@@ -77,6 +78,14 @@ def check_shape(tensor: Tensor, shape: Sequence[int]) -> None:
         raise ValueError(f"{tensor.name} must have shape {tuple(shape)}, not {tensor.shape}")
 
 
+def broadcast_shape(first: Sequence[int], second: Sequence[int]) -> tuple[int, ...] | None:
+    """The shape that both broadcast to, if there is one."""
+    pairs = list(zip_longest(reversed(first), reversed(second), fillvalue=1))
+    if any(m != n and 1 not in (m, n) for m, n in pairs):
+        return None
+    return tuple(n if m == 1 else m for m, n in reversed(pairs))
+
+
 def check_same_dtype(first: Tensor, *others: Tensor | None) -> None:
     for other in others:
         if other and other.dtype is not first.dtype:
@@ -95,8 +104,8 @@ def result_tensor(
     check_shape(out, shape)
     if _may_overlap_itself(out):
         raise ValueError(
-            f"out must not have elements that overlap each other, but has shape {out.shape} "
-            f"and strides of {out.strides} elements"
+            f"{out.name} must not have elements that overlap each other, "
+            f"but has shape {out.shape} and strides of {out.strides} elements"
         )
     return out
 

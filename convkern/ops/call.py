@@ -2,16 +2,21 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from operator import itemgetter
 from typing import Any
 
+from convkern.ir.dtype import ALL_DTYPES, DTYPES
+from convkern.ir.expression import scalar_name
 from convkern.ir.problem import Problem
 from convkern.ir.tensor import Tensor
 from convkern.ops.arguments import without_arrays
 from convkern.runtime.libraries import Array, Library, library_of
+from convkern.runtime.libraries.base import is_out
 from convkern.runtime.libraries.foreign import Loan, borrow
 
 FIRST = itemgetter(0)
+NO_OPERANDS = ()
 
 
 @dataclass(frozen=True)
@@ -20,9 +25,13 @@ class Description:
     result: Tensor
     """The result as the caller sees it: `out` if that was given, or else the array to allocate."""
     further: tuple[Tensor, ...] = ()
-    """The results after the first, of an operation that has no `out`."""
+    """The results after the first."""
     bundle: Callable[[Sequence[object]], object] = FIRST
     """Takes the new results, and gives what the operation returns."""
+    view: Callable[[Tensor], Tensor] = lambda tensor: tensor
+    """Gives a tensor of the result's shape the axes that the problem has."""
+    channel_axis: int = -1
+    """The axis of the result that an epilogue's reductions leave."""
 
     @property
     def results(self) -> tuple[Tensor, ...]:
@@ -34,22 +43,21 @@ class Operation:
     describe: Callable[..., Description]
     """Takes the arrays' descriptions, and then a call's settings."""
     arrays: tuple[str, ...]
-    """The names of the array arguments. "out" is the last, if there is one."""
+    """The names of the array arguments. Those of any `out` come last."""
     required: int
     """How many of the arrays cannot be None."""
     precision: str | None = None
     """The default precision, or None if the operation has no choice of it."""
+    own_arrays: int | None = None
+    """How many of the arrays are not those of an epilogue, which may have any type."""
 
-    @property
-    def has_out(self) -> bool:
-        return self.arrays[-1] == "out"
+    @cached_property
+    def outputs(self) -> tuple[str, ...]:
+        return (*filter(is_out, self.arrays),)
 
-    @property
+    @cached_property
     def inputs(self) -> tuple[str, ...]:
-        return self.arrays[:-1] if self.has_out else self.arrays
-
-
-SCALARS = ("alpha", "beta")
+        return self.arrays[: len(self.arrays) - len(self.outputs)]
 
 
 @dataclass(slots=True)
@@ -60,9 +68,16 @@ class Call:
     precision: Any = None
     algorithm: Any = None
     scalars: tuple[float, ...] = ()
-    """Either no values, or one for each of `SCALARS`."""
+    """The numbers of its epilogue, such as `alpha` and `beta`."""
     loans: tuple[Loan, ...] = ()
     """The loans of the foreign arrays that the call has adopted."""
+    epilogue: Callable[..., Any] | None = None
+    operands: Sequence[Any] = NO_OPERANDS
+    """These two are the caller's. `fusion.traced` turns them into arrays and scalars."""
+
+    @property
+    def is_fused(self) -> bool:
+        return self.epilogue is not None or self.operands is not NO_OPERANDS
 
     @property
     def inputs(self) -> tuple[Array, ...]:
@@ -70,16 +85,24 @@ class Call:
 
     @property
     def out(self) -> Array | None:
-        return self.arrays[-1] if self.operation.has_out else None
+        """What the caller has passed as that."""
+        outs = self.arrays[len(self.operation.inputs) :]
+        if not outs or outs[0] is None:
+            return None
+        return outs[0] if self.operation.outputs == ("out",) else outs
 
     @property
     def value_names(self) -> list[str]:
         """The names of a launch's values: the inputs' and results' addresses, then the scalars."""
-        results = ["out"] if self.operation.has_out else [t.name for t in self.describe().results]
-        return [*self.operation.inputs, *results, *SCALARS[: len(self.scalars)]]
+        results = self.operation.outputs or [each.name for each in self.describe().results]
+        return [*self.operation.inputs, *results, *map(scalar_name, range(len(self.scalars)))]
 
-    def with_arrays(self, inputs: Iterable[Array], out: Array | None = None) -> "Call":
-        return replace(self, arrays=(*inputs, out) if self.operation.has_out else tuple(inputs))
+    def with_arrays(self, inputs: Iterable[Array], outs: Sequence[Array] = ()) -> "Call":
+        return replace(self, arrays=(*inputs, *(outs or [None] * len(self.operation.outputs))))
+
+    def temporaries(self) -> list[Array]:
+        """A new array like each `out` of an adopted call."""
+        return [lib.temporary(out) for name, (lib, out) in self.given().items() if is_out(name)]
 
     def adopted(self) -> "Call":
         """The call with each array in a library that the runtime knows, and plain settings."""
@@ -105,7 +128,14 @@ class Call:
         return {name: (library, a) for name, a in pairs if (library := library_of(type(a)))}
 
     def tensors(self) -> dict[str, Tensor]:
-        return {name: library.describe(name, a) for name, (library, a) in self.given().items()}
+        """The arrays must be adopted, or be descriptions already."""
+        own, tensors = self.operation.arrays[: self.operation.own_arrays], {}
+        for name, array in zip(self.operation.arrays, self.arrays, strict=True):
+            if isinstance(array, Tensor):
+                tensors[name] = replace(array, name=name)
+            elif library := library_of(type(array)):
+                tensors[name] = library.describe(name, array, DTYPES if name in own else ALL_DTYPES)
+        return tensors
 
     def describe(self) -> Description:
         return self.operation.describe(

@@ -3,10 +3,12 @@
 import threading
 from collections.abc import Hashable
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, cast
 
 from convkern.ir.problem import Problem
-from convkern.ops.call import Call, Description
+from convkern.ops import fusion, host_epilogue
+from convkern.ops.call import NO_OPERANDS, Call, Description
 from convkern.ops.runners import DeviceRunner, HostRunner, Runner
 from convkern.runtime import driver
 from convkern.runtime.libraries import Array, DeviceLibrary, identifier_of
@@ -26,6 +28,10 @@ _lock = threading.Lock()
 
 
 def run(call: Call, options: Options) -> Array:
+    if call.epilogue is not None or call.operands is not NO_OPERANDS:  # `is_fused` costs a call.
+        if host_epilogue.applies(call):
+            return host_epilogue.run(call, partial(run, options=options))
+        call = fusion.traced(call)
     try:
         key, addresses = identify(call, options)
         runner = _runners[key]
@@ -64,20 +70,21 @@ def identify(call: Call, options: Options) -> tuple[Hashable, list[int]]:
 
 def execute(runner: Runner, call: Call, addresses: list[int], options: Options) -> Array:
     try:
-        if runner.is_given_out and runner.clobbers_an_input(addresses):
-            return _run_through_a_temporary(call, options)
+        if runner.is_given_out and runner.has_a_clash(addresses):
+            return _run_through_temporaries(call, options)
         return runner.run(call, addresses)
     finally:
         for loan in call.loans:
             loan.end()
 
 
-def _run_through_a_temporary(call: Call, options: Options) -> Array:
-    *inputs, out = call.arrays
-    temporary = call.given()["out"][0].temporary(out)
-    # An algorithm that fits `out` need not fit the temporary, whose strides may differ.
-    out[...] = run(replace(call, arrays=(*inputs, temporary), algorithm=None, loans=()), options)
-    return out
+def _run_through_temporaries(call: Call, options: Options) -> Array:
+    temporaries = call.temporaries()
+    # An algorithm that fits `out` need not fit a temporary, whose strides may differ.
+    run(replace(call.with_arrays(call.inputs, temporaries), algorithm=None, loans=()), options)
+    for out, temporary in zip(call.arrays[len(call.inputs) :], temporaries, strict=True):
+        out[...] = temporary
+    return call.out
 
 
 def runner_for(call: Call, options: Options) -> Runner:

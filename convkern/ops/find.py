@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from convkern.ops import dispatch
+from convkern.ops import dispatch, fusion
 from convkern.ops.call import Call
 from convkern.ops.public import call_of
 from convkern.runtime.libraries import Array
@@ -32,7 +32,7 @@ def tune_call(call: Call, title: str, *, thorough: bool) -> "Outcome":
     """Tunes a call whether or not it has a winner, and shows the progress under a title."""
     from convkern.tuning.tuner import tune
 
-    call = call.adopted()
+    call = fusion.traced(call).adopted()
     problem, options = call.describe().problem, dispatch.effective(call, current_options())
     if call.algorithm is not None:
         raise ValueError(f"algorithm must be None for find, got {call.algorithm!r}")

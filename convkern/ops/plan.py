@@ -1,11 +1,12 @@
 """Plans: calls prepared ahead, and open to inspection."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from convkern.ir.algorithm import Algorithm
-from convkern.ops import dispatch
+from convkern.ir.tracing import is_number
+from convkern.ops import dispatch, fusion, host_epilogue
 from convkern.ops.call import Call, place_of
 from convkern.ops.public import call_of
 from convkern.runtime.libraries import Array
@@ -15,18 +16,22 @@ from convkern.tuning.options import current_options
 class Plan:
     """A call that has been checked and compiled. `convkern.plan` makes them.
 
-    Call it with the arrays alone, in order or by name: `plan(x, w, bias)`, `plan(a, b, out=c)`.
-    They must have the shapes, strides and dtype of the planned ones. A plan keeps its algorithm
-    when its shape is tuned later.
+    Call it with the arrays alone, in order or by name: `plan(x, w, bias)`, `plan(a, b, out=c)`,
+    `plan(x, w, operands=(scale, 2.0))`. They must have the shapes, strides and dtype of the
+    planned ones. A plan keeps its algorithm when its shape is tuned later.
     """
 
     def __init__(self, call: Call) -> None:
-        call = call.adopted()
+        is_on_the_host = host_epilogue.applies(call)
+        plain = (host_epilogue.unrounded if is_on_the_host else fusion.traced)(call).adopted()
         self._options = current_options()
-        self._runner = dispatch.runner_for(call, self._options)
-        self._key, _ = dispatch.identify(call, self._options)
-        self._planned = _summaries(call)
-        self._call = replace(call, arrays=(), loans=())  # A plan keeps no array alive.
+        self._runner = dispatch.runner_for(plain, self._options)
+        self._key, _ = dispatch.identify(plain, self._options)
+        self._planned = _summaries(plain)
+        self._operands = len(call.operands)
+        # A plan keeps no array alive.
+        kept = call.operands if all(map(is_number, call.operands)) else ()
+        self._call = replace(call, arrays=(), settings=plain.settings, operands=kept)
 
     @property
     def algorithm(self) -> Algorithm | None:
@@ -43,8 +48,21 @@ class Plan:
         """The device memory that a call takes for a moment, beside its result."""
         return self._runner.plan.workspace_bytes
 
-    def __call__(self, *arrays: Array, **named: Array) -> Array:
-        given = replace(self._call, arrays=self._bind(arrays, named))
+    def __call__(
+        self, *arrays: Array, operands: Sequence[Any] | None = None, **named: Array
+    ) -> Array:
+        operands = self._call.operands if operands is None else operands
+        call = replace(self._call, arrays=self._bind(arrays, named), operands=operands)
+        if isinstance(operands, tuple | list) and len(operands) != self._operands:
+            raise TypeError(f"this plan takes {self._operands} operands, got {len(operands)}")
+        if host_epilogue.applies(call):
+            return host_epilogue.run(call, self._run)
+        return self._run(fusion.traced(call))
+
+    def __repr__(self) -> str:
+        return f"<Plan {self.algorithm or 'on the CPU'}>"
+
+    def _run(self, given: Call) -> Array:
         call = given.adopted()
         key, addresses = dispatch.identify(call, self._options)
         if key == self._key:
@@ -54,10 +72,8 @@ class Plan:
         for name in call.operation.inputs:
             if (now := summaries.get(name)) != (planned := self._planned.get(name)):
                 raise ValueError(f"{name} is {now}, but the plan is for {planned}")
-        return dispatch.run(given, self._options)  # Only an alignment or `out` is different.
-
-    def __repr__(self) -> str:
-        return f"<Plan {self.algorithm or 'on the CPU'}>"
+        # Only an alignment, `out` or what the epilogue does is different.
+        return dispatch.run(given, self._options)
 
     def _bind(self, arrays: tuple[Array, ...], named: dict[str, Array]) -> tuple[Array, ...]:
         names = self._call.operation.arrays

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import combinations
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -17,7 +18,7 @@ from convkern.ops.call import Call, Description
 from convkern.runtime import driver
 from convkern.runtime.executable import Executable
 from convkern.runtime.libraries import Array, DeviceLibrary
-from convkern.runtime.libraries.base import name_the_limit
+from convkern.runtime.libraries.base import is_out, name_the_limit
 
 
 class Runner(ABC):
@@ -39,34 +40,33 @@ class Runner(ABC):
     def run(self, call: Call, addresses: list[int]) -> Array:
         """Computes the result of a call of the description that this was made for."""
 
-    def clobbers_an_input(self, addresses: Sequence[int]) -> bool:
-        """Whether writing `out` could change an element of an input that is yet to be read."""
-        for index, nearest, farthest, in_place in self._clashes:
-            distance = addresses[index] - addresses[-1]
+    def has_a_clash(self, addresses: Sequence[int]) -> bool:
+        """Whether writing an `out` could change another, or an element that is yet to be read."""
+        for index, out, nearest, farthest, in_place in self._clashes:
+            distance = addresses[index] - addresses[out]
             if nearest < distance < farthest and (distance or not in_place):
                 return True
         return False
 
     @cached_property
-    def _clashes(self) -> list[tuple[int, int, int, bool]]:
-        """For each input: its place, the distances from `out` between which the two overlap, and
-        whether they may start at the same address all the same."""
-        *inputs, (_, out) = self._tensors.items()
-        low, high = out.byte_range
+    def _clashes(self) -> list[tuple[int, int, int, int, bool]]:
+        """For each array and each `out` after it: their places, the distances from the `out`
+        between which the two overlap, and whether they may start at one address all the same."""
         return [
             (
-                self._names.index(name),
-                low - tensor.byte_range[1],
-                high - tensor.byte_range[0],
-                self._updates_in_place(tensor),
+                self._names.index(tensor.name),
+                self._names.index(out.name),
+                out.byte_range[0] - tensor.byte_range[1],
+                out.byte_range[1] - tensor.byte_range[0],
+                self._updates_in_place(tensor, out),
             )
-            for name, tensor in inputs
+            for tensor, out in combinations(self._tensors.values(), 2)
+            if is_out(out.name)
         ]
 
-    def _updates_in_place(self, tensor: Tensor) -> bool:
-        out = self._tensors["out"]
-        same_view = (tensor.shape, tensor.strides) == (out.shape, out.strides)
-        return same_view and self.problem.updates_in_place(tensor.name)
+    def _updates_in_place(self, tensor: Tensor, out: Tensor) -> bool:
+        own, outs = ((each.shape, each.byte_strides, each.nbytes) for each in (tensor, out))
+        return own == outs and self.problem.updates_in_place(tensor.name)
 
 
 class HostRunner(Runner):
@@ -119,7 +119,7 @@ class DeviceRunner(Runner):
 
     def _launch(self, call: Call, addresses: list[int], stream: int) -> Array:
         if self.is_given_out:
-            result = call.arrays[-1]
+            result = self._bundle(call.arrays[self._inputs :])
         else:
             results = self._allocate()
             addresses[self._inputs :] = map(self._library.address, results)

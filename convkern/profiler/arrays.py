@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from convkern.ir.dtype import ALL_DTYPES
 from convkern.runtime.libraries import Array, library_of
 
 MOST_COPIES = 16
@@ -17,7 +18,9 @@ def rotation(arrays: Sequence[Array], cache_bytes: int) -> list[tuple[Array, ...
     assert library
     for _ in range(min(2 * cache_bytes // max(largest.nbytes, 1), MOST_COPIES - 1)):
         copy = library.temporary(largest)
-        if library.describe("copy", copy) != library.describe("copy", largest):
+        if library.describe("copy", copy, ALL_DTYPES) != library.describe(
+            "copy", largest, ALL_DTYPES
+        ):
             break
         copy[...] = largest
         turns.append(tuple(copy if array is largest else array for array in arrays))
@@ -28,12 +31,12 @@ def widened(array: Array) -> Array:
     """The array in float64."""
     if array is None:
         return None
-    return array.double() if hasattr(array, "double") else array.astype("float64")
+    return array.double() if hasattr(array, "double") else array.astype("float64", copy=False)
 
 
 def relative_error(result: Array, expected: Array) -> float:
     """The relative error in the L2 norm."""
-    difference = widened(result)
-    difference -= expected
+    expected = widened(expected)
+    difference = widened(result) - expected
     error, size = (float((each * each).sum()) ** 0.5 for each in (difference, expected))
     return float(error / (size or 1))

@@ -1,6 +1,6 @@
 """The measurements that make a call's report."""
 
-from convkern.ops import dispatch
+from convkern.ops import dispatch, fusion
 from convkern.ops.call import Call
 from convkern.profiler.losses import losses, main_work, works
 from convkern.profiler.peaks import peak
@@ -10,8 +10,8 @@ from convkern.runtime import driver
 from convkern.tuning.options import current_options
 
 
-def measure(call: Call, *, with_peer: bool = True) -> Report:
-    call = call.adopted()
+def measure(given: Call, *, with_peer: bool = True) -> Report:
+    call = fusion.traced(given).adopted()
     problem = call.describe().problem
     if (gpu := dispatch.gpu_of(call)) is None or (ordinal := call.device()) is None:
         first = call.operation.arrays[0]
@@ -23,7 +23,7 @@ def measure(call: Call, *, with_peer: bool = True) -> Report:
     if gpu.is_capturing():
         raise RuntimeError("profile cannot time kernels while a CUDA graph is being captured")
     with driver.device(ordinal).current():
-        return _report(Trial(call, current_options(), ordinal), with_peer)
+        return _report(Trial(given, current_options(), ordinal), with_peer)
 
 
 def _report(trial: Trial, with_peer: bool) -> Report:

@@ -68,7 +68,7 @@ def multiplying(pipe: Pipe, target: Target) -> Launch:
         blocks=blocks,
         threads=THREADS,
         shared_bytes=32 * KIB * hopper,
-        scalars=("value",),
+        scalars={"value": DType.FLOAT32},
         work=Work.of_blocks(pipe, blocks, THREADS * ROUNDS * sums * k, target),
     )
 

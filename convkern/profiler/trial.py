@@ -8,7 +8,7 @@ from itertools import cycle
 from typing import cast
 
 from convkern.ir.dtype import DType
-from convkern.ops import dispatch
+from convkern.ops import dispatch, fusion
 from convkern.ops.call import Call
 from convkern.ops.matmul.functions import matmul
 from convkern.ops.matmul.problem import Matmul
@@ -26,13 +26,13 @@ class Trial:
     """A call under test. It reads the caller's arrays, and writes only to its own."""
 
     def __init__(self, call: Call, options: Options, ordinal: int) -> None:
-        self.device, self._options = driver.device(ordinal), options
+        self.device, self._options, self._given = driver.device(ordinal), options, call
+        call = fusion.traced(call).adopted()
         self._library = cast(DeviceLibrary, call.given()[call.operation.arrays[0]][0])
         self._stream = self._library.stream(ordinal)
-        if (out := call.out) is not None:
-            out = call.given()["out"][0].temporary(out)
+        outs = call.temporaries()
         turns = rotation(call.inputs, self.device.attribute("L2_CACHE_SIZE"))
-        self._calls = [call.with_arrays(arrays, out) for arrays in turns]
+        self._calls = [call.with_arrays(arrays, outs) for arrays in turns]
         self.problem = self._calls[0].describe().problem
         self.runner = dispatch.runner_for(self._calls[0], options)
 
@@ -50,7 +50,9 @@ class Trial:
                 return relative_error(*problem.residual(inputs, results))
             if problem.dtype is DType.FLOAT64:
                 return None
-            return relative_error(self._run(call), self._in_float64())
+            expected = self._in_float64()
+            wanted = expected if isinstance(expected, tuple) else (expected,)
+            return max(map(relative_error, self._results(call), wanted))
         except (MemoryError, self._library.out_of_memory):
             return None
 
@@ -97,6 +99,10 @@ class Trial:
 
     def _in_float64(self) -> Array:
         call = self._calls[0]
+        if self._given.epilogue:  # The types of its steps follow from that of `y`.
+            inputs = call.inputs[: len(self._given.inputs)]
+            wide = replace(self._given.with_arrays(map(widened, inputs)), algorithm=None)
+            return dispatch.run(wide, Options())
         wide = replace(call.with_arrays(map(widened, call.inputs)), algorithm=None)
         if not (isinstance(self.problem, Matmul) and "c" in call.operation.arrays):
             return dispatch.run(wide, Options())

@@ -16,12 +16,13 @@ class ArgumentPacker:
     def __init__(self, kernel: Kernel, names: Sequence[str], encoder: Encoder) -> None:
         """`names` are those of the arrays, scalars and buffers whose values `pack` gets."""
         self._maps = [(encoder(each), names.index(each.array)) for each in kernel.maps]
-        wanted = [names.index(name) for name in (*kernel.arrays, *kernel.scalars)]
+        wanted = [names.index(name) for name in (*kernel.arrays, *dict(kernel.scalars))]
         self._pick: Callable[[Sequence[Any]], Sequence[Any]] = (
             itemgetter(*wanted) if len(wanted) > 1 else lambda values: [values[i] for i in wanted]
         )
         offset = "q" if kernel.wide else "i"
-        head = f"{len(kernel.arrays)}P{len(kernel.scalars)}f0{offset}"
+        scalars = "".join(dtype.numpy.char for _, dtype in kernel.scalars)
+        head = f"{len(kernel.arrays)}P{scalars}0{offset}"
         self._pack = struct.Struct(head).pack
         # The padding covers what the structure's alignment adds to its end.
         self._sizes = struct.pack(f"{len(kernel.sizes)}{offset}64x", *kernel.sizes)

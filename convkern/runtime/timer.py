@@ -7,6 +7,7 @@ from functools import cache
 
 import numpy as np
 
+from convkern.ir.dtype import DType
 from convkern.ir.plan import LaunchPlan
 from convkern.ir.program import Launch
 from convkern.jit.render import render
@@ -77,5 +78,7 @@ class _Sampler:
 
 @cache
 def _delay(device: driver.Device) -> Executable:
-    launch = Launch("common/delay.cu", {}, {}, blocks=1, threads=1, scalars=("seconds",))
-    return Executable(LaunchPlan((render(launch),)), device, launch.scalars)
+    launch = Launch(
+        "common/delay.cu", {}, {}, blocks=1, threads=1, scalars={"seconds": DType.FLOAT32}
+    )
+    return Executable(LaunchPlan((render(launch),)), device, [*launch.scalars])

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 from torch.nn import functional
 
-from convkern.ir.epilogue import ACTIVATIONS
+from convkern.ir.special import ACTIVATIONS
 from convkern.ops.arguments import choice
 from convkern.ops.conv.functions import Padding, Sizes
 from convkern.ops.conv.layouts import layouts_of

@@ -5,11 +5,12 @@ from math import inf
 
 from convkern.arch.target import Target
 from convkern.ir.algorithm import Algorithm
-from convkern.ir.problem import Problem
+from convkern.ir.problem import GemmProblem, Problem
 from convkern.ir.program import Program
 from convkern.jit import cache
 from convkern.jit.render import lower
 from convkern.kernels.cost import as_the_caller_sees
+from convkern.kernels.epilogue.totals import with_reductions
 from convkern.tuning import sharing
 from convkern.tuning.options import Options
 
@@ -29,7 +30,12 @@ def workspace_limit(problem: Problem, options: Options) -> int:
 
 
 def build(algorithm: Algorithm, problem: Problem, target: Target) -> Program:
-    return Program() if problem.is_empty else algorithm.build(problem, target)
+    if problem.is_empty:
+        return Program()
+    if not isinstance(problem, GemmProblem):
+        return algorithm.build(problem, target)
+    program = algorithm.build(problem, target) if problem.result.size else Program()
+    return with_reductions(program, problem)
 
 
 def choose(problem: Problem, target: Target, options: Options) -> tuple[Algorithm, Program]:

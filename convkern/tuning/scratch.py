@@ -1,6 +1,6 @@
 """Stand-ins for a call's arrays, so that a search neither reads nor writes the caller's."""
 
-from itertools import count
+from itertools import count, cycle
 from typing import NamedTuple
 
 from convkern.ir.dim import round_up
@@ -12,7 +12,8 @@ from convkern.tuning.check import Judge, fill
 from convkern.tuning.gpu import Gpu, Launcher
 
 MOST_COPIES = 16
-SCALARS = {"alpha": 0.75, "beta": -1.25}
+SCALARS = 0.75, -1.25, 2.5
+"""The values that an epilogue's numbers take in turn."""
 
 
 class _StandIn(NamedTuple):
@@ -43,8 +44,10 @@ class Scratch:
     """Arrays of a problem's description and a workspace, to run and check its programs on."""
 
     def __init__(self, problem: Problem, gpu: Gpu, check: Judge, workspace_bytes: int) -> None:
-        self._gpu, self._check, self._dtype = gpu, check, problem.dtype
-        tensors = problem.operands
+        self._gpu, self._check = gpu, check
+        self._tensors = tensors = problem.operands
+        kinds = problem.epilogue.expression(problem.accumulator).scalars
+        scalars = [n if t.is_float else 1 for t, n in zip(kinds.values(), cycle(SCALARS))]
         # Calls go round enough copies of the inputs for each to have left the cache by its turn.
         spanned = sum(high - low for low, high in (tensor.byte_range for tensor in tensors))
         copies = min(2 * gpu.cache_bytes // max(spanned, 1) + 1, MOST_COPIES)
@@ -52,20 +55,20 @@ class Scratch:
         self._outputs = [_StandIn.of(tensor, 1, gpu) for tensor in problem.outputs]
         self._workspace = gpu.allocate(max(workspace_bytes, 1))
         self._verdict = gpu.allocate(check.verdict_bytes)
-        self.names = [*SCALARS, *(tensor.name for tensor in (*tensors, *problem.outputs))]
+        self.names = [*kinds, *(tensor.name for tensor in (*tensors, *problem.outputs))]
         """What a program to `run` must be loaded with."""
         self._turns = count()
         self._values = [
-            [*SCALARS.values(), *(each.address(turn) for each in (*self._inputs, *self._outputs))]
+            [*scalars, *(each.address(turn) for each in (*self._inputs, *self._outputs))]
             for turn in range(copies)
         ]
 
     def prepare(self) -> None:
         """Compiles what `fill` and `fault` need. Any thread may call this."""
-        gpu, dtype = self._gpu, self._dtype
+        gpu, dtypes = self._gpu, (tensor.dtype for tensor in self._tensors)
         self._fillers = [
             gpu.load(fill(dtype, each.size // dtype.itemsize, seed, gpu.target), ["out"])
-            for seed, each in enumerate(self._inputs)
+            for seed, (dtype, each) in enumerate(zip(dtypes, self._inputs, strict=True))
         ]
         self._checker = gpu.load(self._check.program, [*self.names, "verdict"])
 

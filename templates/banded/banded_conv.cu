@@ -6,39 +6,28 @@
 struct Coord {
   Index batch, row, column;
 };
-//% include "common/epilogue.cuh"
+//% include "epilogue/output.cuh"
 
-inline Output::At place_of(const Arguments& args, Cell at) {
-  return Output::At${ walk.place(start) }/*% for axis, move in moves.items() %*/ + at.${ axis } * Output::At${ walk.place(move) }/*% endfor %*/;
+inline At place_of(const Arguments& args, Cell at) {
+  return At${ walk.place(start) }/*% for axis, move in moves.items() %*/ + at.${ axis } * At${ walk.place(move) }/*% endfor %*/;
 }
 
-// Applies the epilogue to a vector of channels or of columns, and stores it.
-inline void store_vector(const Arguments& args, u32 from, Cell at) {
-  constexpr int COLUMNS = Results::PIECE_COLUMNS, LENGTH = Results::PIECE_CHANNELS * COLUMNS, RUN = least(COLUMNS, 2);
-  const Output output{args};
-  Pack<Output::Element, LENGTH> values;
-#pragma unroll
-  for (int i = 0; i < LENGTH; i += RUN) {
-    const auto sums = load_shared<Pack<float, RUN>>(from + i / COLUMNS * plane_bytes(args) + i % COLUMNS * sizeof(float));
-#pragma unroll
-    for (int x = 0; x < RUN; ++x)
-      values[i + x] = narrow<Output::Element>(output.epilogue(place_of(args, at + Cell{i / COLUMNS, 0, 0, i % COLUMNS + x}), sums[x]));
-  }
-  store_global(output.address(place_of(args, at)), values);
-}
-
+// A thread stores the rows of a piece, each a vector of channels or of columns.
 inline void store_results(const Arguments& args, Cell corner) {
+  constexpr int CHANNELS = Results::PIECE_CHANNELS, COLUMNS = Results::PIECE_COLUMNS, RUN = least(COLUMNS, 2);
   const Results results{args};
 #pragma unroll 1
   for (Index piece = threadIdx.x; piece < results.pieces(); piece += THREADS) {
     const Cell at = results.piece(piece);
     const u32 from = opaque(plane(args, at.channel) + results.slot(at));
-#pragma unroll
-    for (int i = 0; i < Results::PIECE_ROWS; ++i) {
-      const Offset y = i * results.spacing();
-      const Cell row = corner + at + Cell{0, 0, y};
-      if ((at.row + y < results.extent().row) & results.inside(row)) store_vector(args, from + y * results.pitch(), row);
-    }
+    auto cell = [&](int row, int i) { return corner + at + Cell{i / COLUMNS, 0, row * results.spacing(), i % COLUMNS}; };
+    auto has = [&](int row) { return (at.row + row * results.spacing() < results.extent().row) & results.inside(cell(row, 0)); };
+    Pack<float, RUN> sums{};
+    Output{args}.store<Results::PIECE_ROWS, CHANNELS * COLUMNS, true, CHANNELS>([&](int row, int i) { return place_of(args, cell(row, i)); }, has, [&](int row, int i) {
+      const u32 slot = from + row * results.spacing() * results.pitch() + i / COLUMNS * plane_bytes(args) + i % COLUMNS * sizeof(float);
+      if (i % RUN == 0 && has(row)) sums = load_shared<Pack<float, RUN>>(slot);
+      return sums[i % RUN];
+    });
   }
 }
 

@@ -1,9 +1,9 @@
-// Checks a result that started as NaN, with no mainloop or epilogue of the kernels under test.
-// No element may still be NaN, and each of SAMPLES elements must be near its plain float64 sum.
+// Checks results that started with all bits set, with no mainloop or store of the kernels under test.
+// No float may still be so, and each of SAMPLES elements must be near the epilogue of its plain float64 sum.
 // LANES neighbouring threads share a sum. Each thread stores its counts of unwritten and wrong elements.
 //% include "check/scramble.cuh"
+//% include "epilogue/function.cuh"
 
-using Element = ${ c.out.dtype.cuda };
 constexpr int THREADS = ${ launch.threads }, LANES = ${ lanes };
 constexpr Index ALL_THREADS = ${ launch.blocks * launch.threads }, SAMPLES = ${ samples };
 constexpr Index BATCH = ${ c.count(c.batch) }, M = ${ c.m }, N = ${ c.n };
@@ -27,17 +27,25 @@ inline Position sample(Index i) {
   return {pick(2, BATCH), pick(1, M), pick(0, N)};
 }
 
-inline double activate(double x) {
-//% if c.epilogue.activation == "relu"
-  return x > 0 ? x : 0;
-//% elif c.epilogue.activation == "gelu"
-  return x / 2 * (1 + erf(x / sqrt(2.0)));
-//% elif c.epilogue.activation == "silu"
-  return x / (1 + exp(-x));
-//% else
-  static_assert(${ c.epilogue.activation is none }, "the check lacks this activation");
-  return x;
-//% endif
+template <class T>
+inline bool is_unwritten(T value) {
+  const auto bytes = bit_cast<Pack<u8, sizeof(T)>>(value);
+  bool all_set = true;
+  for (int i = 0; i < int(sizeof(T)); ++i) all_set &= bytes[i] == 0xff;
+  return all_set;
+}
+
+// Whether a result is near what the epilogue gives for some sum within the tolerance, of which `near` are samples.
+// The epilogue may be any function, so the result may be as far from the middle one as they are apart.
+constexpr int NEAR = 5;
+template <class Element>
+inline bool is_near(double found, const Widened<Element> (&near)[NEAR], double of_result, double absolute) {
+  double reach = 0;
+  for (const auto each : near) {
+    if (found == widen(narrow<Element>(each)) || (found != found && each != each)) return true;
+    reach = fmax(reach, fabs(double(each) - double(near[NEAR / 2])));
+  }
+  return fabs(found - double(near[NEAR / 2])) <= reach + of_result * fabs(double(near[NEAR / 2])) + absolute;
 }
 
 // A sum, and the sum of its terms' magnitudes.
@@ -54,29 +62,27 @@ inline bool is_right(const Arguments& args, Position p, Index lane) {
     products.magnitude += __shfl_xor_sync(~0u, products.magnitude, other);
   }
   if (!Result{args}.has(p)) return true;
-  const double alpha = ${ "args.alpha" if c.epilogue.scaled else 1 };
-  Sum sum{alpha * products.value, fabs(alpha) * products.magnitude};
-//% if c.bias
-  sum.add(Bias{args}(p));
-//% endif
-//% if c.addend
-  sum.add(${ "args.beta * " if c.epilogue.scaled else "" }Addend{args}(p));
-//% endif
-  const double expected = activate(sum.value), found = Result{args}(p);
-  const double tolerance = ${ tolerance.of_magnitude } * sum.magnitude + ${ tolerance.of_sum } * fabs(alpha * products.value)
-                           + ${ tolerance.of_result } * fabs(expected) + ${ tolerance.absolute };
-  // The second test passes a sum that overflows the type.
-  return fabs(found - expected) <= tolerance || found == widen(narrow<Element>(expected));
+  const double tolerance = ${ tolerance.of_magnitude } * products.magnitude + ${ tolerance.of_sum } * fabs(products.value);
+  Values near[NEAR];
+  for (int i = 0; i < NEAR; ++i)
+    near[i] = epilogue(args, products.value + tolerance * (i - NEAR / 2) / (NEAR / 2)/*% for role in function.operands %*/, ${ role | capitalize }{args}(p)/*% endfor %*/);
+  bool right = true;
+//% for array in stored
+  right &= is_near<${ array.dtype.cuda }>(${ array.role | capitalize }{args}(p), {/*% for i in range(5) %*/near[${ i }].${ array.role }, /*% endfor %*/}, ${ roundings[array.role] | join(", ") });
+//% endfor
+  return right;
 }
 
 KERNEL(THREADS, 1) check_gemm(const __grid_constant__ Arguments args) {
   const Index thread = Index(blockIdx.x) * THREADS + threadIdx.x, lane = thread % LANES;
   u32 unwritten = 0, wrong = 0;
   for (Index i = thread; i < ELEMENTS; i += ALL_THREADS) {
-    const double found = Result{args}(element(i));
-    unwritten += found != found;
+//% for array in stored if array.dtype.is_float
+    const ${ array.role | capitalize } ${ array.role }{args};
+    if (${ array.role }.has(element(i))) unwritten += is_unwritten(${ array.role }.raw(element(i)));
+//% endfor
   }
   for (Index i = thread / LANES; i < SAMPLES; i += ALL_THREADS / LANES)
     wrong += !is_right(args, sample(i), lane) && lane == 0;
-  store_global(static_cast<Pack<u32, 2>*>(args.out) + ${ first_verdict } + thread, Pack<u32, 2>{{unwritten, wrong}});
+  store_global(static_cast<Pack<u32, 2>*>(args.verdict) + ${ first_verdict } + thread, Pack<u32, 2>{{unwritten, wrong}});
 }

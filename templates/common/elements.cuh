@@ -13,13 +13,12 @@ ${ walk.function(name, loosened(along, 0)) }
     const auto at = place(p, k);
     return ${ walk.inside(operand.bounds) };
   }
-  auto operator()(Position p, Index k = 0) const {
 //% if role in launch.arrays
-    return has(p, k) ? widen(load_global<${ operand.dtype.cuda }>(static_cast<const ${ operand.dtype.cuda }*>(args.${ role }) + place(p, k)[0])) : 0;
+  auto raw(Position p, Index k = 0) const { return load_global<${ operand.dtype.cuda }>(static_cast<const ${ operand.dtype.cuda }*>(args.${ role }) + place(p, k)[0]); }
+  ${ operand.dtype.accumulator.cuda } operator()(Position p, Index k = 0) const { return has(p, k) ? widen(raw(p, k)) : 0; }
 //% else
-    return 1.0f;
+  float operator()(Position, Index = 0) const { return 1; }
 //% endif
-  }
 };
 
 //% endfor

@@ -1,8 +1,8 @@
 // Conversions between an element type and its accumulator type.
 inline float widen(Half x) { return half_to_float(x.bits); }
 inline float widen(BFloat x) { return bit_cast<float>(u32(x.bits) << 16); }
-inline float widen(float x) { return x; }
-inline double widen(double x) { return x; }
+template <class T>
+inline T widen(T x) { return x; }
 
 template <class T>
 using Widened = decltype(widen(T{}));

@@ -1,4 +1,6 @@
 // What every kernel starts with: its integer types, its arguments, and the common functions.
+using i8 = signed char;
+using i64 = long long;
 using u8 = unsigned char;
 using u16 = unsigned short;
 using u32 = unsigned;
@@ -26,8 +28,8 @@ struct Arguments {
 //% for name in launch.arrays
   void* ${ name };
 //% endfor
-//% for name in launch.scalars
-  float ${ name };
+//% for name, dtype in launch.scalars.items()
+  ${ dtype.cuda } ${ name };
 //% endfor
 //% if sizes
   Offset sizes[${ sizes | length }];  // the dynamic sizes, which differ among the problems that share this kernel

@@ -34,9 +34,10 @@ KERNEL(THREADS, ${ resident }) direct_conv(const __grid_constant__ Arguments arg
   corner.${ name } = /*% if loop.last %*/index/*% else %*/take(index, ${ count })/*% endif %*/ * ${ step };
 //% endfor
   pdl_sync();
-  if (corner.image >= ${ c.sizes.n }) return;
+  const bool is_there = corner.image < ${ c.sizes.n };
+  if (!is_there && !Output::REDUCES) return;
 
   AccumulatorRow acc[DOWN] = {};
-  accumulate_patch(args, corner, acc);
-  store_patch(args, corner, acc);
+  if (is_there) accumulate_patch(args, corner, acc);
+  store_patch(args, corner, acc, is_there);
 }

@@ -6,7 +6,7 @@
 struct Coord {
   Index batch, row, column;
 };
-//% include "common/epilogue.cuh"
+//% include "epilogue/output.cuh"
 using Element = ${ c.a.dtype.cuda };
 using Accumulator = Output::Accumulator;
 ${ segment.declare_pixel(c.a) }
@@ -67,26 +67,16 @@ inline void add_image_row(const Arguments& args, AccumulatorRow (&acc)[DOWN], co
   }
 }
 
-// Stores vectors along whichever of a row's three axes are contiguous.
-inline void store_row(const Arguments& args, Corner corner, const AccumulatorRow& acc) {
-  constexpr int Q = ${ stored.q }, K = ${ stored.k }, G = ${ stored.g };
-  const Output output{args};
+// Stores vectors along whichever of a row's three axes are contiguous, one set of channels after another.
+inline void store_patch(const Arguments& args, Corner corner, const AccumulatorRow (&acc)[DOWN], bool is_there = true) {
+  constexpr int Q = ${ stored.q }, K = ${ stored.k }, G = ${ stored.g }, PER_ROW = ACROSS / Q;
   const Results results{args};
   const auto first = results.batch(corner.batch) + results.image(corner.image) + results.plane(corner.plane) + results.down(corner.down) + results.across(corner.across);
-#pragma unroll
-  for (int i = 0; i < ACROSS * FILTERS * GROUPS / (Q * K * G); ++i) {
-    const int g = i % (GROUPS / G) * G, k = i / (GROUPS / G) % (FILTERS / K) * K, q = i / (GROUPS / G * FILTERS / K) * Q;
-    auto place = [&](int j) { return first + results.across(q + j / K % Q) + results.filter(k + j % K) + results.group(g + j % G); };
-    if (corner.across + q >= ${ c.sizes.q } || !output.inside(place(0))) continue;
-    Pack<Output::Element, Q * K * G> values;
-#pragma unroll
-    for (int j = 0; j < Q * K * G; ++j) values[j] = narrow<Output::Element>(output.epilogue(place(j), acc[q + j / K % Q][k + j % K][g + j % G]));
-    store_global(output.address(place(0)), values);
-  }
-}
-
-inline void store_patch(const Arguments& args, Corner corner, const AccumulatorRow (&acc)[DOWN]) {
-#pragma unroll
-  for (int p = 0; p < DOWN; ++p, ++corner.down)
-    if (corner.down < ${ c.sizes.p }) store_row(args, corner, acc[p]);
+  auto has = [&](int line) { return is_there & (corner.down + line / PER_ROW < ${ c.sizes.p }) & (corner.across + line % PER_ROW * Q < ${ c.sizes.q }); };
+  unrolled<FILTERS / K * GROUPS / G>([&](int set) {
+    const int g = set % (GROUPS / G) * G, k = set / (GROUPS / G) * K;
+    auto q = [&](int line, int j) { return line % PER_ROW * Q + j / K % Q; };
+    auto at = [&](int line, int j) { return first + results.down(line / PER_ROW) + results.across(q(line, j)) + results.filter(k + j % K) + results.group(g + j % G); };
+    Output{args}.store<DOWN * PER_ROW, Q * K * G, true, K * G, ${ sharers }>(at, has, [&](int line, int j) { return acc[line / PER_ROW][q(line, j)][k + j % K][g + j % G]; });
+  });
 }

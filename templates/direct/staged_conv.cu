@@ -51,7 +51,7 @@ KERNEL(THREADS, ${ kernel.resident }) staged_conv(const __grid_constant__ Argume
   corner.batch += group, corner.down += p, corner.across += q;
   cp_async_wait<0>();
   __syncthreads();  // every thread's copies have landed, before any is read
-  if (corner.down >= ${ c.sizes.p } || corner.across >= ${ c.sizes.q }) return;
+  if (!Output::REDUCES && (corner.down >= ${ c.sizes.p } || corner.across >= ${ c.sizes.q })) return;
 
   AccumulatorRow acc[DOWN] = {};
   for_each_plane(args, origin, [&](Index plane, Pixel, Pixels halo) {

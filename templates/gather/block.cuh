@@ -6,9 +6,9 @@
 //% if live_taps
 //% include "gemm/live_taps.cuh"
 //% endif
-//% include "common/epilogue.cuh"
+//% include "epilogue/output.cuh"
 //% include "gemm/accumulators.cuh"
-//% include "gemm/epilogue_subtile.cuh"
+//% include "epilogue/fragments.cuh"
 //% include "gemm/pipeline.cuh"
 //% include "gather/gather.cuh"
 //% for role in "ab"
@@ -25,7 +25,7 @@ constexpr int GATHERERS = PRODUCERS - STORE_WARPS - (STAGED_A || STAGED_B), DEPT
 using Element = ${ element.cuda };
 using Accumulators = Fragments<TILE_M / 128, STORE_WARPS ? 64 : 16, PanelB::TILE_MN>;
 //% if mainloop.store_warps
-//% include "gemm/store_warp.cuh"
+//% include "epilogue/store_warp.cuh"
 //% else
 using Subtile = EpilogueSubtile<TILE_M / CONSUMERS>;
 using Subtiles = Pipeline<1, 4 * Subtile::BYTES>;  // one for each warp, which drains it too

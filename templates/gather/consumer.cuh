@@ -77,12 +77,20 @@ struct Consumer {
     }
   }
 
+  // Before a tile's mainloop. Store warps see to this themselves.
+  void prefetch([[maybe_unused]] const WorkTile& work, [[maybe_unused]] Coord tile) const {
+    constexpr int HEIGHT = 16 * Accumulators::BLOCKS, WIDTH = Accumulators::WIDTH;
+    if constexpr (WHOLE_TILES && !STORE_WARPS) if (!work.partial)
+      Output{args}.prefetch_operands<TRANSPOSED ? WIDTH : HEIGHT, TRANSPOSED ? HEIGHT : WIDTH>(oriented({tile.batch, tile.row + first_row, tile.column}), lane(), 32);
+  }
+
   void store(const WorkTile& work, Coord tile, Accumulators& acc) {
     if constexpr (SPLIT_K) if (work.partial) return acc.store_partial(Schedule{args}, work.partial_index, first_row, 0);
 //% if mainloop.store_warps
     if constexpr (WHOLE_TILES) fill_subtiles(Output{args}, {tile.batch, tile.row + first_row - warp % 4 * 16, tile.column}, acc, subtiles);
 //% else
-    if constexpr (WHOLE_TILES) Subtile{subtiles.data() + warp % 4 * Subtile::BYTES}.store(Output{args}, {tile.batch, tile.row + first_row, tile.column}, acc);
+    const Subtile own{subtiles.data() + warp % 4 * Subtile::BYTES};
+    if constexpr (WHOLE_TILES) FragmentEpilogue<Accumulators>(Output{args}, {tile.batch, tile.row + first_row, tile.column}).store(own, acc);
 //% endif
   }
 

@@ -15,6 +15,7 @@ inline void for_each_result(const Arguments& args, Visit visit) { for_each_work_
 
 inline void compute(const Arguments& args, Consumer& consumer, WorkTile work, Coord tile) {
   Accumulators acc{};
+  consumer.prefetch(work, tile);
   consumer.accumulate(work, tile, acc);
 //% if mainloop.arrangement.has_gaps
   // The zeros that stand in for B's missing taps would carry a NaN or an infinity to pixels that it does not reach.

@@ -79,8 +79,12 @@ inline void copy(const Arguments& args, Pipelines pipelines) {
 //% if mainloop.store_warps
 
 inline void store_half(const Arguments& args, Subtiles subtiles, u32 half) {
-  for_each_result(args, [&](const WorkTile& work, Coord tile) {
-    if constexpr (WHOLE_TILES) if (!work.partial) drain_subtiles(Output{args}, {tile.batch, tile.row + half * TILE_M / 2, tile.column}, subtiles);
-  });
+  if constexpr (WHOLE_TILES) {
+    StoreWarp warp(args, subtiles);
+    for_each_result(args, [&](const WorkTile& work, Coord tile) {
+      if (!work.partial) warp.serve({tile.batch, tile.row + half * TILE_M / 2, tile.column});
+    });
+    warp.finish();
+  }
 }
 //% endif

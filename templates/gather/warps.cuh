@@ -20,7 +20,7 @@ KERNEL(${ launch.threads }, 1) ${ launch.name }(const __grid_constant__ Argument
   if (lane() == 0) {
     if (warp == 0) pipelines.a().init(STAGED_A ? 1 : GATHERERS, CONSUMERS);
     if (warp == 1) pipelines.b().init(STAGED_B ? 1 : GATHERERS, CONSUMERS);
-    if (warp == 2 || warp == 3) pipelines.subtiles(warp - 2).init(4, 1);
+    if (warp == 2 || warp == 3) pipelines.subtiles(warp - 2).init(1, 4);
     fence_mbarrier_init();
   }
   __syncthreads();  // no warp uses an mbarrier before its init

@@ -23,7 +23,7 @@ inline void cluster_reduce(const Arguments& args, Coord tile) {
     const auto at = output.batch(tile.batch) + output.row(tile.row + row);
 #pragma unroll
     for (int i = 0; i < GROUP; i += Output::VECTOR)
-      if (tile.column + column + i < output.columns()) output.store(at + output.column(tile.column + column + i), &acc[i]);
+      output.store(at + output.column(tile.column + column + i), tile.column + column + i < output.columns(), &acc[i]);
   }
   __syncwarp();
   cluster_sync();  // no block leaves while another still reads its memory

@@ -7,7 +7,7 @@
 // load brings. Its warp's other lanes own the squares in between, so no load has a bank conflict.
 //% include "gemm/scheduler.cuh"
 //% include "load/cp_async.cuh"
-//% include "common/epilogue.cuh"
+//% include "epilogue/output.cuh"
 //% if schedule.cluster_reduction
 //% include "gemm/cluster_reduce.cuh"
 //% endif
@@ -129,19 +129,18 @@ inline void accumulate(const Arguments& args, const WorkTile& work, Rows rows, C
 //% endif
 }
 
+// It goes by rows or by vectors of columns, whichever keep to their channels.
 inline void store(const Output& output, const Coord& tile, Rows rows, Columns columns, const Accumulators& acc) {
-  Output::At across[THREAD_N];
-#pragma unroll
-  for (int j = 0; j < THREAD_N; j += Output::VECTOR)
-    across[j] = output.batch(tile.batch) + output.column(tile.column + columns[j]);
-#pragma unroll
-  for (int i = 0; i < THREAD_M; ++i) {
-    if (tile.row + rows[i] >= output.rows()) break;
-    const auto down = output.row(tile.row + rows[i]);
-#pragma unroll
-    for (int j = 0; j < THREAD_N; j += Output::VECTOR)
-      if (tile.column + columns[j] < output.columns()) output.store(down + across[j], &acc[i][j]);
-  }
+  constexpr int VECTOR = Output::VECTOR, VECTORS = THREAD_N / VECTOR;
+  constexpr u32 LANES_DOWN = 2 * (LANES_M - 1), LANES_ACROSS = 31 - LANES_DOWN;  // the bits of a lane that tell its rows, and its columns
+  auto at = [&](int i, int v, int j) { return output.place({tile.batch, tile.row + rows[i], tile.column + columns[v * VECTOR]}) + j * output.next_column(); };
+  auto has = [&](int i, int v) { return (tile.row + rows[i] < output.rows()) & (tile.column + columns[v * VECTOR] < output.columns()); };
+  if constexpr (Output::CHANNELS_ON_ROWS) unrolled<THREAD_M>([&](int i) {
+    output.store<VECTORS, VECTOR, false, 1, LANES_ACROSS>([&](int v, int j) { return at(i, v, j); }, [&](int v) { return has(i, v); }, [&](int v, int j) { return acc[i][v * VECTOR + j]; });
+  });
+  else unrolled<VECTORS>([&](int v) {
+    output.store<THREAD_M, VECTOR, true, VECTOR, LANES_DOWN>([&](int i, int j) { return at(i, v, j); }, [&](int i) { return has(i, v); }, [&](int i, int j) { return acc[i][v * VECTOR + j]; });
+  });
 }
 
 inline void store_partial(const Schedule& schedule, Index partial_index, Rows rows, Columns columns, const Accumulators& acc) {
@@ -166,6 +165,7 @@ KERNEL(THREADS, ${ resident }) simt_gemm(const __grid_constant__ Arguments args)
   const Columns columns{warp % WARPS_N * THREAD_N * LANES_N +
                         (lane / (2 * LANES_M) * 2 + lane % 2) * GROUP};
 
+  if (!work.partial) Output{args}.prefetch_operands<TILE_M, TILE_N>(work.tile, threadIdx.x, THREADS);
   Accumulators acc;
   accumulate(args, work, rows, columns, acc);
   if constexpr (CLUSTER_REDUCTION) __syncthreads();  // all have read the stages, whose memory the accumulators take over

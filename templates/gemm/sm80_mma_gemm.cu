@@ -8,9 +8,9 @@
 //% include "ptx/sm80.cuh"
 //% include "gemm/scheduler.cuh"
 //% include "load/cp_async.cuh"
-//% include "common/epilogue.cuh"
+//% include "epilogue/output.cuh"
 //% include "gemm/accumulators.cuh"
-//% include "gemm/epilogue_subtile.cuh"
+//% include "epilogue/fragments.cuh"
 //% if schedule.cluster_reduction
 //% include "gemm/cluster_reduce.cuh"
 //% endif
@@ -96,6 +96,7 @@ inline void mainloop(const Arguments& args, const WorkTile& work, int first_row,
   };
 
   pdl_sync();
+  if (!work.partial) Output{args}.prefetch_operands<${ schedule.tile_m }, ${ schedule.tile_n }>(work.tile, threadIdx.x, THREADS);
 #pragma unroll ${ 1 if stages > 4 else "" }
   for (int i = 0; i < STAGES - 1; ++i) start(work.first_k_tile + i * step, i * STAGE_BYTES);
   cp_async_wait<STAGES - 2>();
@@ -152,7 +153,7 @@ KERNEL(THREADS, ${ resident }) sm80_mma_gemm(const __grid_constant__ Arguments a
 //% endif
   __syncthreads();  // all have read the stages, whose memory the results take over
   if constexpr (SPLIT_K) if (work.partial) acc.store_partial(schedule, work.partial_index, first_row, first_column);
-  if constexpr (WHOLE_TILES) if (!work.partial) Subtile{shared_base() + warp * Subtile::BYTES}.store(Output{args}, corner, acc);
+  if constexpr (WHOLE_TILES) if (!work.partial) FragmentEpilogue<Accumulators>(Output{args}, corner).store(Subtile{shared_base() + warp * Subtile::BYTES}, acc);
 //% if schedule.cluster_reduction
   cluster_reduce(args, work.tile);
 //% endif

@@ -21,9 +21,9 @@
 //% if live_taps
 //% include "gemm/live_taps.cuh"
 //% endif
-//% include "common/epilogue.cuh"
+//% include "epilogue/output.cuh"
 //% include "gemm/accumulators.cuh"
-//% include "gemm/epilogue_subtile.cuh"
+//% include "epilogue/fragments.cuh"
 //% include "gemm/pipeline.cuh"
 ${ tma.declare("A", a, stages.a, stationary == "a") }
 ${ tma.declare("B", b, stages.b, stationary == "b") }
@@ -33,7 +33,7 @@ constexpr int PRODUCER_REGISTERS = ${ producer_registers }, CONSUMER_REGISTERS =
 
 using Element = ${ element.cuda };
 using Accumulators = Fragments<CONSUMER_M / 64, 64, B::TILE_MN>;
-//% include "gemm/store_warp.cuh"
+//% include "epilogue/store_warp.cuh"
 template <class Load>
 using Stages = Pipeline<Load::STAGES, Load::STAGE_BYTES>;
 
@@ -188,11 +188,15 @@ inline void consume(const Arguments& args, Pipelines pipelines, int half) {
   });
 }
 
-// The store warp of a consumer drains its epilogue subtiles to global memory.
+// The store warp of a consumer moves its epilogue subtiles from and to global memory.
 inline void store_half(const Arguments& args, Subtiles subtiles, int half) {
-  for_each_work_tile(args, [&](const WorkTile& work, Coord corner) {
-    if constexpr (WHOLE_TILES) if (!work.partial) drain_subtiles(Output{args}, {corner.batch, corner.row + half * CONSUMER_M, corner.column}, subtiles);
-  });
+  if constexpr (WHOLE_TILES) {
+    StoreWarp warp(args, subtiles);
+    for_each_work_tile(args, [&](const WorkTile& work, Coord corner) {
+      if (!work.partial) warp.serve({corner.batch, corner.row + half * CONSUMER_M, corner.column});
+    });
+    warp.finish();
+  }
 }
 
 KERNEL(384, 1) sm90_wgmma_gemm(const __grid_constant__ Arguments args) {
@@ -201,7 +205,7 @@ KERNEL(384, 1) sm90_wgmma_gemm(const __grid_constant__ Arguments args) {
   if (lane() == 0) {
     if (warp == 0) prefetch_tensormap(args.a), pipelines.a().init(1, A::MULTICAST ? 16 : 8);
     if (warp == 1) prefetch_tensormap(args.b), pipelines.b().init(1, B::MULTICAST ? 16 : 8);
-    if (warp == 2 || warp == 3) pipelines.subtiles(warp - 2).init(4, 1);
+    if (warp == 2 || warp == 3) pipelines.subtiles(warp - 2).init(1, 4);
     fence_mbarrier_init();
   }
   __syncwarp();

@@ -1,8 +1,9 @@
 // The split-K reduction: out = epilogue(sum over the splits of partials[split][tile][m][n]), in a fixed order.
 // A thread owns 16 bytes of accumulators: VECTORS of the output's vectors, spread along N.
 // Where the elements are few and their splits many, several workers, LANES threads apart, share the splits.
+// For the sake of an epilogue's reductions, a warp takes 8 rows of 4 threads instead.
 //% include "gemm/scheduler.cuh"
-//% include "common/epilogue.cuh"
+//% include "epilogue/output.cuh"
 
 constexpr u32 THREADS = ${ launch.threads }, LANES = ${ lanes }, IN_FLIGHT = 8;
 
@@ -17,7 +18,9 @@ KERNEL(THREADS, 1) split_k_reduce(const __grid_constant__ Arguments args) {
 
   const u32 workers = ${ loosened(workers) }, worker = threadIdx.x / LANES & workers - 1;
   Index index = ((Index(blockIdx.x) * THREADS + threadIdx.x) / LANES >> __ffs(workers) - 1) * LANES + threadIdx.x % LANES;
-  const int column = take(index, spread / Output::VECTOR) * Output::VECTOR, row = take(index, schedule.tile_m());
+  constexpr int ACROSS = Output::REDUCES ? 4 : 1, DOWN = Output::REDUCES ? 8 : 1;
+  const int beside = take(index, ACROSS), below = take(index, DOWN);
+  const int column = (take(index, spread / Output::VECTOR / ACROSS) * ACROSS + beside) * Output::VECTOR, row = take(index, schedule.tile_m() / DOWN) * DOWN + below;
   const Index split_tiles = ${ loosened(schedule.split_tiles) };
   const Index member = take(index, Schedule::MEMBERS);
   const Coord whole = schedule.tile(schedule.whole_tiles() + index), tile = schedule.member(whole, member);
@@ -50,12 +53,12 @@ KERNEL(THREADS, 1) split_k_reduce(const __grid_constant__ Arguments args) {
       for (int i = 0; i < COUNT; ++i) acc[i] += part[i];
     }
   }
-  if (!inside) return;
+  if (!Output::REDUCES && !inside) return;
 
   const auto at = output.batch(tile.batch) + output.row(tile.row + row);
 #pragma unroll
   for (int i = 0; i < VECTORS; ++i) {
     const Index n = tile.column + column + i * spread;
-    if (n < output.columns()) output.store(at + output.column(n), &acc[i * Output::VECTOR]);
+    output.store<Output::CHANNELS_ON_ROWS ? 0b00011 : 0b11100>(at + output.column(n), inside & (n < output.columns()), &acc[i * Output::VECTOR]);
   }
 }

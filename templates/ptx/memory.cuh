@@ -58,10 +58,14 @@ inline T load_shared(u32 from) {
     u32 v;
     asm volatile("ld.shared.b32 %0, [%1];" : "=r"(v) : "r"(from));
     return bit_cast<T>(v);
-  } else {
+  } else if constexpr (sizeof(T) == 2) {
     u16 v;
     asm volatile("ld.shared.b16 %0, [%1];" : "=h"(v) : "r"(from));
     return bit_cast<T>(v);
+  } else {
+    u32 v;
+    asm volatile("ld.shared.u8 %0, [%1];" : "=r"(v) : "r"(from));
+    return bit_cast<T>(u8(v));
   }
 }
 
@@ -79,7 +83,7 @@ inline void store_shared(u32 to, const T& value) {
   } else if constexpr (sizeof(T) == 2) {
     asm volatile("st.shared.b16 [%0], %1;" :: "r"(to), "h"(bit_cast<u16>(value)));
   } else {
-    asm volatile("st.shared.b8 [%0], %1;" :: "r"(to), "r"(u32(value)));
+    asm volatile("st.shared.b8 [%0], %1;" :: "r"(to), "r"(u32(bit_cast<u8>(value))));
   }
 }
 
@@ -101,8 +105,17 @@ inline T load_global(const void* from) {
   if constexpr (sizeof(T) == 16) return bit_cast<T>(load_word<uint4>(from));
   else if constexpr (sizeof(T) == 8) return bit_cast<T>(load_word<uint2>(from));
   else if constexpr (sizeof(T) == 4) return bit_cast<T>(load_word<u32>(from));
-  else return bit_cast<T>(load_word<u16>(from));
+  else if constexpr (sizeof(T) == 2) return bit_cast<T>(load_word<u16>(from));
+  else return bit_cast<T>(load_word<u8>(from));
 }
+
+template <bool TO_L1>
+inline void prefetch_global(const void* from) {
+  if constexpr (TO_L1) asm volatile("prefetch.global.L1 [%0];" :: "l"(from));
+  else asm volatile("prefetch.global.L2 [%0];" :: "l"(from));
+}
+
+inline void add_global(double* to, double value) { asm volatile("red.global.add.f64 [%0], %1;" :: "l"(to), "d"(value)); }
 
 template <class T>
 inline void store_global(void* to, const T& value) {
@@ -111,7 +124,7 @@ inline void store_global(void* to, const T& value) {
   else if constexpr (sizeof(T) == 8) *static_cast<uint2*>(to) = bit_cast<uint2>(value);
   else if constexpr (sizeof(T) == 4) *static_cast<u32*>(to) = bit_cast<u32>(value);
   else if constexpr (sizeof(T) == 2) *static_cast<u16*>(to) = bit_cast<u16>(value);
-  else *static_cast<u8*>(to) = value;
+  else *static_cast<u8*>(to) = bit_cast<u8>(value);
 }
 
 // If `wanted`, starts a copy of 4, 8 or 16 bytes to shared memory: from `from` if that is `valid`,
@@ -143,6 +156,17 @@ inline void cp_async_wait() {
 #endif
 }
 
+//% for name, symbol in (("max", ">"), ("min", "<"))
+inline float ${ name }_or_nan(float x, float y) {
+#if __CUDA_ARCH__ >= 800
+  asm("${ name }.NaN.f32 %0, %1, %2;" : "=f"(x) : "f"(x), "f"(y));
+  return x;
+#else
+  return x ${ symbol } y || x != x ? x : y;
+#endif
+}
+
+//% endfor
 inline float half_to_float(u16 bits) {
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));

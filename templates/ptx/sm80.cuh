@@ -52,11 +52,6 @@ inline u32 round_to_tf32(u32 bits) {
   return bits;
 }
 
-inline float max_or_nan(float x, float y) {
-  asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
-  return x;
-}
-
 // Rounds two values into one word, the first into its low half.
 inline u32 narrow_pair(Half, float first, float second) {
   u32 bits;

@@ -82,6 +82,7 @@ inline void compute(const Arguments& args, Consumer& consumer, WorkTile work, Co
   const Turns turns(args, tile);
   Stash stash(args, consumer.warp);
   Accumulators acc{};
+  for (u32 member = 0; member < 2 && schedule.has_member(tile, member); ++member) consumer.prefetch(work, schedule.member(tile, member));
   work.partial_index *= Schedule::MEMBERS;
 #pragma unroll 1
   for (u32 turn = 0; turn < Turns::COUNT; ++turn) {

@@ -21,17 +21,27 @@ inline double fma(double x, double y, double z) { return __builtin_fma(x, y, z);
   inline float name(float x) { return __builtin_##name##f(x); } \
   inline double name(double x) { return __builtin_##name(x); }
 UNARY(erf) UNARY(erfc) UNARY(exp) UNARY(exp2) UNARY(fabs) UNARY(log) UNARY(log2) UNARY(sqrt)
+UNARY(cbrt) UNARY(ceil) UNARY(expm1) UNARY(floor) UNARY(log10) UNARY(log1p) UNARY(rint) UNARY(trunc)
+UNARY(sin) UNARY(cos) UNARY(tan) UNARY(sinh) UNARY(cosh) UNARY(tanh)
+UNARY(asin) UNARY(acos) UNARY(atan) UNARY(asinh) UNARY(acosh) UNARY(atanh)
 #undef UNARY
 
 #define BINARY(name)                                                     \
   inline float name(float x, float y) { return __builtin_##name##f(x, y); } \
   inline double name(double x, double y) { return __builtin_##name(x, y); }
-BINARY(fmax) BINARY(fmin)
+BINARY(fmax) BINARY(fmin) BINARY(atan2) BINARY(copysign) BINARY(fmod) BINARY(hypot) BINARY(pow)
 #undef BINARY
+
+#define UNFUSED(name, symbol)                                          \
+  inline float __f##name##_rn(float x, float y) { return x symbol y; } \
+  inline double __d##name##_rn(double x, double y) { return x symbol y; }
+UNFUSED(add, +) UNFUSED(sub, -) UNFUSED(mul, *)
+#undef UNFUSED
 
 inline bool isfinite(float x) { return __builtin_isfinite(x); }
 inline bool isfinite(double x) { return __builtin_isfinite(x); }
 
+inline int __popcll(unsigned long long bits) { return __builtin_popcountll(bits); }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 inline int __ffsll(long long bits) { return __builtin_ffsll(bits); }
 
@@ -130,6 +140,11 @@ void store_shared(unsigned to, const T& value) {
 template <class T>
 T load_global(const void* from) { return read_bytes<T>(machine::readable(from, sizeof(T))); }
 
+template <bool TO_L1>
+void prefetch_global(const void* from) { machine::readable(from, 1); }
+
+inline void add_global(double* to, double value) { *static_cast<double*>(machine::writable(to, sizeof value)) += value; }
+
 inline unsigned load_with_prefetch(const void* from) { return load_global<unsigned>(from); }
 
 template <class T>
@@ -147,6 +162,9 @@ using machine::cp_async_commit;
 
 template <int PENDING>
 void cp_async_wait() { machine::cp_async_wait(PENDING); }
+
+inline float max_or_nan(float x, float y) { return x != x || x > y ? x : y; }
+inline float min_or_nan(float x, float y) { return x != x || x < y ? x : y; }
 
 using machine::float_to_bfloat;
 using machine::float_to_half;

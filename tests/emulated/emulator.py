@@ -13,9 +13,10 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from convkern.arch.target import H100
+from convkern.ir.expression import scalar_name
 from convkern.ir.plan import WORKSPACE_ALIGNMENT
 from convkern.jit.render import lower, render
-from convkern.ops.call import SCALARS
+from convkern.ops.fusion import traced
 from convkern.ops.public import call_of
 from convkern.runtime.arguments import ArgumentPacker
 from tests.candidates import candidates, options_of, picked, program_of
@@ -64,7 +65,7 @@ def emulate(function, /, *args, target=H100, pick=None, size_class=None, **kwarg
         pick: An algorithm, a seed that picks a candidate, or None for the cost model's favourite.
         size_class: The index of the size class whose kernels are to run, or None for exact sizes.
     """
-    call = call_of(function, *args, **kwargs)
+    call = traced(call_of(function, *args, **kwargs))
     description = call.describe()
     problem = description.problem
     algorithm = picked(candidates(problem, target, options_of(call)), pick, problem, target)
@@ -74,14 +75,18 @@ def emulate(function, /, *args, target=H100, pick=None, size_class=None, **kwarg
 
     arrays = {name: array for name, (_, array) in call.given().items()}
     results = [tensor.name for tensor in description.results]
-    if "out" not in arrays:
-        arrays |= {each.name: _allocate(each, call.arrays[0].dtype) for each in description.results}
+    if call.out is None:
+        arrays |= {each.name: _allocate(each) for each in description.results}
     try:
-        run(program, arrays, dict(zip(SCALARS, call.scalars, strict=False)), writable=results)
+        run(program, arrays, scalars_of(call), writable=results)
     except KernelError as error:
         error.add_note(f"The algorithm is {algorithm}.")
         raise
     return description.bundle([*map(arrays.get, results)])
+
+
+def scalars_of(call):
+    return {scalar_name(i): value for i, value in enumerate(call.scalars)}
 
 
 def check(case, **how):
@@ -173,6 +178,7 @@ def _region(name, array, writable):
     return _Region(name.encode(), first, end, writable)
 
 
-def _allocate(tensor, dtype):
+def _allocate(tensor):
+    dtype = tensor.dtype.numpy
     strides = [stride * dtype.itemsize for stride in tensor.strides] if tensor.size else None
     return np.ndarray(tensor.shape, dtype, garbage(tensor.nbytes), strides=strides)

@@ -1,8 +1,6 @@
 // The built-in functions of CUDA that only the factorisations use.
 #pragma once
 
-inline float copysign(float x, float y) { return __builtin_copysignf(x, y); }
-inline double copysign(double x, double y) { return __builtin_copysign(x, y); }
 
 // A GPU's float32 result may be off by two in the last place, so this one always is off.
 inline float rsqrt(float x) { return 1.0000001f / __builtin_sqrtf(x); }

@@ -48,8 +48,6 @@ void mma(Element element, float* sums, Words a, unsigned b0, unsigned b1) {
 
 using machine::round_to_tf32;
 
-inline float max_or_nan(float x, float y) { return x != x || x > y ? x : y; }
-
 template <class Pair = Pack<float, 2>>
 Pair widen_pair(unsigned halves) { return {machine::half_to_float(halves), machine::half_to_float(halves >> 16)}; }
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from convkern.ir.dtype import DType
 from convkern.ir.plan import LaunchPlan
 from convkern.ir.program import Launch
 from convkern.jit.render import render
@@ -68,7 +69,8 @@ RAMP = np.arange(THREADS, dtype=np.float32)
 def run():
     """Runs one of the kernels. They follow the delay kernel's source, for its prelude."""
     arrays = {name: name for name in ("x", "out", "scratch")}
-    launch = Launch("trial.cu", {}, arrays, 1, THREADS, 4 * THREADS, scalars=("which", "seconds"))
+    scalars = dict.fromkeys(("which", "seconds"), DType.FLOAT32)
+    launch = Launch("trial.cu", {}, arrays, 1, THREADS, 4 * THREADS, scalars)
     delay = render(replace(launch, template="common/delay.cu"))
     kernel = replace(delay, name="trial", source=delay.source + SOURCE)
 

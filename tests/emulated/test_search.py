@@ -13,7 +13,6 @@ from convkern.ir.dtype import DTYPES
 from convkern.jit.cache import cubins
 from convkern.jit.render import render
 from convkern.kernels.check import gemm
-from convkern.ops.call import SCALARS
 from convkern.ops.public import call_of
 from convkern.tuning import heuristic, shortlist
 from convkern.tuning.check import Judge, fill
@@ -23,7 +22,7 @@ from convkern.tuning.search import QUICK, search
 from tests import hard_cases
 from tests.candidates import options_of
 from tests.cases import make_case, normal
-from tests.emulated.emulator import SMALL, run
+from tests.emulated.emulator import SMALL, run, scalars_of
 from tests.gradient_cases import GRADIENT_HARD_CASES
 from tests.guarded import Placement, garbage
 from tests.random_cases import random_cases
@@ -42,7 +41,7 @@ class EmulatedGpu:
     def load(self, program, names):
         def launch(values, workspace=0):
             given = dict(zip(names, values, strict=True))
-            scalars = {name: given.pop(name) for name in SCALARS if name in given}
+            scalars = {name: given.pop(name) for name in names if name.startswith("scalar")}
             arrays = {name: self._around(address) for name, address in given.items()}
             run(program, arrays, scalars, writable=self._writable)
 
@@ -77,7 +76,7 @@ class Checked:
         call = call_of(case.function, **case.arguments())
         self._check = Judge(call.describe().problem, SMALL, options_of(call).precision)
         self._arrays = {name: array for name, (_, array) in call.given().items()}
-        self._scalars = dict(zip(SCALARS, call.scalars, strict=False))
+        self._scalars = scalars_of(call)
         self.result = self._arrays["out"]
         self.result[...] = case.expected
 
@@ -123,7 +122,7 @@ def test_a_sample_holds_the_corners_and_all_must_be_written(monkeypatch):
         checked.result[...] = case.expected
     checked.result[1, 16:32, 32:48] += 1
     assert "wrong" in checked.fault()
-    checked.result[2, 33, 47] = np.nan
+    checked.result.view(np.int32)[2, 33, 47] = -1
     assert checked.fault() == "1 of 18900 elements are unwritten or NaN"
 
 

@@ -2,6 +2,7 @@
 
 import random
 
+from convkern.ops.fusion import traced
 from convkern.ops.public import call_of
 from convkern.runtime import driver
 from convkern.runtime.executable import compile_ahead
@@ -27,7 +28,7 @@ class Candidates:
     """Each method that returns a list of algorithms has compiled them, side by side."""
 
     def __init__(self, function, arguments):
-        call = call_of(function, **arguments)
+        call = traced(call_of(function, **arguments))
         self.problem = call.describe().problem
         self.families = by_family(candidates(self.problem, target(), options_of(call)))
 

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from convkern import Algorithm
 from convkern.arch.target import H100
 from convkern.ir.dim import is_static
+from convkern.ir.dtype import DType
 from convkern.ir.program import Launch, Program
 from convkern.jit.compiler import CompileError
 from convkern.jit.render import lower
@@ -36,7 +37,9 @@ class Toy(Algorithm):
             f"{self.name}_{self.revision}",
             "exact" if is_static(*problem.outputs[0].dims) else "shared",
         )
-        launch = Launch("common/delay.cu", {"toy": self}, {}, 1, 1, scalars=scalars)
+        launch = Launch(
+            "common/delay.cu", {"toy": self}, {}, 1, 1, 0, dict.fromkeys(scalars, DType.FLOAT32)
+        )
         return Program((launch,) * self.launches, {"spare": self.workspace})
 
     def estimate(self, problem, target):

@@ -251,8 +251,8 @@ def test_activations_are_accurate_into_the_tails(activation, dtype):
     x = np.concatenate([-sizes, sizes]).astype(dtype)
     with np.errstate(all="ignore"):
         expected = reference.ACTIVATIONS[activation](x.astype(np.float64))
-    # In the negative tail, rounding an exponent in float64 costs as many ulps as it is large.
-    tolerance = info.eps + np.finfo(np.float64).eps * (4 + np.clip(x, -40, 0) ** 2)
+    # In the negative tail, rounding an exponent costs either side as many ulps as it is large.
+    tolerance = info.eps + np.finfo(np.float64).eps * (4 + 2 * np.clip(x, -40, 0) ** 2)
     error = np.abs(activated(x, activation) - expected)
     assert (error <= tolerance * np.abs(expected) + info.tiny).all()
 

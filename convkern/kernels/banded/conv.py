@@ -15,7 +15,7 @@ from convkern.kernels.banded import mainloop
 from convkern.kernels.banded.box import AXES
 from convkern.kernels.banded.mainloop import STRIPS, Correlation, Mainloop, Patch
 from convkern.kernels.direct.segments import shortlist
-from convkern.kernels.epilogue import Output
+from convkern.kernels.epilogue.output import Output
 
 MOST_WARPS = 8
 SHARED_PATCH, SHARED_CHANNELS = (4, 32), 8
@@ -68,12 +68,13 @@ class _ConvKernel(Mainloop):
         self.blocks = prod(self.results.counts)
 
     def program(self) -> Program:
-        output = Output(self.correlation.c)
-        axes = zip(AXES, self.correlation.result_axes, strict=True)
-        moves = {name: [form[axis] for form in output.forms] for name, axis in axes}
+        axes, piece = dict(zip(AXES, self.correlation.result_axes, strict=True)), self.results.piece
+        run = ("g", piece.channel) if piece.channel > 1 else (axes["column"], piece.column)
+        output = Output(self.correlation.c, (run[0], int(run[1])))
+        moves = {name: [form[axis] for form in output.forms] for name, axis in axes.items()}
         constants = dict(output=output, start=[form.start for form in output.forms], moves=moves)
         launch = self.launch("banded/banded_conv.cu", constants, output.arrays, self.blocks, 1, ())
-        return Program((launch,))
+        return Program((replace(launch, scalars=output.scalars),))
 
 
 FAMILY = KernelFamily(candidates, mainloop.lower_bound)

@@ -1,6 +1,7 @@
 """The check of an implicit GEMM against float64 (see `templates/check/check_gemm.cu`)."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from convkern.arch.features import WARP
 from convkern.arch.target import Target
@@ -9,8 +10,8 @@ from convkern.ir.dim import ceil_div
 from convkern.ir.problem import Check, GemmProblem
 from convkern.ir.program import Launch
 from convkern.kernels.addressing import element_walks, needs_64_bits
-from convkern.kernels.check.tolerance import Tolerance
-from convkern.kernels.epilogue import with_columns_contiguous
+from convkern.kernels.check.tolerance import Tolerance, rounding_of
+from convkern.kernels.epilogue.output import Output, with_columns_contiguous
 
 THREADS = 256
 MOST_TERMS = 1 << 26
@@ -28,14 +29,19 @@ def gemm_checks(problem: GemmProblem, target: Target, precision: str | None) -> 
         if len(parts) > 1 and not k:
             samples = 0  # Later parts overwrite one with K = 0, so it need only hold no NaN.
         lanes = WARP if k >= 8 * WARP else 1
-        roles = {"a": c.a, "b": c.b, "bias": c.bias, "addend": c.addend, "result": c.out}
-        operands = {role: operand for role, operand in roles.items() if operand}
+        output, operands = Output(c), {"a": c.a, "b": c.b}
+        for each in output.stored + output.operands:
+            operands[each.role] = replace(c.outputs[each.part], bounds=c.out.bounds)
         arrays = {role: each.name for role, each in operands.items() if each.name != ONES}
+        operands["result"] = c.out
         blocks = min(ceil_div(max(elements, samples * lanes), THREADS), 4 * target.multiprocessors)
         launch = Launch(
             "check/check_gemm.cu",
             dict(
                 c=c,
+                function=output.function,
+                stored=output.stored,
+                roundings={each.role: rounding_of(each.dtype) for each in output.stored},
                 operands=operands,
                 walks={role: element_walks(operand, c) for role, operand in operands.items()},
                 samples=samples,
@@ -43,10 +49,10 @@ def gemm_checks(problem: GemmProblem, target: Target, precision: str | None) -> 
                 tolerance=Tolerance.of(problem.dtype, precision, k),
                 first_verdict=first_verdict,
             ),
-            arrays | {"out": "verdict"},
+            arrays | {"verdict": "verdict"},
             blocks,
             THREADS,
-            scalars=("alpha", "beta") if c.epilogue.scaled else (),
+            scalars=output.scalars,
             wide=needs_64_bits(c),
         )
         yield Check(launch, samples)

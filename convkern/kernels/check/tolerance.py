@@ -29,5 +29,9 @@ class Tolerance(NamedTuple):
         epsilon = _EPSILONS[dtype.accumulator]
         summing = 32 * epsilon * max(1, sqrt(k) / 64)
         inputs = 2e-3 if dtype is DType.FLOAT32 and precision == "tf32" else 0
-        subnormal = 2.0**-24 if dtype is DType.FLOAT16 else 0
-        return Tolerance(summing + inputs, k * epsilon / 2, _EPSILONS[dtype], subnormal)
+        return Tolerance(summing + inputs, k * epsilon / 2, *rounding_of(dtype))
+
+
+def rounding_of(dtype: DType) -> tuple[float, float]:
+    """The error of a stored result, as a share of it and beyond that."""
+    return _EPSILONS.get(dtype, 0), 2.0**-24 if dtype is DType.FLOAT16 else 0

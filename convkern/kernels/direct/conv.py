@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import product
-from math import ceil, prod
+from math import ceil, gcd, prod
 
-from convkern.arch.features import SECTOR_BYTES
+from convkern.arch.features import SECTOR_BYTES, WARP
 from convkern.arch.occupancy import occupancy
 from convkern.arch.target import Target
 from convkern.ir.algorithm import Algorithm, KernelFamily
@@ -23,7 +23,7 @@ from convkern.kernels.addressing import (
 )
 from convkern.kernels.direct import segments
 from convkern.kernels.direct.segments import LONGEST_SEGMENT, Segment
-from convkern.kernels.epilogue import Output
+from convkern.kernels.epilogue.output import Output
 from convkern.kernels.prepass.pack import pack
 
 THREADS = 128
@@ -80,7 +80,7 @@ class Direct(Algorithm):
         register = CHANNELS_LAST_REGISTER if thread.channels_last else REGISTER
         seconds *= 1 + register * thread.registers
         if thread.scatter > 1:
-            sectors = SCATTERED_STORE * thread.scatter * problem.outputs[0].stored_bytes
+            sectors = SCATTERED_STORE * thread.scatter * problem.result.stored_bytes
             seconds = cost.overlapped(seconds, cost.streaming(sectors, target))
         seconds = max(seconds, BLOCK_START * int(thread.count) / THREADS)
         return cost.as_the_caller_sees(seconds + launches * LAUNCH, launches)
@@ -113,6 +113,7 @@ def shared(
 def _program(thread: "Thread", target: Target, skips_padding: bool) -> Program:
     resident = _resident(thread, target)
     constants = dict(order=thread.order, resident=resident, skips_padding=skips_padding)
+    constants |= dict(sharers=thread.sharers)
     blocks = ceil_div(thread.count, THREADS)
     launch = thread.launch("direct/direct_conv.cu", constants, blocks, THREADS, target)
     return thread.prepass + Program((launch,))
@@ -225,10 +226,20 @@ class Thread:
         sector = SECTOR_BYTES // self.c.out.dtype.itemsize
         return 1 if self.channels_last else max(min(across, sector) / stored, 1)
 
+    @property
+    def sharers(self) -> int:
+        """The bits of a lane in which threads of the same channels differ, for any reductions."""
+        counts = [int(count) for _, count, _ in self.order]
+        if not self.c.epilogue.channels:
+            return 0
+        return lanes_apart(counts[0]) if self.channels_last else gcd(prod(counts[:3]), WARP) - 1
+
     def launch(
         self, template: str, own: Mapping[str, object], blocks: Dim, threads: int, target: Target
     ) -> Launch:
-        c, output, channel = self.c, Output(self.c), self.channel_axes
+        c, stored, channel = self.c, self._stored_vectors(), self.channel_axes
+        runs = ("g", stored["g"]), (c.n_axes[-1], stored["k"]), ("q", stored["q"])
+        output = Output(c, next((run for run in runs if run[1] > 1), runs[-1]))
         pixels = dict(batch=c.batch, image="n", plane=segments.planes(c), down="p", across="q")
         taps = dict(tap_down="r", tap_across="s", filter=c.n_axes)
         constants = dict(
@@ -241,7 +252,7 @@ class Thread:
             results=segments.walks(output.forms, c, **pixels, filter=c.n_axes, group="g"),
             patch=self.patch,
             groups=self.groups,
-            stored=self._stored_vectors(),
+            stored=stored,
             unrolled=self.unrolled,
         )
         return Launch(
@@ -250,6 +261,7 @@ class Thread:
             {"a": c.a.name, "b": c.b.name} | output.arrays,
             blocks=blocks,
             threads=threads,
+            scalars=output.scalars,
             wide=needs_64_bits(c),
             pdl=True,
             work=Work.of_blocks(c.a.dtype.fma_pipe, blocks, threads * self.products, target),
@@ -299,6 +311,11 @@ class Thread:
             del sizes["q"]
             q = max(longest(last, self.patch[1] * k) // k, 1)
         return {"q": q, "k": k, "g": g}
+
+
+def lanes_apart(period: int) -> int:
+    """The bits of a lane that can change while its remainder by a period stays."""
+    return WARP - period if period and WARP % period == 0 else 0
 
 
 def _weights(c: Contraction) -> int:

@@ -96,7 +96,9 @@ class _ConvKernel:
 
     def program(self) -> Program:
         thread, template = self.thread, "direct/staged_conv.cu"
-        constants = dict(kernel=self, skips_padding=False)
+        has_sharers = thread.c.epilogue.channels and self.threads % WARP == 0
+        sharers = conv.lanes_apart(self.threads // prod(self.patches)) if has_sharers else 0
+        constants = dict(kernel=self, skips_padding=False, sharers=sharers)
         launch = thread.launch(template, constants, self.blocks, self.threads, self.target)
         return thread.prepass + Program((replace(launch, shared_bytes=self.shared_bytes),))
 

@@ -46,6 +46,11 @@ class Arrangement:
         return replace(c, m_axes=m_axes, k_axes=k_axes)
 
     @cached_property
+    def results(self) -> Contraction:
+        """The contraction by whose batch, M and N the results are stored."""
+        return self.contraction
+
+    @cached_property
     def halo(self) -> tuple[HaloAxis, ...]:
         taps, places = self.tap_axes, self._stated.pixels[1:]
         return (*map(HaloAxis, range(len(taps)), places, taps),)[len(taps) - self.form.halo :]

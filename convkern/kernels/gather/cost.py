@@ -6,7 +6,7 @@ from convkern.arch.features import LINE_BYTES, SECTOR_BYTES
 from convkern.arch.occupancy import SCHEDULERS
 from convkern.ir.problem import GemmProblem
 from convkern.kernels import cost
-from convkern.kernels.epilogue import Output, output_is_m_major
+from convkern.kernels.epilogue.output import Output, output_is_m_major
 from convkern.kernels.gather.lanes import Gather
 from convkern.kernels.gather.mainloop import Mainloop
 from convkern.kernels.gather.panel import Panel
@@ -14,7 +14,6 @@ from convkern.kernels.gather.records import Records
 from convkern.kernels.gemm.scheduler import Schedule
 from convkern.kernels.gemm.sm90_mainloop import WGMMA_M
 from convkern.kernels.gemm.split_k import gemm_seconds
-from convkern.kernels.gemm.tensor_op import SUBTILE_LINE_BYTES
 
 NARROWEST_MMA = 56
 """An MMA with A in registers takes as long for any smaller N."""
@@ -163,7 +162,7 @@ def _storing(mainloop: Mainloop) -> float:
     run = int(legs[0].size) * itemsize if legs and int(legs[0].move[0]) == 1 else itemsize
     if output.is_interleaved:
         run *= int(output.row.legs[0].size)
-    piece = WGMMA_M * itemsize if output_is_m_major(mainloop.contraction) else SUBTILE_LINE_BYTES
+    piece = WGMMA_M * itemsize if output_is_m_major(mainloop.contraction) else LINE_BYTES
     partial = PARTIAL_SECTOR * SECTOR_BYTES / min(run, piece) if run % SECTOR_BYTES else 0
     store = STORE_WARP_VECTOR if mainloop.store_warps else CONSUMER_VECTOR
     if output.is_interleaved:

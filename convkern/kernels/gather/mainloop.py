@@ -15,7 +15,8 @@ from convkern.ir.dtype import DType
 from convkern.ir.program import Launch, Program
 from convkern.kernels.addressing import element_walks, needs_64_bits
 from convkern.kernels.cost import remembered
-from convkern.kernels.epilogue import Output, output_is_m_major
+from convkern.kernels.epilogue.output import Output, output_is_m_major
+from convkern.kernels.epilogue.subtile import Subtile
 from convkern.kernels.gather import guard
 from convkern.kernels.gather.arrangement import Arrangement
 from convkern.kernels.gather.lanes import Gather, best_gather
@@ -27,7 +28,7 @@ from convkern.kernels.gemm.live_taps import LiveTaps
 from convkern.kernels.gemm.scheduler import Schedule, TileShape
 from convkern.kernels.gemm.sm90_mainloop import BARRIER_BYTES, WGMMA_M, Stages
 from convkern.kernels.gemm.split_k import reduction
-from convkern.kernels.gemm.tensor_op import SUBTILE_LINE_BYTES, oriented_schedule, takes_turns
+from convkern.kernels.gemm.tensor_op import oriented_schedule, output_of, takes_turns
 
 MOST_VALUES = 80
 """Of a producer's thread."""
@@ -150,8 +151,12 @@ class Mainloop:
         }
 
     @property
+    def subtile(self) -> Subtile:
+        return _subtile(self.arrangement)
+
+    @property
     def subtiles_per_tile(self) -> int:
-        columns = SUBTILE_LINE_BYTES // self.contraction.out.dtype.itemsize
+        columns = self.subtile.columns
         return self.blocks * ceil_div(self.tile[1], columns) if self.store_warps else 1
 
     @cached_property
@@ -285,8 +290,14 @@ class Mainloop:
         a = round_up(stages.a * self.layouts["a"].size, KIB)
         b = round_up(stages.b * self.layouts["b"].size, KIB)
         subtiles = 2 * stages.subtiles
-        subtile = (WGMMA_M if self.store_warps else self.tile[0] // 2) * SUBTILE_LINE_BYTES
-        return a + b + subtiles * subtile + (stages.a + stages.b + subtiles) * BARRIER_BYTES
+        subtile = (WGMMA_M if self.store_warps else self.tile[0] // 2) * self.subtile.row_bytes
+        results = 2 * round_up(stages.subtiles * subtile, KIB)
+        return a + b + results + (stages.a + stages.b + subtiles) * BARRIER_BYTES
+
+
+@remembered
+def _subtile(arrangement: Arrangement) -> Subtile:
+    return output_of(arrangement.results).subtile
 
 
 @remembered

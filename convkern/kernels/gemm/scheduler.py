@@ -254,7 +254,8 @@ class Schedule:
         """The threads that share an element's splits. A cluster adds them as one thread does."""
         if self.model:
             return dynamic(self.model.reduction_workers)
-        if not self.needs_reduction or not is_static(self.tiles, self.split_k):
+        has_workers = self.needs_reduction and not self.contraction.epilogue.channels
+        if not has_workers or not is_static(self.tiles, self.split_k):
             return 1
         wanted = min(
             (self.split_k + self.stream_k) // REDUCTION_SPLITS,

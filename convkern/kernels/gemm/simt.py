@@ -19,7 +19,7 @@ from convkern.ir.program import Launch, Program
 from convkern.kernels import cost
 from convkern.kernels.addressing import innermost, needs_64_bits, vector_length
 from convkern.kernels.cost import remembered
-from convkern.kernels.epilogue import Output, with_columns_contiguous
+from convkern.kernels.epilogue.output import Output, with_columns_contiguous
 from convkern.kernels.gemm.multistage import stages_for
 from convkern.kernels.gemm.scheduler import Schedule, TileShape
 from convkern.kernels.gemm.split_k import gemm_seconds, reduction, split_options

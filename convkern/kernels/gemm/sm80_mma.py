@@ -20,7 +20,7 @@ from convkern.kernels.gemm.multistage import stages_for
 from convkern.kernels.gemm.scheduler import Schedule, TileShape
 from convkern.kernels.gemm.sm80_operands import k_tiling_of, load_type, operands_of
 from convkern.kernels.gemm.split_k import gemm_seconds, split_options
-from convkern.kernels.gemm.tensor_op import SLICE_BYTES, SUBTILE_LINE_BYTES, Operands
+from convkern.kernels.gemm.tensor_op import SLICE_BYTES, Operands
 from convkern.kernels.gemm.tiles import promising_tiles, shared_tile
 from convkern.kernels.load.k_tiling import KTiling
 
@@ -152,6 +152,8 @@ class _Mainloop:
         self.warp = _warp_tiles(math)[tile]
         self.threads = WARP * prod(self.tile) // prod(self.warp)
         c = operands.contraction
+        self.stored = operands.unfolded or c
+        self.output = tensor_op.output_of(self.stored)
         self.a, self.b = (
             load_type(operands, role)(k_tiling, *c.side(role), mn, self.threads, c.a.dtype, target)
             for role, mn in zip("ab", tile, strict=True)
@@ -165,7 +167,6 @@ class _Mainloop:
         self.fewest_stages = max(held.count(held[0]) - 1, 2)
         self.resident = max(limits(self.shared_bytes(self.fewest_stages)).blocks, 1)
         wave = target.multiprocessors * self.resident
-        self.stored = operands.unfolded or c
         turn = int(tensor_op.takes_turns(c))
         self.schedule = tensor_op.oriented_schedule(self.stored, tile, k_tiling.k_tiles, wave, turn)
         self.slices = k_tiling.tile_k * c.a.dtype.itemsize // SLICE_BYTES
@@ -174,7 +175,7 @@ class _Mainloop:
         return stages_for(schedule, self.target, self.fewest_stages, self.stage_bytes)
 
     def shared_bytes(self, stages: int) -> int:
-        subtiles = self.threads // WARP * self.warp[0] * SUBTILE_LINE_BYTES
+        subtiles = self.threads // WARP * self.warp[0] * self.output.subtile.row_bytes
         return max(stages * self.stage_bytes, subtiles)
 
     def rounds_as(self, warp: TileShape) -> bool:

@@ -49,7 +49,7 @@ def seconds(problem: GemmProblem, mainloop: Mainloop, schedule: Schedule) -> flo
     between_tiles = TILE + TILE_PER_ACCUMULATOR * elements / 256
     if setup.width < 128 and setup.k_tiles * setup.parts == 1:
         between_tiles += SHORT_K_TILE_ENDS
-    storing = STORED_VECTOR * elements / setup.stored_vector
+    storing = STORED_VECTOR * elements / setup.output.longest_vector
     unhidden = storing * max(1 - mainloop.stages.subtiles / mainloop.subtiles_per_tile, 0)
 
     def work_tile(_: int, k_tiles: int) -> float:

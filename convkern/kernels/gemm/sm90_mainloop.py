@@ -13,17 +13,16 @@ from convkern.ir.dim import Dim, as_static, ceil_div, is_static, round_up
 from convkern.ir.program import Launch
 from convkern.kernels.addressing import needs_64_bits, vector_length
 from convkern.kernels.cost import L2_BYTES
-from convkern.kernels.epilogue import Output
+from convkern.kernels.epilogue.output import Output
 from convkern.kernels.gemm import tensor_op
 from convkern.kernels.gemm.live_taps import LiveTaps
 from convkern.kernels.gemm.scheduler import Schedule, TileShape
-from convkern.kernels.gemm.tensor_op import SLICE_BYTES, SUBTILE_LINE_BYTES, Operands
+from convkern.kernels.gemm.tensor_op import SLICE_BYTES, Operands
 from convkern.kernels.load.tma import TmaLoad
 from convkern.kernels.load.tma_layout import TmaLayout
 
 THREADS = 384
 WGMMA_M = 64
-SUBTILE_BYTES = WGMMA_M * SUBTILE_LINE_BYTES
 BARRIER_BYTES = 16
 MOST_STAGES = 12
 LEAD_CYCLES = 2500
@@ -93,9 +92,8 @@ class Setup:
         return "wgmma", c.a.dtype, c.is_wgrad, axes, self.width, self.parts
 
     @cached_property
-    def stored_vector(self) -> int:
-        schedule = tensor_op.oriented_schedule(self.contraction, (1, 1), 1, 1)
-        return Output(schedule.contraction).longest_vector
+    def output(self) -> Output:
+        return tensor_op.output_of(self.contraction)
 
 
 def _order_of_k(c: Contraction) -> Axes:
@@ -144,7 +142,7 @@ class Mainloop:
 
     @cached_property
     def subtiles_per_tile(self) -> int:
-        columns = SUBTILE_LINE_BYTES // self.setup.contraction.out.dtype.itemsize
+        columns = self.setup.output.subtile.columns
         return self.tile[0] // (2 * WGMMA_M) * ceil_div(self.tile[1], columns)
 
     def readers(self, role: str) -> int:
@@ -259,4 +257,5 @@ class Mainloop:
         a = round_up(stages.a * self.a.stage_bytes, KIB)
         b = round_up(stages.b * self.b.stage_bytes, KIB)
         subtiles = 2 * stages.subtiles
-        return a + b + subtiles * SUBTILE_BYTES + (stages.a + stages.b + subtiles) * BARRIER_BYTES
+        results = 2 * round_up(stages.subtiles * WGMMA_M * self.setup.output.subtile.row_bytes, KIB)
+        return a + b + results + (stages.a + stages.b + subtiles) * BARRIER_BYTES

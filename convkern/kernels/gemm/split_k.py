@@ -10,7 +10,7 @@ from convkern.ir.program import Launch, Program
 from convkern.ir.tensor import VECTOR_BYTES
 from convkern.kernels import cost
 from convkern.kernels.addressing import needs_64_bits
-from convkern.kernels.epilogue import Output
+from convkern.kernels.epilogue.output import Output
 from convkern.kernels.gemm.scheduler import LARGEST_CLUSTER, TILE_ENDS, Schedule
 
 THREADS, LANES = 128, 8

@@ -10,13 +10,12 @@ from convkern.ir.dtype import DType
 from convkern.ir.problem import GemmProblem
 from convkern.ir.program import Launch, Program, Work
 from convkern.kernels import cost
-from convkern.kernels.epilogue import Output, output_is_m_major
+from convkern.kernels.epilogue.output import Output, output_is_m_major, with_columns_contiguous
 from convkern.kernels.gemm.scheduler import Schedule, TileShape
 from convkern.kernels.gemm.split_k import reduction
 
 SLICE_BYTES = 32
 """The bytes of K in one MMA instruction."""
-SUBTILE_LINE_BYTES = 128
 COPY_LAUNCH = 1.61e-6
 COPY_TRAFFIC = 1.95
 """The bytes that a pre-pass moves, against those that it writes."""
@@ -96,6 +95,11 @@ def oriented_schedule(
     if output_is_m_major(c):
         return Schedule(c.transposed(), tile[1], tile[0], k_tiles, wave, turn=turn)
     return Schedule(c, *tile, k_tiles, wave, turn=turn)
+
+
+def output_of(c: Contraction) -> Output:
+    """The output as the schedule of a contraction has it."""
+    return Output(with_columns_contiguous(c))
 
 
 def takes_turns(c: Contraction) -> bool:

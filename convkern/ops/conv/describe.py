@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from convkern.ir.epilogue import ACTIVATIONS, Epilogue
+from convkern.ir.epilogue import Epilogue
+from convkern.ir.special import ACTIVATIONS
 from convkern.ir.tensor import Tensor
 from convkern.ops.arguments import (
     check_same_dtype,
@@ -50,6 +51,14 @@ class Geometry(NamedTuple):
         stride, padding, dilation = zip(*sliding, strict=True)
         return kind(x, w, y, stride, padding, dilation, self.groups)
 
+    def description(self, problem: ConvProblem, result: Tensor, last: bool) -> Description:
+        """That of a call whose result is images, and so can have an epilogue."""
+
+        def view(tensor: Tensor) -> Tensor:
+            return canonical(self.layout.view(tensor), last)
+
+        return Description(problem, result, view=view, channel_axis=self.axes.index("C"))
+
 
 def fprop(
     rank: int,
@@ -68,7 +77,7 @@ def fprop(
     result = layout.result(out, x.dtype, geometry.output_shape(x, w), axes, last)
     epilogue = _epilogue(layout, result, bias, residual, settings[-1])
     problem = geometry.problem(Fprop, last, x, w, result)
-    return Description(replace(problem, epilogue=epilogue), result)
+    return geometry.description(replace(problem, epilogue=epilogue), result, last)
 
 
 def dgrad(
@@ -80,7 +89,7 @@ def dgrad(
     layout, axes, *_ = geometry = _fprop_geometry(rank, x, w, dy, *settings)
     last = layout.is_channels_last(layout.view(dy), layout.view(w))
     result = layout.result(out, x.dtype, layout.view(x).shape, axes, last)
-    return Description(geometry.problem(Dgrad, last, result, w, dy), result)
+    return geometry.description(geometry.problem(Dgrad, last, result, w, dy), result, last)
 
 
 def wgrad(
@@ -125,7 +134,8 @@ def transposed(
     last = layout.is_channels_last(layout.view(x))
     result = layout.result(out, x.dtype, shape, geometry.axes, last)
     problem = geometry.problem(Dgrad, last, result, w, x)
-    return Description(replace(problem, epilogue=_epilogue(layout, result, bias)), result)
+    problem = replace(problem, epilogue=_epilogue(layout, result, bias))
+    return geometry.description(problem, result, last)
 
 
 def _fprop_geometry(rank: int, x: Tensor, w: Tensor, dy: Tensor, *rest: object) -> Geometry:

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import compress, product
+from itertools import chain, compress, product
 from math import prod
 from typing import Any, Self
 
 from convkern.cpu.epilogue import CpuEpilogue
 from convkern.cpu.tiling import Array
 from convkern.ir.algorithm import KernelFamily
-from convkern.ir.contraction import Bound, Contraction, Operand
-from convkern.ir.dim import dynamic
+from convkern.ir.contraction import Bound, Contraction, Linear, Operand
+from convkern.ir.dim import Dim, dynamic
 from convkern.ir.problem import SizeClass
 from convkern.ir.tensor import Tensor
 from convkern.kernels import in_parts
@@ -19,8 +19,9 @@ from convkern.kernels.direct import conv, staged_conv
 from convkern.kernels.gather import family as gather
 from convkern.kernels.winograd import family as winograd
 from convkern.ops.conv import cpu
-from convkern.ops.conv.phases import Interleaving, Phase, meets_every_pixel, phases
+from convkern.ops.conv.phases import Interleaving, Phase, Residues, gaps, meets_every_pixel, phases
 from convkern.ops.conv.problem import ConvProblem, axes_named, windowed
+from convkern.ops.peer_epilogue import followed_by
 
 FEW_CHANNELS, FEW_HALF_CHANNELS = 16, 128
 """Below this many channels, the pixels of a part's place join them in N, to fill a tile."""
@@ -35,16 +36,15 @@ class Dgrad(ConvProblem):
     part: tuple[Phase, ...] | None = None
     """The phase along each axis whose pixels alone are wanted; or none, for all pixels with
     an empty K, which the other parts then overwrite."""
+    gap: tuple[Residues, ...] = ()
+    """Narrows that empty part to some pixels that no other has, as a reduction counts each once."""
 
     kind = "inputgradient"
+    result_field = "x"
 
     @property
     def inputs(self) -> tuple[Tensor, ...]:
         return self.y, self.w
-
-    @property
-    def outputs(self) -> tuple[Tensor, ...]:
-        return (self.x,)
 
     @property
     def flops(self) -> int:
@@ -56,12 +56,17 @@ class Dgrad(ConvProblem):
             return (self,)
         windows = self._windows_of_phases
         found = [*product(*map(phases, self.x.dims[2:], *windows, self.padding))]
-        blank = [] if found and all(map(meets_every_pixel, *windows)) else [()]
-        return tuple(replace(self, part=part) for part in (*blank, *found))
+        blank = [] if found and all(map(meets_every_pixel, *windows)) else [replace(self, part=())]
+        if blank and found and self.epilogue.channels:
+            axes = zip(self.x.shape[2:], *windows, map(int, self.padding), strict=True)
+            blank = [replace(self, part=(), gap=gap) for gap in gaps([*axes])]
+        return *blank, *(replace(self, part=part) for part in found)
 
     @cached_property
     def implicit_gemm(self) -> Contraction:
         """The GEMM of a part, or else of the first part."""
+        if self.gap:
+            return self._in_the_gap()
         if not (part := self.part):
             return self.parts[0].implicit_gemm if part is None else self._blank()
         few = self._sizes["c"] < (FEW_HALF_CHANNELS if self.dtype.is_half else FEW_CHANNELS)
@@ -118,7 +123,7 @@ class Dgrad(ConvProblem):
         cpu.dgrad(arrays[0], arrays[1], parts, self.groups, output)
 
     def peer(self, operands: Sequence[Any], scalars: Sequence[float]) -> Callable[[], Any]:
-        return self._cudnn.dgrad(*operands)
+        return followed_by(self._cudnn.dgrad(*operands[:2]), self, operands[2:], scalars)
 
     @property
     def _windows_of_phases(self) -> tuple[Sequence[int], Sequence[int], Sequence[int]]:
@@ -130,6 +135,17 @@ class Dgrad(ConvProblem):
             for size, taps, outputs, each in zip(*shapes, self._sliding, strict=True)
         ]
         return self.w.shape[2:], strides, self.dilation
+
+    def _in_the_gap(self) -> Contraction:
+        names = [(f"{axis} place", f"{axis} remainder", f"{axis} skew") for axis in self._outputs]
+        sizes: dict[str, Dim] = dict(n=self.x.shape[0], c=self.x.shape[1], k=0)
+        for side, axes in zip(self.gap, names, strict=True):
+            sizes |= zip(axes, side.counts, strict=True)
+        pixels = [side.pixel(*axes) for side, axes in zip(self.gap, names, strict=True)]
+        a, b = (Operand(tensor.name, tensor.dtype, Linear({})) for tensor in self.inputs)
+        groups = (), ("n", *chain(*names)), ("c",), ("k",)
+        c = self._contraction(sizes, groups, a, b, ("n", "c", *pixels))
+        return replace(c, out=replace(c.out, bounds=(*map(Bound, pixels, self.x.shape[2:]),)))
 
     def _gemm(self, part: Sequence[Phase | Interleaving], in_n: Sequence[bool]) -> Contraction:
         """M is the places, and N a group's channels with the remainders of the axes `in_n`."""

@@ -5,7 +5,7 @@ Each is defined once, with the rank as its first argument, and gets its public n
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Concatenate, ParamSpec
+from typing import Any, Concatenate, ParamSpec
 
 from convkern.ir.algorithm import Algorithm
 from convkern.ops.call import Call, Description, Operation
@@ -45,6 +45,8 @@ def _fprop(
     layout: str = "NCHW",
     activation: str | None = None,
     residual: Array | None = None,
+    epilogue: Callable[..., Any] | None = None,
+    operands: Sequence[Any] = (),
     precision: str | None = None,
     algorithm: Algorithm | None = None,
     out: Array | None = None,
@@ -62,12 +64,16 @@ def _fprop(
         layout: "{first}" or "{last}". It names the axes; the strides tell the order in memory.
         activation: "relu", "gelu", "silu" or None.
         residual: An array of the result's shape.
+        epilogue: A function in NumPy's terms, which runs within the kernel. The call returns
+            `epilogue(y, *operands)`, where `y` is the result before it is rounded.
+        operands: Python numbers, and arrays that broadcast to the result.
         precision: For float32: "auto" (the default), "ieee" or "tf32".
         algorithm: One from a plan, in place of the library's choice.
-        out: Where to put the result. It may overlap the inputs.
+        out: Where to put the result. It may overlap the inputs. A tuple, if the result is one.
     """
     settings = stride, padding, dilation, groups, layout, activation
-    return Call(_FPROP[rank], (x, w, bias, residual, out), settings, precision, algorithm)
+    arrays = x, w, bias, residual, out
+    return Call(_FPROP[rank], arrays, settings, precision, algorithm, (), (), epilogue, operands)
 
 
 def _dgrad(
@@ -81,6 +87,8 @@ def _dgrad(
     groups: int = 1,
     *,
     layout: str = "NCHW",
+    epilogue: Callable[..., Any] | None = None,
+    operands: Sequence[Any] = (),
     precision: str | None = None,
     algorithm: Algorithm | None = None,
     out: Array | None = None,
@@ -90,7 +98,8 @@ def _dgrad(
     The other arguments are those of the forward call. The result has the memory order of `dy`.
     """
     settings = x_shape, stride, padding, dilation, groups, layout
-    return Call(_DGRAD[rank], (w, dy, out), settings, precision, algorithm)
+    arrays = w, dy, out
+    return Call(_DGRAD[rank], arrays, settings, precision, algorithm, (), (), epilogue, operands)
 
 
 def _wgrad(
@@ -133,6 +142,8 @@ def _transposed(
     dilation: Sizes = 1,
     *,
     layout: str = "NCHW",
+    epilogue: Callable[..., Any] | None = None,
+    operands: Sequence[Any] = (),
     precision: str | None = None,
     algorithm: Algorithm | None = None,
     out: Array | None = None,
@@ -148,7 +159,8 @@ def _transposed(
     The other arguments are as in `conv{rank}d`.
     """
     settings = stride, padding, output_padding, groups, dilation, layout
-    return Call(_TRANSPOSED[rank], (x, w, bias, out), settings, precision, algorithm)
+    operation, arrays = _TRANSPOSED[rank], (x, w, bias, out)
+    return Call(operation, arrays, settings, precision, algorithm, (), (), epilogue, operands)
 
 
 def _published(name: str, generic: Callable[Concatenate[int, P], Call]) -> list[Callable[P, Array]]:

@@ -10,24 +10,22 @@ from convkern.ops.conv.cpu import Sliding
 class Cudnn:
     """Each direction takes the problem's operands, and gives what computes it."""
 
-    def __init__(
-        self, shapes: Sequence[Tensor], axes: Sequence[Sliding], groups: int, activation: str | None
-    ) -> None:
+    def __init__(self, shapes: Sequence[Tensor], axes: Sequence[Sliding], groups: int) -> None:
         """The `shapes` are those of `x`, `w` and `y`."""
         import torch
 
-        self._torch, self._shapes, self._activation = torch, shapes, activation
+        self._torch, self._shapes = torch, shapes
         stride, dilation, padding = zip(*axes, strict=True)
         self._edges, zeros = _uneven_edges(shapes, axes), (0,) * len(axes)
         self._settings = stride, zeros if self._edges else padding, dilation, False, zeros, groups
 
-    def fprop(self, x: Any, w: Any, *terms: Any) -> Callable[[], Any]:
+    def fprop(self, x: Any, w: Any) -> Callable[[], Any]:
         convolve = self._torch.convolution
-        return lambda: self._epilogue(convolve(self._padded(x), w, None, *self._settings), terms)
+        return lambda: convolve(self._padded(x), w, None, *self._settings)
 
-    def dgrad(self, dy: Any, w: Any, *terms: Any) -> Callable[[], Any]:
+    def dgrad(self, dy: Any, w: Any) -> Callable[[], Any]:
         x = self._padded(self._stand_in(0, dy))
-        return lambda: self._epilogue(self._padded(self._backward(0, dy, x, w), -1), terms)
+        return lambda: self._padded(self._backward(0, dy, x, w), -1)
 
     def wgrad(self, x: Any, dy: Any) -> Callable[[], Any]:
         w = self._stand_in(1, dy)
@@ -49,12 +47,6 @@ class Cudnn:
     def _padded(self, images: Any, sign: int = 1) -> Any:
         edges = [sign * n for n in self._edges]
         return self._torch.nn.functional.pad(images, edges) if edges else images
-
-    def _epilogue(self, result: Any, terms: Sequence[Any]) -> Any:
-        for term in terms:
-            result += term
-        name = self._activation
-        return getattr(self._torch.nn.functional, name)(result) if name else result
 
 
 def _uneven_edges(tensors: Sequence[Tensor], axes: Sequence[Sliding]) -> list[int]:

@@ -5,7 +5,9 @@ Taps that are `period` apart meet the same pixels, one in every `stride`. So eac
 by the period has pixels of its own, which see only its taps, and no sum holds an inserted zero.
 """
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from math import gcd
 
 from convkern.ir.contraction import Linear
@@ -101,6 +103,51 @@ class Interleaving:
     def _taps_with(self, shift: int) -> int:
         last_output = (self.remainders - 1 + self.padding - shift) // self.stride
         return int(last_output - self._first_output(shift)) // self.dilation + 1
+
+
+@dataclass(frozen=True)
+class Residues:
+    """Along one axis, the pixels `place * stride + remainder * dilation + skew - padding`."""
+
+    size: int
+    stride: int = 1
+    dilation: int = 0
+    padding: int = 0
+    remainders: tuple[int, int] = 0, 1
+    skews: tuple[int, int] = 0, 1
+    """The first of each, and their count."""
+
+    @property
+    def counts(self) -> tuple[int, int, int]:
+        """Those of the places, the remainders and the skews."""
+        places = (self.size - 1 - self._lowest) // self.stride + 1 - self._first_place
+        return places, self.remainders[1], self.skews[1]
+
+    def pixel(self, place: str, remainder: str, skew: str) -> Linear:
+        steps = {place: self.stride, remainder: self.dilation, skew: 1}
+        return Linear(steps, self._lowest + self._first_place * self.stride)
+
+    @property
+    def _lowest(self) -> int:
+        return self.remainders[0] * self.dilation + self.skews[0] - self.padding
+
+    @property
+    def _first_place(self) -> int:
+        highest = self._lowest + (self.remainders[1] - 1) * self.dilation + self.skews[1] - 1
+        return ceil_div(-highest, self.stride)
+
+
+def gaps(axes: Sequence[tuple[int, int, int, int, int]]) -> Iterator[tuple[Residues, ...]]:
+    """Boxes that hold each pixel that no tap meets, once. An axis has the arguments of `phases`."""
+    met: list[Residues] = []
+    for i, (size, taps, stride, dilation, padding) in enumerate(axes):
+        period, each = _period(stride, dilation), partial(Residues, size, stride, dilation % stride)
+        taps, later = min(taps, period), [Residues(axis[0]) for axis in axes[i + 1 :]]
+        untapped = each(padding, (taps, period - taps))
+        between_taps = each(padding, (0, period), (1, stride // period - 1))
+        boxes = ((*met, unmet, *later) for unmet in (untapped, between_taps))
+        yield from (box for box in boxes if all(n > 0 for side in box for n in side.counts))
+        met.append(each(padding, (0, taps)))
 
 
 def phases(size: Dim, taps: int, stride: int, dilation: int, padding: Dim) -> list[Phase]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from math import prod
+from operator import methodcaller
 from typing import Any, Literal, Self
 
 from convkern.cpu.epilogue import CpuEpilogue
@@ -24,6 +25,7 @@ from convkern.kernels.gemm import simt, sm80_mma, sm90_wgmma
 from convkern.kernels.winograd import family as winograd
 from convkern.ops.conv import cpu
 from convkern.ops.conv.peer import Cudnn
+from convkern.ops.peer_epilogue import followed_by
 
 Indices = tuple[Linear | str, ...]
 
@@ -88,24 +90,22 @@ class ConvProblem(GemmProblem):
 
     def size_classes(self) -> Iterator[SizeClass[Self]]:
         """The layer at any batch and image size. An axis that it does not use stays static."""
+        if self.epilogue.channels:
+            return  # The bits of a reduction depend on the tiles.
         images, last = self.inputs[0], self.rank + 1
         channels_last = images.strides[1] == 1 and images.strides[last] != 1
         tensors, spatial = (self.x, self.w, self.y), range(2, last + 1)
         axes = 0, *(i for i in spatial if max(tensor.shape[i] for tensor in tensors) > 1)
-        x, y, addend = (
-            tensor and tensor.with_dynamic(axes, (1, last) if channels_last else (last,))
-            for tensor in (self.x, self.y, self.epilogue.addend)
-        )
-        assert x and y
+        vary = methodcaller("with_dynamic", axes, (1, last) if channels_last else (last,))
         # "same" pads a strided layer by an amount that depends on the image's size.
         padding = tuple(
             dynamic(pad) if stride > 1 and taps > 1 else pad
             for pad, stride, taps in zip(self.padding, self.stride, self.w.shape[2:], strict=True)
         )
-        epilogue = replace(self.epilogue, addend=addend)
+        epilogue = self.epilogue.with_tensors(vary)
         key = self.kind, self.dtype, self.w, self.stride, self.dilation, self.groups, channels_last
-        twin = replace(self, x=x, y=y, padding=padding, epilogue=epilogue)
-        yield SizeClass((key, len(epilogue.tensors), epilogue.activation), twin)
+        twin = replace(self, x=vary(self.x), y=vary(self.y), padding=padding, epilogue=epilogue)
+        yield SizeClass((key, epilogue.kind), twin)
 
     @property
     def _outputs(self) -> Axes:
@@ -128,7 +128,7 @@ class ConvProblem(GemmProblem):
 
     @property
     def _cudnn(self) -> Cudnn:
-        return Cudnn((self.x, self.w, self.y), self._sliding, self.groups, self.epilogue.activation)
+        return Cudnn((self.x, self.w, self.y), self._sliding, self.groups)
 
     def _pairs_planes(self, columns: int) -> bool:
         """Whether two neighbouring planes, with so many results at a pixel, should share a row.
@@ -136,7 +136,7 @@ class ConvProblem(GemmProblem):
         That takes one more tap along the depth, and half as many rows.
         """
         slides = self.rank > 2 and self.stride[0] == self.dilation[0] == 1 and self.w.shape[2] > 2
-        return slides and columns <= NARROW_N and self.outputs[0].shape[2] > 1
+        return slides and columns <= NARROW_N and self.result.shape[2] > 1
 
     def _in_group(self, axis: str) -> Linear:
         """The index of a group's channel "c", or filter "k", among those of all groups."""
@@ -153,10 +153,9 @@ class ConvProblem(GemmProblem):
     ) -> Contraction:
         """The GEMM over the batch, M, N and K in `axes`, with the result at `out[at]`."""
         (batch, m, n, k), epilogue = axes, self.epilogue
-        out = Operand.of(self.outputs[0], at)
-        bias, addend = (Operand.of(t, at) if t else None for t in (epilogue.bias, epilogue.addend))
+        out, *further = (Operand.of(tensor, at) for tensor in (self.result, *epilogue.indexed))
         return Contraction(
-            sizes, batch, m, n, k, a, b, out, self.accumulator, epilogue, bias, addend
+            sizes, batch, m, n, k, a, b, out, self.accumulator, epilogue, (*further,)
         )
 
     def _cropped(self, c: Contraction) -> Contraction:
@@ -170,7 +169,7 @@ class ConvProblem(GemmProblem):
     def _blank(self) -> Contraction:
         """All of the output with an empty K, for other parts to overwrite."""
         rest = axes_named("dhw", self.rank)
-        sizes = dict(zip(("n", "c", *rest), self.outputs[0].dims, strict=True), k=0)
+        sizes = dict(zip(("n", "c", *rest), self.result.dims, strict=True), k=0)
         a, b = (Operand(tensor.name, tensor.dtype, Linear({})) for tensor in self.inputs)
         axes = (), ("n", *rest), ("c",), ("k",)
         return self._contraction(sizes, axes, a, b, ("n", "c", *rest))
@@ -187,14 +186,11 @@ class Fprop(ConvProblem):
     """Computes `y`."""
 
     kind = "convolution"
+    result_field = "y"
 
     @property
     def inputs(self) -> tuple[Tensor, ...]:
         return self.x, self.w
-
-    @property
-    def outputs(self) -> tuple[Tensor, ...]:
-        return (self.y,)
 
     @cached_property
     def implicit_gemm(self) -> Contraction:
@@ -216,7 +212,7 @@ class Fprop(ConvProblem):
         cpu.fprop(arrays[0], arrays[1], self._sliding, self.groups, output)
 
     def peer(self, operands: Sequence[Any], scalars: Sequence[float]) -> Callable[[], Any]:
-        return self._cudnn.fprop(*operands)
+        return followed_by(self._cudnn.fprop(*operands[:2]), self, operands[2:], scalars)
 
 
 def _planes_in_pairs(c: Contraction) -> Contraction:
@@ -250,14 +246,11 @@ class Wgrad(ConvProblem):
     """All weights with an empty K, or only those whose taps ever meet the image."""
 
     kind = "weightgradient"
+    result_field = "w"
 
     @property
     def inputs(self) -> tuple[Tensor, ...]:
         return self.x, self.y
-
-    @property
-    def outputs(self) -> tuple[Tensor, ...]:
-        return (self.w,)
 
     @cached_property
     def implicit_gemm(self) -> Contraction:
@@ -305,15 +298,12 @@ class BiasGrad(GemmProblem):
     out: Tensor
 
     kind = "biasgradient"
+    result_field = "out"
     checks = gemm_checks
 
     @property
     def inputs(self) -> tuple[Tensor, ...]:
         return (self.y,)
-
-    @property
-    def outputs(self) -> tuple[Tensor, ...]:
-        return (self.out,)
 
     @property
     def flops(self) -> int:

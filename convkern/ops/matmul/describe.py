@@ -1,12 +1,12 @@
 """From the arguments of `sgemm` and `matmul` to a `Matmul`."""
 
 from dataclasses import replace
-from itertools import zip_longest
 
 from convkern.ir.dtype import DType
 from convkern.ir.epilogue import Epilogue
 from convkern.ir.tensor import Tensor
 from convkern.ops.arguments import (
+    broadcast_shape,
     check_rank,
     check_same_dtype,
     flag,
@@ -40,7 +40,7 @@ def describe_sgemm(
     _check_k(a, b, left.shape[1], right.shape[0])
 
     shape = (left.shape[0], right.shape[1])
-    if c and _broadcast(c.shape, shape) != shape:
+    if c and broadcast_shape(c.shape, shape) != shape:
         raise ValueError(f"c must broadcast to the result's shape {shape}, but has shape {c.shape}")
     result = result_tensor(out, a.dtype, shape)
     epilogue = Epilogue(addend=c.broadcast_to(shape) if c and reads_c else None, scaled=scaled)
@@ -56,7 +56,7 @@ def describe_matmul(a: Tensor, b: Tensor, out: Tensor | None) -> Description:
     left = a.unsqueeze(0) if a.ndim == 1 else a
     right = b.unsqueeze(1) if b.ndim == 1 else b
     _check_k(a, b, left.shape[-1], right.shape[-2])
-    batch = _broadcast(left.shape[:-2], right.shape[:-2])
+    batch = broadcast_shape(left.shape[:-2], right.shape[:-2])
     if batch is None:
         raise ValueError(
             f"the batch axes of a, of shape {a.shape}, and b, of shape {b.shape}, do not broadcast"
@@ -64,12 +64,14 @@ def describe_matmul(a: Tensor, b: Tensor, out: Tensor | None) -> Description:
 
     rows = () if a.ndim == 1 else (a.shape[-2],)
     columns = () if b.ndim == 1 else (b.shape[-1],)
-    result = matrices = result_tensor(out, a.dtype, batch + rows + columns)
-    if not rows:
-        matrices = matrices.unsqueeze(len(batch))
-    if not columns:
-        matrices = matrices.unsqueeze(len(batch) + 1)
-    return Description(_product(left, right, matrices, Epilogue()), result)
+    result = result_tensor(out, a.dtype, batch + rows + columns)
+
+    def as_matrices(tensor: Tensor) -> Tensor:
+        tensor = tensor if rows else tensor.unsqueeze(len(batch))
+        return with_dense_unit_axes(tensor if columns else tensor.unsqueeze(len(batch) + 1))
+
+    problem = _product(left, right, as_matrices(result), Epilogue())
+    return Description(problem, result, view=as_matrices, channel_axis=result.ndim - 1)
 
 
 def _check_k(a: Tensor, b: Tensor, columns_of_a: int, rows_of_b: int) -> None:
@@ -78,14 +80,6 @@ def _check_k(a: Tensor, b: Tensor, columns_of_a: int, rows_of_b: int) -> None:
             f"a, of shape {a.shape}, and b, of shape {b.shape}, differ along the axis that is "
             f"summed over: {columns_of_a} against {rows_of_b}"
         )
-
-
-def _broadcast(first: Shape, second: Shape) -> Shape | None:
-    """The shape that both broadcast to, if there is one."""
-    pairs = list(zip_longest(reversed(first), reversed(second), fillvalue=1))
-    if any(m != n and 1 not in (m, n) for m, n in pairs):
-        return None
-    return tuple(n if m == 1 else m for m, n in reversed(pairs))
 
 
 def _product(a: Tensor, b: Tensor, out: Tensor, epilogue: Epilogue) -> Matmul:

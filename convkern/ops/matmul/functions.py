@@ -1,8 +1,9 @@
 """The matrix products."""
 
 import math
+from collections.abc import Callable, Sequence
 from numbers import Real
-from typing import cast
+from typing import Any, cast
 
 from convkern.ir.algorithm import Algorithm
 from convkern.ops.call import Call, Operation
@@ -55,12 +56,18 @@ def matmul(
     a: Array,
     b: Array,
     *,
+    epilogue: Callable[..., Any] | None = None,
+    operands: Sequence[Any] = (),
     precision: str | None = None,
     algorithm: Algorithm | None = None,
     out: Array | None = None,
 ) -> Call:
-    """`a @ b`, with the batching and broadcasting of `numpy.matmul`. See `sgemm` for the rest."""
-    return Call(_MATMUL, (a, b, out), (), precision, algorithm)
+    """`a @ b`, with the batching and broadcasting of `numpy.matmul`.
+
+    `epilogue` and `operands` are as in `conv2d`, with the last axis as the channel. The other
+    arguments are as in `sgemm`.
+    """
+    return Call(_MATMUL, (a, b, out), (), precision, algorithm, (), (), epilogue, operands)
 
 
 def _scalar(name: str, value: object) -> float:

@@ -18,6 +18,7 @@ from convkern.ir.tensor import Tensor
 from convkern.kernels.check.gemm import gemm_checks
 from convkern.kernels.gather import family as gather
 from convkern.kernels.gemm import simt, sm80_mma, sm90_wgmma
+from convkern.ops.peer_epilogue import followed_by
 
 
 @dataclass(frozen=True)
@@ -30,16 +31,13 @@ class Matmul(GemmProblem):
     epilogue: Epilogue = field(default_factory=Epilogue)
 
     kind = "product"
+    result_field = "out"
     peer_name = "cuBLAS"
     checks = gemm_checks
 
     @property
     def inputs(self) -> tuple[Tensor, ...]:
         return self.a, self.b
-
-    @property
-    def outputs(self) -> tuple[Tensor, ...]:
-        return (self.out,)
 
     @property
     def flops(self) -> int:
@@ -50,7 +48,6 @@ class Matmul(GemmProblem):
         axes = [f"batch{i}" for i in range(self.out.ndim - 2)]
         sizes = dict(zip((*axes, "m", "n"), self.out.dims, strict=True), k=self.a.dims[-1])
         a, b = Operand.of(self.a, (*axes, "m", "k")), Operand.of(self.b, (*axes, "k", "n"))
-        addend = self.epilogue.addend
         # A batch axis along which one matrix repeats is more of M or N for the other.
         m_axes = tuple(axis for axis in axes if not b.offset[axis])
         n_axes = tuple(axis for axis in axes if b.offset[axis] and not a.offset[axis])
@@ -63,7 +60,7 @@ class Matmul(GemmProblem):
             a=a,
             b=b,
             out=Operand.of(self.out, (*axes, "m", "n")),
-            addend=Operand.of(addend, (*axes, "m", "n")) if addend else None,
+            further=tuple(Operand.of(each, (*axes, "m", "n")) for each in self.epilogue.indexed),
             accumulator=self.accumulator,
             epilogue=self.epilogue,
         )
@@ -86,16 +83,19 @@ class Matmul(GemmProblem):
         import torch
 
         a, b, *terms = operands
-        if not (terms or scalars):
-            return partial(torch.matmul, _without_repeats(a), _without_repeats(b))
+        if not (self.epilogue.addend or self.epilogue.scaled):
+            product = partial(torch.matmul, _without_repeats(a), _without_repeats(b))
+            return followed_by(product, self, terms, scalars)
         alpha, beta = scalars or (1, 1)
         addend = terms[0] if terms else a.new_empty(1)
         return partial(torch.addmm, addend, a, b, alpha=alpha, beta=beta)
 
     def size_classes(self) -> Iterator[SizeClass[Self]]:
         """Its classes: one matrix `b` with any batch and M, then products of any size."""
+        if self.epilogue.channels:
+            return  # The bits of a reduction depend on the tiles.
         kind = (self.dtype, self.out.ndim, self.a.strides[-1] == 1, self.b.strides[-1] == 1)
-        key = (kind, self.epilogue.scaled, len(self.epilogue.tensors))
+        key = kind, self.epilogue.kind
         ndim = self.out.ndim
         yield SizeClass((key, self.b.shape[-2:]), self._dynamic(ndim - 1, ndim - 2))
         yield SizeClass(key, self._dynamic(ndim, ndim), kernels=48)
@@ -107,8 +107,7 @@ class Matmul(GemmProblem):
             unit_strides = [i for i in (tensor.ndim - 2, tensor.ndim - 1) if tensor.strides[i] == 1]
             return tensor.with_dynamic(range(count), unit_strides[-1:])
 
-        addend = self.epilogue.addend and vary(self.epilogue.addend, axes)
-        epilogue = replace(self.epilogue, addend=addend)
+        epilogue = self.epilogue.with_tensors(partial(vary, count=axes))
         a, b, out = vary(self.a, axes), vary(self.b, axes_of_b), vary(self.out, axes)
         return replace(self, a=a, b=b, out=out, epilogue=epilogue)
 

@@ -1,7 +1,8 @@
 """What the runtime asks of an array library."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from operator import call
 from typing import Any
 
 from convkern.ir.dtype import DTYPES, DType
@@ -13,6 +14,7 @@ Array = Any
 Shape = tuple[int, ...]
 Identity = tuple[int, Hashable]
 Allocator = Callable[[], tuple[Array, ...]]
+Types = Mapping[str, DType]
 
 
 class Library(ABC):
@@ -23,7 +25,8 @@ class Library(ABC):
         """The address, and all that `describe` and `device` depend on. Every call asks for it."""
 
     @abstractmethod
-    def describe(self, name: str, array: Array) -> Tensor: ...
+    def describe(self, name: str, array: Array, dtypes: Types = DTYPES) -> Tensor:
+        """It refuses an array whose type is not one of those."""
 
     @abstractmethod
     def device(self, array: Array) -> int | None:
@@ -31,15 +34,12 @@ class Library(ABC):
 
     @abstractmethod
     def allocator(self, tensor: Tensor, like: Array) -> Callable[[], Array]:
-        """What makes new arrays of a dense description, of the type and on the device of `like`."""
+        """What makes new arrays of a dense description, on the device of `like`."""
 
     def allocator_of_all(self, tensors: Sequence[Tensor], like: Array) -> Allocator:
-        """What makes the one or two results of a call, as `allocator` does."""
-        first, *others = (self.allocator(tensor, like) for tensor in tensors)
-        if not others:
-            return lambda: (first(),)
-        (second,) = others
-        return lambda: (first(), second())
+        """What makes the results of a call, as `allocator` does."""
+        first, *others = every = [self.allocator(tensor, like) for tensor in tensors]
+        return (lambda: (*map(call, every),)) if others else lambda: (first(),)
 
     @abstractmethod
     def temporary(self, like: Array) -> Array:
@@ -84,10 +84,15 @@ class StreamMemory:
             driver.call("cuMemFreeAsync", self.ptr, self._stream)
 
 
-def dtype_of(name: str, label: str) -> DType:
-    if label not in DTYPES:
-        raise TypeError(f"{name} has dtype {label}; the dtypes are {', '.join(DTYPES)}")
-    return DTYPES[label]
+def is_out(name: str) -> bool:
+    """Whether an argument is `out`, or one of a tuple of them."""
+    return name.partition("[")[0] == "out"
+
+
+def dtype_of(name: str, label: str, dtypes: Types = DTYPES) -> DType:
+    if label not in dtypes:
+        raise TypeError(f"{name} has dtype {label}; the dtypes are {', '.join(dtypes)}")
+    return dtypes[label]
 
 
 def alignment_of(address: int) -> int:
@@ -95,9 +100,9 @@ def alignment_of(address: int) -> int:
     return bits & -bits
 
 
-def strided(name: str, array: Array, address: int) -> Tensor:
+def strided(name: str, array: Array, address: int, dtypes: Types) -> Tensor:
     """The description of an array whose strides are in bytes."""
-    dtype = dtype_of(name, array.dtype.name)
+    dtype = dtype_of(name, array.dtype.name, dtypes)
     pairs = list(zip(array.shape, array.strides, strict=True))
     if any(size > 1 and stride % dtype.itemsize for size, stride in pairs):
         raise ValueError(f"{name} has strides {array.strides}, which split its elements: copy it")

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from convkern.runtime import driver
-from convkern.runtime.libraries.base import Array
+from convkern.runtime.libraries.base import Array, is_out
 
 _DLPACK_CUDA = (2, 13)
 """DLPack's numbers for device memory and for managed memory."""
@@ -52,13 +52,13 @@ def borrow(name: str, array: Array) -> Loan:
     interface = _interface_of(array, optional=dlpack)
     if not dlpack and interface is None:
         raise TypeError(f"{name} must be a CUDA array or a NumPy array, got {type(array).__name__}")
-    if name == "out" and interface and interface["data"][1]:
-        raise ValueError(f"out is a read-only {type(array).__name__}")
+    if is_out(name) and interface and interface["data"][1]:
+        raise ValueError(f"{name} is a read-only {type(array).__name__}")
     import cupy
 
     producer = (interface or {}).get("stream")
     if dlpack or interface is None:
-        return Loan(cupy.from_dlpack(Writable(array) if name == "out" else array), producer)
+        return Loan(cupy.from_dlpack(Writable(array) if is_out(name) else array), producer)
     # Given the producer's stream, CuPy would make the host wait for it.
     interfaced = SimpleNamespace(owner=array, __cuda_array_interface__=interface | {"stream": None})
     view = cupy.asarray(interfaced)

@@ -6,6 +6,7 @@ from functools import partial
 from operator import attrgetter
 
 from convkern.ir.dim import round_up
+from convkern.ir.dtype import ALL_DTYPES, DTYPES
 from convkern.ir.tensor import VECTOR_BYTES, Tensor
 from convkern.runtime.libraries.base import (
     Allocator,
@@ -13,8 +14,8 @@ from convkern.runtime.libraries.base import (
     DeviceLibrary,
     Identity,
     StreamMemory,
+    Types,
     aligned,
-    dtype_of,
     strided,
 )
 
@@ -35,24 +36,25 @@ class CuPy(DeviceLibrary):
         key = self, array.shape, array.strides, array.dtype, device, address % VECTOR_BYTES
         return address, key
 
-    def describe(self, name: str, array: Array) -> Tensor:
-        return aligned(strided(name, array, self.address(array)))
+    def describe(self, name: str, array: Array, dtypes: Types = DTYPES) -> Tensor:
+        return aligned(strided(name, array, self.address(array), dtypes))
 
     def device(self, array: Array) -> int:
         return int(array.data.device_id)
 
     def allocator(self, tensor: Tensor, like: Array) -> Callable[[], Array]:
         ndarray, allocate, size = self.module.ndarray, self._allocate, tensor.nbytes
-        shape, dtype, strides = tensor.shape, like.dtype, tensor.byte_strides
-        if not size or tensor.strides == Tensor.dense("", tensor.dtype, shape).strides:
+        shape, dtype, strides = tensor.shape, tensor.dtype.numpy, tensor.byte_strides
+        if not size or _is_in_c_order(tensor):
             return partial(ndarray, shape, dtype)
         return lambda: ndarray(shape, dtype, allocate(size), strides)
 
     def allocator_of_all(self, tensors: Sequence[Tensor], like: Array) -> Allocator:
-        """A small pair, which is C-contiguous, shares one allocation to save the host's time."""
-        if len(tensors) != 2 or not all(0 < each.nbytes <= SMALL_BYTES for each in tensors):
+        """A small pair of C-contiguous arrays shares one allocation, to save the host's time."""
+        are_small = all(0 < each.nbytes <= SMALL_BYTES and _is_in_c_order(each) for each in tensors)
+        if not (len(tensors) == 2 and are_small and tensors[0].dtype is tensors[1].dtype):
             return super().allocator_of_all(tensors, like)
-        ndarray, allocate, dtype = self.module.ndarray, self._allocate, like.dtype
+        ndarray, allocate, dtype = self.module.ndarray, self._allocate, tensors[0].dtype.numpy
         (first, second), offset = tensors, round_up(tensors[0].nbytes, POOL_ALIGNMENT)
         size = offset + second.nbytes
 
@@ -65,7 +67,7 @@ class CuPy(DeviceLibrary):
     def temporary(self, like: Array) -> Array:
         cuda, device = self.module.cuda, self.device(like)
         order = sorted(range(like.ndim), key=lambda axis: -abs(like.strides[axis]))
-        dense = Tensor.dense("out", dtype_of("out", like.dtype.name), like.shape, order)
+        dense = Tensor.dense("out", ALL_DTYPES[like.dtype.name], like.shape, order)
         with like.device:
             owner, address = self.workspace(like.nbytes, device, self.stream(device))
         memory = cuda.MemoryPointer(cuda.UnownedMemory(address, like.nbytes, owner, device), 0)
@@ -81,3 +83,7 @@ class CuPy(DeviceLibrary):
         else:
             memory = self._allocate(size)
         return memory, memory.ptr
+
+
+def _is_in_c_order(tensor: Tensor) -> bool:
+    return tensor.strides == Tensor.dense("", tensor.dtype, tensor.shape).strides

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
+from convkern.ir.dtype import DTYPES
 from convkern.ir.tensor import VECTOR_BYTES, Tensor
 from convkern.runtime import driver
 from convkern.runtime.libraries.base import (
@@ -11,6 +12,7 @@ from convkern.runtime.libraries.base import (
     DeviceLibrary,
     Identity,
     StreamMemory,
+    Types,
     aligned,
     strided,
 )
@@ -27,14 +29,14 @@ class PyCuda(DeviceLibrary):
         view = self, array.shape, array.strides, array.dtype
         return address, (view, driver.owner_of(address), address % VECTOR_BYTES)
 
-    def describe(self, name: str, array: Array) -> Tensor:
+    def describe(self, name: str, array: Array, dtypes: Types = DTYPES) -> Tensor:
         ordinal, context = driver.owner_of(address := self.address(array))
         if context and context != driver.device(ordinal).context:
             raise ValueError(
                 f"{name} belongs to a context of its own, as pycuda.autoinit makes one: "
                 "import pycuda.autoprimaryctx instead"
             )
-        return aligned(strided(name, array, address))
+        return aligned(strided(name, array, address, dtypes))
 
     def device(self, array: Array) -> int:
         """An empty array has no memory, and counts as on the current GPU."""
@@ -42,7 +44,7 @@ class PyCuda(DeviceLibrary):
 
     def allocator(self, tensor: Tensor, like: Array) -> Callable[[], Array]:
         make, strides = self.module.GPUArray, tensor.byte_strides
-        return partial(make, tensor.shape, like.dtype, like.allocator, strides=strides)
+        return partial(make, tensor.shape, tensor.dtype.numpy, like.allocator, strides=strides)
 
     def temporary(self, like: Array) -> Array:
         return self.module.empty_like(like)

@@ -5,12 +5,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from convkern.ir.dtype import DTYPES
 from convkern.ir.tensor import VECTOR_BYTES, Tensor
 from convkern.runtime.libraries.base import (
     Array,
     DeviceLibrary,
     Identity,
     Shape,
+    Types,
     aligned,
     alignment_of,
     dtype_of,
@@ -46,7 +48,7 @@ class PyTorch(DeviceLibrary):
     def out_of_memory(self) -> type[Exception]:
         return self.module.cuda.OutOfMemoryError  # type: ignore[no-any-return]
 
-    def describe(self, name: str, array: Array) -> Tensor:
+    def describe(self, name: str, array: Array, dtypes: Types = DTYPES) -> Tensor:
         if array.requires_grad:
             raise ValueError(
                 f"{name} requires grad, which this function would drop: "
@@ -56,7 +58,7 @@ class PyTorch(DeviceLibrary):
             raise TypeError(f"{name} is a tensor on {array.device}: pass a CUDA or a NumPy array")
         if array.layout is not self.module.strided or array.is_neg():
             raise TypeError(f"{name} is sparse or lazily negated: pass a plain strided tensor")
-        dtype = dtype_of(name, str(array.dtype).removeprefix("torch."))
+        dtype = dtype_of(name, str(array.dtype).removeprefix("torch."), dtypes)
         alignment = alignment_of(self.address(array))
         return aligned(Tensor(name, dtype, tuple(array.shape), array.stride(), alignment))
 
@@ -64,7 +66,8 @@ class PyTorch(DeviceLibrary):
         return int(array.device.index)
 
     def allocator(self, tensor: Tensor, like: Array) -> Callable[[], Array]:
-        return partial(self._empty, tensor.shape, tensor.strides, like.dtype, like.get_device())
+        dtype = getattr(self.module, tensor.dtype.label)
+        return partial(self._empty, tensor.shape, tensor.strides, dtype, like.get_device())
 
     def temporary(self, like: Array) -> Array:
         return self.module.empty_like(like)

@@ -1,0 +1,1 @@
+"""What follows a mainloop: the function, its arrays and its reductions."""
