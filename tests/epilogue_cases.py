@@ -106,7 +106,7 @@ LAST_STEPS = (
     lambda a: a.astype(bfloat16),
     lambda a: a.astype(bfloat16),
     lambda a: np.maximum(a, 0).astype(F16),
-    lambda a: a / (1 + np.exp(-a.astype(F32))),
+    lambda a: a / (1 + np.exp(-a)),
     lambda a: np.tanh(a / 8).astype(bfloat16),
     lambda a: np.sqrt(a.astype(F64) ** 2 + 1),
     lambda a: a > 0,
