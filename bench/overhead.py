@@ -3,7 +3,6 @@
 import statistics
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -38,9 +37,8 @@ def warm_call(name: str, layer: Layer, settings: Settings, caller: str) -> Row:
         error = workload.check(workload.ours)
     ours = partial(ck.conv2d, x, w, None, *geometry(layer), precision=settings.precision)
     peer = partial(torch.nn.functional.conv2d, *tensors, None, *geometry(layer))
-    with ck.options(precision=settings.precision) if caller == "enable" else nullcontext():
-        ours_burst = partial(_enabled_burst, peer) if caller == "enable" else partial(_burst, ours)
-        turns = [(ours_burst(), _burst(peer)) for _ in range(BURSTS)]
+    burst = partial(_enabled_burst, peer, settings) if caller == "enable" else partial(_burst, ours)
+    turns = [(burst(), _burst(peer)) for _ in range(BURSTS)]
     seconds, peer_seconds = map(statistics.median, zip(*turns, strict=True))
     algorithm = str(workload.plan().algorithm)
     return Row(name, algorithm=algorithm, error=error, seconds=seconds, peer_seconds=peer_seconds)
@@ -57,8 +55,8 @@ def first_call(name: str, layer: Layer, settings: Settings, cache: Path, compile
     return Row(name, error=report["error"], seconds=report["seconds"])
 
 
-def _enabled_burst(call: Callable[[], object]) -> float:
-    with ckt.enable():
+def _enabled_burst(call: Callable[[], object], settings: Settings) -> float:
+    with ckt.enable(), ck.options(precision=settings.precision):
         return _burst(call)
 
 

@@ -1,7 +1,7 @@
 """The convolutions that a PyTorch model runs, found on the meta device."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -11,13 +11,7 @@ from convkern.layers.conv import AXES, SETTINGS
 from convkern.runtime.libraries import Shape
 
 
-class Convolution(NamedTuple):
-    layer: ConvLayer
-    has_bias: bool
-    needs_dgrad: bool
-
-
-def convolutions(make_model: Callable[[], Any], shape: Shape) -> list[Convolution]:
+def convolutions(make_model: Callable[[], Any], shape: Shape) -> list[ConvLayer]:
     """Those of one forward pass, in order, that a `ConvLayer` can describe."""
     model = _without_weights(make_model).eval()
     with _Recorder() as recorder:
@@ -38,14 +32,13 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
 
     def __init__(self) -> None:
         super().__init__()
-        self.found: list[Convolution] = []
+        self.found: list[ConvLayer] = []
 
     def __torch_dispatch__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function is torch.ops.aten.convolution.default:
-            x, w, bias, *sliding, transposed, output_padding, groups = args
+            x, w, _, *sliding, transposed, output_padding, groups = args
             if not any(output_padding):
-                layer = _layer(x.shape, w.shape, sliding, transposed, groups)
-                self.found.append(Convolution(layer, bias is not None, x.requires_grad))
+                self.found.append(_layer(x.shape, w.shape, sliding, transposed, groups))
         return function(*args, **kwargs or {})
 
 

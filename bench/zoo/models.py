@@ -39,8 +39,7 @@ def layers_by_model() -> Iterator[tuple[str, list[ConvLayer]]]:
     for name, make in makers.items():
         config = timm.get_pretrained_cfg(name) if name in TIMM.split() else None
         image = config.input_size if config else IMAGE
-        found = (each.layer for each in convolutions(make, (1, *image)))
-        yield name, [*filter(_is_plain, found)]
+        yield name, [*filter(_is_plain, convolutions(make, (1, *image)))]
 
 
 def _is_plain(layer: ConvLayer) -> bool:

@@ -17,7 +17,7 @@ from convkern.jax.explicit import resharded, with_auto_axes
 from convkern.jax.precision import options_for
 from convkern.ops.arguments import INTEGER_LIMIT, choice, integer, integers
 from convkern.ops.conv.ranks import RANKS
-from convkern.ops.conv.windows import Pair
+from convkern.ops.conv.windows import Pair, Window
 from convkern.runtime.libraries import Array, Shape
 from convkern.runtime.libraries.base import dtype_of
 
@@ -94,7 +94,10 @@ def _numbers(dimension_numbers: Any, lhs: Array, rhs: Array) -> lax.ConvDimensio
 
 
 def _spans(w: Array, axes: Axes, dilation: Sequence[int]) -> list[int]:
-    return [(w.shape[axis] - 1) * step + 1 for axis, step in zip(axes[2:], dilation, strict=True)]
+    return [
+        Window(taps=w.shape[axis], dilation=step).span
+        for axis, step in zip(axes[2:], dilation, strict=True)
+    ]
 
 
 def _pairs(

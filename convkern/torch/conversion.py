@@ -16,7 +16,7 @@ Model = TypeVar("Model", bound=nn.Module)
 
 _NAMES = [f"{kind}{rank}d" for kind in ("Conv", "ConvTranspose") for rank in RANKS]
 _OURS: dict[type, type] = {getattr(nn, name): getattr(modules, name) for name in _NAMES}
-PYTORCHS: tuple[type[nn.Module], ...] = (*_OURS,)
+_PYTORCHS: tuple[type[nn.Module], ...] = (*_OURS,)
 """The modules of PyTorch for which we have one of our own."""
 _ORIGINALS = {ours: pytorchs for pytorchs, ours in _OURS.items()}
 """What each class that `convert` gives stands for."""
@@ -90,7 +90,7 @@ def _blank(kind: type) -> object:
 
 
 def _pytorchs(kind: type) -> type:
-    return next(base for base in PYTORCHS if issubclass(kind, base))
+    return next(base for base in _PYTORCHS if issubclass(kind, base))
 
 
 def _is_convolution(module: nn.Module) -> bool:
@@ -102,7 +102,7 @@ def _obstacle(module: nn.Module) -> str | None:
     kind = parametrize.type_before_parametrizations(module)
     if not isinstance(module, nn.modules.conv._ConvNd):
         return "convkern does not run under TorchScript"
-    if not issubclass(kind, PYTORCHS):
+    if not issubclass(kind, _PYTORCHS):
         return f"convkern has no module for {kind.__name__}"
     if isinstance(module, nn.modules.lazy.LazyModuleMixin):
         return "a lazy module must have run once"

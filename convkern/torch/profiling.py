@@ -17,6 +17,7 @@ from convkern.profiler.suites import outcome
 from convkern.torch import aten, backend, operators
 from convkern.torch.conversion import check_module
 from convkern.torch.geometry import Geometry, parse_pytorchs
+from convkern.torch.layer import outline
 from convkern.torch.registration import OPERATORS, options_among
 from convkern.torch.tensors import array_of, empty, is_channels_last
 from convkern.torch.watching import (
@@ -102,7 +103,7 @@ class _Profiler(TorchDispatchMode):  # type: ignore[misc]
         return y
 
     def _add(self, direction: str, call: Call) -> None:
-        outlines = ((t.shape, t.stride(), t.dtype) for t in call.arrays if t is not None)
+        outlines = (outline(each) for each in call.arrays if each is not None)
         if (key := (call.operation, repr(call.settings), *outlines)) not in self._seen:
             self._seen.add(key)
             self._show(name := self._inside[-1], self._names.index(name), len(self._names))

@@ -61,9 +61,9 @@ def test_tracing_keeps_what_a_layer_file_can_describe():
         )
 
     assert convolutions(model, (2, 3, 8, 12)) == [
-        (ConvLayer(n=2, c=3, h=8, w=12, k=8, r=2, s=2, stride=2), True, False),
-        (ConvLayer(n=2, c=8, h=4, w=6, k=8, r=1, s=3, pad=(0, 1)), True, True),
-        (ConvLayer(n=2, c=8, h=4, w=6, k=4, r=1, s=1, transposed=True), True, True),
-        (ConvLayer(n=2, c=4, h=4, w=6, k=8, r=3, s=3, pad=2, dilation=2, groups=4), False, True),
-        (ConvLayer(n=2, c=8, w=140, k=2, s=5), True, True),
+        ConvLayer(n=2, c=3, h=8, w=12, k=8, r=2, s=2, stride=2),
+        ConvLayer(n=2, c=8, h=4, w=6, k=8, r=1, s=3, pad=(0, 1)),
+        ConvLayer(n=2, c=8, h=4, w=6, k=4, r=1, s=1, transposed=True),
+        ConvLayer(n=2, c=4, h=4, w=6, k=8, r=3, s=3, pad=2, dilation=2, groups=4),
+        ConvLayer(n=2, c=8, w=140, k=2, s=5),
     ]
