@@ -33,6 +33,8 @@ class _Thread(threading.local):
 
     def __init__(self) -> None:
         self.overrides: dict[str, Any] = {}
+        self.latest = self.overrides, _process, _process
+        """Some overrides, the process's options, and what the two came to."""
 
 
 _thread = _Thread()
@@ -42,6 +44,14 @@ def current_options() -> Options:
     overrides = _thread.overrides
     # An older `torch.compile` cannot trace `_replace`.
     return Options(*map(overrides.get, Options._fields, _process)) if overrides else _process
+
+
+def remembered_options() -> Options:
+    """`current_options` for a warm call. It is quicker, but is not for `torch.compile` to trace."""
+    overrides, process, found = _thread.latest
+    if overrides is not _thread.overrides or process is not _process:
+        _thread.latest = _thread.overrides, _process, (found := current_options())
+    return found
 
 
 def captured_options(precision: str | None) -> Options:
