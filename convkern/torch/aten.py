@@ -1,4 +1,8 @@
-"""Kernels for PyTorch's own convolution operators. Each first takes the kernel that it replaces."""
+"""Kernels for PyTorch's own convolution operators. Each first takes the kernel that it replaces.
+
+A network of small layers runs as fast as the host can queue them, so the keys of a warm call are
+spelt out in place, and not built by helpers.
+"""
 
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
@@ -16,7 +20,9 @@ from convkern.torch.recall import Recall
 from convkern.torch.tensors import TYPES, described
 from convkern.tuning.options import Options
 
-Sizes = Sequence[int]
+_has_cudnn = torch._C._get_cudnn_enabled
+_precision_of = getattr(torch._C, "_get_fp32_precision_getter", None)
+"""These are behind the switches of `torch.backends.cudnn`, whose properties take a microsecond."""
 
 _forwards: dict[Hashable, list[Pass]] = {}
 _backwards: dict[Hashable, tuple[Pass, Layer, tuple[int, ...]] | None] = {}
@@ -27,25 +33,39 @@ def convolution(
     pytorchs: Callable[..., Tensor], x: Tensor, w: Tensor, bias: Tensor | None, *settings: Any
 ) -> Tensor:
     """`aten::_convolution`, whose last two settings are whether cuDNN is on, and TF32 allowed."""
-    tensors, options = (x, w) if bias is None else (x, w, bias), recall.options_for(w)
-    switches = needs_of(tensors), options, dispatch.retirements
-    key = *map(outline, tensors), *_hashable(*settings), switches
+    stride, padding, dilation, transposed, extra, groups, _, _, has_cudnn, tf32 = settings
+    options = recall.options_for(w)
+    key = (
+        (x.shape, x.stride(), x.dtype, x.get_device(), x.requires_grad),
+        (w.shape, w.stride(), w.dtype, w.get_device(), w.requires_grad),
+        bias is not None and (outline(bias), bias.requires_grad),
+        (*stride, None, *padding, None, *dilation, None, *extra, transposed, groups),
+        (has_cudnn, tf32, torch.is_grad_enabled(), options, dispatch.retirements),
+    )
+    tensors = (x, w) if bias is None else (x, w, bias)
     if (passes := _forwards.get(key)) is None:
-        passes = remember(_forwards, key, passes_of(tensors, settings[:6], options, settings[-1]))
+        passes = remember(_forwards, key, passes_of(tensors, settings[:6], options, tf32))
     return passes[0].run(*tensors)[0] if passes else pytorchs(x, w, bias, *settings)
 
 
 def convolution_backward(
-    pytorchs: Callable[..., Any], dy: Tensor, x: Tensor, w: Tensor, bias_sizes: Any, *others: Any
+    pytorchs: Callable[..., Any], dy: Tensor, x: Tensor, w: Tensor, *others: Any
 ) -> Any:
-    *settings, needs = others
+    _, stride, padding, dilation, transposed, extra, groups, needs = others
     options, tf32 = recall.options_for(w), x.dtype is torch.float32 and allows_tf32()
-    switches = tf32, torch.backends.cudnn.enabled, options, dispatch.retirements
-    key = outline(x), outline(w), outline(dy), *_hashable(*settings), *needs, switches
-    if key not in _backwards:
-        remember(_backwards, key, _backward((x, w, dy), settings, options, tf32, needs))
-    if not (found := _backwards.get(key)):
-        return pytorchs(dy, x, w, bias_sizes, *others)
+    key = (
+        (x.shape, x.stride(), x.dtype, x.get_device()),
+        (w.shape, w.stride(), w.dtype, w.get_device()),
+        (dy.shape, dy.dtype, dy.get_device()),
+        (*stride, None, *padding, None, *dilation, None, *extra, transposed, groups, *needs),
+        (_has_cudnn(), tf32, options, dispatch.retirements),
+    )
+    try:
+        found = _backwards[key]
+    except KeyError:
+        found = remember(_backwards, key, _backward((x, w, dy), others[1:-1], options, tf32, needs))
+    if not found:
+        return pytorchs(dy, x, w, *others)
     backward, layer, strides = found
     return backward.run(x, w, dy if dy.stride() == strides else layer.laid_out(dy))
 
@@ -63,18 +83,13 @@ def passes_of(
 
 
 def allows_tf32() -> bool:
-    cudnn = torch.backends.cudnn
-    return bool(cudnn.conv.fp32_precision == "tf32" if hasattr(cudnn, "conv") else cudnn.allow_tf32)
+    if _precision_of:
+        return bool(_precision_of("cuda", "conv") == "tf32")
+    return bool(torch.backends.cudnn.allow_tf32)
 
 
 def with_precision(options: Options, tf32: bool) -> Options:
     return options._replace(precision=options.precision or ("tf32" if tf32 else "auto"))
-
-
-def _hashable(
-    stride: Sizes, padding: Sizes, dilation: Sizes, transposed: bool, extra: Sizes, *others: Any
-) -> tuple[Hashable, ...]:
-    return *stride, None, *padding, None, *dilation, None, transposed, *extra, None, *others
 
 
 def _backward(

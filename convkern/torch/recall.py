@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from convkern.tuning.options import Options, current_options
+from convkern.tuning.options import Options, remembered_options
 
 MOST_WEIGHTS = 1 << 16
 _STRICTNESS = {"tf32": 0, None: 1, "auto": 2, "ieee": 3}
@@ -22,7 +22,7 @@ class Recall:
 
     def __init__(self) -> None:
         self._by_weights: dict[tuple[int, int], _Note] = {}
-        self._step, self._strictest = 0, _Note(current_options(), -1)
+        self._step, self._strictest = 0, _Note(remembered_options(), -1)
 
     def options_for(self, w: Tensor) -> Options:
         """Weights that were copied or made again since get the step's strictest options."""
@@ -30,7 +30,7 @@ class Recall:
         if _graph_task() >= 0:
             self._step = self._strictest.step + 1
             return self._by_weights.get(key, self._strictest).options
-        options, note = current_options(), self._strictest
+        options, note = remembered_options(), self._strictest
         if note.step != self._step or note.options != options:
             note = _Note(options, self._step)
             self._strictest = max(note, self._strictest, key=_rank)

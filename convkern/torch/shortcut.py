@@ -26,7 +26,7 @@ from convkern.torch.tensors import (
     gives_channels_last,
     is_channels_last,
 )
-from convkern.tuning.options import captured_options, current_options
+from convkern.tuning.options import captured_options, remembered_options
 
 _shortcuts: dict[Hashable, "Shortcut | None"] = {}
 
@@ -48,7 +48,7 @@ def find(rank: int, tensors: tuple[Any, ...], settings: tuple[Any, ...]) -> "Sho
         tensors[1].is_leaf,
         repr(settings),  # Or 1.0 and True would pass for 1.
         torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device),
-        current_options(),
+        remembered_options(),
         dispatch.retirements,
     )
     try:
