@@ -1,8 +1,10 @@
 """When a problem stops getting kernels of its own."""
 
 import threading
-from collections.abc import Hashable
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
 
 from convkern.ir.problem import Problem
 from convkern.ir.program import Program
@@ -27,6 +29,17 @@ class _Record:
 
 _records: dict[Hashable, _Record] = {}
 _lock = threading.Lock()
+_counts = ContextVar("counts", default=True)
+
+
+@contextmanager
+def uncounted() -> Iterator[None]:
+    """Problems get the answers that they would get now, but use up none of a class's kernels."""
+    token = _counts.set(False)
+    try:
+        yield
+    finally:
+        _counts.reset(token)
 
 
 def dynamic_twin(problem: Problem, own: Program, context: Hashable) -> Problem | None:
@@ -36,7 +49,7 @@ def dynamic_twin(problem: Problem, own: Program, context: Hashable) -> Problem |
     sizes = tuple(tensor.shape for tensor in (*problem.inputs, *problem.outputs))
     classes = [*problem.size_classes()]
     with _lock:
-        records = [(each, _records.setdefault((each.key, context), _Record())) for each in classes]
+        records = [(each, _record((each.key, context))) for each in classes]
         new = [(each, record) for each, record in records if sizes not in record.programs]
         for size_class, record in new:
             if record.programs and not record.closed:
@@ -47,6 +60,11 @@ def dynamic_twin(problem: Problem, own: Program, context: Hashable) -> Problem |
             record.kernels = record.kernels_with(own) if record.programs else set()
             record.programs[sizes] = Program() if record.programs else own
         return None
+
+
+def _record(key: Hashable) -> _Record:
+    record = _records.setdefault(key, _Record())
+    return record if _counts.get() else replace(record, programs={**record.programs})
 
 
 def _kernels(*programs: Program) -> set[int]:
