@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable
 from concurrent.futures import Future
 from contextlib import closing, suppress
+from enum import IntEnum
 
 from convkern.jit import cache
 from convkern.jit.workers import Worker
@@ -16,13 +17,24 @@ IDLE_SECONDS, POLL_SECONDS = 5.0, 0.1
 Job = tuple[str, str]
 """A source and an architecture."""
 
+
+class Urgency(IntEnum):
+    """Why a kernel is wanted. The highest goes first."""
+
+    LATER = 0
+    GUESSED = 1
+    NOW = 2
+
+
 _pending: dict[Job, Future[None]] = {}
-_queued: list[Job] = []
+_queued: dict[Job, set[Urgency]] = {}
 _threads: set[threading.Thread] = set()
 _changed = threading.Condition()
 
 
-def compile_soon(sources: Iterable[str], architecture: str) -> list[Future[None]]:
+def compile_soon(
+    sources: Iterable[str], architecture: str, urgency: Urgency = Urgency.LATER
+) -> list[Future[None]]:
     """Starts on the sources that the cache lacks, and returns their futures.
 
     A call that needs one of them meanwhile compiles it at once, and does not wait for its turn.
@@ -32,9 +44,10 @@ def compile_soon(sources: Iterable[str], architecture: str) -> list[Future[None]
     with _changed:
         for job in missing:
             if job not in _pending:
-                _pending[job] = Future()
-                _queued.append(job)
+                _pending[job], _queued[job] = Future(), set()
                 _changed.notify()
+            if job in _queued:
+                _queued[job].add(urgency)
         futures = [_pending[job] for job in missing]
         with suppress(RuntimeError):  # The system may have no more threads to give.
             while len(_threads) < min(len(_pending), cache.usable_cpus(), MOST_WORKERS):
@@ -44,6 +57,15 @@ def compile_soon(sources: Iterable[str], architecture: str) -> list[Future[None]
         if not _threads:
             _give_up()
         return futures
+
+
+def drop_guesses() -> None:
+    """Takes back the kernels that have not started, and that only a guess has asked for."""
+    with _changed:
+        for job, reasons in [*_queued.items()]:
+            reasons.discard(Urgency.GUESSED)
+            if not reasons:
+                _drop(job)
 
 
 def _work() -> None:
@@ -65,12 +87,11 @@ def _work() -> None:
 
 
 def _next_job() -> Job | None:
-    """The longest source goes first, so that short ones fill the cores at the end."""
     deadline = time.monotonic() + IDLE_SECONDS
     with _changed:
         while threading.main_thread().is_alive():
             if _queued:
-                _queued.remove(job := max(_queued, key=lambda each: len(each[0])))
+                del _queued[job := max(_queued, key=_rank)]
                 return job
             if time.monotonic() > deadline:
                 break
@@ -80,7 +101,18 @@ def _next_job() -> Job | None:
         return None
 
 
+def _rank(job: Job) -> tuple[Urgency, int]:
+    """Guesses go in turn. Else the longest source leads, so that short ones fill the cores last."""
+    urgency = max(_queued[job])
+    return urgency, 0 if urgency is Urgency.GUESSED else len(job[0])
+
+
 def _give_up() -> None:
-    """Whoever still wants a queued kernel compiles it."""
-    while _queued:
-        _pending.pop(_queued.pop()).set_result(None)
+    for job in [*_queued]:
+        _drop(job)
+
+
+def _drop(job: Job) -> None:
+    """Whoever still wants the kernel compiles it."""
+    del _queued[job]
+    _pending.pop(job).set_result(None)

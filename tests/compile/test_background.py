@@ -89,6 +89,29 @@ def test_a_long_compilation_holds_up_no_other_thread_nor_a_kernel_that_is_queued
     assert slow.result() is queued.result() is None and cache_info().compiled == 3
 
 
+def test_urgent_kernels_go_first_then_guesses_in_turn_and_dropped_guesses_never(monkeypatch):
+    def compile_once(source, *_):
+        order.append(source)
+        began.set()
+        assert may_end.wait(60)
+
+    def start(urgency, *sources):
+        return background.compile_soon(sources, ARCHITECTURE, background.Urgency[urgency])
+
+    order, began, may_end = [], threading.Event(), threading.Event()
+    monkeypatch.setattr(cache, "compile_once", compile_once)
+    monkeypatch.setattr(cache, "usable_cpus", lambda: 1)
+    futures = start("GUESSED", "running")
+    assert began.wait(60)
+    futures += start("LATER", "short", "the longest", "hurried")
+    futures += start("GUESSED", "wrong", "short")
+    background.drop_guesses()
+    futures += start("GUESSED", "next", "after that") + start("NOW", "hurried")
+    may_end.set()
+    assert not any(future.result(60) for future in futures)
+    assert order == ["running", "hurried", "next", "after that", "the longest", "short"]
+
+
 def test_a_program_does_not_wait_for_the_queue_as_it_ends():
     script = """
 import time
