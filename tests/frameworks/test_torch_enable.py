@@ -8,9 +8,11 @@ from functools import partial
 import pytest
 import torch
 
+import convkern as ck
 import convkern.torch as ckt
 from convkern.profiler import peers
 from convkern.torch import backend
+from convkern.tuning import options
 from tests.frameworks import backend_cases as cases
 from tests.frameworks.models import WhisperEncoder, gradients
 from tests.gpu.processes import output_of
@@ -96,6 +98,16 @@ def test_the_profilers_peer_is_pytorchs_own_kernel():
         assert not counts
         torch.conv1d(x, x)
         assert counts["ours"] == 1
+
+
+def test_a_warm_call_follows_the_options_of_the_process_within_a_block(monkeypatch):
+    x = torch.ones(1, 1, 3)
+    with cases.counting("cpu"), ckt.enable(), ck.options(deterministic=False):
+        with cases.noting_precisions() as found:
+            for precision in "ieee", "ieee", "auto":
+                monkeypatch.setattr(options, "_process", options.Options(precision=precision))
+                torch.conv1d(x, x)
+        assert found == ["ieee", "ieee", "auto"]
 
 
 def test_an_old_pytorch_is_named(monkeypatch):
