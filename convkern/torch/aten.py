@@ -13,6 +13,7 @@ from torch import Tensor
 
 from convkern.ops import dispatch
 from convkern.ops.conv.ranks import RANKS
+from convkern.torch import speculation
 from convkern.torch.geometry import parse_pytorchs
 from convkern.torch.layer import ChannelsLast, Layer, needs_of, outline, remember
 from convkern.torch.passes import Pass
@@ -78,7 +79,9 @@ def passes_of(
         layer = _layer(tensors, settings, options, tf32)
         dtype, bias = layer.x.dtype, described("bias", tensors[2]) if tensors[2:] else None
         wanted = [dtype if each else None for each in needs_of(tensors)]
-        return [layer.forward(dtype, bias), *([layer.backward(wanted)] if any(wanted) else [])]
+        passes = [layer.forward(dtype, bias), *([layer.backward(wanted)] if any(wanted) else [])]
+        speculation.look_ahead(layer, passes[0], dtype)
+        return passes
     return []
 
 

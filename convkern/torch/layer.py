@@ -54,6 +54,13 @@ class Layer:
         """From `x`, `w` and any bias to the result, and the weights that it was made with."""
         return _forward(self, w_dtype, bias)
 
+    def forward_steps(self, w_dtype: DType, bias: Tensor | None) -> list[Step]:
+        """Any casts, and then the convolution."""
+        x, steps = self.x, list[Step]()
+        w = _cast(steps, replace(self.w, dtype=w_dtype), x.dtype)
+        bias = bias and _cast(steps, bias, x.dtype)
+        return [*steps, self.geometry.forward(x, w, bias, self.like_result("y"))]
+
     def backward(self, dtypes: Sequence[DType | None]) -> Pass:
         """From `x`, those weights and `dy` to each of the three gradients that has a type."""
         return _backward(self, *dtypes, *[None] * (3 - len(dtypes)))
@@ -72,10 +79,9 @@ class Layer:
 
 @lru_cache(MOST_PASSES)
 def _forward(layer: Layer, w_dtype: DType, bias: Tensor | None) -> Pass:
-    x, y, steps = layer.x, layer.like_result("y"), list[Step]()
-    inputs = x, replace(layer.w, dtype=w_dtype), *filter(None, [bias])
-    w, bias = _cast(steps, inputs[1], x.dtype), bias and _cast(steps, bias, x.dtype)
-    steps.append(layer.geometry.forward(x, w, bias, y))
+    inputs = layer.x, replace(layer.w, dtype=w_dtype), *filter(None, [bias])
+    steps = layer.forward_steps(w_dtype, bias)
+    _, w, *_, y = steps[-1].arrays
     return Pass(inputs, steps, (y, w), layer.device, layer.options)
 
 

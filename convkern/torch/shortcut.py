@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from convkern.ops import dispatch
-from convkern.torch import operators, rehearsal
+from convkern.torch import operators, rehearsal, speculation
 from convkern.torch.dispatcher import are_plain, is_watched
 from convkern.torch.geometry import parse
 from convkern.torch.layer import ChannelsLast, Layer, needs_of, outline, remember
@@ -101,6 +101,7 @@ class Shortcut:
         pairs = zip(self._dtypes, self._needs, strict=True)
         wanted = [TYPES[dtype] if needs else None for dtype, needs in pairs]
         self.backward = self._layer.backward(wanted) if any(wanted) else None
+        speculation.look_ahead(self._layer, self.forward, TYPES[w.dtype])
 
     def run(self, *tensors: Tensor) -> Tensor:
         if self._casts_first:
