@@ -22,7 +22,8 @@ def candidates_for(target, function, /, *args, **kwargs):
 
 def family_of(algorithm):
     """For an algorithm in parts, that of its last part."""
-    return type(getattr(algorithm, "parts", [algorithm])[-1]).__name__
+    parts = getattr(algorithm, "parts", None)
+    return family_of(parts[-1]) if parts else type(algorithm).__name__
 
 
 def is_fp16x3(algorithm):

@@ -85,6 +85,12 @@ LAYERS = {
         dict(x=(2, 32, 3, 4, 5), w=(32, 12, 2, 2, 2), bias=(12,)),
         dict(stride=2),
     ),
+    "transposed float32": (
+        ck.conv_transpose3d,
+        F32,
+        dict(x=(2, 32, 3, 8, 8), w=(32, 12, 2, 2, 2)),
+        dict(stride=2),
+    ),
     "product": (ck.matmul, bfloat16, dict(a=(3, 70, 512), b=(512, 136)), {}),
     "batched product": (ck.matmul, F32, dict(a=(2, 37, 300), b=(2, 300, 45)), {}),
     "product with a vector": (ck.matmul, F32, dict(a=(5, 37, 30), b=(30,)), {}),
@@ -237,3 +243,16 @@ def random_case(name, seed, reduces=None):
         return *(f(value) for f, value in zip(stored, picked, strict=False)), *reduced
 
     return fused_case(name, epilogue, operands, [placement() for _ in stored])
+
+
+SERVED = {
+    "Sm90Wgmma": ("3x3", "1x1", "product", "strided dgrad", "1x1, channels first"),
+    "Sm80Mma": ("3x3", "1x1, channels first", "tf32", "dgrad with gaps"),
+    "GatherGemm": ("float32", "strided dgrad", "transposed float32"),
+    "Winograd": ("winograd",),
+    "Simt": ("float64", "batched product", "dilated dgrad", "product with a vector"),
+    "Direct": ("groups", "depthwise", "depthwise dgrad", "one channel"),
+    "Staged": ("depthwise",),
+    "Banded": ("7x7", "7x7, channels first"),
+}
+FAMILIES_AND_LAYERS = [(family, name) for family, names in SERVED.items() for name in names]

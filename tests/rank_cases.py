@@ -48,6 +48,9 @@ RANK_HARD_CASES = {
     "transposed 2x2x2 at stride 2": partial(
         transposed, (2, 32, 3, 4, 8), (32, 16, 2, 2, 2), bfloat16, stride=2
     ),
+    "transposed 2x2x2 at stride 2, in float32": partial(
+        transposed, (2, 40, 3, 8, 9), (40, 20, 2, 2, 2), stride=2
+    ),
     "inverse STFT": partial(transposed, (1, 1025, 5), (1025, 1, 2048), stride=512),
 }
 

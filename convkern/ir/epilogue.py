@@ -71,7 +71,7 @@ class Epilogue:
         return _expression(self, accumulator)
 
     def with_tensors(self, change: Callable[[Tensor], Tensor]) -> "Epilogue":
-        """The same with each tensor but the bias changed. It must have no reductions."""
+        """The same with each tensor changed, but for the bias and the channels."""
         operands, results = (*map(change, self.operands),), (*map(change, self.results),)
         addend = self.addend and change(self.addend)
         return replace(self, addend=addend, operands=operands, results=results)

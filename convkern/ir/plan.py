@@ -61,6 +61,8 @@ class Kernel:
     pdl: bool
     maps: tuple[TensorMap, ...]
     arrays: tuple[str, ...]
+    offsets: tuple[int, ...]
+    """What is added to the address of each array."""
     scalars: tuple[tuple[str, DType], ...]
     sizes: tuple[int, ...]
     wide: bool

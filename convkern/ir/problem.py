@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import cached_property
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
@@ -113,11 +113,6 @@ class Problem(ABC):
         return *self.operands, *self.outputs
 
     @property
-    def copyable(self) -> tuple[Tensor, ...]:
-        """The tensors that the default limit on workspace has room for."""
-        return *self.inputs, *self.outputs
-
-    @property
     def is_empty(self) -> bool:
         """Whether there is nothing to write."""
         return not any(tensor.size for tensor in self.outputs)
@@ -144,6 +139,15 @@ class GemmProblem(Problem):
 
     def with_result(self, result: Tensor) -> Self:
         return replace(self, **{self.result_field: result})  # type: ignore[type-var]
+
+    def with_tensors(self, change: Callable[[Tensor], Tensor]) -> Self:
+        """The same problem with each of its tensors changed, and those of its epilogue."""
+        tensors = {name: change(t) for name, t in self._fields if isinstance(t, Tensor)}
+        return replace(self, **tensors, epilogue=self.epilogue.with_tensors(change))  # type: ignore[type-var]
+
+    @property
+    def _fields(self) -> Iterator[tuple[str, object]]:
+        return ((each.name, getattr(self, each.name)) for each in fields(self))  # type: ignore[arg-type]
 
     def with_epilogue(self, epilogue: Epilogue) -> Self:
         """The first result that the function stores takes the place of the problem's own."""

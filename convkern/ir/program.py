@@ -61,6 +61,10 @@ class Launch:
     """How many neighbouring blocks run together, and reach each other's shared memory."""
     pdl: bool = False
     """Programmatic dependent launch: it calls `pdl_sync`, so may start before the last ends."""
+    overlaps: bool = False
+    """Whether it waits only at its end, as the launch before has waited for all that it needs."""
+    offsets: Mapping[str, int] = field(default_factory=dict)
+    """The bytes from the start of an array or buffer to what the kernel takes for that."""
     work: Work | None = None
     """What its mainloop does, or None if it does none of the problem's multiplying."""
     partial_tile: tuple[Dim, Dim] | None = None
@@ -88,13 +92,25 @@ class Program:
 
     def without_repeats(self) -> "Program":
         """Leaves out each pre-pass whose target still holds what it would write."""
-        launches, holders = [], dict[str, Launch]()
+        launches, holders, is_repeat = [], dict[str | None, Launch](), False
         for launch in self.launches:
-            if (target := launch.arrays.get("target")) is None or holders.get(target) != launch:
-                launches.append(launch)
-            if target:
-                holders[target] = launch
+            target, follows_a_repeat = launch.arrays.get("target"), is_repeat
+            is_repeat = target is not None and holders.get(target) == launch
+            holders[target] = launch
+            if not is_repeat:
+                launches.append(replace(launch, overlaps=False) if follows_a_repeat else launch)
         return Program(tuple(launches), self.buffers)
+
+    def moved(self, offsets: Mapping[str, int]) -> "Program":
+        """The same launches, so many bytes further on in some arrays."""
+
+        def of(launch: Launch) -> dict[str, int]:
+            names = *launch.arrays.values(), *(each.array for each in launch.maps.values())
+            return {name: offsets[name] for name in names if offsets.get(name)}
+
+        return Program(
+            (*(replace(each, offsets=of(each)) for each in self.launches),), self.buffers
+        )
 
     def loosened(self) -> "Program":
         """The same bits from kernels that the other layers of a model may share."""

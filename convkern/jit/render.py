@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from ctypes import c_int32
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import SupportsIndex
@@ -26,7 +27,7 @@ _ORIGIN = "\0"
 
 
 def render(launch: Launch) -> Kernel:
-    sizes = _Sizes()
+    sizes, offsets = _Sizes(), launch.offsets
     variables = {**launch.constants, "launch": launch}
     body = _environment().get_template(launch.template).render(variables, _sizes=sizes)
     prelude = _environment().get_template("common/prelude.cuh")
@@ -39,8 +40,9 @@ def render(launch: Launch) -> Kernel:
         int(launch.shared_bytes),
         launch.cluster,
         launch.pdl,
-        tuple(launch.maps.values()),
+        tuple(replace(m, start=m.start + offsets.get(m.array, 0)) for m in launch.maps.values()),
         tuple(launch.arrays.values()),
+        tuple(offsets.get(name, 0) for name in launch.arrays.values()),
         tuple(launch.scalars.items()),
         tuple(sizes.values),
         launch.wide,

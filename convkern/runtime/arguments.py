@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Callable, Sequence
-from operator import itemgetter
+from operator import add, itemgetter
 from typing import Any
 
 from convkern.ir.plan import Kernel, TensorMap
@@ -20,6 +20,9 @@ class ArgumentPacker:
         self._pick: Callable[[Sequence[Any]], Sequence[Any]] = (
             itemgetter(*wanted) if len(wanted) > 1 else lambda values: [values[i] for i in wanted]
         )
+        if any(kernel.offsets):
+            pick, offsets = self._pick, kernel.offsets
+            self._pick = lambda values: _moved(pick(values), offsets)
         offset = "q" if kernel.wide else "i"
         scalars = "".join(dtype.numpy.char for _, dtype in kernel.scalars)
         head = f"{len(kernel.arrays)}P{scalars}0{offset}"
@@ -32,3 +35,7 @@ class ArgumentPacker:
         if self._maps:
             return b"".join([encode(values[index]) for encode, index in self._maps]) + packed
         return packed
+
+
+def _moved(values: Sequence[Any], offsets: Sequence[int]) -> list[Any]:
+    return [*map(add, values, offsets), *values[len(offsets) :]]

@@ -26,7 +26,8 @@ def candidates(problem: Problem, target: Target, options: Options) -> list[Algor
 def workspace_limit(problem: Problem, options: Options) -> int:
     if options.workspace_limit is not None:
         return options.workspace_limit
-    return 2 * sum(tensor.stored_bytes for tensor in problem.copyable) + SPARE_WORKSPACE_BYTES
+    tensors = *problem.inputs, *problem.outputs
+    return 2 * sum(tensor.stored_bytes for tensor in tensors) + SPARE_WORKSPACE_BYTES
 
 
 def build(algorithm: Algorithm, problem: Problem, target: Target) -> Program:

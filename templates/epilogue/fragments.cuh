@@ -139,7 +139,10 @@ class FragmentEpilogue {
     constexpr bool HAS_ALL = ${ not output.bounds } && !(CHANNELS_DOWN ? RAGGED_ACROSS : RAGGED_DOWN);
     const u64 common = HAS_ALL ? ~u64(0) >> 64 - PIXELS : SAME_PIXELS ? pixels_of({}) : 0;
 #pragma unroll
-    for (int i = 0; i < CHANNELS; ++i) tallies[i].counted = SAME_PIXELS ? common : pixels_of(CHANNELS_DOWN ? row(i) : column(i));
+    for (int i = 0; i < CHANNELS; ++i) {
+      const u64 marks = SAME_PIXELS ? common : pixels_of(CHANNELS_DOWN ? row(i) : column(i));
+      tallies[i].counted = {{u32(marks), u32(marks >> 32)}};
+    }
   }
 //% endif
 };

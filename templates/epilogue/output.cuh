@@ -114,7 +114,7 @@ ${ walk.function("column", output.column) }
 //% endfor
 //% if output.totals
         const int pixel = (line * COUNT + i) / PERIOD;
-        tallies[i % PERIOD].counted |= u64(is_stored(line)) << pixel;
+        tallies[i % PERIOD].counted.mark(pixel, is_stored(line));
         tallies[i % PERIOD].add(pixel, values);
 //% endif
       }

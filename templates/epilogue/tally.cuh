@@ -10,43 +10,49 @@ inline T sum_over(T value) {
   return value;
 }
 
-// What some lanes know of one channel: the sum of its terms, and of their squared distances from `mean`.
-template <class T, int SUM, bool VARIANCE>
-struct Moments {
-  T sum, mean, spread;
+// The `turn`th of the lanes that differ only in the bits of `sharers`, and how many those are.
+constexpr u32 sharer(u32 sharers, u32 turn) { return sharers ? (turn & 1) * (sharers & -sharers) | sharer(sharers & sharers - 1, turn / 2) : 0; }
+constexpr int count_of(u32 sharers) { return sharers ? 2 * count_of(sharers & sharers - 1) : 1; }
 
-  // The sum of squares is sum² / count + spread. It keeps twice the bits of a term, for the mean to cancel in.
-  void commit(Totals totals, Index channel, u32 count) const {
-    constexpr bool WIDE = sizeof(T) == 8;
-    totals.add<WIDE ? 3 : 1>(SUM, channel, sum);
-    if constexpr (VARIANCE) {
-      const double large = multiply(double(mean), double(sum)), small = fma(mean, fma(-T(count), mean, sum), spread);
-      if constexpr (WIDE) totals.add<3>(SUM + 1, channel, large), totals.add<3>(SUM + 1, channel, fma(mean, sum, -large) + small);
-      else totals.add<2>(SUM + 1, channel, large + small);
-    }
+// A reduce-scatter: those lanes each have a value for every turn, and get the sum of those for their own.
+template <u32 SHARERS, class T, int TURNS>
+inline T sum_of_own_turn(const T (&values)[TURNS]) {
+  if constexpr (TURNS == 1) return values[0];
+  else {
+    constexpr u32 BIT = SHARERS & -SHARERS;
+    const bool is_odd = threadIdx.x & BIT;
+    T halves[TURNS / 2];
+#pragma unroll
+    for (int i = 0; i < TURNS / 2; ++i) halves[i] = (is_odd ? values[2 * i + 1] : values[2 * i]) + __shfl_xor_sync(~0u, is_odd ? values[2 * i] : values[2 * i + 1], BIT);
+    return sum_of_own_turn<SHARERS - BIT>(halves);
   }
+}
+
+// A bit for each of a thread's pixels that the output has.
+struct Marks {
+  u32 words[2] = {};
+  bool has(int pixel) const { return words[pixel / 32] & 1u << pixel % 32; }
+  void mark(int pixel, bool is_there) { words[pixel / 32] |= u32(is_there) << pixel % 32; }
+  u32 count() const { return __popc(words[0]) + __popc(words[1]); }
 };
 
-// A thread's terms of one channel. For a variance it keeps them, to go over them again once it has their mean.
-template <class T, int SUM, bool VARIANCE, int PIXELS>
+// A thread's terms of one channel. For a variance it keeps them, to go over them again once it has a pivot.
+template <class T, bool VARIANCE, int PIXELS>
 struct Terms {
   T sum = 0, kept[VARIANCE ? PIXELS : 1];
 
-  void add(int pixel, T term, u64 counted) {
-    if (counted >> pixel & 1) sum += term;
+  void add(int pixel, T term, Marks counted) {
+    if (counted.has(pixel)) sum += term;
     if constexpr (VARIANCE) kept[pixel] = term;
   }
 
-  template <u32 SHARERS>
-  Moments<T, SUM, VARIANCE> moments(u64 counted, u32 count) const {
-    const T all = sum_over<SHARERS>(sum);
-    if constexpr (!VARIANCE) return {all, 0, 0};
-    const T mean = multiply(all, 1 / T(count));
+  // The sum of their squared distances from a pivot.
+  T spread(T pivot, Marks counted) const {
     T spread = 0;
 #pragma unroll
-    for (int pixel = 0; pixel < (VARIANCE ? PIXELS : 0); ++pixel)
-      if (counted >> pixel & 1) spread = fma(kept[pixel] - mean, kept[pixel] - mean, spread);
-    return {all, mean, sum_over<SHARERS>(spread)};
+    for (int pixel = 0; pixel < PIXELS; ++pixel)
+      if (counted.has(pixel)) spread = fma(kept[pixel] - pivot, kept[pixel] - pivot, spread);
+    return spread;
   }
 };
 
@@ -54,9 +60,9 @@ struct Terms {
 template <int PIXELS>
 struct Tally {
   static_assert(PIXELS <= 64);
-  u64 counted = 0;  // a bit for each pixel that the output has
+  Marks counted;
 //% for term in totals.terms
-  Terms<${ term.dtype.cuda }, ${ term.sum }, ${ term.has_variance }, PIXELS> ${ term.name };
+  Terms<${ term.dtype.cuda }, ${ term.has_variance }, PIXELS> ${ term.name };
 //% endfor
 
   void add(int pixel, const Values& values) {
@@ -66,35 +72,67 @@ struct Tally {
   }
 };
 
-// The `turn`th of the lanes that differ only in the bits of `sharers`, and how many those are.
-constexpr u32 sharer(u32 sharers, u32 turn) { return sharers ? (turn & 1) * (sharers & -sharers) | sharer(sharers & sharers - 1, turn / 2) : 0; }
-constexpr int count_of(u32 sharers) { return sharers ? 2 * count_of(sharers & sharers - 1) : 1; }
+// What the sharers of a channel have counted, and the first of them that has any pixel.
+template <u32 SHARERS>
+struct Census {
+  u32 own, all, leader;
+  explicit Census(Marks counted) : own(counted.count()), all(sum_over<SHARERS>(own)), leader(threadIdx.x % 32) {
+    if constexpr (SHARERS) {
+      u32 lanes = 0;
+      unrolled<count_of(SHARERS)>([&](auto turn) { lanes |= Constant<int(1u << sharer(SHARERS, turn))>{}; });
+      leader = __ffs(__ballot_sync(~0u, own > 0) & lanes << (leader & ~SHARERS)) - 1 & 31;
+    }
+  }
+
+  // A value near their terms: the leader's mean.
+  template <class T>
+  T pivot(T sum) const { return SHARERS ? __shfl_sync(~0u, multiply(sum, 1 / T(own)), leader) : multiply(sum, 1 / T(own)); }
+};
+
+// The sum of the squares is spread + pivot * (2 * sum - count * pivot). It keeps twice a term's bits, for the mean to cancel in.
+template <class T>
+inline void add_squares(Totals totals, int index, Index channel, u32 count, T sum, T pivot, T spread) {
+  const double large = multiply(double(pivot), double(sum)), small = fma(double(pivot), fma(-double(count), double(pivot), double(sum)), double(spread));
+  if constexpr (sizeof(T) == 8) totals.add<3>(index, channel, large), totals.add<3>(index, channel, fma(pivot, sum, -large) + small);
+  else totals.add<2>(index, channel, large + small);
+}
 
 // Adds tallies to the totals of their channels, where channel(i) is negative if there is none. The lanes that
-// share the channels all call it. They join their tallies, and take turns at the atomics.
+// share the channels all call it. In each round, every one of them gets a channel's sums, and does its atomics.
 template <u32 SHARERS, int CHANNELS, bool SAME_PIXELS, int PIXELS, class Channel>
 inline void commit(const Arguments& args, const Tally<PIXELS>* tallies, Channel channel) {
   constexpr int TURNS = count_of(SHARERS);
-  u32 count = 0;
+  Census<SHARERS> census(tallies[0].counted);
   unrolled<ceil_div(CHANNELS, TURNS)>([&](auto round) {
     Offset own_channel = -1;
-    u32 own_count = 0;
+    u32 count = 0;
 //% for term in totals.terms
-    Moments<${ term.dtype.cuda }, ${ term.sum }, ${ term.has_variance }> own_${ term.name }{};
+    ${ term.dtype.cuda } sums${ term.sum }[TURNS] = {}/*% if term.has_variance %*/, spreads${ term.sum }[TURNS] = {}, pivot${ term.sum } = 0/*% endif %*/;
 //% endfor
     unrolled<least(TURNS, CHANNELS - round * TURNS)>([&](auto turn) {
       constexpr u32 LANE = sharer(SHARERS, turn);
       const int i = round * TURNS + turn;
       const bool is_own = (threadIdx.x & SHARERS) == LANE;
-      if (i == 0 || !SAME_PIXELS) count = sum_over<SHARERS>(__popcll(tallies[i].counted));
-      if (is_own) own_channel = channel(i), own_count = count;
+      if (i && !SAME_PIXELS) census = Census<SHARERS>(tallies[i].counted);
+      if (is_own) own_channel = channel(i), count = census.all;
 //% for term in totals.terms
-      if (const auto moments = tallies[i].${ term.name }.template moments<SHARERS>(tallies[i].counted, count); is_own) own_${ term.name } = moments;
+      sums${ term.sum }[turn] = tallies[i].${ term.name }.sum;
+//% if term.has_variance
+      const auto near${ term.sum } = census.pivot(sums${ term.sum }[turn]);
+      spreads${ term.sum }[turn] = tallies[i].${ term.name }.spread(near${ term.sum }, tallies[i].counted);
+      if (is_own) pivot${ term.sum } = near${ term.sum };
+//% endif
 //% endfor
     });
-    if (own_channel < 0 || own_count == 0) return;
 //% for term in totals.terms
-    own_${ term.name }.commit({args}, own_channel, own_count);
+    const auto sum${ term.sum } = sum_of_own_turn<SHARERS>(sums${ term.sum })/*% if term.has_variance %*/, spread${ term.sum } = sum_of_own_turn<SHARERS>(spreads${ term.sum })/*% endif %*/;
+//% endfor
+    if (own_channel < 0 || count == 0) return;
+//% for term in totals.terms
+    Totals{args}.add<${ 3 if term.dtype.itemsize == 8 else 1 }>(${ term.sum }, own_channel, sum${ term.sum });
+//% if term.has_variance
+    add_squares({args}, ${ term.sum + 1 }, own_channel, count, sum${ term.sum }, pivot${ term.sum }, spread${ term.sum });
+//% endif
 //% endfor
   });
 }

@@ -60,5 +60,5 @@ inline T heaviside(T x, T at_zero) { return x > 0 ? 1 : x < 0 ? 0 : x == 0 ? at_
 template <class T>
 inline T logaddexp(T x, T y) { return add(maximum(x, y), log1p(exp(x == y ? T(0) : -fabs(x - y)))); }
 template <class T>
-inline T logaddexp2(T x, T y) { return fma(log1p(exp2(x == y ? T(0) : -fabs(x - y))), T(1.4426950408889634), maximum(x, y)); }
+inline T logaddexp2(T x, T y) { return add(maximum(x, y), x == y ? T(1) : multiply(log1p(exp2(-fabs(x - y))), T(1.4426950408889634))); }
 //% endif

@@ -12,15 +12,16 @@
 //% include "gemm/pipeline.cuh"
 //% include "gather/gather.cuh"
 //% for role in "ab"
-${ panel.declare("Panel" ~ role | upper, mainloop.gathers[role], mainloop.layouts[role], role not in mainloop.staged and role) }
+${ panel.declare("Panel" ~ role | upper, mainloop.gathers[role], mainloop.layouts[role], role not in mainloop.copied and role) }
 //% endfor
 //% for role, records in mainloop.records.items()
-${ panel.records("Records" ~ role | upper, records, "records_" ~ role) }
+${ panel.records("Records" ~ role | upper, records, role in mainloop.copied and "records_" ~ role, role not in mainloop.copied) }
 //% endfor
 
 constexpr int CONSUMERS = 8, PRODUCERS = ${ launch.threads } / 32 - CONSUMERS, STORE_WARPS = ${ mainloop.store_warps };  // warps
 constexpr bool STAGED_A = ${ "a" in mainloop.staged }, STAGED_B = ${ "b" in mainloop.staged }, SPLIT = PanelA::SPLIT;
-constexpr int GATHERERS = PRODUCERS - STORE_WARPS - (STAGED_A || STAGED_B), DEPTH = PanelA::DEPTH, TILE_M = PanelA::TILE_MN;
+constexpr bool STATIONARY_B = ${ mainloop.stationary }, COPIES = ${ mainloop.copied != "" };  // if so, all B's stages stay in shared memory
+constexpr int GATHERERS = PRODUCERS - STORE_WARPS - COPIES, DEPTH = PanelA::DEPTH, TILE_M = PanelA::TILE_MN;
 
 using Element = ${ element.cuda };
 using Accumulators = Fragments<TILE_M / 128, STORE_WARPS ? 64 : 16, PanelB::TILE_MN>;

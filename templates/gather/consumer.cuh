@@ -12,6 +12,23 @@ struct Consumer {
   // Where the warp's own results start. It is for code that seldom runs, so nothing is worked out ahead.
   Coord corner_of(Coord tile) const { return {tile.batch, opaque(tile.row + first_row), opaque(tile.column)}; }
 
+//% if mainloop.stationary
+  // The consumers make those of a stationary B once, as a pre-pass would, while the first A arrives.
+  void make_stages_of_b() const {
+#pragma unroll 1
+    for (Index index = warp; index < ${ stages.b } * RecordsB::UNITS; index += CONSUMERS) {
+      const RecordUnit<PanelB, RecordsB> unit{{args}, {args}, index};
+      unit.make([&](u32 to, auto value) { store_shared(b.data() + unit.record() * RecordsB::BYTES + to, value); });
+    }
+    fence_async_proxy();  // wgmma reads what these stores wrote
+    arrive_as_warp(b.full()), b.wait_until_full();
+  }
+
+  void seek_b(Coord tile, const Step& step) { b.stage = RecordsB{args}.index(tile.batch, tile.column, step.k_tile); }
+//% else
+  void seek_b(Coord, const Step&) {}
+//% endif
+
   // Adds the products of the work's k-tiles to accumulators that have so many `earlier` ones.
   void accumulate(const WorkTile& work, Coord tile, Accumulators& acc, [[maybe_unused]] Index earlier = 0) {
     Step step(args, work);
@@ -23,8 +40,9 @@ struct Consumer {
     a.wait_until_full();
     RowLoader::Found found = loader.find(a.data(), step.use);
     Operands operands = loader.load(found, step.k_tile);
+    seek_b(tile, step);
     Columns columns(b.data());
-    b.wait_until_full();
+    if constexpr (!STATIONARY_B) b.wait_until_full();
 
     // All that the next k-tile needs is found while the MMAs run, as each instruction after them delays the
     // next ones. A bulk copy does not wait for loads in flight, so a stage is released only once those from
@@ -41,8 +59,8 @@ struct Consumer {
       start_products(operands, columns, run, [&] {
         step.advance();
         leaves_a = step.has_new_a | !step;
-        a.advance_if(leaves_a), b.advance();
-        has_a = a.is_full(), has_b = b.is_full();
+        a.advance_if(leaves_a), STATIONARY_B ? seek_b(tile, step) : b.advance();
+        has_a = a.is_full(), has_b = STATIONARY_B || b.is_full();
         if constexpr (!STAGED_A) arrive_as_warp(spent_a, leaves_a);
 //% if mainloop.is_split
         guard.load_columns(stage_b + PanelB::TAIL);
@@ -66,7 +84,7 @@ struct Consumer {
 //% else
       auto promote = [] {};
 //% endif
-      arrive_as_warp(spent_b);
+      if constexpr (!STATIONARY_B) arrive_as_warp(spent_b);
       if constexpr (STAGED_A) arrive_as_warp(spent_a, leaves_a);
       if (!step) return promote();
       columns = Columns(b.data());

@@ -70,7 +70,7 @@ inline void copy(const Arguments& args, Pipelines pipelines) {
   for_each_stage(args,
 //% for role, first in (("a", "row"), ("b", "column"))
     [&](Coord tile, Index k_tile) {
-//% if role in mainloop.staged
+//% if role in mainloop.copied
       copy_stage(Records${ role | upper }{args}.at(tile.batch, tile.${ first }, k_tile), ${ role });
 //% endif
     }${ ");" if loop.last else "," }

@@ -9,6 +9,9 @@
 //% if mainloop.is_split
 //% include "emulation/guard.cuh"
 //% endif
+//% if mainloop.stationary
+//% include "gather/record.cuh"
+//% endif
 //% include "gather/consumer.cuh"
 
 // What a consumer warp does with a work tile. The kernel's own file has this too.
@@ -19,7 +22,7 @@ KERNEL(${ launch.threads }, 1) ${ launch.name }(const __grid_constant__ Argument
   const u32 warp = __shfl_sync(~0u, threadIdx.x / 32, 0);  // tells the compiler that all lanes agree
   if (lane() == 0) {
     if (warp == 0) pipelines.a().init(STAGED_A ? 1 : GATHERERS, CONSUMERS);
-    if (warp == 1) pipelines.b().init(STAGED_B ? 1 : GATHERERS, CONSUMERS);
+    if (warp == 1) pipelines.b().init(STATIONARY_B ? CONSUMERS : STAGED_B ? 1 : GATHERERS, CONSUMERS);
     if (warp == 2 || warp == 3) pipelines.subtiles(warp - 2).init(1, 4);
     fence_mbarrier_init();
   }
@@ -40,6 +43,9 @@ KERNEL(${ launch.threads }, 1) ${ launch.name }(const __grid_constant__ Argument
     reg_alloc<${ mainloop.warps.consumer_registers }>();
 //% endif
     Consumer consumer{args, pipelines, warp - PRODUCERS};
+//% if mainloop.stationary
+    consumer.make_stages_of_b();
+//% endif
     const Schedule schedule{args};
     // Not for_each_work_tile: at each further level of inlining, the compiler goes over the whole mainloop again.
 #pragma unroll 1

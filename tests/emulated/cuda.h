@@ -41,7 +41,7 @@ UNFUSED(add, +) UNFUSED(sub, -) UNFUSED(mul, *)
 inline bool isfinite(float x) { return __builtin_isfinite(x); }
 inline bool isfinite(double x) { return __builtin_isfinite(x); }
 
-inline int __popcll(unsigned long long bits) { return __builtin_popcountll(bits); }
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 inline int __ffsll(long long bits) { return __builtin_ffsll(bits); }
 
@@ -91,6 +91,13 @@ inline bool __any_sync(unsigned mask, bool vote) {
   const bool* votes = from_each_lane(mask, vote);
   for (int lane = 0; lane < __builtin_popcount(mask); ++lane) vote |= votes[lane];
   return vote;
+}
+
+inline unsigned __ballot_sync(unsigned mask, bool vote) {
+  const bool* votes = from_each_lane(mask, vote);
+  unsigned ballot = 0;
+  for (int lane = 0; lane < __builtin_popcount(mask); ++lane) ballot |= unsigned(votes[lane]) << lane;
+  return ballot;
 }
 
 inline bool __all_sync(unsigned mask, bool vote) { return !__any_sync(mask, !vote); }

@@ -58,12 +58,13 @@ class _Launch(ctypes.Structure):
     )
 
 
-def emulate(function, /, *args, target=H100, pick=None, size_class=None, **kwargs):
+def emulate(function, /, *args, target=H100, pick=None, size_class=None, seed=0, **kwargs):
     """What `function(*args, **kwargs)` gives on the target, for NumPy arrays.
 
     Args:
         pick: An algorithm, a seed that picks a candidate, or None for the cost model's favourite.
         size_class: The index of the size class whose kernels are to run, or None for exact sizes.
+        seed: It shuffles the order of the threads and blocks.
     """
     call = traced(call_of(function, *args, **kwargs))
     description = call.describe()
@@ -78,7 +79,7 @@ def emulate(function, /, *args, target=H100, pick=None, size_class=None, **kwarg
     if call.out is None:
         arrays |= {each.name: _allocate(each) for each in description.results}
     try:
-        run(program, arrays, scalars_of(call), writable=results)
+        run(program, arrays, scalars_of(call), seed=seed, writable=results)
     except KernelError as error:
         error.add_note(f"The algorithm is {algorithm}.")
         raise

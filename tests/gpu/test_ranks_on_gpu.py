@@ -5,6 +5,7 @@ import pytest
 from tests.gpu.running import candidates_of, check, check_each_family, on_device
 from tests.gradient_cases import check_adjoints
 from tests.rank_cases import RANK_HARD_CASES, RANK_MID_TILE, RANKS, random_cases_of_a_rank
+from tests.slice_cases import SLICED, slice_everything, sliced
 
 WITH_EVERY_CANDIDATE = (
     "3x3x3 in bfloat16, NDHWC",
@@ -39,3 +40,10 @@ def test_every_candidate(name):
 @pytest.mark.parametrize("seed", range(3))
 def test_adjoints(seed, rank):
     check_adjoints(seed, on_device, rank)
+
+
+@pytest.mark.parametrize("name", SLICED)
+def test_a_batch_in_slices(name, monkeypatch):
+    slice_everything(monkeypatch)
+    case = SLICED[name]()
+    check(case, sliced(each for found in candidates_of(case).families.values() for each in found))

@@ -68,7 +68,7 @@ RECORD_LAUNCH = 1.44e-6
 
 
 def seconds(problem: GemmProblem, mainloop: Mainloop, schedule: Schedule) -> float:
-    launches = 1 + len(mainloop.staged) + schedule.needs_reduction
+    launches = 1 + len(mainloop.copied) + schedule.needs_reduction
     return cost.as_the_caller_sees(device_seconds(problem, mainloop, schedule), launches)
 
 

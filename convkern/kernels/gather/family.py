@@ -46,7 +46,9 @@ class GatherGemm(Algorithm):
     phases_in_n: tuple[int, ...] = ()
     """The pixels along each axis that one row of results holds."""
     staged: str = ""
-    """The operands, of "a" and "b", whose stages a pre-pass makes."""
+    """The operands, of "a" and "b", whose stages are made once, as by a pre-pass."""
+    stationary: bool = False
+    """Whether those of "b" stay in shared memory, where each block makes them itself."""
     split_k: int = 1
     stream_k: int = 0
 
@@ -63,7 +65,8 @@ class GatherGemm(Algorithm):
         """The plainest kernel that sums alike, as that serves the most sizes."""
         own, model = self._mainloop(problem, target)
         summation = own.program(model).summation
-        exact = replace(own, arrangement=replace(own.arrangement, problem=varying), model=own)
+        arrangement = replace(own.arrangement, problem=varying)
+        exact = replace(own, arrangement=arrangement, model=own)
         form = own.arrangement.form._replace(halo=own.arrangement.least_halo, strip=0)
         plain = replace(exact, arrangement=replace(exact.arrangement, form=form))
         choices = product((128, self.tile[0]), (self.staged and "b", self.staged))
@@ -99,8 +102,16 @@ def variants(problem: GemmProblem, target: Target, math: str) -> Iterator[Gather
             for tile in _tiles(arranged, target, WIDTHS[math][: 1 if is_cramped else None]):
                 for staged in _stagings(arranged, form, tile, target):
                     algorithm = GatherGemm(math, tile, *form, phases_in_n, staged)
+                    if staged == "b" and _scatters_blocks(c):
+                        kept = replace(algorithm, stationary=True)
+                        algorithm = kept if _unsplit(problem, target, kept).is_legal else algorithm
                     if (mainloop := _unsplit(problem, target, algorithm)).is_legal:
                         yield from _split(algorithm, mainloop)
+
+
+def _scatters_blocks(c: Contraction) -> bool:
+    """Whether it is a transposed layer whose filter is its stride, and so one plain product."""
+    return c.count(c.phases) > 1 and not c.slides
 
 
 def _split(algorithm: GatherGemm, mainloop: Mainloop) -> Iterator[GatherGemm]:
@@ -178,9 +189,8 @@ _arrangement = remembered(Arrangement)
 def _unsplit(problem: GemmProblem, target: Target, algorithm: GatherGemm) -> Mainloop:
     form = Form(*(getattr(algorithm, name) for name in Form._fields))
     arrangement = _arrangement(problem, algorithm.phases_in_n, form)
-    return Mainloop(
-        arrangement, target, algorithm.math == "fp16x3", algorithm.tile, algorithm.staged
-    )
+    is_split, staging = algorithm.math == "fp16x3", (algorithm.staged, algorithm.stationary)
+    return Mainloop(arrangement, target, is_split, algorithm.tile, *staging)
 
 
 def lower_bound(problem: GemmProblem, target: Target) -> float:

@@ -52,7 +52,9 @@ class Mainloop:
     """Whether it is FP16x3."""
     tile: TileShape
     staged: str
-    """The operands whose stages a pre-pass makes."""
+    """The operands whose stages are made once for all tiles."""
+    stationary: bool = False
+    """Whether each block makes those of B itself, and keeps them all, in place of a pre-pass."""
     model: "Mainloop | None" = None
     """For a kernel with dynamic sizes: the static one whose roundings it must repeat."""
 
@@ -64,6 +66,11 @@ class Mainloop:
     @property
     def contraction(self) -> Contraction:
         return self.arrangement.contraction
+
+    @property
+    def copied(self) -> str:
+        """The operands whose stages a pre-pass makes."""
+        return self.staged.replace("b", "") if self.stationary else self.staged
 
     @property
     def depth(self) -> int:
@@ -93,7 +100,7 @@ class Mainloop:
             or (self.is_raw and self.is_split and self.blocks > 1)
         ):
             return False
-        return len(self.gathers) == 2 and self._fits(Stages(2, 2, 1))
+        return len(self.gathers) == 2 and self._fits(Stages(2, self._fewest_stages_of_b, 1))
 
     @cached_property
     def warps(self) -> Warps:
@@ -121,7 +128,7 @@ class Mainloop:
 
     @property
     def gatherers(self) -> int:
-        return WARPGROUP * self.warps.producers - bool(self.staged) - self.store_warps
+        return WARPGROUP * self.warps.producers - bool(self.copied) - self.store_warps
 
     @cached_property
     def records(self) -> dict[str, Records]:
@@ -162,15 +169,23 @@ class Mainloop:
     @cached_property
     def stages(self) -> Stages:
         """The shorter K is, the sooner the subtiles get their turn at the shared memory."""
-        counts, every = {"a": 2, "b": 2, "subtiles": 1}, self.schedule.k_tiles
+        counts, every = (
+            {"a": 2, "b": self._fewest_stages_of_b, "subtiles": 1},
+            self.schedule.k_tiles,
+        )
         k_tiles = int(every) * self.arrangement.live_share if is_static(every) else inf
         early = 0 if k_tiles <= 6 else 1 if k_tiles <= 12 else 2
         turns = ["b", "a" if self.gathers["a"].panel.uses <= 2 else "b"] * (MOST_STAGES - 2)
         turns[early:early] = ["subtiles"] * (self.subtiles_per_tile - 1)
         for name in turns:
             larger = Stages(**counts | {name: counts[name] + 1})
-            counts[name] += max(larger) <= MOST_STAGES and self._fits(larger)
+            may_grow = counts[name] < MOST_STAGES and not (self.stationary and name == "b")
+            counts[name] += may_grow and self._fits(larger)
         return Stages(**counts)
+
+    @property
+    def _fewest_stages_of_b(self) -> int:
+        return int(self.records["b"].count) if self.stationary else 2
 
     @cached_property
     def schedule(self) -> Schedule:
@@ -190,7 +205,7 @@ class Mainloop:
         return live if live and live.busiest(self.schedule) < 1 else None
 
     def program(self, schedule: Schedule) -> Program:
-        prepasses = (self.records[role].prepass(i > 0) for i, role in enumerate(self.staged[::-1]))
+        prepasses = (self.records[role].prepass(i > 0) for i, role in enumerate(self.copied[::-1]))
         return sum(prepasses, Program()) + Program((self._launch(schedule),)) + reduction(schedule)
 
     def _launch(self, schedule: Schedule) -> Launch:
@@ -204,7 +219,7 @@ class Mainloop:
             transposed=output_is_m_major(c), skips=self._skips, live_taps=self.live_taps
         )
         inputs = {"a": c.a.name, "b": c.b.name}
-        inputs |= {f"records_{role}": each.name for role, each in self.records.items()}
+        inputs |= {f"records_{role}": self.records[role].name for role in self.copied}
         products = 3 if self.is_split else 1
         work = schedule.work(self.element.tensor_pipe, products * self.depth, self.target, products)
         live = self.arrangement.live_share * (self.live_taps.mean if self.live_taps else 1)

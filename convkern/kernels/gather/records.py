@@ -92,7 +92,7 @@ class Records:
         resident = REGISTERS // (self.gather.values + UPKEEP)
         launch = Launch(
             "gather/stage.cu",
-            dict(records=self, resident=resident, is_second=is_second),
+            dict(records=self, resident=resident),
             {"source": self.panel.operand.name, "target": self.name},
             blocks=ceil_div(self.count * self.gather.units * WARP, THREADS),
             threads=THREADS,
@@ -100,6 +100,7 @@ class Records:
             is_loose=self._is_for_small_filters,
             may_be_loose=self.panel.is_split and self._is_plain,
             pdl=True,
+            overlaps=is_second,
         )
         return Program((launch,), {self.name: self.count * self.stage.size})
 

@@ -97,8 +97,8 @@ class Dgrad(ConvProblem):
             gemms[in_n if max(in_n) > 1 else ()] = replace(c, b=c.without_idle_bounds(c.b))
         return gemms
 
-    def families(self) -> Sequence[KernelFamily]:
-        families = super().families()
+    def _families(self) -> Sequence[KernelFamily]:
+        families = super()._families()
         if len(self.parts) == 1:
             return families
         whole = [winograd.FAMILY] + [gather.FAMILY] * bool(self.whole_gemms and self.parts[0].part)

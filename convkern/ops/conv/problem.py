@@ -15,7 +15,7 @@ from convkern.ir.dim import Dim, dynamic
 from convkern.ir.epilogue import Epilogue
 from convkern.ir.problem import GemmProblem, SizeClass
 from convkern.ir.tensor import Tensor
-from convkern.kernels import in_parts, reduce
+from convkern.kernels import in_parts, in_slices, reduce
 from convkern.kernels.banded import conv as banded_conv
 from convkern.kernels.banded import wgrad as banded_wgrad
 from convkern.kernels.check.gemm import gemm_checks
@@ -80,12 +80,14 @@ class ConvProblem(GemmProblem):
         skipped = round((1 - read) * self.x.stored_bytes) if self.x in self.inputs else 0
         return super().moved_bytes - skipped
 
-    @property
-    def copyable(self) -> tuple[Tensor, ...]:
-        """A volume may take much of the device's memory, so it is read where it lies."""
-        return (self.w,) if self.rank > 2 else super().copyable
-
     def families(self) -> Sequence[KernelFamily]:
+        """A long signal or a volume may take much of the device's memory, so is never copied."""
+        is_signal = all(tensor.shape[2] == 1 for tensor in (self.x, self.w, self.y))
+        return (
+            in_slices.families(self._families()) if is_signal or self.rank > 2 else self._families()
+        )
+
+    def _families(self) -> Sequence[KernelFamily]:
         return banded_conv.FAMILY, staged_conv.FAMILY, conv.FAMILY, *_GEMMS, winograd.FAMILY
 
     def size_classes(self) -> Iterator[SizeClass[Self]]:
@@ -274,7 +276,7 @@ class Wgrad(ConvProblem):
         blank, cropped = replace(self, part="blank"), replace(self, part="cropped")
         return (blank, cropped) if self.flops - cropped.flops >= WORTH_A_LAUNCH else (self,)
 
-    def families(self) -> Sequence[KernelFamily]:
+    def _families(self) -> Sequence[KernelFamily]:
         families = banded_wgrad.FAMILY, staged_wgrad.FAMILY, wgrad.FAMILY, *_GEMMS
         is_whole = len(self.parts) == 1
         return families if is_whole else in_parts.families(in_parts.CroppedWgrad, families)
