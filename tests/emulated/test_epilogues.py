@@ -8,6 +8,7 @@ import pytest
 from ml_dtypes import bfloat16
 
 import convkern as ck
+from convkern.arch.target import H100
 from convkern.ops.fusion import traced
 from convkern.ops.public import call_of
 from convkern.tuning import shortlist
@@ -23,13 +24,13 @@ from tests.guarded import Guarded
 run = partial(emulate, target=SMALL)
 
 
-def family_for(case, family):
-    return by_family(candidates_for(SMALL, case.function, **case.arguments()))[family]
+def family_for(case, family, target=SMALL):
+    return by_family(candidates_for(target, case.function, **case.arguments()))[family]
 
 
-def check(case, pick, size_class=None):
+def check(case, pick, **how):
     memories = case.memories()
-    run(case.function, **case.arguments(memories), pick=pick, size_class=size_class)
+    run(case.function, **case.arguments(memories), pick=pick, **how)
     case.check(memories, pick)
 
 
@@ -59,7 +60,8 @@ def test_full_size_operands_with_reductions(way):
     rng, shape, (family, suits) = np.random.default_rng(0), (3, 70, 136), WAYS[way]
     operands = [dyadic(rng, shape, bfloat16) for _ in range(3)] + [dyadic(rng, 136, np.float32)]
     case = fused_case("product", gradient_of_a_block, [*map(Guarded, operands)])
-    check(case, next(filter(suits, family_for(case, family))))
+    target = H100 if way == "cluster reduction" else SMALL
+    check(case, next(filter(suits, family_for(case, family, target))), target=target)
 
 
 @pytest.mark.parametrize("dtype", epilogue_checks.TYPES)
