@@ -16,7 +16,7 @@ FITTED: dict[str, tuple[str, ...]] = {
     "direct.wgrad": (),
     "gather.cost": (),
     "gemm.simt": (),
-    "gemm.sm80_mma": (),
+    "gemm.sm80_mma": ("LATE_OPERANDS",),
     "gemm.sm90_cost": (),
     "gemm.split_k": ("CLUSTERED_SHARE", "STREAM_K_GAIN"),
     "gemm.tensor_op": (),

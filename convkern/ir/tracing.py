@@ -29,6 +29,8 @@ class Trace:
         `shape` gives that of `y`, if the function asks.
         """
         self.shape, self._bakes_numbers = shape, bakes_numbers
+        self.bakes_relu = True
+        """Whether the integer 0 in `np.maximum(y, 0)` is taken for a constant all the same."""
         self.steps: dict[Step, int] = {}
         self.arrays: list[Any] = []
         self.scalars: list[float] = []
@@ -73,6 +75,13 @@ class Trace:
             return self._power(self.apply("positive", dtype, kinds, arguments[0]), n)
         if not dtype.is_float and name in _FOR_FLOATS:
             raise TypeError(f"the epilogue uses {name} on {dtype.label}: convert to a float first")
+        if (
+            name == "maximum"
+            and type(zero := arguments[1]) is int
+            and zero == 0
+            and self.bakes_relu
+        ):
+            return self.apply(name, dtype, kinds, arguments[0], self.value("constant", dtype))
         is_idle = not dtype.is_float and name in _ROUNDINGS
         return self.apply("positive" if is_idle else name, dtype, kinds, *arguments)
 

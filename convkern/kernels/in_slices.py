@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 
+from convkern.arch.features import LINE_BYTES
 from convkern.arch.target import Target
 from convkern.ir.algorithm import Algorithm, KernelFamily
 from convkern.ir.contraction import Linear, Operand
@@ -128,16 +129,22 @@ def _slices(problem: GemmProblem, images: int) -> list[GemmProblem]:
     if not _is_wgrad(problem):
         return parts
     w = problem.result
-    sums = Tensor.dense(SUMS, problem.accumulator, w.shape, axis_order(w.shape, w.strides))
+    sums = Tensor.dense(SUMS, problem.accumulator, w.shape, _order_of_sums(w))
     sums = replace(sums, alignment=min(sums.nbytes & -sums.nbytes, sums.alignment))
     return [part.with_result(sums).with_epilogue(Epilogue()) for part in parts]
+
+
+def _order_of_sums(w: Tensor) -> Sequence[int]:
+    """With many channels last, a tile stores its sums in whole vectors."""
+    is_wide = w.shape[1] * w.dtype.accumulator.itemsize >= LINE_BYTES
+    return (0, *range(2, w.ndim), 1) if is_wide else axis_order(w.shape, w.strides)
 
 
 def _sum_of_slices(problem: GemmProblem, count: int) -> Program:
     w = problem.result
     names = [f"axis {i}" for i in range(w.ndim)]
     out = Operand(w.name, w.dtype, Linear(dict(zip(names, w.strides, strict=True))))
-    lines = (*(names[i] for i in axis_order(w.shape, w.strides)),)
+    lines = (*(names[i] for i in _order_of_sums(w)),)
     sizes = dict(zip(names, w.shape, strict=True))
     to = reduce.Destination.of(out, sizes, lines, problem.epilogue.rounding)
     slices = dynamic_like(count, *problem.inputs[0].dims)

@@ -35,6 +35,7 @@ def traced(call: Call) -> Call:
     if call.epilogue is None:
         return replace(call, operands=())
     trace = Trace(partial(_shape_of_y, plain))
+    trace.bakes_relu = not any(type(each) is int for each in call.operands)
     y = trace.value("y", _accumulator(plain))
     values = [each if is_number(each) else trace.operand(each) for each in call.operands]
     expression = trace.expression(call.epilogue(y, *values))

@@ -1,15 +1,16 @@
 // The sums, means and variances of an epilogue, from their totals (see totals.cuh), in a fixed order.
-// WORKERS threads share the bins of a channel. For float64 there is only one, as they would lose its `low`.
+// WORKERS threads share the bins of a channel. For float64 terms there is only one, which keeps twice a double's bits.
 //% include "epilogue/totals.cuh"
 //% include "common/team.cuh"
 
-// A number with twice the bits of a double.
+constexpr int IN_FLIGHT = WORKERS > 1 ? 2 : 8;
+
 struct Precise {
   double high = 0, low = 0;
 
   void add(double term) {
     const double sum = __dadd_rn(high, term), taken = sum - high;
-    if (isfinite(sum)) low += (high - (sum - taken)) + (term - taken);
+    if (WORKERS == 1 && isfinite(sum)) low += (high - (sum - taken)) + (term - taken);
     high = sum;
   }
 
@@ -35,13 +36,18 @@ KERNEL(THREADS, 1) finish_totals(const __grid_constant__ Arguments args) {
   pdl_sync();
 
   Precise sums[SUMS];
-#pragma unroll 5
-  for (Index i = worker(); i < end; i += WORKERS)
+#pragma unroll 1
+  for (Index first = worker(); first < end; first += IN_FLIGHT * WORKERS) {
+    double bins[IN_FLIGHT][SUMS] = {};
 #pragma unroll
-    for (int sum = 0; sum < SUMS; ++sum) sums[sum].add(load_global<double>(totals.bin(i / BINS, sum, i % BINS, channel)));
+    for (int i = 0; i < IN_FLIGHT * SUMS; ++i)
+      if (const Index next = first + i / SUMS * WORKERS; next < end) bins[i / SUMS][i % SUMS] = load_global<double>(totals.bin(next / BINS, i % SUMS, next % BINS, channel));
+#pragma unroll
+    for (int i = 0; i < IN_FLIGHT * SUMS; ++i) sums[i % SUMS].add(bins[i / SUMS][i % SUMS]);
+  }
   if constexpr (WORKERS > 1) {
 #pragma unroll
-    for (int sum = 0; sum < SUMS; ++sum) sums[sum] = {sum_over_workers(sums[sum].value()), 0};
+    for (Precise& sum : sums) sum.high = sum_over_workers(sum.high);
   }
   if (worker() || !end) return;
 

@@ -11,6 +11,7 @@ class FragmentEpilogue {
   static constexpr int STRIPES = ceil_div(Accumulators::WIDTH, SUBTILE_COLUMNS);
   static constexpr int width(int stripe) { return least(SUBTILE_COLUMNS, Accumulators::WIDTH - stripe * SUBTILE_COLUMNS); }
   static constexpr bool CHANNELS_DOWN = Output::CHANNELS_ON_ROWS != TRANSPOSED;
+  static constexpr int PER_STRIPE = ceil_div(width(0), 32), SUBTOTALS = CHANNELS_DOWN ? Accumulators::BLOCKS : STRIPES * PER_STRIPE;
 
   FragmentEpilogue(const Output& output, Coord corner) : output(output), corner(corner) {
 //% if output.totals
@@ -56,17 +57,17 @@ class FragmentEpilogue {
     }
   }
 
-  // Once a patch is filled, commits the tallies of the channels that have no later patch.
+  // Once a patch is filled, commits the tallies of the channels that have no later patch, to any SUBTOTALS that the caller keeps.
   template <int STRIPE>
-  void finish([[maybe_unused]] int block) {
+  void finish([[maybe_unused]] int block, [[maybe_unused]] Subtotal* kept = nullptr) {
 //% if output.totals
     auto channel = [&](bool has, At at) { return has ? output.channel(output.batch(corner.batch) + at) : -1; };
     constexpr int FIRST = STRIPE * SUBTILE_COLUMNS / 4;
     if constexpr (!CHANNELS_DOWN) {
       if (block == Accumulators::BLOCKS - 1)
-        commit<0b11100, width(STRIPE) / 4, SAME_PIXELS>(output.args, tallies + FIRST, [&](int j) { return channel(has_column(FIRST + j), column(FIRST + j)); });
+        commit<0b11100, width(STRIPE) / 4, SAME_PIXELS>(output.args, tallies + FIRST, [&](int j) { return channel(has_column(FIRST + j), column(FIRST + j)); }, kept ? kept + STRIPE * PER_STRIPE : kept);
     } else if constexpr (STRIPE == STRIPES - 1) {
-      commit<0b00011, 2, SAME_PIXELS>(output.args, tallies + 2 * block, [&](int i) { return channel(has_row(2 * block + i), row(2 * block + i)); });
+      commit<0b00011, 2, SAME_PIXELS>(output.args, tallies + 2 * block, [&](int i) { return channel(has_row(2 * block + i), row(2 * block + i)); }, kept ? kept + block : kept);
     }
 //% endif
   }
@@ -75,7 +76,7 @@ class FragmentEpilogue {
   template <int ROWS>
   void store(EpilogueSubtile<ROWS> subtile, Accumulators& acc) {
     unrolled<STRIPES * 16 * Accumulators::BLOCKS / ROWS>([&](auto index) {
-      constexpr int PER_STRIPE = 16 * Accumulators::BLOCKS / ROWS, STRIPE = index / PER_STRIPE, TOP = index % PER_STRIPE * ROWS;
+      constexpr int DOWN = 16 * Accumulators::BLOCKS / ROWS, STRIPE = index / DOWN, TOP = index % DOWN * ROWS;
       const Coord first{corner.batch, corner.row + TOP, corner.column + STRIPE * SUBTILE_COLUMNS};
       if constexpr (EpilogueSubtile<ROWS>::STAGES_OPERANDS) {
         subtile.template fetch<width(STRIPE)>(output, first), cp_async_commit(), cp_async_wait<0>();

@@ -3,6 +3,10 @@
 //% include "epilogue/function.cuh"
 //% if output.totals
 //% include "epilogue/tally.cuh"
+//% else
+struct Subtotal {
+  void flush(const Arguments&) {}
+};
 //% endif
 
 // A place is an element's offset in each of the epilogue's arrays. Where some accumulators have no element,
@@ -89,6 +93,9 @@ ${ walk.function("column", output.column) }
 //% for array in output.operands
     Pack<${ array.dtype.cuda }, COUNT> ${ array.role }[LINES];
 //% endfor
+//% for array in output.stored
+    auto* const first_of_${ array.role } = opaque(${ array.role | capitalize }::address(args, at(0, 0)));  // the others are literals away
+//% endfor
 //% if output.totals
     Tally<LINES * COUNT / PERIOD> tallies[PERIOD];
 //% endif
@@ -119,7 +126,7 @@ ${ walk.function("column", output.column) }
 //% endif
       }
 //% for array in output.stored
-      if (is_stored(line)) put<${ array.role | capitalize }>([&](int i) { return at(line, i); }, ${ array.role });
+      if (is_stored(line)) put<${ array.role | capitalize }>(first_of_${ array.role }, at(0, 0), [&](int i) { return at(line, i); }, ${ array.role });
 //% endfor
     }
 //% if output.totals
@@ -135,10 +142,10 @@ ${ walk.function("column", output.column) }
 
  private:
   template <class Result, int COUNT, class Where>
-  void put(Where at, const Pack<typename Result::Element, COUNT>& values) const {
+  static void put(typename Result::Element* first, At origin, Where at, const Pack<typename Result::Element, COUNT>& values) {
     constexpr int LENGTH = least(Result::VECTOR, COUNT);
     const auto vectors = bit_cast<Pack<Pack<typename Result::Element, LENGTH>, COUNT / LENGTH>>(values);
 #pragma unroll
-    for (int i = 0; i < COUNT / LENGTH; ++i) store_global(Result::address(args, at(i * LENGTH)), vectors[i]);
+    for (int i = 0; i < COUNT / LENGTH; ++i) store_global(first + (at(i * LENGTH)[Result::PART] - origin[Result::PART]), vectors[i]);
   }
 };

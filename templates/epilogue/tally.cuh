@@ -89,18 +89,43 @@ struct Census {
   T pivot(T sum) const { return SHARERS ? __shfl_sync(~0u, multiply(sum, 1 / T(own)), leader) : multiply(sum, 1 / T(own)); }
 };
 
-// The sum of the squares is spread + pivot * (2 * sum - count * pivot). It keeps twice a term's bits, for the mean to cancel in.
-template <class T>
-inline void add_squares(Totals totals, int index, Index channel, u32 count, T sum, T pivot, T spread) {
-  const double large = multiply(double(pivot), double(sum)), small = fma(double(pivot), fma(-double(count), double(pivot), double(sum)), double(spread));
-  if constexpr (sizeof(T) == 8) totals.add<3>(index, channel, large), totals.add<3>(index, channel, fma(pivot, sum, -large) + small);
-  else totals.add<2>(index, channel, large + small);
-}
+// What a lane has of one channel, on its way to the totals. Only sums of float32 terms wait there, as a double has bits to spare for them.
+struct Subtotal {
+  Offset channel = -1;
+  double sums[SUMS] = {};
+
+  void flush(const Arguments& args) {
+    if (channel < 0) return;
+#pragma unroll
+    for (int i = 0; i < SUMS; ++i) Totals{args}.add<2>(i, channel, sums[i]), sums[i] = 0;
+    channel = -1;
+  }
+
+  void turn_to(const Arguments& args, Offset next) {
+    if (next != channel) flush(args);
+    channel = next;
+  }
+
+  template <class T>
+  void add(const Arguments& args, int index, T sum) {
+    if constexpr (sizeof(T) == 8) Totals{args}.add<3>(index, channel, sum);
+    else sums[index] += sum;
+  }
+
+  // The sum of the squares is spread + pivot * (2 * sum - count * pivot). It keeps twice a term's bits, for the mean to cancel in.
+  template <class T>
+  void add_squares(const Arguments& args, int index, u32 count, T sum, T pivot, T spread) {
+    const double large = multiply(double(pivot), double(sum)), small = fma(double(pivot), fma(-double(count), double(pivot), double(sum)), double(spread));
+    if constexpr (sizeof(T) == 8) add(args, index, large), add(args, index, fma(pivot, sum, -large) + small);
+    else sums[index] += large + small;
+  }
+};
 
 // Adds tallies to the totals of their channels, where channel(i) is negative if there is none. The lanes that
-// share the channels all call it. In each round, every one of them gets a channel's sums, and does its atomics.
+// share the channels all call it. In each round, every one of them gets a channel's sums.
+// Those go to the round's subtotal, if the caller keeps any.
 template <u32 SHARERS, int CHANNELS, bool SAME_PIXELS, int PIXELS, class Channel>
-inline void commit(const Arguments& args, const Tally<PIXELS>* tallies, Channel channel) {
+inline void commit(const Arguments& args, const Tally<PIXELS>* tallies, Channel channel, Subtotal* kept = nullptr) {
   constexpr int TURNS = count_of(SHARERS);
   Census<SHARERS> census(tallies[0].counted);
   unrolled<ceil_div(CHANNELS, TURNS)>([&](auto round) {
@@ -128,11 +153,14 @@ inline void commit(const Arguments& args, const Tally<PIXELS>* tallies, Channel 
     const auto sum${ term.sum } = sum_of_own_turn<SHARERS>(sums${ term.sum })/*% if term.has_variance %*/, spread${ term.sum } = sum_of_own_turn<SHARERS>(spreads${ term.sum })/*% endif %*/;
 //% endfor
     if (own_channel < 0 || count == 0) return;
+    Subtotal passing, &subtotal = kept ? kept[round] : passing;
+    subtotal.turn_to(args, own_channel);
 //% for term in totals.terms
-    Totals{args}.add<${ 3 if term.dtype.itemsize == 8 else 1 }>(${ term.sum }, own_channel, sum${ term.sum });
+    subtotal.add(args, ${ term.sum }, sum${ term.sum });
 //% if term.has_variance
-    add_squares({args}, ${ term.sum + 1 }, own_channel, count, sum${ term.sum }, pivot${ term.sum }, spread${ term.sum });
+    subtotal.add_squares(args, ${ term.sum + 1 }, count, sum${ term.sum }, pivot${ term.sum }, spread${ term.sum });
 //% endif
 //% endfor
+    passing.flush(args);
   });
 }

@@ -6,7 +6,9 @@ struct Consumer {
   const u32 warp;
   Pipelines::A a = pipelines.a();
   Pipelines::B b = pipelines.b();
-  Subtiles subtiles = pipelines.subtiles(warp / 4);
+//% if mainloop.store_warps
+  SubtileFiller<!SPLIT> filler{pipelines.subtiles(warp / 4)};  // FP16x3 has no registers to spare
+//% endif
   const u32 first_row = STORE_WARPS ? warp / 4 * TILE_M / 2 + warp % 4 * 16 : warp * TILE_M / CONSUMERS;
 
   // Where the warp's own results start. It is for code that seldom runs, so nothing is worked out ahead.
@@ -105,9 +107,9 @@ struct Consumer {
   void store(const WorkTile& work, Coord tile, Accumulators& acc) {
     if constexpr (SPLIT_K) if (work.partial) return acc.store_partial(Schedule{args}, work.partial_index, first_row, 0);
 //% if mainloop.store_warps
-    if constexpr (WHOLE_TILES) fill_subtiles(Output{args}, {tile.batch, tile.row + first_row - warp % 4 * 16, tile.column}, acc, subtiles);
+    if constexpr (WHOLE_TILES) filler.fill(args, {tile.batch, tile.row + first_row - warp % 4 * 16, tile.column}, acc);
 //% else
-    const Subtile own{subtiles.data() + warp % 4 * Subtile::BYTES};
+    const Subtile own{pipelines.subtiles(warp / 4).data() + warp % 4 * Subtile::BYTES};
     if constexpr (WHOLE_TILES) FragmentEpilogue<Accumulators>(Output{args}, {tile.batch, tile.row + first_row, tile.column}).store(own, acc);
 //% endif
   }

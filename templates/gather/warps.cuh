@@ -53,5 +53,8 @@ KERNEL(${ launch.threads }, 1) ${ launch.name }(const __grid_constant__ Argument
       const WorkTile work = schedule.work_tile(index);
       compute(args, consumer, work, oriented(work.tile));
     }
+//% if mainloop.store_warps
+    consumer.filler.finish(args);
+//% endif
   }
 }

@@ -133,7 +133,10 @@ inline void accumulate(const Arguments& args, const WorkTile& work, Rows rows, C
 inline void store(const Output& output, const Coord& tile, Rows rows, Columns columns, const Accumulators& acc) {
   constexpr int VECTOR = Output::VECTOR, VECTORS = THREAD_N / VECTOR;
   constexpr u32 LANES_DOWN = 2 * (LANES_M - 1), LANES_ACROSS = 31 - LANES_DOWN;  // the bits of a lane that tell its rows, and its columns
-  auto at = [&](int i, int v, int j) { return output.place({tile.batch, tile.row + rows[i], tile.column + columns[v * VECTOR]}) + j * output.next_column(); };
+  At across[VECTORS];
+#pragma unroll
+  for (int v = 0; v < VECTORS; ++v) across[v] = output.batch(tile.batch) + output.column(tile.column + columns[v * VECTOR]);
+  auto at = [&](int i, int v, int j) { return across[v] + output.row(tile.row + rows[i]) + j * output.next_column(); };
   auto has = [&](int i, int v) { return (tile.row + rows[i] < output.rows()) & (tile.column + columns[v * VECTOR] < output.columns()); };
   if constexpr (Output::CHANNELS_ON_ROWS) unrolled<THREAD_M>([&](int i) {
     output.store<VECTORS, VECTOR, false, 1, LANES_ACROSS>([&](int v, int j) { return at(i, v, j); }, [&](int v) { return has(i, v); }, [&](int v, int j) { return acc[i][v * VECTOR + j]; });

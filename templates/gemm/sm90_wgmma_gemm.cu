@@ -174,7 +174,7 @@ struct Consumer {
 // The consumer: a warpgroup runs the mainloop, and fills epilogue subtiles.
 inline void consume(const Arguments& args, Pipelines pipelines, int half) {
   Consumer consumer{{pipelines.a()}, {pipelines.b()}, half * CONSUMER_M};
-  Subtiles subtiles = pipelines.subtiles(half);
+  SubtileFiller<true> filler(pipelines.subtiles(half));
   const int first_row = half * CONSUMER_M + threadIdx.x / 32 % 4 * 16;
   for_each_work_tile(args, [&](const WorkTile& work, Coord corner) {
     corner.row += half * CONSUMER_M;
@@ -184,8 +184,9 @@ inline void consume(const Arguments& args, Pipelines pipelines, int half) {
     for (Index k_tile = work.first_k_tile; k_tile < work.end_k_tile; k_tile = work.after(k_tile)) consumer.start(acc, k_tile > work.first_k_tile);
     consumer.drain(acc);
     if constexpr (SPLIT_K) if (work.partial) return acc.store_partial(Schedule{args}, work.partial_index, own_row() + first_row, own_column());
-    if constexpr (WHOLE_TILES) fill_subtiles(Output{args}, corner, acc, subtiles);
+    if constexpr (WHOLE_TILES) filler.fill(args, corner, acc);
   });
+  filler.finish(args);
 }
 
 // The store warp of a consumer moves its epilogue subtiles from and to global memory.

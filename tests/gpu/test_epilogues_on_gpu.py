@@ -117,7 +117,7 @@ def test_a_refused_call_writes_nothing():
         "branches": (lambda y: y if y > 0 else -y, ()),
         "np.sort": (np.sort, ()),
         r"operands\[0\], of shape \(3,\)": (np.add, (a[0, :3],)),
-        r"operands\[0\] is on the host": (np.add, (np.ones(8),)),
+        r"operands\[0\] is on the host": (np.add, (np.ones(8, np.float32),)),
     }
     for cause, (epilogue, operands) in refused.items():
         with pytest.raises((TypeError, ValueError), match=cause):

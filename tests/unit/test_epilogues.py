@@ -90,9 +90,9 @@ def test_new_lambdas_and_other_numbers_need_no_other_kernel():
     def scaled(factor, array):
         return lambda y, shift: np.maximum(y * factor * array + shift, 0)
 
-    (first, _), (second, _) = described(scaled(1.0, SCALE), 0), described(scaled(-3, SKIP), 0.5)
+    (first, _), (second, _) = described(scaled(1.0, SCALE), 0), described(scaled(-3, SKIP), 5)
     assert first.operation is second.operation
-    assert (first.scalars, second.scalars) == ((1, 0, 0), (-3, 0.5, 0))
+    assert (first.scalars, second.scalars) == ((1, 0, 0), (-3, 5, 0))
     assert first.arrays[-2] is SCALE and second.arrays[-2] is SKIP
     assert sources(scaled(1.0, SCALE), 0) == sources(scaled(7.5, SCALE + 1), -2)
 

@@ -15,6 +15,7 @@ from convkern.kernels.banded import mainloop
 from convkern.kernels.banded.box import AXES
 from convkern.kernels.banded.mainloop import STRIPS, Correlation, Mainloop, Patch
 from convkern.kernels.direct.segments import shortlist
+from convkern.kernels.epilogue import cost as epilogue_cost
 from convkern.kernels.epilogue.output import Output
 
 MOST_WARPS = 8
@@ -40,7 +41,9 @@ class Banded(Algorithm):
 
     def estimate(self, problem: GemmProblem, target: Target) -> float:
         kernel = _ConvKernel(problem, target, self)
-        seconds = kernel.seconds(problem, int(kernel.blocks), 1)
+        piece = kernel.results.piece
+        atomics = epilogue_cost.atomics(problem.implicit_gemm, int(piece.row * piece.column))
+        seconds = max(kernel.seconds(problem, int(kernel.blocks), 1), atomics)
         return cost.as_the_caller_sees(seconds + cost.LAUNCH, 1)
 
 

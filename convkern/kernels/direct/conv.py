@@ -23,6 +23,8 @@ from convkern.kernels.addressing import (
 )
 from convkern.kernels.direct import segments
 from convkern.kernels.direct.segments import LONGEST_SEGMENT, Segment
+from convkern.kernels.epilogue import cost as epilogue_cost
+from convkern.kernels.epilogue.function import Function
 from convkern.kernels.epilogue.output import Output
 from convkern.kernels.prepass.pack import pack
 
@@ -82,7 +84,9 @@ class Direct(Algorithm):
         if thread.scatter > 1:
             sectors = SCATTERED_STORE * thread.scatter * problem.result.stored_bytes
             seconds = cost.overlapped(seconds, cost.streaming(sectors, target))
-        seconds = max(seconds, BLOCK_START * int(thread.count) / THREADS)
+        seconds = max(
+            seconds, BLOCK_START * int(thread.count) / THREADS, thread.atomics(thread.sharers)
+        )
         return cost.as_the_caller_sees(seconds + launches * LAUNCH, launches)
 
 
@@ -209,7 +213,11 @@ class Thread:
         tests = 2 * len(self.segment.loads) + 6
         per_row = self.segment.instructions + ROW - tests * self.staged
         loading = self._rows * per_row + self._weight_loads * (WEIGHT + vector / 2)
-        return self.products + self._rounds * loading + RESULT * self.accumulators + THREAD
+        result = RESULT + Function(self.c.epilogue, self.c.accumulator).instructions
+        return self.products + self._rounds * loading + result * self.accumulators + THREAD
+
+    def atomics(self, sharers: int) -> float:
+        return epilogue_cost.atomics(self.c, prod(self.patch) << sharers.bit_count())
 
     @property
     def work(self) -> cost.ThreadWork:

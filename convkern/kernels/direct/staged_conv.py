@@ -90,15 +90,16 @@ class _ConvKernel:
         self.blocks = static(prod(count for _, count, _ in self.order))
         each = thread.instructions + self.planes * self.halo.instructions(self.threads)
         warps, staged = ceil_div(self.threads, WARP), self.blocks * self.shared_bytes
-        self.seconds = cost.of_staged_blocks(
+        has_sharers = c.epilogue.channels and self.threads % WARP == 0
+        self.sharers = conv.lanes_apart(groups // thread.groups) if has_sharers else 0
+        seconds = cost.of_staged_blocks(
             problem, target, self.blocks, warps, self.resident - 1, each, staged
         )
+        self.seconds = max(seconds, thread.atomics(self.sharers))
 
     def program(self) -> Program:
         thread, template = self.thread, "direct/staged_conv.cu"
-        has_sharers = thread.c.epilogue.channels and self.threads % WARP == 0
-        sharers = conv.lanes_apart(self.threads // prod(self.patches)) if has_sharers else 0
-        constants = dict(kernel=self, skips_padding=False, sharers=sharers)
+        constants = dict(kernel=self, skips_padding=False, sharers=self.sharers)
         launch = thread.launch(template, constants, self.blocks, self.threads, self.target)
         return thread.prepass + Program((replace(launch, shared_bytes=self.shared_bytes),))
 

@@ -14,7 +14,7 @@ from convkern.kernels.epilogue.function import Function, term_name
 THREADS, LANES = 256, 4
 NARROW_BINS, WIDE_BINS = 40, 256
 """Enough for the exponents of float32, and for those of float64."""
-PIXELS_PER_REPLICA, MOST_REPLICAS = 1 << 15, 16
+PIXELS_PER_REPLICA, MOST_REPLICAS = 1 << 16, 4
 MOST_ADDENDS = 1 << 20
 """Of a bin, for none of its additions to round."""
 
@@ -101,6 +101,7 @@ def _finish(totals: Totals, problem: GemmProblem) -> Launch:
         if result.reduction
     }
     lanes, workers = (LANES, THREADS // LANES) if totals.bins == NARROW_BINS else (THREADS, 1)
+    reaches = (abs(end) for tensor, *_ in results.values() for end in tensor.byte_range)
     any_size = replace(totals, channels=dynamic(totals.channels), replicas=dynamic(totals.replicas))
     return Launch(
         "epilogue/finish_totals.cu",
@@ -110,6 +111,6 @@ def _finish(totals: Totals, problem: GemmProblem) -> Launch:
         ceil_div(totals.channels, lanes),
         THREADS,
         THREADS * DType.FLOAT64.itemsize,
-        wide=True,
+        wide=max(totals.pixels, totals.nbytes, *reaches) >= 2**31,
         pdl=True,
     )

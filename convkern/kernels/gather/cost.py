@@ -6,11 +6,13 @@ from convkern.arch.features import LINE_BYTES, SECTOR_BYTES
 from convkern.arch.occupancy import SCHEDULERS
 from convkern.ir.problem import GemmProblem
 from convkern.kernels import cost
-from convkern.kernels.epilogue.output import Output, output_is_m_major
+from convkern.kernels.epilogue.cost import Fragments
+from convkern.kernels.epilogue.output import output_is_m_major
 from convkern.kernels.gather.lanes import Gather
 from convkern.kernels.gather.mainloop import Mainloop
 from convkern.kernels.gather.panel import Panel
 from convkern.kernels.gather.records import Records
+from convkern.kernels.gather.warps import CONSUMERS
 from convkern.kernels.gemm.scheduler import Schedule
 from convkern.kernels.gemm.sm90_mainloop import WGMMA_M
 from convkern.kernels.gemm.split_k import gemm_seconds
@@ -79,7 +81,12 @@ def device_seconds(problem: GemmProblem, mainloop: Mainloop, schedule: Schedule)
     if mainloop.live_taps:
         live *= mainloop.live_taps.busiest(schedule)
     k_tile = _k_tile(mainloop) * live * _slowdown(mainloop)
-    storing, between = _storing(mainloop), TILE + TILE_PER_ACCUMULATOR * accumulators
+    results, warp = mainloop.arrangement.results, (mainloop.tile[0] // CONSUMERS, mainloop.tile[1])
+    epilogue = Fragments(results, output := mainloop.output, warp)
+    storing = _storing(mainloop) * max(len(output.subtile.offsets), 1)
+    between = (
+        TILE + TILE_PER_ACCUMULATOR * accumulators + epilogue.cycles(CONSUMERS) / mainloop.sweeps
+    )
     hidden = mainloop.stages.subtiles / mainloop.subtiles_per_tile * bool(mainloop.store_warps)
 
     def work_tile(_: int, k_tiles: int) -> float:
@@ -89,7 +96,10 @@ def device_seconds(problem: GemmProblem, mainloop: Mainloop, schedule: Schedule)
 
     ends = START + FP16X3_START * mainloop.is_split
     ends += _producing(mainloop, once=True) + hidden * storing
-    device = gemm_seconds(problem, schedule, target, work_tile) + ends / target.clock_hz
+    may_keep = bool(mainloop.store_warps) and not mainloop.is_split
+    atomics = epilogue.atomics(may_keep and schedule.keeps_channels(output.has_channels_on_rows))
+    device = gemm_seconds(problem, schedule, target, work_tile, atomics) + ends / target.clock_hz
+    device += epilogue.exposed(target)
     return device + sum(_prepass(each, mainloop) for each in mainloop.records.values())
 
 
@@ -156,7 +166,7 @@ def _reads_short_rows(mainloop: Mainloop) -> bool:
 
 def _storing(mainloop: Mainloop) -> float:
     """A tile's stores. Short runs end in parts of sectors, which the L2 cache must merge."""
-    output = Output(mainloop.schedule.contraction)
+    output = mainloop.output
     legs, itemsize = output.column.legs, output.dtype.itemsize
     elements = mainloop.tile[0] * mainloop.tile[1]
     run = int(legs[0].size) * itemsize if legs and int(legs[0].move[0]) == 1 else itemsize

@@ -16,7 +16,6 @@ from convkern.ir.program import Launch, Program
 from convkern.kernels.addressing import element_walks, needs_64_bits
 from convkern.kernels.cost import remembered
 from convkern.kernels.epilogue.output import Output, output_is_m_major
-from convkern.kernels.epilogue.subtile import Subtile
 from convkern.kernels.gather import guard
 from convkern.kernels.gather.arrangement import Arrangement
 from convkern.kernels.gather.lanes import Gather, best_gather
@@ -158,12 +157,12 @@ class Mainloop:
         }
 
     @property
-    def subtile(self) -> Subtile:
-        return _subtile(self.arrangement)
+    def output(self) -> Output:
+        return _output(self.arrangement)
 
     @property
     def subtiles_per_tile(self) -> int:
-        columns = self.subtile.columns
+        columns = self.output.subtile.columns
         return self.blocks * ceil_div(self.tile[1], columns) if self.store_warps else 1
 
     @cached_property
@@ -305,14 +304,16 @@ class Mainloop:
         a = round_up(stages.a * self.layouts["a"].size, KIB)
         b = round_up(stages.b * self.layouts["b"].size, KIB)
         subtiles = 2 * stages.subtiles
-        subtile = (WGMMA_M if self.store_warps else self.tile[0] // 2) * self.subtile.row_bytes
+        subtile = (
+            WGMMA_M if self.store_warps else self.tile[0] // 2
+        ) * self.output.subtile.row_bytes
         results = 2 * round_up(stages.subtiles * subtile, KIB)
         return a + b + results + (stages.a + stages.b + subtiles) * BARRIER_BYTES
 
 
 @remembered
-def _subtile(arrangement: Arrangement) -> Subtile:
-    return output_of(arrangement.results).subtile
+def _output(arrangement: Arrangement) -> Output:
+    return output_of(arrangement.results)
 
 
 @remembered

@@ -21,6 +21,7 @@ MOST_REDUCTION_WORKERS = 16
 LARGEST_CLUSTER = 8
 FULL_WAVE, FEW_K_TILES = 0.9, 16
 FEWEST_TURNS = 16
+FEW_COLUMN_TILES = 4
 TILE_ENDS = 2
 """The k-tiles that take about as long as starting a work tile and storing its partials."""
 
@@ -123,10 +124,17 @@ class Schedule:
 
         The taps of a wgrad may lie side by side in memory, yet in different tiles along N.
         Those must run together instead, or each would fetch the same lines to fill in a part.
+        So do those of an epilogue with reductions, where a block then tends to keep its channels.
         """
         c = self.contraction
         adjacent_taps = c.is_wgrad and any(int(c.out.offset[axis]) == 1 for axis in c.n_axes[:-1])
-        return 1 if adjacent_taps else 8
+        is_narrow = c.epilogue.channels and self.tiles_n <= FEW_COLUMN_TILES
+        return 1 if adjacent_taps or is_narrow else 8
+
+    def keeps_channels(self, on_rows: bool) -> bool:
+        """Whether the tiles that a persistent block takes in turn all have the same channels."""
+        tiles = int(self.tiles_m if on_rows else self.tiles_n)
+        return self.wave % tiles == 0 and (tiles <= self.group_m if on_rows else self.group_m == 1)
 
     @cached_property
     def k_tiles_per_split(self) -> Dim:

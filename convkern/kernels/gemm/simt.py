@@ -19,6 +19,7 @@ from convkern.ir.program import Launch, Program
 from convkern.kernels import cost
 from convkern.kernels.addressing import innermost, needs_64_bits, vector_length
 from convkern.kernels.cost import remembered
+from convkern.kernels.epilogue import cost as epilogue_cost
 from convkern.kernels.epilogue.output import Output, with_columns_contiguous
 from convkern.kernels.gemm.multistage import stages_for
 from convkern.kernels.gemm.scheduler import Schedule, TileShape
@@ -106,7 +107,8 @@ class Simt(Algorithm):
         sizes = mainloop.prepasses.buffers.values()
         packs = [cost.extra_pass(2.4 * int(size), target) for size in sizes]
         wave_cycles = partial(mainloop.wave_cycles, mainloop.stages(schedule))
-        seconds = sum(packs) + gemm_seconds(problem, schedule, target, wave_cycles)
+        atomics = epilogue_cost.atomics(mainloop.contraction, WARP)
+        seconds = sum(packs) + gemm_seconds(problem, schedule, target, wave_cycles, atomics)
         return cost.as_the_caller_sees(seconds, 1 + len(packs) + schedule.needs_reduction)
 
     def _share(self, problem: GemmProblem, varying: GemmProblem, target: Target) -> Program | None:

@@ -15,6 +15,7 @@ from convkern.ir.program import Launch, Program
 from convkern.kernels import cost
 from convkern.kernels.addressing import needs_64_bits
 from convkern.kernels.cost import remembered
+from convkern.kernels.epilogue.cost import Fragments
 from convkern.kernels.gemm import tensor_op
 from convkern.kernels.gemm.multistage import stages_for
 from convkern.kernels.gemm.scheduler import Schedule, TileShape
@@ -70,6 +71,8 @@ TILE_PER_ELEMENT = 0.221
 LATENCY = 243.0
 LOAD_LATENCY = 465.0
 K_TILE_LATENCY = 263.0
+LATE_OPERANDS = 1.15
+"""How much slower it is with full-size operands, which it stages only after the mainloop."""
 RAGGED_WGRAD = 1.3
 """How much longer a k-tile takes if the channels under a tap end within a cache line."""
 
@@ -93,7 +96,11 @@ class Sm80Mma(Algorithm):
     def estimate(self, problem: GemmProblem, target: Target) -> float:
         mainloop, schedule = self._mainloop(problem, target)
         wave_cycles = partial(mainloop.wave_cycles, mainloop.stages(schedule))
-        main_pass = gemm_seconds(problem, schedule, target, wave_cycles)
+        main_pass = gemm_seconds(
+            problem, schedule, target, wave_cycles, mainloop.epilogue.atomics()
+        )
+        main_pass *= LATE_OPERANDS ** bool(mainloop.output.subtile.staged)
+        main_pass += mainloop.epilogue.exposed(target)
         return mainloop.operands.seconds(target, main_pass, schedule)
 
     def _share(self, problem: GemmProblem, varying: GemmProblem, target: Target) -> Program | None:
@@ -154,6 +161,7 @@ class _Mainloop:
         c = operands.contraction
         self.stored = operands.unfolded or c
         self.output = tensor_op.output_of(self.stored)
+        self.epilogue = Fragments(self.stored, self.output, self.warp)
         self.a, self.b = (
             load_type(operands, role)(k_tiling, *c.side(role), mn, self.threads, c.a.dtype, target)
             for role, mn in zip("ab", tile, strict=True)
@@ -229,7 +237,7 @@ class _Mainloop:
         k_tile = cost.overlapped(multiplying, reading + copying, fetching)
         k_tile *= RAGGED_WGRAD**self._is_ragged_wgrad
         turn = cost.overlapped(blocks * k_tile, LOAD_LATENCY / (stages - 1))
-        ends = blocks * (TILE + TILE_PER_ELEMENT * prod(self.tile))
+        ends = blocks * (TILE + TILE_PER_ELEMENT * prod(self.tile) + self.epilogue.cycles(warps))
         return float(k_tiles * turn + ends + (LATENCY + K_TILE_LATENCY * k_tiles) / blocks)
 
     @property

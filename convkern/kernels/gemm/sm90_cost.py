@@ -4,10 +4,12 @@ from math import prod
 
 from convkern.ir.problem import GemmProblem
 from convkern.kernels import cost
+from convkern.kernels.epilogue.cost import Fragments
 from convkern.kernels.gemm.scheduler import Schedule
 from convkern.kernels.gemm.sm90_mainloop import WGMMA_M, Mainloop
 from convkern.kernels.gemm.split_k import gemm_seconds
 
+CONSUMER_WARPS = 8
 MMA_CYCLE = 1.09
 """The cost of a tensor-core cycle, as the clock drops under their load."""
 COPIED_BYTE = 0.0146
@@ -47,9 +49,12 @@ def seconds(problem: GemmProblem, mainloop: Mainloop, schedule: Schedule) -> flo
     if mainloop.live_taps:
         k_tile *= mainloop.live_taps.busiest(schedule)
     between_tiles = TILE + TILE_PER_ACCUMULATOR * elements / 256
+    epilogue = Fragments(setup.contraction, setup.output, (mainloop.tile[0] // 8, mainloop.tile[1]))
+    between_tiles += epilogue.cycles(CONSUMER_WARPS)
     if setup.width < 128 and setup.k_tiles * setup.parts == 1:
         between_tiles += SHORT_K_TILE_ENDS
-    storing = STORED_VECTOR * elements / setup.output.longest_vector
+    arrays = max(len(setup.output.subtile.offsets), 1)
+    storing = STORED_VECTOR * arrays * elements / setup.output.longest_vector
     unhidden = storing * max(1 - mainloop.stages.subtiles / mainloop.subtiles_per_tile, 0)
 
     def work_tile(_: int, k_tiles: int) -> float:
@@ -59,9 +64,12 @@ def seconds(problem: GemmProblem, mainloop: Mainloop, schedule: Schedule) -> flo
 
     ends = START + CLUSTER_START * (mainloop.cluster - 1) + storing
     ends += LAST_TILE_BYTE * elements * setup.contraction.out.dtype.itemsize
+    atomics = epilogue.atomics(schedule.keeps_channels(setup.output.has_channels_on_rows))
+    device = gemm_seconds(problem, schedule, mainloop.target, work_tile, atomics)
     return (
-        gemm_seconds(problem, schedule, mainloop.target, work_tile)
+        device
         + ends / mainloop.target.clock_hz
+        + epilogue.exposed(mainloop.target) / mainloop.cluster
     )
 
 

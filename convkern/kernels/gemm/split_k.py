@@ -10,6 +10,7 @@ from convkern.ir.program import Launch, Program
 from convkern.ir.tensor import VECTOR_BYTES
 from convkern.kernels import cost
 from convkern.kernels.addressing import needs_64_bits
+from convkern.kernels.epilogue import cost as epilogue_cost
 from convkern.kernels.epilogue.output import Output
 from convkern.kernels.gemm.scheduler import LARGEST_CLUSTER, TILE_ENDS, Schedule
 
@@ -122,10 +123,12 @@ def gemm_seconds(
     schedule: Schedule,
     target: Target,
     wave_cycles: Callable[[int, int], float],
+    atomics: float,
 ) -> float:
     """The time of a mainloop and its split-K reduction.
 
     `wave_cycles(blocks, k_tiles)` is how long a multiprocessor takes over so many blocks at once.
+    `atomics` is how long those of the epilogue would take if no tile were split.
     """
     resident = schedule.wave // target.multiprocessors
     usable = _usable(schedule.cluster, target)
@@ -146,7 +149,9 @@ def gemm_seconds(
         busy *= 1 + CROWDING * (queue <= FEW_BLOCKS)
         busy += CLUSTER_REDUCTION_CYCLES + CLUSTER_BYTE_CYCLES * queue * int(schedule.cluster_bytes)
     memory = cost.streaming(cost.moved_bytes(problem), target)
-    seconds = cost.LAUNCH + cost.overlapped(busy / target.clock_hz, memory)
+    split = int(schedule.split_tiles) / max(int(schedule.tiles), 1)
+    seconds = cost.LAUNCH + cost.overlapped(busy / target.clock_hz, memory, (1 - split) * atomics)
+    seconds += split * epilogue_cost.atomics(schedule.contraction, 1 if schedule.cluster > 1 else 8)
     if schedule.needs_reduction:
         partials = PARTIAL_TRAFFIC * int(schedule.partial_bytes)
         seconds += REDUCTION_LAUNCH + cost.streaming(partials, target)
