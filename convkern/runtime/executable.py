@@ -1,7 +1,7 @@
 """A launch plan compiled, loaded and ready to launch."""
 
 import struct
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from ctypes import Array, addressof, byref, c_char, c_char_p, c_void_p, create_string_buffer
 from functools import cache, lru_cache, partial
 
@@ -32,22 +32,27 @@ class Executable:
         device: driver.Device,
         names: Sequence[str],
         compiled: Sequence[Cubin] = (),
+        fixed: Mapping[str, float] | None = None,
     ) -> None:
-        """`names` are those of the arrays and scalars whose values `launch` will be given."""
+        """`names` are those of the arrays and scalars whose values `launch` will be given. The
+        `fixed` scalars are the same in every launch."""
+        fixed = fixed or {}
         sources = [kernel.source for kernel in plan.kernels]
         compiled = compiled or cubins(sources, device.target.architecture)
         loaded = [
             (
                 _configurer(kernel, device),
                 c_void_p(device.function(cubin.image, kernel.name, kernel.shared_bytes)),
-                ArgumentPacker(kernel, [*names, *plan.buffers], encoder).pack,
+                ArgumentPacker(kernel, [*names, *fixed, *plan.buffers], encoder).pack,
             )
             for kernel, cubin in zip(plan.kernels, compiled, strict=True)
         ]
         # Memory pools hand out the same addresses again. Scalars are no keys, as 0.0 equals -0.0.
-        remembered = 0 if any(kernel.scalars for kernel in plan.kernels) else REMEMBERED_CALLS
+        scalars = {name for kernel in plan.kernels for name, _ in kernel.scalars}
+        remembered = 0 if scalars - {*fixed} else REMEMBERED_CALLS
         offsets = [buffer.start for buffer in plan.buffers.values()]
-        self._arguments = lru_cache(remembered)(partial(_arguments, loaded, offsets))
+        arguments = partial(_arguments, loaded, [*fixed.values()], offsets)
+        self._arguments = lru_cache(remembered)(arguments)
         self._launch = driver.bare("cuLaunchKernelEx")
         self.workspace_bytes = plan.workspace_bytes
 
@@ -59,10 +64,15 @@ class Executable:
 
 
 def _arguments(
-    kernels: Sequence[_Loaded], offsets: Iterable[int], stream: int, workspace: int, *values: float
+    kernels: Sequence[_Loaded],
+    fixed: Iterable[float],
+    offsets: Iterable[int],
+    stream: int,
+    workspace: int,
+    *values: float,
 ) -> list[tuple[object, ...]]:
     """Those of `cuLaunchKernelEx`, for each kernel."""
-    values += tuple(map(workspace.__add__, offsets))
+    values += (*fixed, *map(workspace.__add__, offsets))
     return [
         (configure(stream), function, byref(c_char_p(pack(values))), None)
         for configure, function, pack in kernels

@@ -5,21 +5,21 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import reduce
-from itertools import starmap
+from itertools import chain, starmap
 from math import gcd
 from operator import itemgetter
 
 import torch
 
 from convkern.arch.target import Target
+from convkern.ir.expression import scalar_name
 from convkern.ir.plan import LaunchPlan
 from convkern.ir.tensor import VECTOR_BYTES, Tensor
 from convkern.jit.background import compile_soon
 from convkern.runtime import driver
 from convkern.runtime.executable import Executable
 from convkern.runtime.libraries.of_pytorch import PyTorch
-from convkern.torch.steps import Cast, Step, is_yet_to_be_tuned, planned, problem_of, run_each
-from convkern.torch.tensors import TORCH_TYPES
+from convkern.torch.steps import STORED_TYPES, Checked, Step, checked, planned, run_each
 from convkern.tuning.options import Options
 
 PATIENCE = 3.0
@@ -49,7 +49,7 @@ class Pass:
         device: torch.device,
         options: Options,
     ) -> None:
-        """There are two results or more."""
+        """The epilogue of at most one step has numbers in it."""
         self._inputs, self._steps, self.results = inputs, steps, results
         self._device, self._options = device, options
         self.plan: LaunchPlan | None = None
@@ -57,13 +57,15 @@ class Pass:
         """What the plan writes."""
         self.compiling: list[Future[None]] = []
         self.run: Run = self.run_each
-        calls = [step for step in steps if not isinstance(step, Cast)]
-        for call in calls:
-            problem_of(call)
+        ready = [*map(checked, steps)]
+        calls = [each for each in ready if isinstance(each, Checked)]
+        numbers = (number for each in calls for number in each.call.scalars)
+        self.scalars = {scalar_name(i): number for i, number in enumerate(numbers)}
+        """The numbers that each launch is given."""
         target = target_of(device)
-        if calls and target and not any(is_yet_to_be_tuned(c, target, options) for c in calls):
-            plans, self.made = zip(*planned(steps, target, options), strict=True)
-            self.plan = reduce(LaunchPlan.then, plans)
+        if calls and target and not any(c.is_yet_to_be_tuned(target, options) for c in calls):
+            plans, made = zip(*planned(ready, target, options), strict=True)
+            self.plan, self.made = reduce(LaunchPlan.then, plans), [*chain(*made)]
             self.compiling = start_compiling(self.plan, target)
             self.run = self._load
 
@@ -76,16 +78,18 @@ class Pass:
     def _load(self, *inputs: torch.Tensor) -> Results:
         assert self.plan
         names, began = [each.name for each in (*self._inputs, *self.made)], time.perf_counter()
-        executable = Executable(self.plan, driver.device(self._device.index), names)
+        device = driver.device(self._device.index)
+        executable = Executable(self.plan, device, names, fixed=self.scalars)
         if self.compiling:
             note_waiting(time.perf_counter() - began)
-        places = (1 + names.index(each.name) if each else 0 for each in self.results)
-        self.run = self._launcher(executable, itemgetter(*places))
+        first, *others = (1 + names.index(each.name) if each else 0 for each in self.results)
+        pick = itemgetter(first, *others) if others else itemgetter(slice(first, first + 1))
+        self.run = self._launcher(executable, pick)
         return self.run(*inputs)
 
     def _launcher(self, executable: Executable, pick: Callable[..., Results]) -> Run:
         """It passes on the calls that are not aligned, or whose GPU is not the current one."""
-        outlines = [(each.shape, each.strides, TORCH_TYPES[each.dtype]) for each in self.made]
+        outlines = [(each.shape, each.strides, STORED_TYPES[each.dtype]) for each in self.made]
         if has_workspace := executable.workspace_bytes > 0:
             outlines.append(((executable.workspace_bytes,), (1,), torch.uint8))
         library, ordinal, launch = PyTorch(), self._device.index, executable.launch

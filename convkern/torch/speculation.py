@@ -21,7 +21,7 @@ from convkern.torch import foresight, passes, rehearsal
 from convkern.torch.foresight import Guess
 from convkern.torch.layer import Layer, remember
 from convkern.torch.passes import Pass
-from convkern.torch.steps import planned
+from convkern.torch.steps import checked, planned
 from convkern.tuning import sharing
 
 GUESSES_PER_CORE = 2
@@ -90,7 +90,7 @@ def _sources(guess: Guess, w_dtype: DType, target: Target) -> list[str]:
     layer = guess.layer
     bias = Tensor.dense("bias", w_dtype, layer.y_shape[1:2]) if guess.has_bias else None
     with sharing.uncounted(), suppress(TypeError, ValueError):
-        plans = planned(layer.forward_steps(w_dtype, bias), target, layer.options)
+        plans = planned(map(checked, layer.forward_steps(w_dtype, bias)), target, layer.options)
         return [kernel.source for plan, _ in plans for kernel in plan.kernels]
     return []
 

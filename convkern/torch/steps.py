@@ -1,12 +1,13 @@
 """Calls and casts on descriptions of tensors, which they know by their names."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 
 from convkern.arch.target import Target
+from convkern.ir.dtype import DType
 from convkern.ir.plan import LaunchPlan
 from convkern.ir.problem import Problem
 from convkern.ir.tensor import Tensor
@@ -14,9 +15,13 @@ from convkern.jit.render import lower
 from convkern.kernels.prepass.cast import cast
 from convkern.ops import dispatch
 from convkern.ops.call import Call
-from convkern.torch.tensors import TORCH_TYPES, run
+from convkern.ops.fusion import traced
+from convkern.torch.tensors import TORCH_TYPES, array_of, run
 from convkern.tuning import choices, heuristic, winners
 from convkern.tuning.options import Options
+
+STORED_TYPES = TORCH_TYPES | {DType.BOOL: torch.bool}
+"""An epilogue may also read and write masks."""
 
 
 class Cast(NamedTuple):
@@ -26,7 +31,27 @@ class Cast(NamedTuple):
 
 
 Step = Call | Cast
-"""It makes the last of its `arrays`."""
+"""It makes the last of its `arrays`, which is a tuple if the call has an epilogue."""
+
+
+class Checked(NamedTuple):
+    """A call whose epilogue has become arrays and scalars, and its problem."""
+
+    call: Call
+    problem: Problem
+
+    def is_yet_to_be_tuned(self, target: Target, options: Options) -> bool:
+        if not options.tune or self.problem.is_empty:
+            return False
+        return not winners.recall(self.problem, target, dispatch.effective(self.call, options))
+
+
+def checked(step: Step) -> Checked | Cast:
+    """It raises as the call would on tensors of these descriptions."""
+    if isinstance(step, Cast):
+        return step
+    call = traced(step)
+    return Checked(call, call.describe().problem)
 
 
 def run_each(steps: Sequence[Step], tensors: dict[str, torch.Tensor], options: Options) -> None:
@@ -34,46 +59,42 @@ def run_each(steps: Sequence[Step], tensors: dict[str, torch.Tensor], options: O
     for step in steps:
         *inputs, made = step.arrays
         given = [each and tensors[each.name] for each in inputs]
-        out = given[0].new_empty_strided(made.shape, made.strides, dtype=TORCH_TYPES[made.dtype])
-        tensors[made.name] = out
+        outs = []
+        for each in made if isinstance(made, tuple) else [made]:
+            dtype = STORED_TYPES[each.dtype]
+            outs.append(given[0].new_empty_strided(each.shape, each.strides, dtype=dtype))
+            tensors[each.name] = outs[-1]
         if isinstance(step, Cast):
-            out.copy_(given[0])
+            outs[0].copy_(given[0])
+        elif step.epilogue:
+            arrays = *map(array_of, given), (*map(array_of, outs),)
+            operands = [array_of(tensors[each.name]) for each in step.operands]
+            dispatch.run(replace(step, arrays=arrays, operands=operands), options)
         else:
-            run(replace(step, arrays=(*given, out)), options)
-
-
-def problem_of(call: Call) -> Problem:
-    """It raises as the call would on tensors of these descriptions."""
-    pairs = zip(call.operation.arrays, call.arrays, strict=True)
-    tensors = (tensor and replace(tensor, name=name) for name, tensor in pairs)
-    return call.operation.describe(*tensors, *call.settings).problem
-
-
-def is_yet_to_be_tuned(call: Call, target: Target, options: Options) -> bool:
-    if not options.tune or (problem := problem_of(call)).is_empty:
-        return False
-    return not winners.recall(problem, target, dispatch.effective(call, options))
+            run(replace(step, arrays=(*given, *outs)), options)
 
 
 def planned(
-    steps: Sequence[Step], target: Target, options: Options
-) -> Iterator[tuple[LaunchPlan, Tensor]]:
+    steps: Iterable[Checked | Cast], target: Target, options: Options
+) -> Iterator[tuple[LaunchPlan, Sequence[Tensor]]]:
     """The launches of each step, and what they make. A call may take over the cast after it."""
     waiting = [*steps]
     while waiting:
         step = waiting.pop(0)
         if isinstance(step, Cast):
             x, out = step.arrays
-            yield _on(lower(cast(x.dtype, out.dtype, x.size)), ("x", "out"), step.arrays), out
+            yield _on(lower(cast(x.dtype, out.dtype, x.size)), ("x", "out"), step.arrays), [out]
             continue
-        problem, arrays = problem_of(step), step.arrays
-        choice = _choose(problem, target, dispatch.effective(step, options))
-        program = choice[1]
-        after = waiting[0].arrays if waiting and isinstance(waiting[0], Cast) else arrays
-        widens = after[0] is arrays[-1] and after[-1].dtype is problem.accumulator
-        if widens and (wide := heuristic.with_wide_output(*choice, problem, target)):
-            program, arrays = wide, (*arrays[:-1], waiting.pop(0).arrays[-1])
-        yield _on(lower(program), step.operation.arrays, arrays), arrays[-1]
+        call, problem = step
+        choice = _choose(problem, target, dispatch.effective(call, options))
+        program, arrays = choice[1], call.arrays
+        if waiting and isinstance(waiting[0], Cast):
+            narrow, copy = waiting[0].arrays
+            widens = narrow is arrays[-1] and copy.dtype is problem.accumulator
+            if widens and (wide := heuristic.with_wide_output(*choice, problem, target)):
+                program, arrays = wide, (*arrays[:-1], copy)
+                del waiting[0]
+        yield _on(lower(program), call.operation.arrays, arrays), arrays[len(call.inputs) :]
 
 
 def _choose(problem: Problem, target: Target, options: Options) -> winners.Choice:
