@@ -7,6 +7,7 @@ except ImportError as error:
 
 from convkern.torch import flops  # noqa: F401
 from convkern.torch.backend import disable, enable
+from convkern.torch.compiler import entry
 from convkern.torch.conversion import convert, revert
 from convkern.torch.functions import (
     conv1d,
@@ -29,6 +30,8 @@ from convkern.torch.modules import (
 from convkern.torch.normalisation import log_softmax, softmax
 from convkern.torch.preparation import prepare
 from convkern.torch.profiling import profile
+
+entry.register()
 
 __all__ = [
     "Conv1d",
