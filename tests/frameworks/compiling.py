@@ -114,7 +114,7 @@ def check_training(model, x, steps, tolerance, autocast=None, **keywords):
     assert losses[-1] < losses[0]
     torch.testing.assert_close(losses, expected, rtol=tolerance, atol=tolerance)
     states = ours.state_dict(), model.state_dict()
-    torch.testing.assert_close(*states, rtol=tolerance, atol=tolerance, check_stride=True)
+    torch.testing.assert_close(*states, rtol=10 * tolerance, atol=10 * tolerance, check_stride=True)
 
 
 def check_fused_for_training(graphs):

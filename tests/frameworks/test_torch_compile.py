@@ -69,7 +69,7 @@ def test_training_follows_eager_mode():
 
 def test_under_autocast_the_parameters_are_cast_at_once_and_their_gradients_not_at_all():
     with watching() as graphs:
-        compiling.check_training(small_resnet(4), images(8, 4, 8, 8), 3, 0.03, torch.bfloat16)
+        compiling.check_training(small_resnet(4), images(8, 4, 8, 8), 3, 0.005, torch.bfloat16)
     compiling.check_fused_for_training(graphs)
     for node, recipe in zip(graphs.calls(CONVOLVE), graphs.recipes(), strict=True):
         if recipe.direction == "forward":
@@ -259,7 +259,7 @@ UNARY = (
     partial(functional.gelu, approximate="tanh"),
     lambda y: 0.5 - y / 3,
     lambda y: (y.abs() + 1).rsqrt(),
-    lambda y: torch.where((y > -1) & ~(y > 1), 0.25, 2.0) * y,
+    lambda y: torch.where((y > -1) & ~(y > 1), torch.full_like(y, 0.25), 2.0) * y,
 )
 BINARY = (
     *(torch.add, torch.sub, torch.mul, torch.maximum, partial(torch.add, alpha=-2)),

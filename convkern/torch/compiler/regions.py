@@ -79,15 +79,13 @@ class Region:
     def _settle(self, members: Sequence[Node]) -> bool:
         """Chooses the results for these members, and returns whether one kernel can make them."""
         self.chain = [self.y, *(each for each in members if each.target not in REDUCTIONS)]
-        self.stored, self.reductions = self._cheapest(members), {}
+        self.reductions = {}
         for node in (each for each in members if each.target in REDUCTIONS):
             terms = self._uncast(node.args[0])
             for method, user in methods_of(node, self.y):
                 self.reductions.setdefault((terms, method), []).append(user)
-        needed = graphs.ancestors(
-            [*self.stored, *(terms for terms, _ in self.reductions)], members.__contains__
-        )
-        self.reads = {each for node in needed for each in self._reads.get(node) or ()}
+        self.stored = self._cheapest(members)
+        self.reads = self._read_by(self._needed_for(self.stored))
         return (
             len(self.stored) + len(self.reductions) <= MOST_RESULTS
             and len(self.reads) <= MOST_OPERANDS
@@ -101,13 +99,30 @@ class Region:
         return node
 
     def _cheapest(self, members: Collection[Node]) -> list[Node]:
-        """What to store. Inductor can work a node out again, if its inputs take fewer bytes."""
+        """What to store. Inductor can work a node out again, where that moves fewer bytes."""
         best = trial = {node for node in self.chain if any(_outside(node, members))}
         for node in reversed(self.chain[1:]):
             if node in trial and not _is_in_memory(node):
                 trial = trial - {node} | {*self.formulas[node].nodes} & {*self.chain}
-                best = min(best, trial, key=_bytes)
+                best = min(best, trial, key=self._cost)
         return [node for node in self.chain if node in best]
+
+    def _cost(self, stored: Collection[Node]) -> int:
+        """The bytes for each element that are stored, or read both here and by what is left."""
+        needed = self._needed_for(stored)
+        twice = self._read_by(needed) & self._read_by({*self.chain} - needed)
+        return sum(value(each).dtype.itemsize for each in (*stored, *self._full(twice)))
+
+    def _needed_for(self, stored: Iterable[Node]) -> set[Node]:
+        """The part of the chain that it takes to make these and the reductions."""
+        chain, terms = {*self.chain}, (node for node, _ in self.reductions)
+        return graphs.ancestors([*stored, *terms], chain.__contains__) & chain
+
+    def _read_by(self, nodes: Iterable[Node]) -> set[Node]:
+        inputs = (
+            each for node in nodes if node is not self.y for each in self.formulas[node].nodes
+        )
+        return {each for node in inputs for each in self._reads.get(node) or ()}
 
     def _full(self, nodes: Iterable[Node]) -> list[Node]:
         return [each for each in nodes if graphs.has_shape_of(each, self.y)]
@@ -129,8 +144,3 @@ def _is_in_memory(node: Node) -> bool:
         if _is_in_memory(user) if graphs.is_view(user) else not is_fused:
             return True
     return False
-
-
-def _bytes(nodes: Iterable[Node]) -> int:
-    """Those of one element of each."""
-    return sum(value(each).dtype.itemsize for each in nodes)

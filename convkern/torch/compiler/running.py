@@ -29,7 +29,8 @@ def announce(graph: Graph) -> None:
         node.meta["eager_input_vals"] = arguments, {}
         outlines = [(hints(t.shape), hints(t.stride()), t.dtype, _ordinal(t)) for t in tensors]
         if (key := (recipe, dispatch.retirements, *hints(shape), *outlines)) not in _passes:
-            remember(_passes, key, _pass(recipe, hints(shape), outlines, tensors[0].device))
+            made = remember(_passes, key, _pass(recipe, hints(shape), outlines, tensors[0].device))
+            made.compiling = []  # Or waiting for it would bring the advice to call `prepare`.
 
 
 def _run(tensors: list[torch.Tensor], shape: list[int], recipe: str) -> list[Any]:
