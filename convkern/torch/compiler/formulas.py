@@ -23,7 +23,7 @@ _OF_NUMBERS = {
     **dict.fromkeys((aten.maximum.default, aten.clamp_min.default), "maximum({0}, {1})"),
     **dict.fromkeys((aten.minimum.default, aten.clamp_max.default), "minimum({0}, {1})"),
     aten.neg.default: "-{0}",
-    aten.relu.default: "maximum({0}, 0.0)",
+    aten.relu.default: "maximum({0}, 0)",
     aten.reciprocal.default: "1.0 / {0}",
     aten.rsqrt.default: "1.0 / sqrt({0})",
     aten.sigmoid.default: "1.0 / (1.0 + exp(-{0}))",
