@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
+from math import prod
 
 from convkern.arch.features import LINE_BYTES
 from convkern.arch.target import Target
@@ -23,6 +24,8 @@ LARGEST_SHARE = 1 / 3
 """The share of the images that a larger copy may take."""
 GROWTH = 4
 """How much larger than the images their copy can be."""
+VOLUME_MARGIN = 1.2
+"""What the slices of a volume must gain over reading it in place, to be worth their memory."""
 MOST_SLICES, RANKS = 64, 3
 SUMS = "sums of slices"
 
@@ -50,7 +53,8 @@ class InSlices(Algorithm):
         parts = zip((whole, 1), self.parts, _slices(problem, self.images), strict=False)
         seconds = sum(n * each.estimate(part, target) for n, each, part in parts)
         sums = count * problem.result.widened().nbytes
-        return seconds + cost.extra_pass(sums, target) * _is_wgrad(problem)
+        seconds += cost.extra_pass(sums, target) * _is_wgrad(problem)
+        return seconds * VOLUME_MARGIN ** (problem.inputs[0].ndim > 4)
 
     def __repr__(self) -> str:
         return f"<{self.name} images={self.images} {' '.join(map(repr, self.parts))}>"
@@ -135,8 +139,9 @@ def _slices(problem: GemmProblem, images: int) -> list[GemmProblem]:
 
 
 def _order_of_sums(w: Tensor) -> Sequence[int]:
-    """With many channels last, a tile stores its sums in whole vectors."""
-    is_wide = w.shape[1] * w.dtype.accumulator.itemsize >= LINE_BYTES
+    """A tile stores its sums in whole vectors along many taps, or else along many channels."""
+    channels, taps = (n * w.dtype.accumulator.itemsize for n in (w.shape[1], prod(w.shape[2:])))
+    is_wide = channels >= LINE_BYTES > taps
     return (0, *range(2, w.ndim), 1) if is_wide else axis_order(w.shape, w.strides)
 
 
@@ -148,7 +153,7 @@ def _sum_of_slices(problem: GemmProblem, count: int) -> Program:
     sizes = dict(zip(names, w.shape, strict=True))
     to = reduce.Destination.of(out, sizes, lines, problem.epilogue.rounding)
     slices = dynamic_like(count, *problem.inputs[0].dims)
-    return reduce.of_partials(SUMS, problem.accumulator, slices, w.size, to)
+    return reduce.of_partials(SUMS, problem.accumulator, slices, w.size, to, are_few=True)
 
 
 def _is_wgrad(problem: GemmProblem) -> bool:

@@ -80,19 +80,25 @@ def _reduce(source: Source, to: Destination, accumulator: DType, fill: Target | 
     return first + of_partials(partials.name, accumulator, splits, source.lines, to)
 
 
-def of_partials(name: str, dtype: DType, splits: Dim, lines: Dim, to: Destination) -> Program:
-    """Reduces the buffer `name`, which holds partial results as [split][line]."""
+def of_partials(
+    name: str, dtype: DType, splits: Dim, lines: Dim, to: Destination, are_few: bool = False
+) -> Program:
+    """Reduces the buffer `name`, which holds partial results as [split][line].
+
+    If the splits `are_few`, one thread takes all those of a line.
+    """
     stored = Operand(name, dtype, Linear({"line": 1, "split": lines}))
     source = Source(stored, {"line": lines, "split": dynamic(splits)}, ("line",), ("split",), 1, 1)
-    return Program((_launch(source, to, 1),), {name: splits * lines * dtype.itemsize})
+    return Program((_launch(source, to, 1, are_few),), {name: splits * lines * dtype.itemsize})
 
 
-def _launch(source: Source, to: Destination, splits: Dim) -> Launch:
+def _launch(source: Source, to: Destination, splits: Dim, has_one_worker: bool = False) -> Launch:
     name, dtype, places, rounding = to
     source = _in_patches(source)
     lanes = _lanes(source)
     few = is_static(source.groups) and source.groups < THREADS // lanes
     workers = 1 << max(int(source.groups) - 1, 0).bit_length() if few else THREADS // lanes
+    workers = 1 if has_one_worker else workers
     reach = sum(abs(int(leg.size * leg.move[0])) for leg in places.legs)
     return Launch(
         "reduce/reduce.cu",

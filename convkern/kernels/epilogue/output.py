@@ -97,11 +97,11 @@ class Output:
 
     @property
     def has_channels_on_rows(self) -> bool:
-        """For an epilogue with no reductions, whether an operand varies along the rows alone."""
+        """For an epilogue with no reductions, whether no operand varies along the columns alone."""
         c = self._merged
         if self.totals:
             return self._varies(c.further[-1].offset, c.m_axes)
-        return any(each.along_rows and not each.along_columns for each in self.operands)
+        return all(each.along_rows or not each.along_columns for each in self.operands)
 
     @property
     def channels_have_the_same_pixels(self) -> bool:

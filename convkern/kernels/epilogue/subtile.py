@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-LINE_BYTES, MOST_COLUMNS = 128, 64
+LINE_BYTES, FEWEST_COLUMNS, MOST_COLUMNS = 128, 16, 64
+MOST_ROW_BYTES = 3 * LINE_BYTES
+"""With more, two subtiles for each consumer would leave the mainloop no room."""
 
 
 class Subtile(NamedTuple):
@@ -18,14 +20,16 @@ class Subtile(NamedTuple):
     def of(stored: Mapping[str, int], staged: Mapping[str, int]) -> "Subtile":
         """Both give each array's item size. A result takes the place of an operand of its size."""
         widest = max((*stored.values(), *staged.values()), default=1)
-        columns, offsets, end = min(LINE_BYTES // widest, MOST_COLUMNS), {}, 0
-        for role, itemsize in stored.items():
-            offsets[role], end = end, end + columns * itemsize
-        free = dict(stored)
-        for role, itemsize in staged.items():
-            if partner := next((each for each, size in free.items() if size == itemsize), None):
+        offsets, end, free = dict[str, int](), 0, dict(stored)
+        for role, itemsize in (*stored.items(), *staged.items()):
+            partners = (each for each, size in free.items() if size == itemsize and role in staged)
+            if partner := next(partners, None):
                 offsets[role] = offsets[partner]
                 del free[partner]
             else:
-                offsets[role], end = end, end + columns * itemsize
-        return Subtile(columns, end, offsets, (*staged,))
+                offsets[role], end = end, end + itemsize
+        columns = min(LINE_BYTES // widest, MOST_COLUMNS)
+        while columns * end > MOST_ROW_BYTES and columns > FEWEST_COLUMNS:
+            columns //= 2
+        offsets = {role: columns * offset for role, offset in offsets.items()}
+        return Subtile(columns, columns * end, offsets, (*staged,))

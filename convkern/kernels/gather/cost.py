@@ -37,6 +37,8 @@ NO_HALO = 1.05
 ODD_WIDTH = 1.04
 FOLDED_ROWS = 1.15
 """The same, where a wgrad's producers fold a halo of several rows."""
+STRIDED_COLUMNS = 1.25
+"""The same, where producers gather a 16-bit B of which no two values are neighbours."""
 STRIP = 1.38
 """How much longer a wgrad waits for the short rows of a channels-first strip."""
 VECTOR_LINE = 1.9
@@ -135,7 +137,10 @@ def _slowdown(mainloop: Mainloop) -> float:
     rereads = mainloop.contraction.slides and not form.halo
     is_odd = mainloop.is_split and not 64 < width <= 128
     folds = mainloop.contraction.is_wgrad and bool(form.fold) and "a" not in mainloop.staged
-    factors = SWAP_AB**form.swap_ab, NO_HALO**rereads, ODD_WIDTH**is_odd
+    factors: tuple[float, ...] = SWAP_AB**form.swap_ab, NO_HALO**rereads, ODD_WIDTH**is_odd
+    columns = mainloop.gathers["b"].panel
+    if not (mainloop.is_split or "b" in mainloop.staged) and _stride(columns) > 1:
+        factors += (STRIDED_COLUMNS,)
     return float(prod(factors) * FOLDED_ROWS ** (folds and form.halo > 1))
 
 

@@ -51,6 +51,8 @@ ISSUE_RATE = 0.909
 LONE_WARP = 0.356
 # The share that a loop loses if it is too long for the instruction cache:
 LONG_LOOP = 0.0763
+LATE_OPERANDS = 0.6
+"""The share of the time to read an epilogue's operands that nothing overlaps."""
 
 
 class ThreadTile(NamedTuple):
@@ -109,6 +111,8 @@ class Simt(Algorithm):
         wave_cycles = partial(mainloop.wave_cycles, mainloop.stages(schedule))
         atomics = epilogue_cost.atomics(mainloop.contraction, WARP)
         seconds = sum(packs) + gemm_seconds(problem, schedule, target, wave_cycles, atomics)
+        late = sum(tensor.stored_bytes for tensor in problem.epilogue.tensors)
+        seconds += cost.streaming(LATE_OPERANDS * late, target)
         return cost.as_the_caller_sees(seconds, 1 + len(packs) + schedule.needs_reduction)
 
     def _share(self, problem: GemmProblem, varying: GemmProblem, target: Target) -> Program | None:
