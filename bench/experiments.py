@@ -5,7 +5,18 @@ from dataclasses import dataclass, replace
 from functools import partial
 from statistics import geometric_mean
 
-from bench import compiled, fallback, linalg, profiler, softmax, startup, streaming, training, zoo
+from bench import (
+    compiled,
+    epilogues,
+    fallback,
+    linalg,
+    profiler,
+    softmax,
+    startup,
+    streaming,
+    training,
+    zoo,
+)
 from bench.figures import Figure
 from bench.settings import Settings
 from bench.standalone import Standalone
@@ -191,6 +202,7 @@ _ALL: list[Experiment | Standalone] = [
     *softmax.EXPERIMENTS,
     *profiler.EXPERIMENTS,
     *training.EXPERIMENTS,
+    *epilogues.EXPERIMENTS,
     *compiled.EXPERIMENTS,
     *startup.EXPERIMENTS,
     *streaming.EXPERIMENTS,

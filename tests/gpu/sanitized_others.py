@@ -1,12 +1,32 @@
-"""What compute-sanitizer runs for softmax, `eigh` and `qr`."""
+"""What compute-sanitizer runs for softmax, `eigh`, `qr` and an epilogue."""
 
 import numpy as np
 
 import convkern as ck
 from convkern.runtime.libraries import of_cupy
-from tests.gpu.memory import cupy
+from tests.epilogue_cases import assert_close, dyadic
+from tests.gpu.algorithms import Candidates
+from tests.gpu.memory import cupy, download, upload
 from tests.linalg_cases import check_eigh, check_qr, hard_batch, normal
 from tests.softmax_cases import reference
+
+
+def check_an_epilogue():
+    """Its tiles end mid-way, and it has a staged operand and reductions."""
+    rng = np.random.default_rng(0)
+    arrays = [dyadic(rng, shape, np.float16) for shape in ((150, 64), (64, 72), (150, 72), 72)]
+
+    def epilogue(y, skip, scale):
+        return (y * scale + skip).astype(np.float16), (y + skip).var(0)
+
+    a, b, *operands = map(upload, arrays)
+    arguments = dict(a=a, b=b, epilogue=epilogue, operands=operands)
+    expected = ck.matmul(*arrays[:2], epilogue=epilogue, operands=arrays[2:])
+    for algorithm in Candidates(ck.matmul, arguments).one_of_each_family(among=("Simt", "Sm80Mma")):
+        for result, right in zip(
+            ck.matmul(**arguments, algorithm=algorithm), expected, strict=True
+        ):
+            assert_close(download(result), right)
 
 
 def main():
@@ -23,6 +43,7 @@ def main():
         x = normal(shape)
         y = ck.softmax(cupy.asarray(x), axis).get()
         np.testing.assert_allclose(y, reference(ck.softmax, axis, x)[0], rtol=1e-5)
+    check_an_epilogue()
     print("all are right")
 
 

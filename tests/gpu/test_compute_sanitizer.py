@@ -84,5 +84,5 @@ def test_a_third_axis(tool):
 
 
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
-def test_softmax_and_the_factorisations(tool):
+def test_softmax_the_factorisations_and_an_epilogue(tool):
     assert "all are right" in output_under(tool, "tests.gpu.sanitized_others")

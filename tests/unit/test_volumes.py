@@ -1,4 +1,4 @@
-"""The untuned choice for large volumes, which are read where they lie."""
+"""The untuned choice for long signals and large volumes, which are never copied whole."""
 
 import pytest
 
@@ -21,3 +21,19 @@ def test_channels_first_runs_on_tensor_cores_with_no_copy(layer, dtype, directio
     _, program = heuristic.choose(*task)
     assert "tensor" in [each for each in program.launches if each.work][-1].work.pipe.value
     assert program.workspace_bytes < min(task.problem.x.nbytes, task.problem.y.nbytes) + 2**23
+
+
+@pytest.mark.parametrize("direction", DIRECTIONS)
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_wide_signal_goes_in_slices_or_is_read_in_place(dtype, direction):
+    settings = Settings(dtype, "NCHW", direction=direction)
+    task = planning.task_for(named_layer("wav2vec_1"), settings, H100)
+    assert heuristic.choose(*task)[1].workspace_bytes < task.problem.x.nbytes / 2
+
+
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_transposed_layer_whose_filter_is_its_stride_is_one_launch(dtype, layout):
+    task = planning.task_for(named_layer("unet_up"), Settings(dtype, layout), H100)
+    (launch,) = heuristic.choose(*task)[1].launches
+    assert "tensor" in launch.work.pipe.value
