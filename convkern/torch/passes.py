@@ -25,7 +25,7 @@ from convkern.tuning.options import Options
 PATIENCE = 3.0
 """The seconds of waiting for the compiler after which a terminal is told why."""
 ADVICE = (
-    "convkern is compiling this model's kernels one layer at a time, and will keep them on disk. "
+    "convkern is compiling this model's kernels as it reaches them, and will keep them on disk. "
     "convkern.torch.prepare(model, *inputs) compiles them all at once."
 )
 
