@@ -15,7 +15,7 @@ SLICED = {
     "volumes": partial(
         forward, (7, 64, 4, 4, 8), (200, 64, 3, 1, 1), np.float32, padding=(1, 0, 0)
     ),
-    **both("volumes", (4, 136, 2, 8, 8), (136, 136, 1, 1, 3), np.float32, padding=(0, 0, 1)),
+    **both("volumes", (7, 200, 4, 4, 8), (136, 200, 3, 1, 1), np.float32, padding=(1, 0, 0)),
 }
 
 
