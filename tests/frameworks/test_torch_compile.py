@@ -187,6 +187,57 @@ def test_parameters_that_change_between_calls_are_folded_again():
     assert [each.epilogue for each in graphs.recipes()] == [source]
 
 
+def test_equal_reductions_have_memory_of_their_own():
+    def function(x, w):
+        y = conv(x, w)
+        return y.mean((0, 2, 3)), y.mean((0, 2, 3), keepdim=True), y.mean((0, -2, -1))
+
+    arguments = tensors((2, 4, 6, 6), (4, 4, 3, 3))
+    with watching(inductor=True) as graphs:
+        found = compiled(function)(*arguments)
+    torch.testing.assert_close(found, function(*arguments))
+    assert len({each.data_ptr() for each in found}) == 3
+    assert graphs.summary("forward") == {(0, 0, 1): 1}
+
+
+@pytest.mark.parametrize("bias", [False, True])
+def test_a_norm_has_the_statistics_of_the_rounded_values_that_it_normalises(bias):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(16, 8, 3, bias=bias), nn.BatchNorm2d(8))
+    with watching() as graphs, torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
+        z = compiled(model)(3 + 0.003 * images(4, 16, 10, 10))
+    assert z.float().mean((0, 2, 3)).abs().max() < 0.01
+    assert graphs.summary("forward") == {(0, 1, 2): 1}
+
+
+SCALES = torch.tensor([0, 1e-39, 3e38, torch.inf]).view(4, 1, 1)
+TIMES = 1.7e9 + torch.arange(6, dtype=torch.float64)
+TENTHS = torch.full((2, 4, 6, 6), 0.1, dtype=torch.bfloat16)
+DELICATE = {
+    "a division": lambda x, w, b: (conv(x, w, b) / SCALES).clamp(-1, 1),
+    "a scale": lambda x, w, b: (conv(x, w, b) * SCALES).sigmoid(),
+    "a sum that rounds": lambda x, w, b: conv(x, w, b) + 12582912.0 - 12582912.0,
+    "a wider comparison": lambda x, w, b: conv(x, w) * (TIMES.expand(2, 4, 6, 6) > 1.7e9 + 2),
+    "a narrower comparison": lambda x, w, b: conv(x, w) * (TENTHS == 0.1),
+}
+
+
+@pytest.mark.parametrize("name", DELICATE)
+def test_arithmetic_keeps_its_order_and_comparisons_their_type(name):
+    graphs = agreeing(DELICATE[name], *tensors((2, 4, 6, 6), (4, 4, 3, 3), 4, dtype=torch.float32))
+    assert graphs.recipes()[0].epilogue
+
+
+def test_casts_round_where_inductor_is_told_to_emulate_them():
+    def function(x, w):
+        y = conv(x, w)
+        return y - y.bfloat16().float()
+
+    arguments = tensors((2, 4, 6, 6), (4, 4, 3, 3), dtype=torch.float32)
+    graphs = agreeing(function, *arguments, options={"emulate_precision_casts": True})
+    assert "bfloat16" in graphs.recipes()[0].epilogue
+
+
 def own_maximum(x, w):
     y = conv(x, w).tanh()
     return y / y.amax((2, 3), keepdim=True)

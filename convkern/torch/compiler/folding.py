@@ -1,78 +1,63 @@
-"""Folds a run of arithmetic on per-channel values, such as a batch norm, into a scale and a shift.
+"""Folds a batch norm, with any bias before it, into a scale and a shift.
 
-A kernel would repeat that arithmetic for each element, so it is done once, outside it.
+A kernel would repeat that arithmetic for each element, so it is done once, outside it. Other
+arithmetic keeps its order, as a scale that is infinite would turn the folded form into NaN.
 """
-
-from collections.abc import Mapping
 
 import torch
 from torch.fx import Node
 
-from convkern.torch.compiler.formulas import SAME, Argument, Formula, is_mask, wide_type
+from convkern.torch.compiler.formulas import SAME, Formula, is_mask, wide_type
 from convkern.torch.compiler.graphs import Builder, aten, is_per_channel
+from convkern.torch.compiler.regions import Region
 
-_SIGNS = {f"{{0}} {sign} {{1}}": sign for sign in "+-*/"}
+_SIGNS = {f"{{0}} {sign} {{1}}": sign for sign in "+-*"}
 
 
-def folded(node: Node, formulas: Mapping[Node, Formula], y: Node, add: Builder) -> Formula:
-    """The node's formula, or a shorter way to the same value if it ends such a run."""
-    start, steps = node, list[tuple[str, Argument]]()
-    while formula := formulas.get(start):
+def folded(node: Node, region: Region, add: Builder) -> Formula:
+    """The node's formula, or a shorter way to the same value if it ends a batch norm."""
+    start, steps = node, list[tuple[str, Node]]()
+    while (formula := region.formulas.get(start)) and (start is node or not region.rounds(start)):
+        step = _step(formula, region.y)
         if formula.text == SAME and not is_mask(formula.nodes[0]):
             start = formula.nodes[0]
-        elif step := _step(formula, y):
+        elif step and (_is_of_a_norm(start) or (steps and step[1] == "+")):
             start, *_ = step
             steps.insert(0, step[1:])
         else:
             break
     if len(steps) < 2:
-        return formulas[node]
-    line = _Line(add, getattr(torch, wide_type(y)))
-    for sign, by in steps:
-        line.apply(sign, by)
-    text = "{0}" + " * {1}" * (line.scale != 1.0) + " + {2}" * (line.shift != 0.0)
-    return Formula(text, (start, line.scale, line.shift))
+        return region.formulas[node]
+    scale, shift = _line(steps, getattr(torch, wide_type(region.y)), add)
+    text = "{0}" + " * {1}" * bool(scale) + " + {2}" * bool(shift)
+    return Formula(text, (start, scale or 1.0, shift or 0.0))
 
 
-def _step(formula: Formula, y: Node) -> tuple[Node, str, Argument] | None:
+def _is_of_a_norm(node: Node) -> bool:
+    return "batch_norm" in str(node.meta.get("original_aten"))
+
+
+def _step(formula: Formula, y: Node) -> tuple[Node, str, Node] | None:
     """What the formula changes, how, and by what, if that is the same for a whole channel."""
-    if sign := _SIGNS.get(formula.text):
-        first, second = formula.arguments
-        for start, by in [(first, second), (second, first)][: 2 if sign in "+*" else 1]:
-            is_small = is_per_channel(by, y) if isinstance(by, Node) else 0 < abs(by) < torch.inf
-            if is_small and isinstance(start, Node) and not is_per_channel(start, y):
+    if (sign := _SIGNS.get(formula.text)) and len(formula.nodes) == 2:
+        first, second = formula.nodes
+        for start, by in [(first, second), (second, first)][: 1 if sign == "-" else 2]:
+            if is_per_channel(by, y) and not is_per_channel(start, y):
                 return start, sign, by
     return None
 
 
-class _Line:
-    """The function `scale * value + shift`."""
-
-    def __init__(self, add: Builder, dtype: torch.dtype) -> None:
-        self._add, self._dtype = add, dtype
-        self.scale: Argument = 1.0
-        self.shift: Argument = 0.0
-
-    def apply(self, sign: str, by: Argument) -> None:
-        by = self._add.cast(by, self._dtype) if isinstance(by, Node) else by
-        if sign in "+-":
-            self.shift = self._plus(self.shift, by if sign == "+" else self._times(by, -1.0))
-            return
-        if sign == "/":
-            by = self._add(aten.reciprocal.default, by) if isinstance(by, Node) else 1 / by
-        self.scale = self._times(self.scale, by)
-        self.shift = self._times(self.shift, by) if self.shift else 0.0
-
-    def _plus(self, first: Argument, second: Argument) -> Argument:
-        if isinstance(first, Node):
-            return self._add(aten.add.Tensor, first, second)
-        if isinstance(second, Node):
-            return self._plus(second, first) if first else second
-        return first + second
-
-    def _times(self, first: Argument, second: Argument) -> Argument:
-        if isinstance(first, Node):
-            return self._add(aten.mul.Tensor, first, second)
-        if isinstance(second, Node):
-            return self._times(second, first) if first != 1.0 else second
-        return first * second
+def _line(
+    steps: list[tuple[str, Node]], dtype: torch.dtype, add: Builder
+) -> tuple[Node | None, Node | None]:
+    """The scale and the shift that do what the steps do."""
+    scale = shift = None
+    for sign, operand in steps:
+        by = add.cast(operand, dtype)
+        if sign == "*":
+            scale = add(aten.mul.Tensor, scale, by) if scale else by
+            shift = shift and add(aten.mul.Tensor, shift, by)
+        else:
+            by = add(aten.neg.default, by) if sign == "-" else by
+            shift = add(aten.add.Tensor, shift, by) if shift else by
+    return scale, shift

@@ -1,9 +1,11 @@
 """The operators that an epilogue can absorb, and how NumPy writes them."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 import torch
-from torch.fx import Node
+from torch.fx import Node, map_arg
 
 from convkern.torch.compiler.graphs import CAST, aten, is_tensor, value
 from convkern.torch.tensors import TYPES
@@ -90,6 +92,8 @@ def formula_of(node: Node, y: Node) -> Formula | None:
         return None
     if text is None or None in (arguments := (*map(_argument, given),)):
         return None
+    if node.target in _COMPARISONS:
+        return _comparison(text, given, y)
     masks = len(given) if node.target in _OF_MASKS else int(node.target is aten.where.self)
     formula = Formula(text, arguments, masks)
     are_masks = all(isinstance(each, Node) and is_mask(each) for each in arguments[:masks])
@@ -109,6 +113,24 @@ def methods_of(node: Node, y: Node) -> list[tuple[str, Node]]:
     return [(methods[i].format(axes, int(ddof)), each) for i, each in parts]
 
 
+def _comparison(text: str, given: Sequence[Any], y: Node) -> Formula | None:
+    """PyTorch compares in its arguments' common type, to which it rounds a number."""
+    dtype = torch.result_type(*map_arg(given, value))
+    tensors = [each for each in map(_argument, given) if isinstance(each, Node)]
+    if not (tensors and _is_as_wide(dtype, y)):
+        return None
+    if any(value(each).dtype is not dtype for each in tensors) and dtype.itemsize == 2:
+        return None
+    return Formula(text, (*(_rounded(_argument(each), dtype) for each in given),))
+
+
+def _rounded(argument: Argument, dtype: torch.dtype) -> Argument:
+    if isinstance(argument, Node):
+        return argument
+    with np.errstate(over="ignore"):
+        return float(TYPES[dtype].numpy.type(argument))
+
+
 def _is_as_wide(dtype: torch.dtype, y: Node) -> bool:
     return dtype in TYPES and TYPES[dtype].accumulator.label == wide_type(y)
 
@@ -117,7 +139,7 @@ def _argument(given: Any) -> Any:
     """A tensor, or a number if it is one or is filled with one, or else None."""
     if isinstance(given, Node) and given.target in _CONSTANTS and value(given).dtype in TYPES:
         number = given.args[_CONSTANTS[given.target]]
-        given = given if isinstance(number, Node) else number
+        given = given if isinstance(number, Node) else _rounded(number, value(given).dtype)
     if isinstance(given, int | float):
         return float(given)
     return given if is_tensor(given) else None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch.fx import Graph, Node, map_arg
 
 from convkern.torch.compiler.formulas import wide_type
-from convkern.torch.compiler.graphs import CAST, Builder, Size, hoist, is_pure, value
+from convkern.torch.compiler.graphs import CAST, Builder, Size, aten, hoist, is_pure, value
 from convkern.torch.compiler.recipe import Recipe, Result
 from convkern.torch.compiler.regions import Region, asks_for_size
 from convkern.torch.compiler.running import CONVOLVE
@@ -52,8 +52,10 @@ def _absorb(node: Node, region: Region, recipe: Recipe) -> None:
     results = _again(node, epilogue.operands, recipe)
     changes: list[tuple[Node, Size]] = [*zip(region.stored, results, strict=False)]
     for olds, vector in zip(region.reductions.values(), results[len(changes) :], strict=True):
-        for old in olds:
-            new = add.spread(vector, shape) if value(old).ndim > 1 else vector
+        for i, old in enumerate(olds):
+            # Each needs memory of its own, and Inductor would drop a clone.
+            new = add(aten.mul.Scalar, vector, 1) if i else vector
+            new = add.spread(new, shape) if value(old).ndim > 1 else new
             changes.append((old, add.cast(new, value(old).dtype)))
     questions = (user for each in region.chain for user in each.users if asks_for_size(user))
     _replace([*changes, *((each, shape[each.args[1]]) for each in questions)])

@@ -2,15 +2,16 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
+from torch._inductor import config
 from torch.fx import Node
 
+from convkern.ir.tracing import MOST_RESULTS
 from convkern.torch.compiler import graphs
 from convkern.torch.compiler.formulas import REDUCTIONS, SAME, Formula, formula_of, methods_of
 from convkern.torch.compiler.graphs import aten, value
 from convkern.torch.steps import STORED_TYPES
 
-MOST_RESULTS, MOST_NODES = 4, 48
-MOST_OPERANDS, MOST_FULL_OPERANDS = 16, 4
+MOST_NODES, MOST_OPERANDS, MOST_FULL_OPERANDS = 48, 16, 4
 DEEPEST_RECOMPUTATION = 16
 
 
@@ -36,6 +37,13 @@ class Region:
         members = [*self._followers(reduces)]
         while not self._settle(members):
             members.pop()
+
+    def rounds(self, node: Node) -> bool:
+        """Whether what follows from a 16-bit node takes it rounded, as other kernels will.
+
+        Else a batch norm would normalise other values than those whose statistics it has.
+        """
+        return _is_narrow(node) and (node in self.stored or config.emulate_precision_casts)
 
     def _followers(self, reduces: bool) -> Iterator[Node]:
         """Yields them in the graph's order."""
@@ -94,7 +102,9 @@ class Region:
 
     def _uncast(self, node: Node) -> Node:
         """Two norms that share a gradient each sum a cast of their own."""
-        while (formula := self.formulas.get(node)) and formula.text == SAME:
+        while (
+            (formula := self.formulas.get(node)) and formula.text == SAME and not _is_narrow(node)
+        ):
             node = formula.nodes[0]
         return node
 
@@ -126,6 +136,10 @@ class Region:
 
     def _full(self, nodes: Iterable[Node]) -> list[Node]:
         return [each for each in nodes if graphs.has_shape_of(each, self.y)]
+
+
+def _is_narrow(node: Node) -> bool:
+    return bool(value(node).is_floating_point() and value(node).dtype.itemsize == 2)
 
 
 def _outside(node: Node, members: Collection[Node]) -> Iterator[Node]:

@@ -16,7 +16,7 @@ class Epilogue:
 
     def __init__(self, region: Region, add: Builder) -> None:
         self._region, self._add, self._wide = region, add, wide_type(region.y)
-        self._names = {region.y: "y"}
+        self._unrounded = {region.y: "y"}
         self._statements: dict[str, str] = {}
         """The name that each expression is assigned to."""
         self.operands: list[Node] = []
@@ -29,8 +29,8 @@ class Epilogue:
         self.source = f"def epilogue({parameters}): {body}return {', '.join(returned)},"
 
     def _stored(self, node: Node) -> str:
-        name, dtype = self._name(node), _type_of(node)
-        return name if dtype in (self._wide, "bool") else f"{name}.astype({dtype})"
+        name, dtype = self._exact(node), _type_of(node)
+        return name if dtype in (self._wide, "bool") else self._assigned(f"{name}.astype({dtype})")
 
     def _number(self, argument: Argument) -> str:
         if not isinstance(argument, Node):
@@ -39,13 +39,16 @@ class Epilogue:
         return self._widened(name) if is_mask(argument) else name
 
     def _name(self, node: Node) -> str:
-        if node not in self._names:
+        return self._widened(self._stored(node)) if self._region.rounds(node) else self._exact(node)
+
+    def _exact(self, node: Node) -> str:
+        if node not in self._unrounded:
             is_computed = node in self._region.formulas
-            self._names[node] = self._computed(node) if is_computed else self._read(node)
-        return self._names[node]
+            self._unrounded[node] = self._computed(node) if is_computed else self._read(node)
+        return self._unrounded[node]
 
     def _computed(self, node: Node) -> str:
-        text, arguments, masks = folded(node, self._region.formulas, self._region.y, self._add)
+        text, arguments, masks = folded(node, self._region, self._add)
         used = {field for _, field, *_ in Formatter().parse(text)}
         names = [
             "" if str(i) not in used else self._name(each) if i < masks else self._number(each)
