@@ -139,6 +139,8 @@ class Value(np.lib.mixins.NDArrayOperatorsMixin):
 
     def astype(self, dtype: Any, *, copy: bool = True) -> "Value":
         kind = dtype if isinstance(dtype, DType) else _known(dtype)
+        if kind is self.kind and not copy:
+            return self
         return Value(self.trace, self.trace.step_of(self, kind), kind)
 
     def clip(self, min: Any = None, max: Any = None) -> "Value":
@@ -151,7 +153,8 @@ class Value(np.lib.mixins.NDArrayOperatorsMixin):
         return clipped
 
     def round(self) -> "Value":
-        return self.trace.ufunc(np.rint, self) if self.kind.is_float else self.astype(self.kind)
+        is_integer = not (self.kind.is_float or self.kind is DType.BOOL)
+        return self.astype(self.kind) if is_integer else self.trace.ufunc(np.rint, self)
 
     def sum(self, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> "Reduced":
         return Reduced(self, "sum", axis, dtype, 0, keepdims)
@@ -180,13 +183,15 @@ class Value(np.lib.mixins.NDArrayOperatorsMixin):
         return out
 
     def __array_function__(self, function: Any, _: object, args: Any, kwargs: Any) -> Any:
-        name, (first, *others) = function.__name__, args
+        name, (first, *others) = function.__name__, args or [kwargs.pop("a")]
         if name == "where" and len(others) == 2:
             dtype = _promoted(np.where, DType.BOOL, *map(_kind_of, others))
             return self.trace.apply("where", dtype, (DType.BOOL, dtype, dtype), *args)
         if name not in ("astype", "clip", "mean", "round", "sum", "var"):
             _refuse(f"np.{name}")
-        first = Value(self.trace, self.trace.step_of(first, kind := dtype_of(first)), kind)
+        if not isinstance(first, Value):
+            first = np.asarray(first) if is_number(first) else first
+            first = Value(self.trace, self.trace.step_of(first, kind := dtype_of(first)), kind)
         keywords = {key.removeprefix("a_"): each for key, each in kwargs.items()}
         return getattr(first, name)(*others, **keywords)
 
@@ -221,6 +226,11 @@ class Reduced(np.lib.mixins.NDArrayOperatorsMixin):
     ) -> None:
         asked = None if dtype is None else _known(dtype)
         result, terms = _reduced(kind, value.kind, asked), value.astype(asked or value.kind)
+        if not result.is_float and value.kind.itemsize == 8 and not value.kind.is_float:
+            raise TypeError(
+                f"the epilogue sums {value.kind.label}, which would not be exact: "
+                "sum a narrower integer, a bool or a float"
+            )
         is_count = terms.kind is DType.BOOL and kind != "var"
         is_narrow = is_count or (result.is_float and result is not DType.FLOAT64)
         terms = terms.astype(DType.FLOAT32 if is_narrow else DType.FLOAT64)

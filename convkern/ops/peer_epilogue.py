@@ -45,8 +45,8 @@ class _Function:
             if op == "operand":  # What is broadcast must not be computed with at full size.
                 view = operands[int(key)]
                 self._leaves[index] = view[(*(slice(None if n else 1) for n in view.stride()),)]
-            elif op == "scalar":
-                number = scalars[int(key)]
+            elif op in ("scalar", "constant"):
+                number = scalars[int(key)] if op == "scalar" else key
                 self._leaves[index] = torch.tensor(number, dtype=getattr(torch, dtype.label))
             elif op not in ("y", "astype") and not hasattr(torch, _RENAMED.get(op, op)):
                 raise ValueError(f"PyTorch has no {op}")

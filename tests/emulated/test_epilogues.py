@@ -108,3 +108,15 @@ def test_a_search_tells_a_right_epilogue_from_a_wrong_one():
     with pytest.warns(RuntimeWarning, match="elements are wrong"):
         passed = search(problem, None, [right, wrong], QUICK, gpu, silent)
     assert [each.candidate for each in passed] == [right]
+
+
+def test_a_cast_that_makes_no_copy_is_the_same_array():
+    def epilogue(y):
+        same = y.astype(np.float32, copy=False)
+        same += 1
+        return y, np.clip(1.0, y, y + 1), np.sum(a=y, axis=0), (y > 0).round()
+
+    a, b = (dyadic(np.random.default_rng(0), shape, np.float32) for shape in ((6, 2), (2, 5)))
+    found = run(ck.matmul, a, b, epilogue=epilogue)
+    for result, expected in zip(found, epilogue(a @ b), strict=True):
+        np.testing.assert_array_equal(result, expected, strict=True)

@@ -126,6 +126,7 @@ REFUSED = {
     r"returns an array of shape \(5, 1, 1\)": lambda y, s: s * 2,
     "not NoneType": lambda y, s: None,
     "1 to 4 arrays, not 5": lambda y, s: (y,) * 5,
+    "sums int64": lambda y, s: y.astype(np.int64).sum(AXES),
     "an earlier call": lambda y, s: KEPT.append(y) or y + KEPT[0],
     r"array 1, of shape \(3,\), does not broadcast": lambda y, s: y + np.ones(3),
 }
@@ -195,7 +196,7 @@ def test_reductions_say_that_they_need_a_workspace():
 
 def test_the_peer_runs_the_same_epilogue():
     def epilogue(y, scale, skip):
-        z = np.where(skip > 0, y * scale, 0.5) ** 2
+        z = np.where(skip > 0, y * scale, 0.5) ** 2 + np.maximum(y, 0)
         return z.astype(np.float16), z.var(AXES, ddof=1), (z > 1).sum(AXES)
 
     call, description = described(epilogue, SCALE, SKIP, activation="silu")
