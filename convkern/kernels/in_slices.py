@@ -23,7 +23,7 @@ CACHED_BYTES = 32 << 20
 LARGEST_SHARE = 1 / 3
 """The share of the images that a larger copy may take."""
 GROWTH = 4
-"""How much larger than the images their copy can be."""
+"""How much larger than the images their copy can be, for each tap."""
 VOLUME_MARGIN = 1.2
 """What the slices of a volume must gain over reading it in place, to be worth their memory."""
 MOST_SLICES, RANKS = 64, 3
@@ -92,7 +92,8 @@ def copied_bytes(program: Program, problem: GemmProblem) -> int:
 def _candidates(
     family: KernelFamily, problem: GemmProblem, target: Target, precision: str | None
 ) -> Iterator[Algorithm]:
-    if GROWTH * sum(each.stored_bytes for each in _images(problem)) <= CACHED_BYTES:
+    w = problem.result if _is_wgrad(problem) else problem.inputs[1]
+    if GROWTH * prod(w.shape[2:]) * sum(each.nbytes for each in _images(problem)) <= CACHED_BYTES:
         yield from family.candidates(problem, target, precision)
         return
     copies, most = _copies(family, problem, target, precision), largest_copy(problem)

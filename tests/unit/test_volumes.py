@@ -5,6 +5,7 @@ import pytest
 from bench import planning
 from bench.settings import Settings
 from convkern.arch.target import H100
+from convkern.kernels import in_slices
 from convkern.layers import DIRECTIONS, ConvLayer, named_layer
 from convkern.tuning import heuristic
 
@@ -37,3 +38,9 @@ def test_a_transposed_layer_whose_filter_is_its_stride_is_one_launch(dtype, layo
     task = planning.task_for(named_layer("unet_up"), Settings(dtype, layout), H100)
     (launch,) = heuristic.choose(*task)[1].launches
     assert "tensor" in launch.work.pipe.value
+
+
+def test_the_windows_of_a_small_input_are_not_copied_whole_either():
+    stem = ConvLayer(name="stem", n=3, c=3, d=16, h=112, w=112, k=512, t=3, r=7, s=7, pad=1)
+    task = planning.task_for(stem, Settings("float32", "NCHW"), H100)
+    assert in_slices.copied_bytes(heuristic.choose(*task)[1], task.problem) <= 2**25
