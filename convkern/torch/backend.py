@@ -88,6 +88,10 @@ def _switched(ours: Callable[..., Any], pytorchs: Callable[..., Any], *arguments
 
 
 def _registered() -> Any:
+    # Where a compiled model falls back to eager mode, Dynamo would else trace all that we call.
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(_switched.__code__, frames._FrameExecStrategy(skip, skip))
     library = torch.library.Library("aten", "IMPL")
     keys = torch.DispatchKeySet(getattr(torch.DispatchKey, DISPATCH_KEY))
     with warnings.catch_warnings():

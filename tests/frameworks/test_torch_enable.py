@@ -114,3 +114,18 @@ def test_an_old_pytorch_is_named(monkeypatch):
     monkeypatch.delattr(torch.library, "get_kernel")
     with pytest.raises(ImportError, match=r"needs PyTorch 2\.9"):
         ckt.enable()
+
+
+def test_dynamo_does_not_trace_our_kernels_where_a_model_falls_back_to_eager_mode():
+    def function(x, w):
+        for _ in range(2):
+            if (x := torch.conv1d(x, w)).isnan().any():
+                break
+        return x
+
+    torch._dynamo.reset()
+    frames = torch._dynamo.utils.counters["frames"]
+    before = frames["total"]
+    with cases.counting("cpu") as counts, ckt.enable():
+        y = torch.compile(function, backend="eager")(torch.ones(1, 1, 5), torch.ones(1, 1, 2))
+    assert (y.tolist(), counts["ours"], frames["total"] - before) == ([[[4, 4, 4]]], 2, 1)
