@@ -15,12 +15,13 @@ class Pipe(Enum):
     FLOAT64 = "float64 FMA"
     TF32 = "TF32 tensor"
     HALF = "16-bit tensor"
+    DMMA = "float64 tensor"
 
 
 _PUBLISHED_LANES = {
-    "T4": (64, 2, 0, 0),
-    "A100|A800": (64, 32, 512, 1024),
-    "H100|H200|GH200": (128, 64, 1024, 2048),
+    "T4": (64, 2, 0, 0, 0),
+    "A100|A800": (64, 32, 512, 1024, 64),
+    "H100|H200|GH200": (128, 64, 1024, 2048, 128),
 }
 """A multiprocessor's multiply-adds a cycle in each `Pipe`. They go by the product's name, as
 they differ within an architecture."""

@@ -52,7 +52,7 @@ class DType(Enum):
 
     @property
     def tensor_pipe(self) -> Pipe:
-        return Pipe.HALF if self.is_half else Pipe.TF32
+        return Pipe.HALF if self.is_half else Pipe.DMMA if self is DType.FLOAT64 else Pipe.TF32
 
 
 ALL_DTYPES = {dtype.label: dtype for dtype in DType}

@@ -17,7 +17,7 @@ _PARTS = re.compile(r"(?:@(\S+)\s+)?(\S+)\s*(.*)")
 _LABEL = re.compile(r"^(\S+):(?=(?:\s+\S+:)*\s+/\*([0-9a-f]{4,})\*/)", re.MULTILINE)
 _LABEL_USE = re.compile(r"`\((\S+)\)")
 
-_MULTIPLY_ADDS = {"FFMA": 1, "DFMA": 1, "HMMA": 64, "HGMMA": 512}
+_MULTIPLY_ADDS = {"FFMA": 1, "DFMA": 1, "DMMA": 16, "HMMA": 64, "HGMMA": 512}
 """A thread's rough work in one instruction, so that an epilogue cannot outweigh tensor cores."""
 
 _BANKS = 2

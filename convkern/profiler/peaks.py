@@ -20,7 +20,7 @@ COPIED_VECTORS = 4
 COPIED_CACHES = 8
 """The length of the copy, as a multiple of the L2 cache."""
 
-_ELEMENTS = {Pipe.FLOAT64: DType.FLOAT64, Pipe.HALF: DType.FLOAT16}
+_ELEMENTS = {Pipe.FLOAT64: DType.FLOAT64, Pipe.DMMA: DType.FLOAT64, Pipe.HALF: DType.FLOAT16}
 """The operands of each pipe that does not take float32."""
 
 
@@ -35,7 +35,9 @@ class Peak(NamedTuple):
 
 def pipes(target: Target) -> list[Pipe]:
     """The pipes that the kernels use on a GPU."""
-    return [*Pipe] if target.features.mma_lanes else [Pipe.FLOAT32, Pipe.FLOAT64]
+    features = target.features
+    tensor = [Pipe.TF32, Pipe.HALF] * bool(features.mma_lanes)
+    return [Pipe.FLOAT32, Pipe.FLOAT64, *tensor] + [Pipe.DMMA] * bool(features.dmma_lanes)
 
 
 def peak(device: driver.Device, pipe: Pipe | None) -> Peak:
@@ -57,8 +59,9 @@ def measured(device: driver.Device, pipe: Pipe | None) -> float:
 
 
 def multiplying(pipe: Pipe, target: Target) -> Launch:
-    element, tensor = _ELEMENTS.get(pipe, DType.FLOAT32), pipe in (Pipe.TF32, Pipe.HALF)
-    hopper = tensor and bool(target.features.wgmma_lanes)
+    element = _ELEMENTS.get(pipe, DType.FLOAT32)
+    tensor = pipe is element.tensor_pipe
+    hopper = pipe in (Pipe.TF32, Pipe.HALF) and bool(target.features.wgmma_lanes)
     sums, blocks = 128 if hopper else WARP, 4 * target.multiprocessors
     k = SLICE_BYTES // element.itemsize if tensor else 1
     return Launch(

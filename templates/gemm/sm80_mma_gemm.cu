@@ -21,11 +21,35 @@ constexpr int THREADS = ${ launch.threads }, STAGES = ${ stages }, SLICES = ${ s
 constexpr int WARP_M = ${ warp[0] }, WARP_N = ${ warp[1] }, WARPS_N = B::TILE_MN / WARP_N;
 constexpr u32 STAGE_BYTES = A::STAGE_BYTES + B::STAGE_BYTES;
 
-using Accumulators = Fragments<WARP_M / 16, 16, WARP_N>;
+using Accumulators = Fragments<WARP_M / 16, 16, WARP_N, Output::Accumulator>;
 constexpr int SUBTILE_ROWS = TRANSPOSED ? WARP_M & -WARP_M : WARP_M;  // a subtile's lines are a power of two long
 using Subtile = EpilogueSubtile<SUBTILE_ROWS>;
 static_assert(A::ASYNC && B::ASYNC);
 static_assert(STAGES * STAGE_BYTES <= ${ launch.shared_bytes } && THREADS / 32 * Subtile::BYTES <= ${ launch.shared_bytes });
+
+//% if math == "fp64"
+using Fragment = Pack<double, 2>;
+
+// Loads fragments of 16 in M or N by four of K, which lie alike for A and B. Each half of a warp reads 32 bytes
+// from each of four lines, whether those are rows or slots, and so meets every bank once.
+template <class Operand, bool>
+struct FragmentLoader {
+  static constexpr u32 offset(u32 row, u32 slot) { return row * Operand::ROW_PITCH + slot * Operand::SLOT_PITCH; }
+
+  u32 shared, own;  // the address of stage 0, and this lane's value in the warp's first fragment
+
+  FragmentLoader(u32 shared, int first_row) : shared(shared), own(offset(first_row + lane() / 4, lane() % 4)) {}
+
+  Fragment load(u32 stage, int fragment, int slice) const {
+    auto value = [&](int row) { return load_shared<double>(shared + stage + Operand::in_stage(own, offset(row, 4 * slice))); };
+    return {value(16 * fragment), value(16 * fragment + 8)};
+  }
+};
+
+// Adds the product of A's fragment and one half of B's, which is 8 in N.
+inline void add_product(double* acc, const Fragment& a, const Fragment& b, int half) { dmma(acc, a, b[half]); }
+//% else
+using Fragment = Pack<u32, 4>;
 
 // Loads fragments of 16 in M or N by 32 bytes of K, each as four matrices. mma.sync wants A's
 // matrices along M first (MN_FIRST), and B's along K first.
@@ -43,9 +67,9 @@ struct FragmentLoader {
     own += BY_WORD ? offset(lane() / 4, lane() % 4) : matrix(lane() / 8) + (MN_MAJOR ? offset(0, lane() % 8) : offset(lane() % 8, 0));
   }
 
-  Pack<u32, 4> load(u32 stage, int fragment, int slice) const {
+  Fragment load(u32 stage, int fragment, int slice) const {
     const u32 from = shared + stage + Operand::in_stage(own, offset(16 * fragment, 2 * SLOTS * slice));
-    Pack<u32, 4> words;
+    Fragment words;
     if constexpr (!BY_WORD) words = ldmatrix<MN_MAJOR>(from);
 #pragma unroll
     for (int m = 0; m < 4 * (SLOTS == 4); ++m) {
@@ -56,16 +80,20 @@ struct FragmentLoader {
   }
 };
 
+// Adds the product of A's fragment and one half of B's, which is 8 in N.
+inline void add_product(float* acc, const Fragment& a, const Fragment& b, int half) { mma(A::Element{}, acc, a, b[2 * half], b[2 * half + 1]); }
+//% endif
+
 // A warp's share of both operands over 32 bytes of K, which is one MMA's.
 struct Slice {
-  Pack<u32, 4> a[Accumulators::BLOCKS], b[WARP_N / 16];
+  Fragment a[Accumulators::BLOCKS], b[WARP_N / 16];
 };
 
-inline void add_products(const Pack<u32, 4>* a, const Pack<u32, 4>* b, Accumulators& acc) {
+inline void add_products(const Fragment* a, const Fragment* b, Accumulators& acc) {
 #pragma unroll
   for (int j = 0; j < WARP_N / 8; ++j)
 #pragma unroll
-    for (int i = 0; i < Accumulators::BLOCKS; ++i) mma(A::Element{}, &acc.blocks[i][4 * j], a[i], b[j / 2][j % 2 * 2], b[j / 2][j % 2 * 2 + 1]);
+    for (int i = 0; i < Accumulators::BLOCKS; ++i) add_product(&acc.blocks[i][4 * j], a[i], b[j / 2], j % 2);
 }
 //% if is_3xtf32
 //% include "emulation/tf32x3.cuh"

@@ -15,6 +15,9 @@ inline void add_products(Accumulator (&acc)[ACCUMULATORS], Accumulator value) {
   wgmma_fence();
   wgmma<false, false>(Element{}, acc, zeros, zeros, true);
   wgmma_commit();
+//% elif tensor and element.cuda == "double"
+#pragma unroll
+  for (int i = 0; i < ACCUMULATORS; i += 4) dmma(&acc[i], {value, value}, value);
 //% elif tensor
   const u32 bits = bit_cast<u32>(value);
 #pragma unroll

@@ -43,6 +43,19 @@ inline void mma(${ type }, float* acc, Pack<u32, 4> a, u32 b0, u32 b1) {
 }
 //% endfor
 
+// The same in float64 (DMMA). Lane 4 * g + k has that k of rows g and g + 8 of A, and of column g of B.
+// sm_80 has only the shape of 8 rows, with which sm_90 would reach half its rate.
+inline void dmma(double* acc, Pack<double, 2> a, double b) {
+#if __CUDA_ARCH__ >= 900
+  asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+      : "+d"(acc[0]), "+d"(acc[1]), "+d"(acc[2]), "+d"(acc[3]) : "d"(a[0]), "d"(a[1]), "d"(b));
+#else
+#pragma unroll
+  for (int i = 0; i < 2; ++i)
+    asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};" : "+d"(acc[2 * i]), "+d"(acc[2 * i + 1]) : "d"(a[i]), "d"(b));
+#endif
+}
+
 // Keeps the compiler from reading an accumulator any earlier, as ahead of the wait for it.
 inline void fence_operand(float& accumulator) { asm volatile("" : "+f"(accumulator) :: "memory"); }
 

@@ -23,6 +23,7 @@ def test_a_peak_is_measured_by_a_loop_of_little_else(target):
         assert "serialized" not in cubin.log
         mix = instruction_mix(main_loop(disassemble(cubin)))
         each = {"FFMA": 1, "DFMA": 1, "HMMA": 4, "HGMMA": 128}
+        each["DMMA"] = 4 if target.capability == 90 else 2  # The others have only 8 rows.
         assert (
             sum(mix[opcode] * sums for opcode, sums in each.items())
             == 16 * launch.constants["sums"]

@@ -77,6 +77,24 @@ void mma_for_warp(const void* deposits) {
   multiply(WARP, 8, depth, sums, true);
 }
 
+// A lane's part in mma.m16n8k4 on float64.
+struct DoubleFragments {
+  double* sums;
+  double a[2], b;
+};
+
+// Lane 4 * g + t has A[g][t], A[g + 8][t] and B[t][g], and the sums of those two rows in columns 2 * t and 2 * t + 1.
+// Each product is added with one rounding, to nearest.
+void dmma_for_warp(const void* deposits) {
+  const auto* lanes = static_cast<const DoubleFragments*>(deposits);
+  for (unsigned lane = 0; lane < WARP; ++lane)
+    for (unsigned i = 0; i < 4; ++i) {
+      const unsigned row = lane / 4, column = lane % 4 * 2 + i % 2;
+      double& sum = lanes[lane].sums[i];
+      for (unsigned k = 0; k < 4; ++k) sum = __builtin_fma(lanes[4 * row + k].a[i / 2], lanes[4 * column + k].b, sum);
+    }
+}
+
 // An operand of wgmma, as pieces of 16 bytes: two for each of its rows or columns.
 struct Operand {
   unsigned count;
@@ -165,6 +183,11 @@ void stmatrix(unsigned line, unsigned* words, bool transposed) {
 void mma(Format format, float* sums, const unsigned* a, unsigned b0, unsigned b1) {
   const Fragments mine = {format, sums, {a[0], a[1], a[2], a[3]}, {b0, b1}};
   exchange_bytes(&mine, sizeof mine, mma_for_warp);
+}
+
+void dmma(double* sums, const double* a, double b) {
+  const DoubleFragments mine = {sums, {a[0], a[1]}, b};
+  exchange_bytes(&mine, sizeof mine, dmma_for_warp);
 }
 
 void start_product(const Product& product, float* sums, const unsigned* a_in_registers) {

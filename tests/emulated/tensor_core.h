@@ -21,6 +21,7 @@ constexpr Format format_of(const float*) { return Format::TF32; }
 void ldmatrix(unsigned line, unsigned* words, bool transposed);
 void stmatrix(unsigned line, unsigned* words, bool transposed);
 void mma(Format format, float* sums, const unsigned* a, unsigned b0, unsigned b1);
+void dmma(double* sums, const double* a, double b);
 
 unsigned round_to_tf32(unsigned bits);
 
@@ -44,6 +45,12 @@ template <class Element, class Words = Pack<unsigned, 4>>
 void mma(Element element, float* sums, Words a, unsigned b0, unsigned b1) {
   static_assert(sizeof a == 16);
   machine::mma(machine::format_of(&element), sums, a.items, b0, b1);
+}
+
+template <class Pair = Pack<double, 2>>
+void dmma(double* sums, Pair a, double b) {
+  static_assert(sizeof a == 16);
+  machine::dmma(sums, a.items, b);
 }
 
 using machine::round_to_tf32;

@@ -38,7 +38,7 @@ def test_few_operations_a_byte_put_a_call_under_the_memory_roof():
 
 def test_the_peaks_of_an_h100_by_the_clock():
     rates = [H100.published_peak(pipe) / 1e12 for pipe in (*Pipe, None)]
-    assert rates == pytest.approx([66.9, 33.45, 535.3, 1070.5, 3.35], rel=1e-3)
+    assert rates == pytest.approx([66.9, 33.45, 535.3, 1070.5, 66.9, 3.35], rel=1e-3)
 
 
 @pytest.mark.parametrize("target", [TARGETS[120], replace(H100, name="NVIDIA H20")], ids=str)

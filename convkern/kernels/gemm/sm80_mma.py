@@ -10,6 +10,7 @@ from convkern.arch.features import LINE_BYTES, WARP
 from convkern.arch.occupancy import occupancy
 from convkern.arch.target import Target
 from convkern.ir.algorithm import Algorithm, KernelFamily
+from convkern.ir.dtype import DType
 from convkern.ir.problem import GemmProblem
 from convkern.ir.program import Launch, Program
 from convkern.kernels import cost
@@ -55,6 +56,21 @@ TF32X3_WARP_TILES = {
     (32, 64): (32, 16),
 }
 """Smaller warp tiles, as a thread holds two sets of accumulators."""
+FP64_WARP_TILES = {
+    (128, 128): (64, 32),
+    (256, 64): (64, 32),
+    (128, 64): (64, 32),
+    (64, 128): (32, 64),
+    (128, 96): (32, 48),
+    (192, 64): (48, 32),
+    (160, 64): (80, 16),
+    (64, 64): (32, 32),
+    (128, 32): (32, 32),
+    (32, 64): (16, 32),
+    (128, 16): (32, 16),
+    (32, 32): (16, 16),
+}
+"""Smaller too, as an accumulator takes two registers."""
 
 # The cost model, fitted to timings on an H100.
 TF32X3_SPLIT_CYCLES = 4.66
@@ -76,6 +92,13 @@ LATE_OPERANDS = 1.15
 RAGGED_WGRAD = 1.3
 """How much longer a k-tile takes if the channels under a tap end within a cache line."""
 
+# What differs in float64. These are worked out from the hardware's rates, and are not fitted.
+FP64_L2_BYTES_PER_CYCLE = 30.0
+FP64_TILE_PER_ELEMENT = 0.4
+FP64_K_TILE_LATENCY = 80.0
+FP64_EXPOSED_ENDS = 0.3
+"""The share of a further block's prologue and epilogue that the others' DMMAs do not hide."""
+
 
 @dataclass(frozen=True, repr=False)
 class Sm80Mma(Algorithm):
@@ -95,7 +118,8 @@ class Sm80Mma(Algorithm):
 
     def estimate(self, problem: GemmProblem, target: Target) -> float:
         mainloop, schedule = self._mainloop(problem, target)
-        wave_cycles = partial(mainloop.wave_cycles, mainloop.stages(schedule))
+        model = mainloop.fp64_wave_cycles if self.math == "fp64" else mainloop.wave_cycles
+        wave_cycles = partial(model, mainloop.stages(schedule))
         main_pass = gemm_seconds(
             problem, schedule, target, wave_cycles, mainloop.epilogue.atomics()
         )
@@ -125,11 +149,11 @@ class Sm80Mma(Algorithm):
 
 def candidates(problem: GemmProblem, target: Target, precision: str | None) -> Iterator[Sm80Mma]:
     c = problem.contraction
-    if not target.features.mma_lanes or c.k < 16 or c.n < 8:
+    if not _lanes(problem, target) or c.k < 16 or c.n < 8:
         return
     for math in tensor_op.math_modes(problem, precision):
         tiles = promising_tiles(c, _warp_tiles(math), target, 5)
-        for tile, width in product(tiles, (128,) if math == "3xtf32" else (128, 64)):
+        for tile, width in product(tiles, (128,) if math in ("3xtf32", "fp64") else (128, 64)):
             mainloop = _unsplit(problem, target, algorithm := Sm80Mma(math, tile, width))
             is_new = width == 128 or k_tiling_of(problem, math, 128) != mainloop.k_tiling
             fits = mainloop.shared_bytes(mainloop.fewest_stages) <= target.block_shared_bytes
@@ -139,7 +163,12 @@ def candidates(problem: GemmProblem, target: Target, precision: str | None) -> I
 
 
 def _warp_tiles(math: str) -> dict[TileShape, TileShape]:
-    return TF32X3_WARP_TILES if math == "3xtf32" else WARP_TILES
+    return {"3xtf32": TF32X3_WARP_TILES, "fp64": FP64_WARP_TILES}.get(math, WARP_TILES)
+
+
+def _lanes(problem: GemmProblem, target: Target) -> int:
+    features = target.features
+    return features.dmma_lanes if problem.dtype is DType.FLOAT64 else features.mma_lanes
 
 
 @remembered
@@ -166,7 +195,7 @@ class _Mainloop:
             load_type(operands, role)(k_tiling, *c.side(role), mn, self.threads, c.a.dtype, target)
             for role, mn in zip("ab", tile, strict=True)
         )
-        accumulators = prod(self.warp) // WARP * (2 if operands.is_3xtf32 else 1)
+        accumulators = prod(self.warp) // WARP * (2 if math in ("3xtf32", "fp64") else 1)
         fragments = sum(self.warp) // (1 if operands.is_3xtf32 else 2)
         registers = min(accumulators + fragments + (60 if accumulators > 16 else 56), 255)
         limits = partial(occupancy, target, self.threads, registers)
@@ -200,6 +229,7 @@ class _Mainloop:
             stages=stages,
             resident=self.resident,
             slices=self.slices,
+            math=self.math,
             is_3xtf32=self.operands.is_3xtf32,
         )
         return Launch(
@@ -240,6 +270,19 @@ class _Mainloop:
         ends = blocks * (TILE + TILE_PER_ELEMENT * prod(self.tile) + self.epilogue.cycles(warps))
         return float(k_tiles * turn + ends + (LATENCY + K_TILE_LATENCY * k_tiles) / blocks)
 
+    def fp64_wave_cycles(self, stages: int, blocks: int, k_tiles: int) -> float:
+        """The same in float64, where one block's DMMAs can fill the pipe while another stores."""
+        warps, area = self.threads // WARP, prod(self.tile)
+        multiplying = MMA_CYCLE * self.k_tiling.tile_k * area / self.target.features.dmma_lanes
+        reading = self.slices * warps * sum(self.warp) * SLICE_BYTES / 128
+        lines = sum(each.lanes.copies * warps * each.traffic[0] for each in (self.a, self.b))
+        fetching = self.stage_bytes / FP64_L2_BYTES_PER_CYCLE
+        k_tile = cost.overlapped(multiplying, reading + LINE * lines, fetching)
+        turn = cost.overlapped(blocks * k_tile, LOAD_LATENCY / (stages - 1))
+        ends = TILE + LOAD_LATENCY + FP64_TILE_PER_ELEMENT * area + self.epilogue.cycles(warps)
+        ends *= 1 + FP64_EXPOSED_ENDS * (blocks - 1)
+        return float(k_tiles * (turn + FP64_K_TILE_LATENCY / blocks) + ends)
+
     @property
     def _is_ragged_wgrad(self) -> bool:
         c = self.operands.contraction
@@ -248,7 +291,7 @@ class _Mainloop:
 
 
 def lower_bound(problem: GemmProblem, target: Target) -> float:
-    return cost.tensor_bound(problem, target, target.features.mma_lanes)
+    return cost.tensor_bound(problem, target, _lanes(problem, target))
 
 
 FAMILY = KernelFamily(candidates, lower_bound)

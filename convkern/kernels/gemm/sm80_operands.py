@@ -1,12 +1,14 @@
 """How the operands of the mma.sync mainloop reach shared memory, whatever the tile.
 
-cp.async takes them straight there, so an operand that has no vectors is packed first.
+cp.async takes them straight there, so an operand that has no vectors is packed first. One
+float64 is enough for a copy, so those operands are read as they lie, but for filters.
 """
 
 from dataclasses import replace
 
 from convkern.ir.contraction import Contraction
 from convkern.ir.dim import as_static, round_up
+from convkern.ir.dtype import DType
 from convkern.ir.problem import GemmProblem
 from convkern.ir.tensor import VECTOR_BYTES
 from convkern.kernels.addressing import distance, vector_length
@@ -18,14 +20,19 @@ from convkern.kernels.load.k_tiling import KTiling
 from convkern.kernels.prepass.pack import pack
 
 SHORTEST_COPY_BYTES = 8
+NEAR = 4
+"""Up to this distance, neighbours along K lie together, as a strided layer's pixels do."""
 
 
 def load_type(operands: Operands, role: str) -> type[KMajorLoad | MnMajorLoad]:
     c = operands.contraction
+    along_mn, along_k = _distances(c, role)
     if operands.is_3xtf32:
-        operand, mn_axes = c.side(role)
-        mn_major = distance(operand, mn_axes[-1]) == 1 and distance(operand, c.k_axes[-1]) > 4
-        return MnMajorLoad if mn_major else PixelLoad
+        return MnMajorLoad if along_mn == 1 and along_k > NEAR else PixelLoad
+    if c.a.dtype is DType.FLOAT64:
+        if along_k > max(along_mn, NEAR):
+            return MnMajorLoad
+        return PixelLoad if c.is_wgrad else KMajorLoad
     return MnMajorLoad if c.is_wgrad or _is_mn_major(c, role) else KMajorLoad
 
 
@@ -34,7 +41,7 @@ def k_tiling_of(problem: GemmProblem, math: str, width: int) -> KTiling:
     """The best k-tiles of up to `width` bytes."""
     c = operands_of(problem, math).contraction
     itemsize = c.a.dtype.itemsize
-    if math == "3xtf32":
+    if math == "3xtf32" or (math == "fp64" and c.is_wgrad):
         return KTiling.along_memory(c, width // itemsize)
     if c.is_wgrad:
         return KTiling.of_pixels(c, width // itemsize)
@@ -47,6 +54,8 @@ def operands_of(problem: GemmProblem, math: str) -> Operands:
     stated, c = problem.implicit_gemm, problem.contraction
     if math == "3xtf32":
         return Operands(c, is_3xtf32=True)
+    if math == "fp64":
+        return Operands(c) if stated.is_wgrad else _fp64_operands(tensor_op.plain_form(problem))
     if stated.is_wgrad and (stated.slides or _has_vectors(stated)):
         return _wgrad_operands(stated)
     if _has_vectors(c):
@@ -58,6 +67,20 @@ def operands_of(problem: GemmProblem, math: str) -> Operands:
     if len(k_major) < 2:  # Simplifying would put the K axes in the order of `b`.
         return operands
     return replace(operands, contraction=operands.contraction.simplified())
+
+
+def _fp64_operands(c: Contraction) -> Operands:
+    """Channels-first filters are packed, as one tap of theirs is contiguous in neither N nor K."""
+    if min(_distances(c, "b")) <= 1:
+        return Operands(c)
+    prepass, packed = pack(c, "b", (c.channel("b"),))
+    return Operands(packed, prepass)
+
+
+def _distances(c: Contraction, role: str) -> tuple[int, int]:
+    """How far apart an operand's neighbours lie along M or N, and along K."""
+    operand, mn_axes = c.side(role)
+    return distance(operand, mn_axes[-1]), distance(operand, c.k_axes[-1])
 
 
 def _wgrad_operands(c: Contraction) -> Operands:

@@ -7,6 +7,7 @@ from itertools import product
 from convkern.arch.target import Target
 from convkern.ir.algorithm import Algorithm, KernelFamily
 from convkern.ir.dim import ceil_div
+from convkern.ir.dtype import DType
 from convkern.ir.problem import GemmProblem
 from convkern.ir.program import Program
 from convkern.kernels import cost
@@ -73,7 +74,7 @@ class Sm90Wgmma(Algorithm):
 
 
 def candidates(problem: GemmProblem, target: Target, precision: str | None) -> Iterator[Sm90Wgmma]:
-    if not target.features.wgmma_lanes:
+    if not target.features.wgmma_lanes or problem.dtype is DType.FLOAT64:
         return
     for math in tensor_op.math_modes(problem, precision):
         if math == "3xtf32" or (math == "tf32" and tensor_op.plain_form(problem).is_wgrad):

@@ -26,14 +26,14 @@ FEW_CHANNELS = 1.23
 
 
 def math_modes(problem: GemmProblem, precision: str | None) -> list[str]:
-    """The modes to try: "16bit" for 16-bit types; "tf32" or "3xtf32" for float32."""
+    """The modes to try: "16bit" for 16-bit types, "tf32" or "3xtf32" for float32, or "fp64"."""
     c, stated = problem.contraction, problem.implicit_gemm
     if not (c.m_axes and c.n_axes and c.k_axes and c.k and all(t.size for t in problem.inputs)):
         return []
     if problem.dtype.is_half:
         return ["16bit"]
     if problem.dtype is DType.FLOAT64:
-        return []
+        return ["fp64"]
     if precision == "tf32":
         return ["tf32"]
     return ["3xtf32"] if stated.is_wgrad and precision == "auto" else []

@@ -138,8 +138,13 @@ class CpAsyncLoad:
         return self.k_tiling.tile_k * self.slot_pitch
 
     @property
+    def chunk_bytes(self) -> int:
+        """What a fragment's load takes from each line: a row of `ldmatrix`, or four float64."""
+        return 2 * VECTOR_BYTES if self.staged is DType.FLOAT64 else VECTOR_BYTES
+
+    @property
     def swizzled(self) -> bool:
-        """Whether the 16-byte chunks of each 128 bytes are permuted, in place of any padding.
+        """Whether the chunks of each 128 bytes are permuted, in place of any padding.
 
         Copies to lines that padding has moved off 128 bytes are much slower.
         """
@@ -262,11 +267,12 @@ class MnMajorLoad(CpAsyncLoad):
 
     @property
     def swizzled(self) -> bool:
-        return self.staged.is_half and 2 * self.tile_mn % LINE_BYTES == 0
+        fills_lines = self.tile_mn * self.staged.itemsize % LINE_BYTES == 0
+        return fills_lines and self.staged is not DType.FLOAT32
 
     @property
     def slot_pitch(self) -> int:
-        """The bytes of a slot, padded or swizzled to spread an 8x8 matrix over the banks."""
+        """The bytes of a slot, padded or swizzled to spread a fragment's slots over the banks."""
         return (self.tile_mn + 8 * (not self.swizzled)) * self.staged.itemsize
 
     def _grids(self) -> Iterator[ThreadMap]:
@@ -281,12 +287,13 @@ class KMajorLoad(CpAsyncLoad):
 
     @property
     def swizzled(self) -> bool:
-        return self.k_tiling.tile_k * self.slot_pitch == LINE_BYTES
+        return self.k_tiling.tile_k * self.slot_pitch % LINE_BYTES == 0
 
     @property
     def row_pitch(self) -> int:
-        """The bytes of a row, padded or swizzled to spread eight rows over the banks."""
-        return self.k_tiling.tile_k * self.slot_pitch + VECTOR_BYTES * (not self.swizzled)
+        """The bytes of a row. A swizzle or an odd count of chunks spreads rows over the banks."""
+        used = self.k_tiling.tile_k * self.slot_pitch
+        return used if self.swizzled else used | self.chunk_bytes
 
     @property
     def slot_pitch(self) -> int:
