@@ -247,7 +247,7 @@ def random_case(name, seed, reduces=None):
 
 SERVED = {
     "Sm90Wgmma": ("3x3", "1x1", "product", "strided dgrad", "1x1, channels first"),
-    "Sm80Mma": ("3x3", "1x1, channels first", "tf32", "dgrad with gaps"),
+    "Sm80Mma": ("3x3", "1x1, channels first", "tf32", "dgrad with gaps", "float64"),
     "GatherGemm": ("float32", "strided dgrad", "transposed float32"),
     "Winograd": ("winograd",),
     "Simt": ("float64", "batched product", "dilated dgrad", "product with a vector"),

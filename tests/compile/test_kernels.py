@@ -183,6 +183,24 @@ def test_mma_sync_does_not_spill(name):
     check_mma_sync(describe(dtype), precision)
 
 
+FP64_LAYERS = {
+    "product": WIDE["sgemm"](DType.FLOAT64),
+    "fprop": layer(128, 64, 56, 64, 3)(DType.FLOAT64),
+    "wgrad": wgrad(layer(128, 256, 14, 256, 3)(DType.FLOAT64)),
+}
+
+
+@pytest.mark.parametrize(("name", "capability"), [("product", 90), ("wgrad", 80), ("fprop", 100)])
+def test_float64_runs_on_tensor_cores_and_does_not_spill(name, capability):
+    target = TARGETS[capability]
+    (cubin,) = cubins([sources(FP64_LAYERS[name], target)["sm80_mma_gemm"]], target.architecture)
+    loop = main_loop(disassemble(cubin))
+    shapes = [i.modifiers for i in loop if i.opcode == "DMMA"]
+    assert cubin.spill_bytes == 0
+    assert len(shapes) >= len(loop) / 5
+    assert capability != 90 or all("16x8x4" in shape for shape in shapes)
+
+
 @pytest.mark.parametrize("math", ["16bit", "tf32", "fp16x3"])
 def test_a_weight_gradient_on_mma_sync_does_not_spill(math):
     dtype = DType.BFLOAT16 if math == "16bit" else DType.FLOAT32
