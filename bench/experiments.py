@@ -142,6 +142,7 @@ def _gradients(suffix: str, direction: str) -> list[Experiment]:
         _comparison(f"awkward-auto-{suffix}", AWKWARD, precision="auto", direction=direction),
         _comparison(f"awkward-bf16-{suffix}", AWKWARD, "bfloat16", "NHWC", direction=direction),
         _comparison(f"depthwise-{suffix}", DEPTHWISE, precision="auto", direction=direction),
+        _comparison(f"fp64-{suffix}", RESNET, "float64", direction=direction),
     ]
 
 
@@ -184,6 +185,8 @@ _ALL: list[Experiment | Standalone] = [
     _comparison("three-channel", THREE_CHANNEL, "bfloat16", "NHWC"),
     _comparison("auto-gemm", [named_layer("s4096"), named_layer("s8192")], precision="auto"),
     _comparison("bf16-gemm", PRODUCTS, "bfloat16"),
+    _comparison("fp64-gemm", [named_layer("s4096")], "float64"),
+    _comparison("fp64-conv", RESNET, "float64"),
     Experiment(
         "portable",
         [named_layer("vae512")],

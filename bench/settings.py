@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-TOLERANCES = {"ieee": 2e-5, "auto": 5e-6, "tf32": 2e-3, "float16": 1e-3, "bfloat16": 4e-3}
+TOLERANCES = {"ieee": 2e-5, "auto": 5e-6, "tf32": 2e-3}
+TOLERANCES |= {"float16": 1e-3, "bfloat16": 4e-3, "float64": 1e-13}
 """The relative L2 error beyond which a result is wrong, by float32's precision or by type."""
 
 
