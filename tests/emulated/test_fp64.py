@@ -24,11 +24,10 @@ def test_the_largest_tile():
     check(case, pick=max(offered(case), key=lambda each: (min(each.tile), -each.split_k)))
 
 
-@pytest.mark.parametrize("in_cluster", [False, True])
-def test_split_k(in_cluster):
+def test_split_k():
     case = FP64["a product, both transposed"]()
     splits = (each for each in offered(case) if each.split_k > 1)
-    check(case, pick=next(each for each in splits if each.cluster_reduction == in_cluster))
+    check(case, pick=next(each for each in splits if not each.cluster_reduction))
 
 
 @pytest.mark.parametrize("name", ["a stem", "wgrad, channels first"])

@@ -111,7 +111,6 @@ def test_a_cluster_joins_the_pieces_of_a_tile(name):
     case = ONE_IMAGE[name]()
     offered = candidates_for(H100, case.function, **case.arguments())
     families = by_family(each for each in offered if getattr(each, "cluster_reduction", False))
-    has_sm80_mma = name not in ("one image", "a deep product in float64")
-    assert set(families) == ({"Simt", "Sm80Mma"} if has_sm80_mma else {"Simt"})
+    assert set(families) == ({"Simt"} if name == "one image" else {"Simt", "Sm80Mma"})
     for family in families.values():
         check(case, target=H100, pick=random.Random(name).choice(family))

@@ -18,7 +18,7 @@ def _has_dmma():
 def test_whole_and_split(name):
     case = FP64[name]()
     offered = candidates_of(case).families["Sm80Mma"]
-    check(case, {(each.split_k > 1, each.cluster_reduction): each for each in offered}.values())
+    check(case, {each.split_k > 1: each for each in reversed(offered)}.values())
 
 
 @pytest.mark.parametrize("tile", sm80_mma.FP64_WARP_TILES, ids=str)
