@@ -25,6 +25,8 @@ class DType(Enum):
     UINT16 = "uint16", 2, "u16"
     UINT32 = "uint32", 4, "u32"
     UINT64 = "uint64", 8, "u64"
+    COMPLEX64 = "complex64", 8, "Pack<float, 2>"
+    COMPLEX128 = "complex128", 16, "Pack<double, 2>"
 
     __hash__ = object.__hash__  # That of `Enum` is slow enough to show in a warm call.
 
@@ -34,6 +36,7 @@ class DType(Enum):
         self.cuda = cuda
         self.is_float = "float" in label
         self.is_half = self.is_float and itemsize == 2
+        self.is_complex = "complex" in label
 
     @cached_property
     def numpy(self) -> np.dtype[np.generic]:
@@ -42,20 +45,27 @@ class DType(Enum):
         return np.dtype(self.label)
 
     @property
+    def real(self) -> "DType":
+        """The type of a complex value's two parts. Any other type is its own."""
+        if not self.is_complex:
+            return self
+        return DType.FLOAT32 if self is DType.COMPLEX64 else DType.FLOAT64
+
+    @property
     def accumulator(self) -> "DType":
         """The type in which values of this type are computed with, and their products summed."""
         return DType.FLOAT32 if self.is_half else self
 
     @property
     def fma_pipe(self) -> Pipe:
-        return Pipe.FLOAT64 if self is DType.FLOAT64 else Pipe.FLOAT32
+        return Pipe.FLOAT64 if self.real is DType.FLOAT64 else Pipe.FLOAT32
 
     @property
     def tensor_pipe(self) -> Pipe:
         return Pipe.HALF if self.is_half else Pipe.DMMA if self is DType.FLOAT64 else Pipe.TF32
 
 
-ALL_DTYPES = {dtype.label: dtype for dtype in DType}
+ALL_DTYPES = {dtype.label: dtype for dtype in DType if not dtype.is_complex}
 """The types of an epilogue's operands and results."""
 DTYPES = {label: dtype for label, dtype in ALL_DTYPES.items() if dtype.is_float}
 """The types that the operations themselves take."""
