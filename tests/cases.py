@@ -57,7 +57,7 @@ class Case:
     def check_result(self, result, note=""):
         assert (result.shape, result.dtype) == (self.expected.shape, self.arrays[self.output].dtype)
         with np.errstate(invalid="ignore"):
-            result = result.astype(np.float64)
+            result = result.astype(complex if result.dtype.kind == "c" else float)
             close = abs(result - self.expected) <= self.tolerance
         wrong = np.argwhere(np.where(np.isfinite(self.expected), ~close, np.isfinite(result)))
         assert not len(wrong), (

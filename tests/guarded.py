@@ -57,8 +57,8 @@ class Guarded:
 
     @property
     def values(self):
-        """In float64."""
-        return self.view(self.memory).astype(np.float64)
+        """In float64, or complex128."""
+        return self.view(self.memory).astype(complex if self.dtype.kind == "c" else float)
 
     def copy_of_memory(self):
         memory = garbage(self.memory.size)

@@ -15,6 +15,11 @@ CHUNK = 2**14
 """The elements taken at once: few enough that the temporaries stay in the processor's cache."""
 
 
+def double(array: Array) -> np.dtype[Any]:
+    """float64, or complex128 for a complex array."""
+    return np.dtype(np.complex128 if np.iscomplexobj(array) else np.float64)
+
+
 @dataclass(frozen=True)
 class CpuEpilogue:
     """Works out what is built into an epilogue in float64, and rounds it once."""
@@ -48,7 +53,7 @@ class CpuEpilogue:
         if self.epilogue != Epilogue() and acc.size:
             arrays = [acc, *(operand[tile] for operand in self.operands)]
             modes: Any = [["readwrite"], *[["readonly"]] * len(self.operands)]
-            wide = [np.dtype(np.float64)] * len(arrays)
+            wide = [double(acc)] * len(arrays)
             with np.nditer(
                 arrays, ("external_loop", "buffered"), modes, wide, "K", "unsafe", buffersize=CHUNK
             ) as chunks:

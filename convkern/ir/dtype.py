@@ -52,6 +52,11 @@ class DType(Enum):
         return DType.FLOAT32 if self is DType.COMPLEX64 else DType.FLOAT64
 
     @property
+    def multiply_add_flops(self) -> int:
+        """The real operations of one multiply-add."""
+        return 8 if self.is_complex else 2
+
+    @property
     def accumulator(self) -> "DType":
         """The type in which values of this type are computed with, and their products summed."""
         return DType.FLOAT32 if self.is_half else self
@@ -69,3 +74,6 @@ ALL_DTYPES = {dtype.label: dtype for dtype in DType if not dtype.is_complex}
 """The types of an epilogue's operands and results."""
 DTYPES = {label: dtype for label, dtype in ALL_DTYPES.items() if dtype.is_float}
 """The types that the operations themselves take."""
+COMPLEX_DTYPES = {dtype.label: dtype for dtype in DType if dtype.is_complex}
+"""The further types that the convolutions, their gradients and `matmul` take."""
+EVERY_DTYPE = ALL_DTYPES | COMPLEX_DTYPES

@@ -37,6 +37,16 @@ class Check(NamedTuple):
     samples: int
 
 
+class Pairing(NamedTuple):
+    """The axis of a complex tensor that holds its parts, and the like axis of one in 2x2 blocks."""
+
+    own_axis: int
+    block_axis: int
+
+
+Blockings = Mapping[Tensor, Mapping[Tensor, Pairing]]
+
+
 class Problem(ABC):
     """Each kind is a frozen dataclass in `convkern.ops`, whose fields go into tuning records."""
 
@@ -176,6 +186,16 @@ class GemmProblem(Problem):
     def parts(self) -> tuple[Self, ...]:
         """The problems, each one GEMM, that make it up, in the order to compute them."""
         return (self,)
+
+    @property
+    def conjugated(self) -> Tensor | None:
+        """The input whose complex conjugate is multiplied, as in an adjoint."""
+        return None
+
+    @property
+    def blockings(self) -> Blockings:
+        """For each tensor whose 2x2 blocks make a complex problem real, the other two."""
+        return {}
 
     def with_any_taps(self) -> Self:
         """A part with its taps dynamic too, so that it shares kernels with the other parts."""

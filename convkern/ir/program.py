@@ -106,7 +106,8 @@ class Program:
 
         def of(launch: Launch) -> dict[str, int]:
             names = *launch.arrays.values(), *(each.array for each in launch.maps.values())
-            return {name: offsets[name] for name in names if offsets.get(name)}
+            totals = {name: launch.offsets.get(name, 0) + offsets.get(name, 0) for name in names}
+            return {name: total for name, total in totals.items() if total}
 
         return Program(
             (*(replace(each, offsets=of(each)) for each in self.launches),), self.buffers

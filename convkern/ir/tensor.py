@@ -73,6 +73,11 @@ class Tensor:
         wide = self.dtype.accumulator
         return replace(self, dtype=wide, alignment=max(self.alignment, wide.itemsize))
 
+    def as_real(self) -> "Tensor":
+        """The view of a complex tensor with a last axis for its two parts."""
+        strides = (*(2 * stride for stride in self.strides), 1)
+        return replace(self, dtype=self.dtype.real, shape=(*self.shape, 2), strides=strides)
+
     def transpose(self, *axes: int) -> "Tensor":
         return replace(
             self,

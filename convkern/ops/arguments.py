@@ -95,6 +95,15 @@ def check_same_dtype(first: Tensor, *others: Tensor | None) -> None:
             )
 
 
+def check_is_real(name: str, dtype: DType) -> None:
+    """For an argument that works on real values only."""
+    if dtype.is_complex:
+        raise TypeError(
+            f"{name} must be None for {dtype.label} arrays, as it takes only real values: "
+            "apply it to the result instead"
+        )
+
+
 def result_tensor(
     out: Tensor | None, dtype: DType, shape: Sequence[int], order: Sequence[int] | None = None
 ) -> Tensor:

@@ -6,7 +6,7 @@ from functools import cached_property
 from operator import itemgetter
 from typing import Any
 
-from convkern.ir.dtype import ALL_DTYPES, DTYPES
+from convkern.ir.dtype import ALL_DTYPES, COMPLEX_DTYPES, DTYPES
 from convkern.ir.expression import scalar_name
 from convkern.ir.problem import Problem
 from convkern.ir.tensor import Tensor
@@ -50,6 +50,7 @@ class Operation:
     """The default precision, or None if the operation has no choice of it."""
     own_arrays: int | None = None
     """How many of the arrays are not those of an epilogue, which may have any type."""
+    takes_complex: bool = False
 
     @cached_property
     def outputs(self) -> tuple[str, ...]:
@@ -130,11 +131,12 @@ class Call:
     def tensors(self) -> dict[str, Tensor]:
         """The arrays must be adopted, or be descriptions already."""
         own, tensors = self.operation.arrays[: self.operation.own_arrays], {}
+        dtypes = DTYPES | COMPLEX_DTYPES if self.operation.takes_complex else DTYPES
         for name, array in zip(self.operation.arrays, self.arrays, strict=True):
             if isinstance(array, Tensor):
                 tensors[name] = replace(array, name=name)
             elif library := library_of(type(array)):
-                tensors[name] = library.describe(name, array, DTYPES if name in own else ALL_DTYPES)
+                tensors[name] = library.describe(name, array, dtypes if name in own else ALL_DTYPES)
         return tensors
 
     def describe(self) -> Description:

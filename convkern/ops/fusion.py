@@ -15,7 +15,7 @@ from convkern.ir.expression import Expression, Reduction, Result
 from convkern.ir.problem import GemmProblem
 from convkern.ir.tensor import Tensor
 from convkern.ir.tracing import Trace, dtype_of, is_number
-from convkern.ops.arguments import broadcast_shape, result_tensor
+from convkern.ops.arguments import broadcast_shape, check_is_real, result_tensor
 from convkern.ops.call import FIRST, Call, Description, Operation
 from convkern.runtime.libraries import Array, Shape
 
@@ -89,7 +89,9 @@ def _accumulator(plain: Call) -> DType:
     with suppress(TypeError):
         if (dtype := dtype_of(plain.arrays[0])).is_float:
             return dtype.accumulator
-    return plain.adopted().describe().problem.accumulator  # It says what is wrong.
+    accumulator = plain.adopted().describe().problem.accumulator  # It says what is wrong.
+    check_is_real("epilogue", accumulator)
+    return accumulator
 
 
 def _shape_of_y(plain: Call) -> Shape:

@@ -11,6 +11,7 @@ from convkern.ir.dtype import ALL_DTYPES
 from convkern.ir.problem import GemmProblem
 from convkern.ir.tracing import is_number
 from convkern.ops import fusion
+from convkern.ops.arguments import check_is_real
 from convkern.ops.call import Call, Description, Operation
 from convkern.runtime.libraries import Array, library_of
 
@@ -60,6 +61,7 @@ def _unrounded(plain: Operation) -> Operation:
     def describe(*arguments: Any) -> Description:
         description = plain.describe(*arguments)
         problem = cast(GemmProblem, description.problem)
+        check_is_real("epilogue", problem.dtype)
         wide = problem.with_result(problem.result.widened())
         return replace(description, problem=wide, result=description.result.widened())
 

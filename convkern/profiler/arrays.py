@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from convkern.ir.dtype import ALL_DTYPES
+from convkern.ir.dtype import EVERY_DTYPE
 from convkern.runtime.libraries import Array, library_of
 
 MOST_COPIES = 16
@@ -18,9 +18,7 @@ def rotation(arrays: Sequence[Array], cache_bytes: int) -> list[tuple[Array, ...
     assert library
     for _ in range(min(2 * cache_bytes // max(largest.nbytes, 1), MOST_COPIES - 1)):
         copy = library.temporary(largest)
-        if library.describe("copy", copy, ALL_DTYPES) != library.describe(
-            "copy", largest, ALL_DTYPES
-        ):
+        if len({library.describe("copy", each, EVERY_DTYPE) for each in (copy, largest)}) > 1:
             break
         copy[...] = largest
         turns.append(tuple(copy if array is largest else array for array in arrays))
@@ -28,9 +26,11 @@ def rotation(arrays: Sequence[Array], cache_bytes: int) -> list[tuple[Array, ...
 
 
 def widened(array: Array) -> Array:
-    """The array in float64."""
+    """The array in float64, or in complex128 if it is complex."""
     if array is None:
         return None
+    if "complex" in str(array.dtype):
+        return array.cdouble() if hasattr(array, "cdouble") else array.astype("D", copy=False)
     return array.double() if hasattr(array, "double") else array.astype("float64", copy=False)
 
 
@@ -38,5 +38,5 @@ def relative_error(result: Array, expected: Array) -> float:
     """The relative error in the L2 norm."""
     expected = widened(expected)
     difference = widened(result) - expected
-    error, size = (float((each * each).sum()) ** 0.5 for each in (difference, expected))
+    error, size = (float((abs(each) ** 2).sum()) ** 0.5 for each in (difference, expected))
     return float(error / (size or 1))

@@ -13,9 +13,9 @@ CLEARINGS: list[Callable[[], AbstractContextManager[None]]] = []
 
 
 def math_of(problem: Problem, precision: str | None) -> str:
-    if problem.dtype is not DType.FLOAT32 or precision is None:
+    if problem.dtype.real is not DType.FLOAT32 or precision is None:
         return problem.dtype.label
-    return "TF32" if precision == "tf32" else "float32 with TF32 off"
+    return "TF32" if precision == "tf32" else f"{problem.dtype.label} with TF32 off"
 
 
 def pytorch() -> Any:

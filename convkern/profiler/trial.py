@@ -48,7 +48,7 @@ class Trial:
             if not problem.is_unique:
                 inputs, results = [*map(widened, call.inputs)], [*map(widened, self._results(call))]
                 return relative_error(*problem.residual(inputs, results))
-            if problem.dtype is DType.FLOAT64:
+            if problem.dtype.real is DType.FLOAT64:
                 return None
             expected = self._in_float64()
             wanted = expected if isinstance(expected, tuple) else (expected,)

@@ -10,7 +10,7 @@ from torch.nn.utils import parametrize
 
 from convkern.ops.conv.ranks import RANKS
 from convkern.torch import modules
-from convkern.torch.tensors import DEVICES, TYPES
+from convkern.torch.tensors import DEVICES, PRODUCT_TYPES
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -111,7 +111,7 @@ def _obstacle(module: nn.Module) -> str | None:
     if any("__init_subclass__" in vars(base) for base in kind.__mro__[:-1]):
         return f"{kind.__name__} has its own __init_subclass__"
     weight = next(module.parameters(), None)
-    if weight is not None and weight.dtype not in TYPES:
+    if weight is not None and weight.dtype not in PRODUCT_TYPES:
         return f"convkern does not take {weight.dtype}"
     if weight is not None and weight.device.type not in DEVICES:
         return f"convkern does not run on {weight.device.type}"

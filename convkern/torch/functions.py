@@ -7,14 +7,20 @@ from torch import Tensor
 from torch.nn import functional
 
 from convkern.ir.special import ACTIVATIONS
-from convkern.ops.arguments import choice
+from convkern.ops.arguments import check_is_real, choice
 from convkern.ops.conv.functions import Padding, Sizes
 from convkern.ops.conv.layouts import layouts_of
 from convkern.ops.conv.ranks import CHANNELS_FIRST, check_ranks, of_each_rank
 from convkern.torch import operators, shortcut
 from convkern.torch.dispatcher import may_differentiate
 from convkern.torch.geometry import Geometry, parse
-from convkern.torch.tensors import autocast_dtype, check, described, gives_channels_last
+from convkern.torch.tensors import (
+    PRODUCT_TYPES,
+    autocast_dtype,
+    check,
+    described,
+    gives_channels_last,
+)
 from convkern.tuning.options import captured_options
 
 
@@ -114,6 +120,7 @@ def _convolve(
     settings = *parse(x.shape, w.shape, geometry)[0].for_operator(), *captured_options(precision)
     order = gives_channels_last(x, w)
     if activation is not None:
+        check_is_real("activation", PRODUCT_TYPES[x.dtype])
         activation = choice("activation", activation, ACTIVATIONS)
     if activation and may_differentiate():
         y = operators.convolve(x, w, bias, residual, None, order, *settings)
@@ -158,7 +165,7 @@ def _prepared(**tensors: Any) -> list[Any]:
         if not isinstance(tensor, Tensor) and (turn < 2 or tensor is not None):
             raise TypeError(f"{name} must be a tensor, got {type(tensor).__name__}")
     tensors = {name: _autocast(tensor) for name, tensor in tensors.items()}
-    check(**tensors)
+    check(PRODUCT_TYPES, **tensors)
     return [*tensors.values()]
 
 

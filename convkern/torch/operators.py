@@ -1,6 +1,8 @@
 """The operators, on channels-first axes. The derivatives of each convolution are the other two.
 
 A result's memory order is an argument, as a compiler may change the strides of axes of length 1.
+Only the weight gradient conjugates anything, its `x`. The other formulas conjugate lazily, which
+costs a real tensor nothing, and which the dispatcher resolves before an operator runs.
 """
 
 from collections.abc import Callable, Sequence
@@ -80,7 +82,8 @@ class _Transpose(Forward):
     @classmethod
     def call(cls, out: Tensor, *arguments: Any) -> Call:
         x, w, bias, *_ = arguments
-        if bias is None:  # Unlike a transposed convolution, a dgrad may have no pixels.
+        # Unlike a transposed convolution, a dgrad may have no pixels, and conjugates `w`.
+        if bias is None and not (w.is_complex() and out.numel() and x.numel()):
             return Geometry.of_operator(arguments[5:]).grad_input(w, x, out)
         return cls.geometry(arguments).forward(x, w, bias, out)
 
@@ -146,7 +149,7 @@ class _Multiply(Operator):
                 left, right = _rows(left.mT).mT, _rows(right)
             return multiply(left, right, *ctx.others).sum_to_size(like.shape)
 
-        return gradients(ctx, lambda: summed(dy, b.mT, a), lambda: summed(a.mT, dy, b))
+        return gradients(ctx, lambda: summed(dy, b.mH, a), lambda: summed(a.mH, dy, b))
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor) -> Tensor:
@@ -198,16 +201,23 @@ def _convolve(
 
 
 def _input_gradient(x: Tensor, w: Tensor, dy: Tensor, settings: Sequence[Any]) -> Tensor:
-    return transpose(dy, w, None, [*x.shape], is_channels_last(x), *settings)
+    return transpose(dy, w.conj(), None, [*x.shape], is_channels_last(x), *settings)
 
 
 def gradient_formulas(
     x: Tensor, w: Tensor, dy: Tensor, settings: Sequence[Any], transposed: bool
 ) -> tuple[Callable[[], Tensor], ...]:
     """For `x`, `w` and the bias. That of `w` has its memory order, as optimisers and DDP want."""
-    images, results = (dy, x) if transposed else (x, dy)
-    return (
-        lambda: _convolve(dy, w, settings) if transposed else _input_gradient(x, w, dy, settings),
-        lambda: weight_gradient(images, results, [*w.shape], is_channels_last(w), *settings),
-        lambda: dy.sum((0, *range(2, dy.ndim))),
-    )
+
+    def of_x() -> Tensor:
+        if transposed:
+            return _convolve(dy, w.conj(), settings)
+        return _input_gradient(x, w, dy, settings)
+
+    def of_w() -> Tensor:
+        others = [*w.shape], is_channels_last(w), *settings
+        if transposed:  # The two change places, and so the wrong one is conjugated.
+            return weight_gradient(dy, x, *others).conj().resolve_conj()
+        return weight_gradient(x, dy, *others)
+
+    return of_x, of_w, lambda: dy.sum((0, *range(2, dy.ndim)))

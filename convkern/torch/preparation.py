@@ -62,7 +62,9 @@ class _Planner(Faking):
 
         def stand_in(tensor: Tensor) -> Tensor:
             """Lengths, masks and indices keep their values."""
-            return self.fake(tensor) if tensor.is_floating_point() else tensor
+            return (
+                self.fake(tensor) if tensor.is_floating_point() or tensor.is_complex() else tensor
+            )
 
         with self.running(model):
             inputs, kwargs = writable(tree_map_only(Tensor, stand_in, (inputs, kwargs)))

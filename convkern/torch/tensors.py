@@ -1,10 +1,10 @@
 """PyTorch's tensors as the library takes them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 
-from convkern.ir.dtype import DTYPES, DType
+from convkern.ir.dtype import COMPLEX_DTYPES, DTYPES, DType
 from convkern.ir.tensor import Tensor
 from convkern.ops import dispatch
 from convkern.ops.call import Call
@@ -13,19 +13,22 @@ from convkern.runtime.libraries import Array
 from convkern.tuning.options import Options
 
 TYPES = {getattr(torch, label): dtype for label, dtype in DTYPES.items()}
+PRODUCT_TYPES = TYPES | {getattr(torch, label): dtype for label, dtype in COMPLEX_DTYPES.items()}
+"""Those of the operators that convolve or multiply. A `Layer` and an epilogue take only `TYPES`."""
 TORCH_TYPES = {dtype: torchs for torchs, dtype in TYPES.items()}
 DEVICES = ("cuda", "cpu", "meta")
 
 
-def check(**tensors: torch.Tensor | None) -> None:
+def check(types: Mapping[torch.dtype, DType] = TYPES, /, **tensors: torch.Tensor | None) -> None:
     """All must be of one type and on one device, both of which the library supports."""
     (first_name, first), *_ = tensors.items()
     for name, tensor in tensors.items():
         if tensor is None:
             continue
         assert first is not None
-        if tensor.dtype not in TYPES:
-            raise TypeError(f"{name} has dtype {tensor.dtype}; the dtypes are {', '.join(DTYPES)}")
+        if tensor.dtype not in types:
+            labels = ", ".join(each.label for each in types.values())
+            raise TypeError(f"{name} has dtype {tensor.dtype}; the dtypes are {labels}")
         if tensor.device.type not in DEVICES:
             raise TypeError(f"{name} is on {tensor.device}; the devices are cuda and cpu")
         if tensor.layout != torch.strided:
@@ -67,7 +70,7 @@ def array_of(tensor: torch.Tensor | None) -> Array:
 
 
 def described(name: str, tensor: torch.Tensor) -> Tensor:
-    return Tensor(name, TYPES[tensor.dtype], tuple(tensor.shape), tensor.stride())
+    return Tensor(name, PRODUCT_TYPES[tensor.dtype], tuple(tensor.shape), tensor.stride())
 
 
 def dense(name: str, dtype: DType, shape: Sequence[int], channels_last: bool) -> Tensor:

@@ -44,7 +44,7 @@ class Record(NamedTuple):
 def subject_of(problem: Problem, target: Target, precision: str | None) -> Subject:
     return {
         "problem": {"kind": problem.kind, **_plain(problem)},
-        "precision": precision if problem.dtype is DType.FLOAT32 else None,
+        "precision": precision if problem.dtype.real is DType.FLOAT32 else None,
         "gpu": {name: getattr(target, name) for name in _GPU_FIELDS},
         "compiler": compiler.compiler_version(),
     }

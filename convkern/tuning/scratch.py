@@ -46,7 +46,8 @@ class Scratch:
     def __init__(self, problem: Problem, gpu: Gpu, check: Judge, workspace_bytes: int) -> None:
         self._gpu, self._check = gpu, check
         self._tensors = tensors = problem.operands
-        kinds = problem.epilogue.expression(problem.accumulator).scalars
+        has_scalars = problem.epilogue.scaled or problem.epilogue.function
+        kinds = problem.epilogue.expression(problem.accumulator).scalars if has_scalars else {}
         scalars = [n if t.is_float else 1 for t, n in zip(kinds.values(), cycle(SCALARS))]
         # Calls go round enough copies of the inputs for each to have left the cache by its turn.
         spanned = sum(high - low for low, high in (tensor.byte_range for tensor in tensors))
@@ -65,7 +66,7 @@ class Scratch:
 
     def prepare(self) -> None:
         """Compiles what `fill` and `fault` need. Any thread may call this."""
-        gpu, dtypes = self._gpu, (tensor.dtype for tensor in self._tensors)
+        gpu, dtypes = self._gpu, (tensor.dtype.real for tensor in self._tensors)
         self._fillers = [
             gpu.load(fill(dtype, each.size // dtype.itemsize, seed, gpu.target), ["out"])
             for seed, (dtype, each) in enumerate(zip(dtypes, self._inputs, strict=True))

@@ -5,6 +5,7 @@
 //% include "epilogue/function.cuh"
 
 constexpr int THREADS = ${ launch.threads }, LANES = ${ lanes };
+constexpr int ODD_SIGN = ${ odd_sign };  // in a part of a complex sum, every other term may be subtracted
 constexpr Index ALL_THREADS = ${ launch.blocks * launch.threads }, SAMPLES = ${ samples };
 constexpr Index BATCH = ${ c.count(c.batch) }, M = ${ c.m }, N = ${ c.n };
 constexpr Index K = ${ c.k }, ELEMENTS = BATCH * M * N;
@@ -56,7 +57,7 @@ struct Sum {
 
 inline bool is_right(const Arguments& args, Position p, Index lane) {
   Sum products;
-  for (Index k = lane; k < K; k += LANES) products.add(A{args}(p, k) * B{args}(p, k));
+  for (Index k = lane; k < K; k += LANES) products.add((k % 2 ? ODD_SIGN : 1) * A{args}(p, k) * B{args}(p, k));
   for (int other = LANES / 2; other; other /= 2) {
     products.value += __shfl_xor_sync(~0u, products.value, other);
     products.magnitude += __shfl_xor_sync(~0u, products.magnitude, other);

@@ -131,7 +131,7 @@ def test_convert_says_what_it_leaves_alone_and_why():
         "Standardised is a subclass": Standardised(1, 1, 1),
         "its own __init_subclass__": Registered(1, 1, 1),
         "lazy module": nn.LazyConv2d(1, 1),
-        "does not take torch.complex64": nn.Conv2d(1, 1, 1, dtype=torch.complex64),
+        "does not take torch.float8_e5m2": nn.Conv2d(1, 1, 1).to(torch.float8_e5m2),
         "TorchScript": torch.jit.script(nn.Conv1d(1, 1, 1)),
     }
     model = nn.Sequential(*reasons.values())

@@ -16,10 +16,12 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import DTypeLike
 
-from convkern.cpu.epilogue import CpuEpilogue
+from convkern.cpu.epilogue import CpuEpilogue, double
 from convkern.cpu.tiling import Array, Shape, fit, length, tiles
 from convkern.ir.dtype import DType
 from convkern.ops.conv.phases import Phase
+
+_WIDER = {"float32": DType.FLOAT64, "complex64": DType.COMPLEX128}
 
 
 class Sliding(NamedTuple):
@@ -67,18 +69,18 @@ def wgrad(x: Array, dy: Array, axes: Sequence[Sliding], groups: int, output: Cpu
     for tile in tiles(output.shape, shape[:2] + shape[dy.ndim :]):
         g, k, c, *taps = tile
         acc = output.zeros(tile)
-        totals = np.zeros(acc.shape)  # In float64, as there may be any number of tiles.
+        totals = np.zeros(acc.shape, double(acc))  # There may be any number of tiles.
         for n, *outputs in tiles(dy.shape[2:], shape[2 : dy.ndim]):
-            patches = _patches(x[g, c, n], axes, outputs, taps, acc.dtype)
+            patches = _patches(x[g, c, n], axes, outputs, taps, acc.dtype).conj()
             gradient = np.ascontiguousarray(dy[g, k, n, *outputs], acc.dtype)
             totals += (gradient.reshape(*acc.shape[:2], -1) @ patches.mT).reshape(acc.shape)
         output.store(tile, totals.astype(acc.dtype))
 
 
 def bias_grad(dy: Array, output: CpuEpilogue) -> None:
-    totals = np.zeros(output.shape)
+    totals = np.zeros(output.shape, double(dy))
     for tile in tiles(dy.shape, fit(dy.shape, prod)):
-        totals[tile[1]] += dy[tile].astype(np.float64).sum((0, *range(2, dy.ndim)))
+        totals[tile[1]] += dy[tile].astype(totals.dtype).sum((0, *range(2, dy.ndim)))
     output.store((slice(None),), totals.astype(output.accumulator.label))
 
 
@@ -96,7 +98,7 @@ def _correlate(x: Array, w: Array, axes: Sequence[Sliding], output: CpuEpilogue)
 
 def _widened(output: CpuEpilogue, x: Array) -> CpuEpilogue:
     """float32 sums in float64, as some BLAS kernels add in an order that would break "auto"."""
-    return replace(output, accumulator=DType.FLOAT64) if x.dtype == np.float32 else output
+    return replace(output, accumulator=_WIDER.get(x.dtype.name, output.accumulator))
 
 
 def _remainders(phase: Phase) -> Iterable[tuple[Sliding, slice, slice]]:

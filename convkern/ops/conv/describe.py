@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from convkern.ir.epilogue import Epilogue
 from convkern.ir.special import ACTIVATIONS
 from convkern.ir.tensor import Tensor
 from convkern.ops.arguments import (
+    check_is_real,
     check_same_dtype,
     check_shape,
     choice,
@@ -21,6 +22,8 @@ from convkern.ops.conv.layouts import Layout, canonical
 from convkern.ops.conv.problem import BiasGrad, ConvProblem, Fprop, Wgrad
 from convkern.ops.conv.ranks import check_ranks
 from convkern.ops.conv.windows import Window, parse_windows, transposed_windows
+
+P = TypeVar("P", bound=ConvProblem)
 
 
 class Geometry(NamedTuple):
@@ -44,7 +47,7 @@ class Geometry(NamedTuple):
         images, filters = (self.layout.view(tensor).shape[0] for tensor in (x, w))
         return [images, filters, *(window.outputs for window in self.windows)]
 
-    def problem(self, kind: type[ConvProblem], last: bool, *tensors: Tensor) -> ConvProblem:
+    def problem(self, kind: type[P], last: bool, *tensors: Tensor) -> P:
         """The problem of `x`, `w` and `y`. Where strides do not tell, `last` is channels-last."""
         x, w, y = (canonical(self.layout.view(tensor), last) for tensor in tensors)
         sliding = ((each.stride, each.padding[0], each.dilation) for each in self.windows)
@@ -89,7 +92,8 @@ def dgrad(
     layout, axes, *_ = geometry = _fprop_geometry(rank, x, w, dy, *settings)
     last = layout.is_channels_last(layout.view(dy), layout.view(w))
     result = layout.result(out, x.dtype, layout.view(x).shape, axes, last)
-    return geometry.description(geometry.problem(Dgrad, last, result, w, dy), result, last)
+    problem = replace(geometry.problem(Dgrad, last, result, w, dy), conjugates=w.dtype.is_complex)
+    return geometry.description(problem, result, last)
 
 
 def wgrad(
@@ -152,6 +156,8 @@ def _epilogue(
     activation: object = None,
 ) -> Epilogue:
     shape = layout.view(result).shape
+    if activation is not None:
+        check_is_real("activation", result.dtype)
     if bias:
         check_shape(bias, (shape[1],))
     if residual:

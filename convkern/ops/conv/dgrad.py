@@ -38,6 +38,9 @@ class Dgrad(ConvProblem):
     an empty K, which the other parts then overwrite."""
     gap: tuple[Residues, ...] = ()
     """Narrows that empty part to some pixels that no other has, as a reduction counts each once."""
+    conjugates: bool = False
+    """Whether the filters are complex and count as their conjugates: a gradient's do, and a
+    transposed convolution's do not."""
 
     kind = "inputgradient"
     result_field = "x"
@@ -45,6 +48,10 @@ class Dgrad(ConvProblem):
     @property
     def inputs(self) -> tuple[Tensor, ...]:
         return self.y, self.w
+
+    @property
+    def conjugated(self) -> Tensor | None:
+        return self.w if self.conjugates else None
 
     @property
     def flops(self) -> int:
@@ -120,7 +127,8 @@ class Dgrad(ConvProblem):
 
     def compute_on_cpu(self, arrays: Sequence[Array], scalars: Sequence[float]) -> None:
         output, parts = CpuEpilogue.of(self, arrays, scalars), (each.part for each in self.parts)
-        cpu.dgrad(arrays[0], arrays[1], parts, self.groups, output)
+        w = arrays[1].conj() if self.conjugates else arrays[1]
+        cpu.dgrad(arrays[0], w, parts, self.groups, output)
 
     def peer(self, operands: Sequence[Any], scalars: Sequence[float]) -> Callable[[], Any]:
         return followed_by(self._cudnn.dgrad(*operands[:2]), self, operands[2:], scalars)

@@ -22,7 +22,10 @@ Padding = Sizes | Sequence[Sequence[int]] | str
 def _operations(
     describer: Callable[..., Description], arrays: tuple[str, ...], required: int
 ) -> dict[int, Operation]:
-    return {rank: Operation(partial(describer, rank), arrays, required, "auto") for rank in RANKS}
+    return {
+        rank: Operation(partial(describer, rank), arrays, required, "auto", takes_complex=True)
+        for rank in RANKS
+    }
 
 
 _FPROP = _operations(describe.fprop, ("x", "w", "bias", "residual", "out"), 2)
@@ -67,7 +70,7 @@ def _fprop(
         epilogue: A function in NumPy's terms, which runs within the kernel. The call returns
             `epilogue(y, *operands)`, where `y` is the result before it is rounded.
         operands: Python numbers, and arrays that broadcast to the result.
-        precision: For float32: "auto" (the default), "ieee" or "tf32".
+        precision: For float32 and complex64: "auto" (the default), "ieee" or "tf32".
         algorithm: One from a plan, in place of the library's choice.
         out: Where to put the result. It may overlap the inputs. A tuple, if the result is one.
     """
@@ -96,6 +99,7 @@ def _dgrad(
     """The gradient of `conv{rank}d(x, w, ...)` with respect to `x`, given that of its result.
 
     The other arguments are those of the forward call. The result has the memory order of `dy`.
+    It is the adjoint of that call, so it conjugates a complex `w`.
     """
     settings = x_shape, stride, padding, dilation, groups, layout
     arrays = w, dy, out
@@ -120,6 +124,7 @@ def _wgrad(
     """The gradient of `conv{rank}d(x, w, ...)` with respect to `w`, given that of its result.
 
     The other arguments are those of the forward call. The result has the memory order of `dy`.
+    It is the adjoint of that call, so it conjugates a complex `x`.
     """
     settings = w_shape, stride, padding, dilation, groups, layout
     return Call(_WGRAD[rank], (x, dy, out), settings, precision, algorithm)

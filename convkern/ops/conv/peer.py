@@ -20,6 +20,10 @@ class Cudnn:
         self._settings = stride, zeros if self._edges else padding, dilation, False, zeros, groups
 
     def fprop(self, x: Any, w: Any) -> Callable[[], Any]:
+        if x.is_complex():  # Only these functions take it apart into real convolutions.
+            stride, padding, dilation, *_, groups = self._settings
+            conv = getattr(self._torch, f"conv{x.ndim - 2}d")
+            return lambda: conv(self._padded(x), w, None, stride, padding, dilation, groups)
         convolve = self._torch.convolution
         return lambda: convolve(self._padded(x), w, None, *self._settings)
 
@@ -32,6 +36,8 @@ class Cudnn:
         return lambda: self._backward(1, dy, self._padded(x), w)
 
     def _backward(self, wanted: int, *tensors: Any) -> Any:
+        if tensors[0].is_complex():
+            raise ValueError("cuDNN has no complex gradients")
         mask = [i == wanted for i in range(3)]
         backward = self._torch.ops.aten.convolution_backward
         return backward(*tensors, None, *self._settings, mask)[wanted]

@@ -13,12 +13,13 @@ from convkern.ir.algorithm import KernelFamily
 from convkern.ir.contraction import ONES, Axes, Bound, Contraction, Linear, Operand
 from convkern.ir.dim import Dim, dynamic
 from convkern.ir.epilogue import Epilogue
-from convkern.ir.problem import GemmProblem, SizeClass
+from convkern.ir.problem import Blockings, GemmProblem, Pairing, SizeClass
 from convkern.ir.tensor import Tensor
 from convkern.kernels import in_parts, in_slices, reduce
 from convkern.kernels.banded import conv as banded_conv
 from convkern.kernels.banded import wgrad as banded_wgrad
 from convkern.kernels.check.gemm import gemm_checks
+from convkern.kernels.complex import family as complex_family
 from convkern.kernels.direct import conv, staged_conv, staged_wgrad, wgrad
 from convkern.kernels.gather import family as gather
 from convkern.kernels.gemm import simt, sm80_mma, sm90_wgmma
@@ -70,7 +71,11 @@ class ConvProblem(GemmProblem):
 
     @property
     def flops(self) -> int:
-        return 2 * self.y.size * prod(self.w.shape[1:])
+        return self.dtype.multiply_add_flops * self.y.size * prod(self.w.shape[1:])
+
+    @property
+    def blockings(self) -> Blockings:
+        return {self.w: {self.x: Pairing(1, 1), self.y: Pairing(1, 0)}}
 
     @property
     def moved_bytes(self) -> int:
@@ -82,6 +87,8 @@ class ConvProblem(GemmProblem):
 
     def families(self) -> Sequence[KernelFamily]:
         """A long signal or a volume may take much of the device's memory, so is never copied."""
+        if self.dtype.is_complex:
+            return complex_family.families(self)
         is_signal = all(tensor.shape[2] == 1 for tensor in (self.x, self.w, self.y))
         return (
             in_slices.families(self._families()) if is_signal or self.rank > 2 else self._families()
@@ -254,6 +261,10 @@ class Wgrad(ConvProblem):
     def inputs(self) -> tuple[Tensor, ...]:
         return self.x, self.y
 
+    @property
+    def conjugated(self) -> Tensor:
+        return self.x
+
     @cached_property
     def implicit_gemm(self) -> Contraction:
         """M is the taps and channels, N a group's filters, and K the pixels."""
@@ -309,18 +320,24 @@ class BiasGrad(GemmProblem):
 
     @property
     def flops(self) -> int:
-        return self.y.size
+        return self.y.size * (1 + self.dtype.is_complex)
 
     @cached_property
     def implicit_gemm(self) -> Contraction:
-        """A product with a column of ones. Its values are those of the type of `y`."""
-        n, k, *outputs = axes = "n", "k", *axes_named("zpq", self.y.ndim - 2)
-        sizes = dict(zip(axes, self.y.dims, strict=True))
-        ones = Operand(ONES, self.dtype, Linear({}))
-        operands = Operand.of(self.y, axes), ones, Operand.of(self.out, "k")
+        """A product with a column of ones. Its values are those of the type of `y`.
+
+        It is real, as the two parts of a complex channel are two rows.
+        """
+        y, out, outputs = self.y, self.out, axes_named("zpq", self.y.ndim - 2)
+        rows: Axes = ("k",)
+        if self.dtype.is_complex:
+            y, out, rows = y.as_real(), out.as_real(), ("k", "part")
+        axes = "n", "k", *outputs, *rows[1:]
+        sizes = dict(zip(axes, y.dims, strict=True))
+        operands = Operand.of(y, axes), Operand(ONES, y.dtype, Linear({})), Operand.of(out, rows)
         epilogue = Epilogue(rounding=None if self.out.dtype is self.dtype else self.dtype)
         return Contraction(
-            sizes, (), (k,), (), (n, *outputs), *operands, self.accumulator, epilogue
+            sizes, (), rows, (), ("n", *outputs), *operands, y.dtype.accumulator, epilogue
         )
 
     def families(self) -> Sequence[KernelFamily]:

@@ -12,7 +12,7 @@ from convkern.ops.public import public
 from convkern.runtime.libraries import Array
 
 _SGEMM = Operation(describe_sgemm, ("a", "b", "c", "out"), required=2, precision="ieee")
-_MATMUL = Operation(describe_matmul, ("a", "b", "out"), required=2, precision="ieee")
+_MATMUL = Operation(describe_matmul, ("a", "b", "out"), 2, precision="ieee", takes_complex=True)
 _FLOAT32_MAX = 3.4028234663852886e38
 
 

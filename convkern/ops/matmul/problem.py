@@ -13,9 +13,10 @@ from convkern.cpu.tiling import Array, Shape, fit, tiles
 from convkern.ir.algorithm import KernelFamily
 from convkern.ir.contraction import Contraction, Operand
 from convkern.ir.epilogue import Epilogue
-from convkern.ir.problem import GemmProblem, SizeClass
+from convkern.ir.problem import Blockings, GemmProblem, Pairing, SizeClass
 from convkern.ir.tensor import Tensor
 from convkern.kernels.check.gemm import gemm_checks
+from convkern.kernels.complex import family as complex_family
 from convkern.kernels.gather import family as gather
 from convkern.kernels.gemm import simt, sm80_mma, sm90_wgmma
 from convkern.ops.peer_epilogue import followed_by
@@ -41,7 +42,16 @@ class Matmul(GemmProblem):
 
     @property
     def flops(self) -> int:
-        return 2 * self.out.size * self.a.shape[-1]
+        return self.dtype.multiply_add_flops * self.out.size * self.a.shape[-1]
+
+    @property
+    def blockings(self) -> Blockings:
+        a, b, out, row, column = self.a, self.b, self.out, self.out.ndim - 2, self.out.ndim - 1
+        return {
+            b: {a: Pairing(column, row), out: Pairing(column, column)},
+            a: {b: Pairing(row, column), out: Pairing(row, row)},
+            out: {a: Pairing(row, row), b: Pairing(column, column)},
+        }
 
     @cached_property
     def implicit_gemm(self) -> Contraction:
@@ -66,6 +76,8 @@ class Matmul(GemmProblem):
         )
 
     def families(self) -> Sequence[KernelFamily]:
+        if self.dtype.is_complex:
+            return complex_family.families(self)
         return sm90_wgmma.FAMILY, gather.FAMILY, sm80_mma.FAMILY, simt.FAMILY
 
     def compute_on_cpu(self, arrays: Sequence[Array], scalars: Sequence[float]) -> None:

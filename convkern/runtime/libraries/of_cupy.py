@@ -6,7 +6,7 @@ from functools import partial
 from operator import attrgetter
 
 from convkern.ir.dim import round_up
-from convkern.ir.dtype import ALL_DTYPES, DTYPES
+from convkern.ir.dtype import DTYPES, EVERY_DTYPE
 from convkern.ir.tensor import VECTOR_BYTES, Tensor
 from convkern.runtime.libraries.base import (
     Allocator,
@@ -67,7 +67,7 @@ class CuPy(DeviceLibrary):
     def temporary(self, like: Array) -> Array:
         cuda, device = self.module.cuda, self.device(like)
         order = sorted(range(like.ndim), key=lambda axis: -abs(like.strides[axis]))
-        dense = Tensor.dense("out", ALL_DTYPES[like.dtype.name], like.shape, order)
+        dense = Tensor.dense("out", EVERY_DTYPE[like.dtype.name], like.shape, order)
         with like.device:
             owner, address = self.workspace(like.nbytes, device, self.stream(device))
         memory = cuda.MemoryPointer(cuda.UnownedMemory(address, like.nbytes, owner, device), 0)

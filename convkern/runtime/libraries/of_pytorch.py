@@ -41,6 +41,7 @@ class PyTorch(DeviceLibrary):
             array.get_device(),
             array.requires_grad,
             array.is_neg(),
+            array.is_conj(),
             address % VECTOR_BYTES,
         )
 
@@ -58,6 +59,8 @@ class PyTorch(DeviceLibrary):
             raise TypeError(f"{name} is a tensor on {array.device}: pass a CUDA or a NumPy array")
         if array.layout is not self.module.strided or array.is_neg():
             raise TypeError(f"{name} is sparse or lazily negated: pass a plain strided tensor")
+        if array.is_conj():
+            raise TypeError(f"{name} is lazily conjugated: pass {name}.resolve_conj()")
         dtype = dtype_of(name, str(array.dtype).removeprefix("torch."), dtypes)
         alignment = alignment_of(self.address(array))
         return aligned(Tensor(name, dtype, tuple(array.shape), array.stride(), alignment))

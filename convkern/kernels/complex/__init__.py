@@ -1,0 +1,1 @@
+"""Complex problems as real ones, for any kernel family to compute."""
