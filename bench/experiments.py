@@ -187,6 +187,7 @@ _ALL: list[Experiment | Standalone] = [
     _comparison("bf16-gemm", PRODUCTS, "bfloat16"),
     _comparison("fp64-gemm", [named_layer("s4096")], "float64"),
     _comparison("fp64-conv", RESNET, "float64"),
+    _comparison("complex64-gemm", [named_layer("s4096")], "complex64", precision="ieee"),
     Experiment(
         "portable",
         [named_layer("vae512")],

@@ -13,6 +13,7 @@ import torch
 
 from convkern.layers import ConvLayer
 from convkern.layers.conv import SETTINGS
+from convkern.profiler.arrays import widened
 from convkern.runtime.libraries import Array, Shape
 
 ROWS = 64
@@ -25,7 +26,7 @@ Sample = tuple[Any, Array]
 
 def of_product(a: Array, b: Array) -> Sample:
     rows = _spread(len(a), ROWS)
-    return rows, a[rows].double() @ b.double()
+    return rows, widened(a[rows]) @ widened(b)
 
 
 def of_convolution(layer: ConvLayer, direction: str, first: Array, second: Array) -> Sample:

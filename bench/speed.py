@@ -62,7 +62,7 @@ def _compare(
         workload.check(untuned)
         functions.append(untuned)
     ours, *others = _timings(workload, functions)
-    rate = workload.layer.flops / ours.seconds
+    rate = workload.flops / ours.seconds
     row = Row(
         workload.layer.name,
         algorithm=str(plan.algorithm),

@@ -10,6 +10,7 @@ from bench.rows import WrongResultError
 from bench.settings import Settings
 from convkern.layers import ConvLayer, Layer
 from convkern.layers.conv import Setting
+from convkern.profiler.arrays import widened
 from convkern.runtime.libraries import Array, Shape
 
 DEVICE = "cuda:0"
@@ -24,6 +25,11 @@ class Workload:
     def __init__(self, layer: Layer, settings: Settings) -> None:
         self.layer, self.settings = layer, settings
         self.call = planning.call_for(layer, settings, empty)
+
+    @property
+    def flops(self) -> int:
+        """A complex multiply-add is four real ones."""
+        return self.layer.flops * (4 if self.settings.dtype.startswith("complex") else 1)
 
     def fill(self) -> "Workload":
         torch.manual_seed(0)
@@ -53,7 +59,7 @@ class Workload:
         if not torch.isfinite(result).all():
             raise WrongResultError("the result holds a NaN or an infinity")
         sample, expected = self.reference(*self.call.arrays)
-        error = float((result[sample].double() - expected).norm() / expected.norm())
+        error = float((widened(result[sample]) - expected).norm() / expected.norm())
         if not error <= self.settings.tolerance:
             raise WrongResultError(f"error {error:.1e}, over {self.settings.tolerance:.0e}")
         return error

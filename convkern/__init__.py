@@ -1,6 +1,6 @@
 """Hand-tuned convolution and matrix kernels for CuPy arrays.
 
-The names below are the public interface. Of the subpackages, so are `torch`, `jax` and `dask`.
+The names below are the public interface. So are `cudnn`, `torch`, `jax` and `dask`.
 """
 
 from convkern.ir.algorithm import Algorithm

@@ -5,6 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 import convkern as ck
+from convkern.ops.public import call_of
+from convkern.tuning.shortlist import ranked_candidates
+from tests.candidates import options_of
 from tests.cases import SUM_ERRORS, Case, expected_of, function_for, normal
 from tests.gradient_cases import DGRAD, FPROP, WGRAD, random_gradients, random_layer
 from tests.guarded import DENSE, Guarded, Placement
@@ -65,7 +68,7 @@ def random_case(seed):
     return complex_case(real.function, arrays, placements, **settings)
 
 
-def _of_shapes(function, shapes, placements=None, spoil=None, **settings):
+def small_case(function, shapes, placements=None, spoil=None, **settings):
     arrays = complex_normal(0, **shapes)
     if spoil:
         spoil(*arrays.values())
@@ -78,18 +81,18 @@ def _non_finite(x, w):
 
 _LAYER = dict(x=(2, 8, 9, 9), w=(6, 8, 3, 3))
 HARD_CASES = {
-    "channels last, in place of the residual": lambda: _of_shapes(
+    "channels last, in place of the residual": lambda: small_case(
         ck.conv2d,
         _LAYER | dict(bias=(6,), residual=(2, 6, 7, 7)),
         dict(x=LAST, w=LAST, residual=LAST),
         output="residual",
     ),
-    "NaN and infinity": lambda: _of_shapes(ck.conv2d, _LAYER, spoil=_non_finite),
-    "pixels that no window meets": lambda: _of_shapes(
+    "NaN and infinity": lambda: small_case(ck.conv2d, _LAYER, spoil=_non_finite),
+    "pixels that no window meets": lambda: small_case(
         ck.conv_transpose2d, dict(x=(2, 4, 5, 5), w=(4, 3, 2, 2), bias=(3,)), stride=3
     ),
-    "an empty K": lambda: _of_shapes(ck.matmul, dict(a=(5, 0), b=(0, 7))),
-    "an empty batch": lambda: _of_shapes(
+    "an empty K": lambda: small_case(ck.matmul, dict(a=(5, 0), b=(0, 7))),
+    "an empty batch": lambda: small_case(
         ck.conv1d_grad_weight, dict(x=(0, 2, 9), dy=(0, 3, 7)), w_shape=(3, 2, 3)
     ),
 }
@@ -123,3 +126,12 @@ def check_adjoints(seed, run, rank):
 def method_of(algorithm):
     """What tells one way of making a problem real from another."""
     return algorithm.name, getattr(algorithm, "blocks", None)
+
+
+def best_of_each_method(case, target):
+    call = call_of(case.function, **case.arguments())
+    ranked = ranked_candidates(call.describe().problem, target, options_of(call))
+    best = {}
+    for algorithm, _, _ in ranked:
+        best.setdefault(method_of(algorithm), algorithm)
+    return [best[method] for method in sorted(best)]

@@ -1,8 +1,8 @@
 """The operators, on channels-first axes. The derivatives of each convolution are the other two.
 
 A result's memory order is an argument, as a compiler may change the strides of axes of length 1.
-Only the weight gradient conjugates anything, its `x`. The other formulas conjugate lazily, which
-costs a real tensor nothing, and which the dispatcher resolves before an operator runs.
+Only the weight gradient conjugates anything, its `x`. The formulas use `conj_physical` for the
+rest, which leaves a real tensor as it is.
 """
 
 from collections.abc import Callable, Sequence
@@ -149,7 +149,11 @@ class _Multiply(Operator):
                 left, right = _rows(left.mT).mT, _rows(right)
             return multiply(left, right, *ctx.others).sum_to_size(like.shape)
 
-        return gradients(ctx, lambda: summed(dy, b.mH, a), lambda: summed(a.mH, dy, b))
+        return gradients(
+            ctx,
+            lambda: summed(dy, b.conj_physical().mT, a),
+            lambda: summed(a.conj_physical().mT, dy, b),
+        )
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor) -> Tensor:
@@ -201,7 +205,7 @@ def _convolve(
 
 
 def _input_gradient(x: Tensor, w: Tensor, dy: Tensor, settings: Sequence[Any]) -> Tensor:
-    return transpose(dy, w.conj(), None, [*x.shape], is_channels_last(x), *settings)
+    return transpose(dy, w.conj_physical(), None, [*x.shape], is_channels_last(x), *settings)
 
 
 def gradient_formulas(
@@ -211,13 +215,13 @@ def gradient_formulas(
 
     def of_x() -> Tensor:
         if transposed:
-            return _convolve(dy, w.conj(), settings)
+            return _convolve(dy, w.conj_physical(), settings)
         return _input_gradient(x, w, dy, settings)
 
     def of_w() -> Tensor:
         others = [*w.shape], is_channels_last(w), *settings
         if transposed:  # The two change places, and so the wrong one is conjugated.
-            return weight_gradient(dy, x, *others).conj().resolve_conj()
+            return weight_gradient(dy, x, *others).conj_physical()
         return weight_gradient(x, dy, *others)
 
     return of_x, of_w, lambda: dy.sum((0, *range(2, dy.ndim)))
