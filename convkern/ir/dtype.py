@@ -77,3 +77,4 @@ DTYPES = {label: dtype for label, dtype in ALL_DTYPES.items() if dtype.is_float}
 COMPLEX_DTYPES = {dtype.label: dtype for dtype in DType if dtype.is_complex}
 """The further types that the convolutions, their gradients and `matmul` take."""
 EVERY_DTYPE = ALL_DTYPES | COMPLEX_DTYPES
+"""Those that an array of any call may have."""

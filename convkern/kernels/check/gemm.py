@@ -1,8 +1,7 @@
 """The check of an implicit GEMM against float64 (see `templates/check/check_gemm.cu`)."""
 
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 from convkern.arch.features import WARP
 from convkern.arch.target import Target
@@ -21,13 +20,15 @@ MOST_TERMS = 1 << 26
 FEWEST_SAMPLES = 1024
 
 
-class _Sums(NamedTuple):
+@dataclass(frozen=True)
+class _Sums:
     """A real GEMM whose results are checked."""
 
     c: Contraction
     odd_sign: int = 1
     """The sign of every other term."""
-    offsets: dict[str, int] | None = None
+    offsets: Mapping[str, int] = field(default_factory=dict)
+    """The bytes from each array's address to the part that it reads first."""
 
 
 def gemm_checks(problem: GemmProblem, target: Target, precision: str | None) -> Iterator[Check]:
@@ -65,7 +66,7 @@ def gemm_checks(problem: GemmProblem, target: Target, precision: str | None) -> 
             THREADS,
             scalars=output.scalars,
             wide=needs_64_bits(c),
-            offsets=part.offsets or {},
+            offsets=part.offsets,
         )
         yield Check(launch, samples)
         first_verdict += blocks * THREADS
@@ -79,10 +80,8 @@ def _sums(problem: GemmProblem) -> Iterator[_Sums]:
     steps = four_m.steps(problem)
     for (term, real, offsets), (other, _, _) in (steps[:2], steps[2:]):
         for c in _gemms(real):
-            a, b = (
-                _with_terms(c.a, other.first - term.first),
-                _with_terms(c.b, other.second - term.second),
-            )
+            a = _with_terms(c.a, other.first - term.first)
+            b = _with_terms(c.b, other.second - term.second)
             both = replace(c, sizes={**c.sizes, "term": 2}, k_axes=(*c.k_axes, "term"), a=a, b=b)
             yield _Sums(both, other.sign, offsets)
 
