@@ -52,7 +52,7 @@ def test_a_bad_argument(change, error, message):
 @pytest.fixture
 def sigpy(monkeypatch):
     """After the lines in the docs, for which an empty module stands in for CuPy."""
-    sigpy = pytest.importorskip("sigpy")
+    sigpy = import_module("sigpy")
     import_module("sigpy.mri")
     with monkeypatch.context() as stand_in:
         stand_in.setitem(sys.modules, "cupy", ModuleType("cupy"))

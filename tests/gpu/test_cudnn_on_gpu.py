@@ -16,7 +16,7 @@ def test_the_three_calls():
 
 @pytest.fixture
 def sigpy():
-    sigpy = pytest.importorskip("sigpy")
+    sigpy = import_module("sigpy")
     exec(example("docs/cudnn.md"), {})
     import_module("sigpy.mri")
     return sigpy
