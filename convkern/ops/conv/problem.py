@@ -23,6 +23,7 @@ from convkern.kernels.complex import family as complex_family
 from convkern.kernels.direct import conv, staged_conv, staged_wgrad, wgrad
 from convkern.kernels.gather import family as gather
 from convkern.kernels.gemm import simt, sm80_mma, sm90_wgmma
+from convkern.kernels.stencil import conv as stencil
 from convkern.kernels.winograd import family as winograd
 from convkern.ops.conv import cpu
 from convkern.ops.conv.peer import Cudnn
@@ -95,7 +96,8 @@ class ConvProblem(GemmProblem):
         )
 
     def _families(self) -> Sequence[KernelFamily]:
-        return banded_conv.FAMILY, staged_conv.FAMILY, conv.FAMILY, *_GEMMS, winograd.FAMILY
+        few_filters = banded_conv.FAMILY, stencil.FAMILY, staged_conv.FAMILY, conv.FAMILY
+        return *few_filters, *_GEMMS, winograd.FAMILY
 
     def size_classes(self) -> Iterator[SizeClass[Self]]:
         """The layer at any batch and image size. An axis that it does not use stays static."""

@@ -1,0 +1,1 @@
+"""Large filters over one channel, and the filters of `signal` and `ndimage`."""
