@@ -1,6 +1,7 @@
 """Hand-tuned convolution and matrix kernels for CuPy arrays.
 
-The names below are the public interface. So are `cudnn`, `torch`, `jax` and `dask`.
+The names below are the public interface. So are `signal`, `ndimage`, `cudnn`, `torch`, `jax` and
+`dask`.
 """
 
 from convkern.ir.algorithm import Algorithm

@@ -1,0 +1,1 @@
+"""What `convkern.signal` and `convkern.ndimage` are made of."""
