@@ -37,6 +37,7 @@ LAYERS = {
         LAST | SAME | dict(groups=32),
     ),
     "groups": (ck.conv2d, F32, dict(x=(3, 6, 16, 16), w=(9, 2, 3, 3)), SAME | dict(groups=3)),
+    "9x9": (ck.conv2d, F32, dict(x=(2, 3, 13, 20), w=(3, 1, 9, 9)), dict(padding=4, groups=3)),
     "7x7": (
         ck.conv2d,
         F16,
@@ -253,6 +254,7 @@ SERVED = {
     "Simt": ("float64", "batched product", "dilated dgrad", "product with a vector"),
     "Direct": ("groups", "depthwise", "depthwise dgrad", "one channel"),
     "Staged": ("depthwise",),
+    "StencilConv": ("9x9",),
     "Banded": ("7x7", "7x7, channels first"),
 }
 FAMILIES_AND_LAYERS = [(family, name) for family, names in SERVED.items() for name in names]

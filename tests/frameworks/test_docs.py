@@ -10,7 +10,7 @@ def _no_gpu(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
 
 
-@pytest.mark.parametrize("name", ["pytorch", "jax", "streaming", "dask"])
+@pytest.mark.parametrize("name", ["pytorch", "jax", "streaming", "dask", "scipy"])
 def test_the_example_runs_with_what_its_page_installs(name, tmp_path):
     page = f"docs/{name}.md"
     run_with_only(distributions_for(page), example(page), tmp_path)

@@ -34,7 +34,7 @@ def test_the_readme_and_the_pages_that_go_on_with_its_arrays(tmp_path):
     check(tmp_path, "README.md", "docs/cache.md", "docs/profiler.md", "docs/tuning.md")
 
 
-@pytest.mark.parametrize("name", ["epilogues", "linalg", "streaming"])
+@pytest.mark.parametrize("name", ["epilogues", "linalg", "scipy", "streaming"])
 def test_an_example_with_cupy(name, tmp_path):
     check(tmp_path, f"docs/{name}.md")
 

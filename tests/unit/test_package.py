@@ -28,6 +28,13 @@ def test_a_cuda_extra_brings_what_cupys_random_numbers_need(extra, curand):
     assert curand in closure(f"convkern[{extra}]")
 
 
+@pytest.mark.parametrize(
+    ("extra", "cufft"), [("cuda12", "nvidia-cufft-cu12"), ("cuda13", "nvidia-cufft")]
+)
+def test_a_cuda_extra_brings_what_cupys_fft_needs(extra, cufft):
+    assert cufft in closure(f"convkern[{extra}]")
+
+
 def test_cuda_12_comes_with_no_wheel_of_cuda_13():
     """Those would load in place of its own, and its driver cannot run what they compile."""
     names = closure("convkern[cuda12,demo]")
