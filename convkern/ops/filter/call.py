@@ -7,23 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from convkern.ir.dtype import DType
+from convkern.ir.dtype import EVERY_DTYPE
 from convkern.ir.tensor import Tensor
 from convkern.ops import dispatch
 from convkern.ops.call import Call
 from convkern.runtime.libraries import Array
 from convkern.tuning.options import current_options
 
-TYPES = {dtype.label: dtype for dtype in DType if dtype is not DType.BFLOAT16}
 _CHARACTERS = frozenset("?bBhHiIlLqQefdFD")
-"""NumPy's codes for those types."""
+"""NumPy's codes for the types that are covered."""
 
 
 class FilterCall(Call):
     """A call whose arrays may each have any type."""
 
     def tensors(self) -> dict[str, Tensor]:
-        return {name: lib.describe(name, a, TYPES) for name, (lib, a) in self.given().items()}
+        return {name: lib.describe(name, a, EVERY_DTYPE) for name, (lib, a) in self.given().items()}
 
 
 def run(call: FilterCall) -> Array:

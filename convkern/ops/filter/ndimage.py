@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from convkern.ir.dtype import DType
+from convkern.ir.dtype import EVERY_DTYPE, DType
 from convkern.ir.filter import EPSILON, Arithmetic, Boundary
 from convkern.ir.tensor import Tensor
 from convkern.ops.arguments import result_tensor
@@ -126,7 +126,7 @@ def _describe(
         before[axis] = taps - 1 - centre if window.convolves else centre
     for axis in sorted({*range(x.ndim)} - {*window.axes}):
         w = w.unsqueeze(axis)
-    viewed = result = result_tensor(out, call.TYPES[dtype.name], x.shape)
+    viewed = result = result_tensor(out, EVERY_DTYPE[dtype.name], x.shape)
     if not x.ndim:
         x, w, viewed, before = x.unsqueeze(0), w.unsqueeze(0), result.unsqueeze(0), [0]
     arithmetic = _arithmetic(x.dtype.real, w.dtype.real, result.dtype.real, window)

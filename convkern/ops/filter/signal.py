@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from convkern.cpu.tiling import Shape
-from convkern.ir.dtype import DType
+from convkern.ir.dtype import EVERY_DTYPE, DType
 from convkern.ir.filter import Arithmetic, Boundary
 from convkern.ir.tensor import Tensor
 from convkern.ops.arguments import result_tensor
 from convkern.ops.call import Description, Operation
-from convkern.ops.filter.call import TYPES, FilterCall
+from convkern.ops.filter.call import FilterCall
 from convkern.ops.filter.problem import Filter
 from convkern.runtime.libraries import Array
 
@@ -66,7 +66,7 @@ def _fill(fillvalue: Any, dtype: np.dtype[Any]) -> tuple[float, float]:
 def _describe(in1: Tensor, in2: Tensor, request: Request) -> Description:
     """The smaller array is the filter, unless `in1` has a boundary that the result may reach."""
     spans = request.spans(in1.shape, in2.shape)
-    dtype = TYPES[np.result_type(in1.dtype.numpy, in2.dtype.numpy).name]
+    dtype = EVERY_DTYPE[np.result_type(in1.dtype.numpy, in2.dtype.numpy).name]
     result = result_tensor(None, dtype, [*map(len, spans)])
     swaps = in2.size > in1.size and (request.boundary is None or request.mode == "valid")
     x, w = (in2, in1) if swaps else (in1, in2)
