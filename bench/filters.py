@@ -41,12 +41,14 @@ SIGMA = 2
 
 def convolve(name: str) -> Row:
     from cupyx.scipy import signal as peer
+    from cupyx.scipy.ndimage import convolve as quicker_sum
 
     shape, taps, dtype = SIGNALS[name]
     x, w = _normal(shape, dtype), _normal((taps,) * len(shape), dtype)
     error = _checked(signal.convolve(x, w, "same"), _convolved(x, w))
-    methods = ["fft", "direct"] if x.size * w.size <= MOST_PEER_TERMS else ["fft"]
-    peers = [partial(peer.convolve, mode="same", method=method) for method in methods]
+    peers = [partial(peer.convolve, mode="same", method=method) for method in ("fft", "direct")]
+    peers.append(partial(quicker_sum, mode="constant"))
+    peers = peers if x.size * w.size <= MOST_PEER_TERMS else peers[:1]
     ours = [partial(signal.convolve, mode="same", method=method) for method in ("auto", "fft")]
     timing, fft, *others = _measured([*ours, *peers], x, w)
     return Row(

@@ -50,14 +50,10 @@ def _is_about_ours(package, owner, function):
 def collected(left_out=LEFT_OUT):
     """The parameters of `run`, for each test."""
     return [
-        pytest.param(
-            (package, owner, function),
-            id=f"{package}.{function.__qualname__}",
-            marks=[pytest.mark.skip(left_out[name])] if name in left_out else [],
-        )
+        pytest.param((package, owner, function), id=f"{package}.{function.__qualname__}")
         for package in MODULES
         for owner, function in _functions(_load(package))
-        if _is_about_ours(package, owner, function) and (name := function.__name__)
+        if _is_about_ours(package, owner, function) and function.__name__ not in left_out
     ]
 
 

@@ -39,7 +39,8 @@ def on_the_gpu(function):
 
     @wraps(function)
     def through_cupy(*args, **kwargs):
-        hosts = {id(a): a for a in (*args, *kwargs.values()) if isinstance(a, np.ndarray)}
+        given = *args, *(value for name, value in kwargs.items() if name != "axes")
+        hosts = {id(a): a for a in given if isinstance(a, np.ndarray)}
         copies = {key: uploaded(host) for key, host in hosts.items()}
         args = [copies.get(id(each), each) for each in args]
         result = function(*args, **{k: copies.get(id(v), v) for k, v in kwargs.items()})
@@ -47,7 +48,7 @@ def on_the_gpu(function):
             if copy is result:
                 hosts[key][...] = copy.get()
                 return hosts[key]
-        return cupy.asnumpy(result)
+        return cupy.asnumpy(result)[()]
 
     return through_cupy
 

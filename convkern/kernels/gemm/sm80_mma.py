@@ -92,7 +92,7 @@ LATE_OPERANDS = 1.15
 RAGGED_WGRAD = 1.3
 """How much longer a k-tile takes if the channels under a tap end within a cache line."""
 
-# What differs in float64. These are worked out from the hardware's rates, and are not fitted.
+# What differs in float64. These follow from the hardware's rates, and are not fitted.
 FP64_L2_BYTES_PER_CYCLE = 30.0
 FP64_TILE_PER_ELEMENT = 0.4
 FP64_K_TILE_LATENCY = 80.0

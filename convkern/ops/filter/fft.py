@@ -22,7 +22,7 @@ from convkern.tuning.options import Options, current_options
 
 # CuPy's three transforms, with their padding, product and cropping, as timed on Hopper:
 GPU_START = 200e-6
-GPU_BYTES, GPU_PASSES = 130, 40
+GPU_BYTES, GPU_PASSES = 70, 44
 """A padded element takes as long as moving so many bytes, and itself so many times."""
 TEMPORARIES = 4
 """The padded arrays that are alive at once."""
