@@ -1,5 +1,6 @@
 """The convolutions and correlations of `scipy.signal`, for CuPy and NumPy arrays."""
 
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -20,7 +21,8 @@ def convolve(in1: Array, in2: Array, mode: str = "full", method: str = "auto") -
         mode: "full" gives each overlap of the two, "same" the middle of that in the shape of
             `in1`, and "valid" the overlaps in which one array lies wholly within the other.
         method: "direct" sums, "fft" transforms, and "auto" does whichever is faster. A transform
-            spreads a NaN over the whole result. "auto" always sums integers, which is exact.
+            spreads a NaN over the whole result. "auto" always sums integers, which is exact, and
+            NumPy arrays that are not all finite.
     """
     return _by_method(in1, in2, Request(mode, convolves=True), method)
 
@@ -55,7 +57,11 @@ def _by_method(in1: Array, in2: Array, request: Request, method: str) -> Array:
     if not in1.ndim:
         return in1 * (in2.conj() if in2.dtype.kind == "c" and not request.convolves else in2)
     direct = signal.direct(in1, in2, request)
-    if method == "fft" or (method == "auto" and fft.is_faster(direct)):
+    if method == "fft" and fft.would_spread(in1, in2):
+        message = 'the FFT spreads a NaN or an infinity, which method="direct" would not'
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
+    may_turn = method == "auto" and fft.is_faster(direct) and not fft.would_spread(in1, in2)
+    if method == "fft" or may_turn:
         return fft.convolve(in1, in2, request)
     return call.run(direct)
 

@@ -66,9 +66,19 @@ def test_a_complex_fill_beside_a_real_image():
     np.testing.assert_allclose(signal.correlate2d(*arguments), expected, atol=1e-5, strict=True)
 
 
-def test_a_nan_under_the_fft_is_warned_of():
+@pytest.mark.parametrize("x", [[[1, np.nan, 2]], [[1, 1, 1], [1, np.nan, 2]]])
+def test_a_nan_under_the_fft_is_warned_of(x):
     with pytest.warns(RuntimeWarning, match="direct"):
-        signal.convolve([1, np.nan, 2], [1, 1], method="fft")
+        signal.convolve(x, [[1, 1]], method="fft")
+
+
+@pytest.mark.parametrize("hole", [np.nan, np.inf])
+@pytest.mark.parametrize(("shape", "taps"), [((301,), (50,)), ((4, 300), (1, 100))])
+def test_auto_keeps_a_hole_in_its_window_on_the_host(shape, taps, hole):
+    x, w = np.ones(shape), np.ones(taps)
+    x.flat[-150] = hole
+    expected = scipy.signal.convolve(x, w, method="direct")
+    np.testing.assert_array_equal(signal.convolve(x, w), expected)
 
 
 def test_what_is_not_covered_names_cupyx():

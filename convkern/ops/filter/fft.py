@@ -1,6 +1,5 @@
 """A convolution through the FFT of CuPy or NumPy, and whether that beats the direct sum."""
 
-import warnings
 from collections.abc import Hashable
 from contextlib import nullcontext
 from functools import lru_cache
@@ -51,12 +50,14 @@ def convolve(in1: Array, in2: Array, request: Request) -> Array:
         else:
             full = in1 * in2
         kept = full[tuple(slice(span.start, span.stop) for span in spans)]
-        if xp is np and not np.isfinite(kept.flat[0]):
-            message = 'the FFT spreads a NaN or an infinity, which method="direct" would not'
-            warnings.warn(message, RuntimeWarning, stacklevel=4)
         if dtype.kind not in "fc":
             kept = xp.rint(kept).astype(np.int64)
         return kept.astype(dtype, order="C")
+
+
+def would_spread(*arrays: Array) -> bool:
+    """Whether an array on the host has a NaN or an infinity. On a GPU, a check would wait."""
+    return module_of(*arrays) is np and not all(np.isfinite(each).all() for each in arrays)
 
 
 def is_faster(call: FilterCall) -> bool:
