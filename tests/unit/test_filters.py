@@ -81,6 +81,13 @@ def test_auto_keeps_a_hole_in_its_window_on_the_host(shape, taps, hole):
     np.testing.assert_array_equal(signal.convolve(x, w), expected)
 
 
+def test_a_sigma_of_float32_gives_scipys_integers():
+    x = np.full(30, 1000, "uint16")
+    for sigma in np.linspace(0.4, 4, 20, dtype="float32"):
+        expected = scipy.ndimage.gaussian_filter(x, sigma)
+        np.testing.assert_array_equal(ndimage.gaussian_filter(x, sigma), expected)
+
+
 def test_what_is_not_covered_names_cupyx():
     with pytest.raises(AttributeError, match=r"cupyx\.scipy\.ndimage"):
         _ = ndimage.median_filter

@@ -19,7 +19,10 @@ _kept: dict[tuple["Gaussian", int | None], Array] = {}
 
 
 class Gaussian(NamedTuple):
-    sigma: float
+    variance: float
+    decay: float
+    """The factor of a place's square in the exponent. As in SciPy, both are rounded to the type
+    of sigma, which an integer result shows."""
     order: int
     radius: int
 
@@ -31,15 +34,17 @@ class Gaussian(NamedTuple):
                 raise ValueError(f"{name} must be an integer of at least 0, not {value!r}")
         if not float(sigma):
             raise ValueError("sigma must not be 0")
-        return Gaussian(float(sigma), int(order), int(radius))
+        sigma = sigma if isinstance(sigma, np.floating) else float(sigma)
+        variance = sigma * sigma
+        return Gaussian(float(variance), float(-0.5 / variance), int(order), int(radius))
 
     def taps(self) -> Array:
         """The weights to correlate with. A derivative is the bell curve times a polynomial."""
-        places, variance = np.arange(-self.radius, self.radius + 1), self.sigma * self.sigma
-        bell = np.exp(-0.5 / variance * places**2)
+        places = np.arange(-self.radius, self.radius + 1)
+        bell = np.exp(self.decay * places**2)
         factor = Polynomial([1.0])
         for _ in range(self.order):
-            factor = factor.deriv() + factor * Polynomial([0, -1 / variance])
+            factor = factor.deriv() + factor * Polynomial([0, -1 / self.variance])
         return (factor(places) * (bell / bell.sum()))[::-1].copy()
 
     def taps_beside(self, x: Array) -> Array:
