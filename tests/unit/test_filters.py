@@ -1,5 +1,9 @@
 """`convkern.signal` and `convkern.ndimage` on NumPy arrays, and what they would do on a GPU."""
 
+import sys
+from contextlib import contextmanager
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import scipy.ndimage
@@ -10,7 +14,7 @@ from convkern import ndimage, signal
 from convkern.arch.target import H100
 from convkern.cpu import tiling
 from convkern.jit.render import render
-from convkern.ops.filter import fft
+from convkern.ops.filter import call, fft
 from convkern.ops.filter.signal import Request, direct
 from convkern.ops.public import call_of
 from convkern.tuning import heuristic
@@ -86,6 +90,24 @@ def test_a_sigma_of_float32_gives_scipys_integers():
     for sigma in np.linspace(0.4, 4, 20, dtype="float32"):
         expected = scipy.ndimage.gaussian_filter(x, sigma)
         np.testing.assert_array_equal(ndimage.gaussian_filter(x, sigma), expected)
+
+
+def test_a_list_goes_to_the_gpu_of_the_array(monkeypatch):
+    current = [0]
+
+    class OnSecondGpu:
+        dtype = np.dtype("float32")
+
+        @property
+        @contextmanager
+        def device(self):
+            current.append(1)
+            yield
+            current.pop()
+
+    cupy = SimpleNamespace(ndarray=OnSecondGpu, asarray=lambda _: f"on GPU {current[-1]}")
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    assert call.as_arrays("signal", in1=[1, 2], in2=OnSecondGpu())[0] == "on GPU 1"
 
 
 def test_what_is_not_covered_names_cupyx():

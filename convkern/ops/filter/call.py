@@ -50,7 +50,10 @@ def as_arrays(package: str, **values: object) -> list[Array]:
         if xp is np or not isinstance(value, xp.ndarray):
             array = np.asarray(value)
         check_dtype(package, name, array.dtype)
-        arrays.append(array if isinstance(array, xp.ndarray) else xp.asarray(array))
+        if not isinstance(array, xp.ndarray):
+            with next(each for each in values.values() if isinstance(each, xp.ndarray)).device:
+                array = xp.asarray(array)
+        arrays.append(array)
     return arrays
 
 
