@@ -110,6 +110,16 @@ def test_a_list_goes_to_the_gpu_of_the_array(monkeypatch):
     assert call.as_arrays("signal", in1=[1, 2], in2=OnSecondGpu())[0] == "on GPU 1"
 
 
+def test_a_column_of_a_fits_table():
+    table = np.zeros(40, [("flag", "u1"), ("flux", ">f8")])
+    table["flux"] = array(0, (40,))
+    flux = table["flux"]
+    expected = scipy.ndimage.gaussian_filter(flux, 2)
+    np.testing.assert_allclose(ndimage.gaussian_filter(flux, 2), expected, atol=1e-14)
+    expected = scipy.signal.convolve(flux, flux[:3])
+    np.testing.assert_allclose(signal.convolve(flux, flux[:3]), expected, atol=1e-14)
+
+
 def test_what_is_not_covered_names_cupyx():
     with pytest.raises(AttributeError, match=r"cupyx\.scipy\.ndimage"):
         _ = ndimage.median_filter

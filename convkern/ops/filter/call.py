@@ -53,6 +53,8 @@ def as_arrays(package: str, **values: object) -> list[Array]:
         if not isinstance(array, xp.ndarray):
             with next(each for each in values.values() if isinstance(each, xp.ndarray)).device:
                 array = xp.asarray(array)
+        elif xp is np and any(stride % array.itemsize for stride in array.strides):
+            array = array.copy()  # It is a field of a record array.
         arrays.append(array)
     return arrays
 
