@@ -85,4 +85,6 @@ TARGETS = {
 }
 """A typical GPU of each architecture, to compile for where there is none to ask."""
 
+ARCHITECTURES = {f"sm_{capability}": target for capability, target in TARGETS.items()}
+
 H100 = TARGETS[90]

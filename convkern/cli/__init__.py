@@ -7,9 +7,11 @@ import sys
 from collections.abc import Sequence
 
 from convkern import __version__
-from convkern.cli import cache, demo, info, profile, sass, tune
+from convkern.cli import cache, demo, export, info, profile, sass, tune
 
-COMMANDS = dict(demo=demo, info=info, profile=profile, tune=tune, sass=sass, cache=cache)
+COMMANDS = dict(
+    demo=demo, info=info, profile=profile, tune=tune, sass=sass, export=export, cache=cache
+)
 
 _EXPECTED_ERRORS = (ValueError, TypeError, OSError, ImportError, MemoryError)
 """Bad input or a missing extra, which a traceback would not explain any better."""

@@ -105,6 +105,11 @@ class Problem(ABC):
         """Whether the operand of this name may be the very view that an output is."""
         return False
 
+    def may_coincide(self, tensor: Tensor, out: Tensor) -> bool:
+        """Whether two arrays of a call may start at one address, although `out` is written."""
+        own, outs = ((each.shape, each.byte_strides, each.nbytes) for each in (tensor, out))
+        return own == outs and self.updates_in_place(tensor.name)
+
     @property
     def dtype(self) -> DType:
         """The type of the inputs."""

@@ -58,9 +58,14 @@ def lower(program: Program) -> LaunchPlan:
     return LaunchPlan(tuple(map(render, program.launches)), buffers)
 
 
+def render_verbatim(template: str, **variables: object) -> str:
+    """What Jinja makes of a template. For a `.j2` file, that is finished text with no `#line`."""
+    return _environment().get_template(template).render(variables)
+
+
 def render_text(template: str, **variables: object) -> str:
     """A template that stands alone, such as one in C."""
-    return "".join(_with_line_directives(_environment().get_template(template).render(variables)))
+    return "".join(_with_line_directives(render_verbatim(template, **variables)))
 
 
 class _Sizes:

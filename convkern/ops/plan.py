@@ -1,12 +1,15 @@
 """Plans: calls prepared ahead, and open to inspection."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+from convkern.export import files
 from convkern.ir.algorithm import Algorithm
 from convkern.ir.tracing import is_number
-from convkern.ops import dispatch, fusion, host_epilogue
+from convkern.ops import dispatch, fusion, host_epilogue, routines
 from convkern.ops.call import Call, place_of
 from convkern.ops.public import call_of
 from convkern.runtime.libraries import Array
@@ -32,6 +35,7 @@ class Plan:
         # A plan keeps no array alive.
         kept = call.operands if all(map(is_number, call.operands)) else ()
         self._call = replace(call, arrays=(), settings=plain.settings, operands=kept)
+        self._described = routines.describer(call if is_on_the_host else plain)
 
     @property
     def algorithm(self) -> Algorithm | None:
@@ -47,6 +51,22 @@ class Plan:
     def workspace_bytes(self) -> int:
         """The device memory that a call takes for a moment, beside its result."""
         return self._runner.plan.workspace_bytes
+
+    def export(
+        self, folder: str | os.PathLike[str], name: str, *, overwrite: bool = False
+    ) -> tuple[Path, ...]:
+        """Write `name.h` and `name.c`, which launch these kernels through the CUDA driver alone.
+
+        A plan of NumPy arrays is exported for the first GPU, or for an H100 if there is none.
+        It returns the two paths, and raises `FileExistsError` if one exists, unless `overwrite`.
+        """
+        files.check(Path(folder), [name], overwrite)
+        runner, call = self._runner, self._described()
+        if runner.target and runner.algorithm:
+            routine = routines.of_plan(call, runner.target, runner.algorithm, runner.plan)
+        else:
+            routine = routines.chosen(call, routines.usual_target(), self._options)
+        return files.write(Path(folder), {name: routine}, overwrite)
 
     def __call__(
         self, *arrays: Array, operands: Sequence[Any] | None = None, **named: Array

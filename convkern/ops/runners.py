@@ -12,7 +12,6 @@ from convkern.arch.target import Target
 from convkern.ir.algorithm import Algorithm
 from convkern.ir.plan import LaunchPlan
 from convkern.ir.program import Program
-from convkern.ir.tensor import Tensor
 from convkern.jit.render import lower
 from convkern.ops.call import Call, Description
 from convkern.runtime import driver
@@ -58,15 +57,11 @@ class Runner(ABC):
                 self._names.index(out.name),
                 out.byte_range[0] - tensor.byte_range[1],
                 out.byte_range[1] - tensor.byte_range[0],
-                self._updates_in_place(tensor, out),
+                self.problem.may_coincide(tensor, out),
             )
             for tensor, out in combinations(self._tensors.values(), 2)
             if is_out(out.name)
         ]
-
-    def _updates_in_place(self, tensor: Tensor, out: Tensor) -> bool:
-        own, outs = ((each.shape, each.byte_strides, each.nbytes) for each in (tensor, out))
-        return own == outs and self.problem.updates_in_place(tensor.name)
 
 
 class HostRunner(Runner):

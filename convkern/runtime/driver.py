@@ -84,6 +84,11 @@ def gpu_count() -> int:
         return 0
 
 
+def counts_fallbacks(cubin: bytes) -> bool:
+    """Whether it has the counter of `templates/emulation/counter.cuh`."""
+    return b"\0fallbacks\0" in cubin
+
+
 class Device:
     """A GPU and its primary context, which CuPy and PyTorch use too."""
 
@@ -126,7 +131,7 @@ class Device:
                 limit = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                 call("cuFuncSetAttribute", function, limit, shared_bytes)
                 self._functions[cubin] = int(function)
-                if b"\0fallbacks\0" in cubin:
+                if counts_fallbacks(cubin):
                     address, _ = call("cuModuleGetGlobal", module, b"fallbacks")
                     self._fallback_counters.append(int(address))
             return self._functions[cubin]

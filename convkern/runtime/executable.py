@@ -18,7 +18,7 @@ _LAUNCH_CONFIG = struct.Struct("7IPPI0P")
 """`CUlaunchConfig`: grid, block, shared memory, stream, attributes and their count."""
 _ATTRIBUTE = struct.Struct("I4x3I52x")
 """`CUlaunchAttribute`: which it is, and a value of up to three numbers."""
-_FIRST_DRIVER_TO_CAPTURE_PDL = 12030
+FIRST_DRIVER_TO_CAPTURE_PDL = 12030
 REMEMBERED_CALLS = 32
 
 _Loaded = tuple[Callable[[int], bytes], c_void_p, Callable[[Sequence[float]], bytes]]
@@ -86,7 +86,7 @@ def compile_ahead(programs: Sequence[Program], architecture: str) -> None:
 
 
 def _configurer(kernel: Kernel, device: driver.Device) -> Callable[[int], bytes]:
-    recent = driver.call("cuDriverGetVersion") >= _FIRST_DRIVER_TO_CAPTURE_PDL
+    recent = driver.call("cuDriverGetVersion") >= FIRST_DRIVER_TO_CAPTURE_PDL
     memory, count = _attributes(
         kernel.cluster, kernel.pdl and recent and device.target.features.pdl
     )

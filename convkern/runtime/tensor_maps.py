@@ -7,17 +7,31 @@ from functools import lru_cache
 from convkern.ir.plan import TENSOR_MAP_BYTES, TensorMap
 from convkern.runtime import driver
 
+LAST_DRIVER_WITH_THE_FAULT = 13010
+"""Drivers up to this may set a bit that must be clear for a small tensor, as CUTLASS has it."""
 _SMALL_BYTES = 128 << 10
-_LAST_DRIVER_WITH_THE_FAULT = 13010
+
+
+def is_small(m: TensorMap) -> bool:
+    return m.span < _SMALL_BYTES
+
+
+def element_type(m: TensorMap) -> str:
+    """The end of the name of its `CUtensorMapDataType`."""
+    return "UINT16" if m.dtype.is_half else "TFLOAT32"
+
+
+def swizzle(m: TensorMap) -> str:
+    """The end of the name of its `CUtensorMapSwizzle`."""
+    return f"{m.box[0] * m.dtype.itemsize}B"
 
 
 def encoder(tensor_map: TensorMap) -> Callable[[int], bytes]:
     """A function from an array's address to its `CUtensorMap`. It remembers recent addresses."""
     name, settings, element = _arguments(tensor_map)
     encode, rank = driver.bare(name), len(tensor_map.shape)
-    # These drivers may set a bit that must be clear for a small tensor, as CUTLASS has it.
-    faulty = driver.call("cuDriverGetVersion") <= _LAST_DRIVER_WITH_THE_FAULT
-    mend = faulty and tensor_map.span < _SMALL_BYTES
+    faulty = driver.call("cuDriverGetVersion") <= LAST_DRIVER_WITH_THE_FAULT
+    mend = faulty and is_small(tensor_map)
 
     @lru_cache(maxsize=64)
     def encoded(address: int) -> bytes:
@@ -43,11 +57,11 @@ def _arguments(m: TensorMap) -> tuple[str, tuple[object, ...], int]:
         members = getattr(driver.bindings(), f"CUtensorMap{kind}")
         return next(int(member) for member in members if member.name.endswith(f"_{name}"))
 
-    element = constant("DataType", "UINT16" if m.dtype.is_half else "TFLOAT32")
+    element = constant("DataType", element_type(m))
     tensor = array(ctypes.c_uint64, m.shape), array(ctypes.c_uint64, m.strides)
     modes = (
         constant("Interleave", "NONE"),
-        constant("Swizzle", f"{m.box[0] * m.dtype.itemsize}B"),
+        constant("Swizzle", swizzle(m)),
         constant("L2promotion", "128B"),
         constant("FloatOOBfill", "NONE"),
     )

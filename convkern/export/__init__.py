@@ -1,0 +1,1 @@
+"""A launch plan as a C header and source, which need only the CUDA driver."""
