@@ -22,15 +22,21 @@ ROW = '{{"{name}", {count}, {name}_workspace_bytes, run_{name}, {name}_fallbacks
 
 @cache
 def cuda_headers():
-    folder = pytest.importorskip("cuda.pathfinder").find_nvidia_header_directory("cudart")
+    pytest.importorskip("cuda.bindings")
+    from cuda import pathfinder
+
+    folder = pathfinder.find_nvidia_header_directory("cudart")
     assert folder and Path(folder, "cuda.h").exists(), "the CUDA runtime's wheel has cuda.h"
     return folder
 
 
-def succeed(*command, folder=None):
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=120)
-    assert done.returncode == 0, f"status {done.returncode}\n{done.stdout}{done.stderr}"
-    return done.stdout
+def run(*command, folder=None):
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=120)
+
+
+def succeed(*command):
+    done = run(*command)
+    assert done.returncode == 0, done.stderr
 
 
 def build(*arguments, language=C99):
@@ -40,7 +46,7 @@ def build(*arguments, language=C99):
 def run_program(folder, arrays, libcuda):
     """Links program.c with the exports in a folder, and runs it.
 
-    `arrays` has the bytes of each export's arrays by its name. It returns the lines printed.
+    `arrays` has the bytes of each export's arrays by its name.
     """
     adapters, rows = [], []
     for name, contents in arrays.items():
@@ -56,7 +62,7 @@ def run_program(folder, arrays, libcuda):
     sources = HERE / "program.c", *(folder / f"{name}.c" for name in arrays)
     linking = libcuda, f"-Wl,-rpath,{Path(libcuda).parent}", "-Wl,--allow-shlib-undefined"
     build("-I", folder, *sources, *linking, "-o", folder / "program")
-    return succeed(folder / "program", folder=folder).splitlines()
+    return run(folder / "program", folder=folder)
 
 
 def differences(folder, expected):
@@ -64,7 +70,7 @@ def differences(folder, expected):
     counts = {}
     for name, contents in expected.items():
         for i, content in enumerate(contents):
-            for path in (folder / f"{name}.{i}.{way}" for way in ("direct", "graph")):
+            for path in folder.glob(f"{name}.{i}.*"):
                 wrong = np.fromfile(path, np.uint8) != np.frombuffer(content, np.uint8)
                 counts[path.name] = int(wrong.sum())
     return {name: count for name, count in counts.items() if count}

@@ -38,41 +38,47 @@ static FILE *file_of(const char *name, int array, const char *suffix, const char
   return file;
 }
 
+/* Allocates the arrays that do not exist yet, and fills all from their files. */
+static void fill(const Case *c, CUdeviceptr *arrays, size_t *sizes) {
+  for (int i = 0; i < c->arrays; ++i) {
+    FILE *file = file_of(c->name, i, "", "rb");
+    sizes[i] = fread(host, 1, sizeof host, file);
+    fclose(file);
+    if (!arrays[i]) TRY(cuMemAlloc(&arrays[i], sizes[i]));
+    TRY(cuMemcpyHtoD(arrays[i], host, sizes[i]));
+  }
+  TRY(cuCtxSynchronize());
+}
+
 static void run(const Case *c, int from_graph) {
   CUdeviceptr arrays[MOST_ARRAYS] = {0}, workspace = 0;
   size_t sizes[MOST_ARRAYS];
   CUstream stream;
   uint64_t fallbacks;
   doing = c->name;
-  for (int i = 0; i < c->arrays; ++i) {
-    FILE *file = file_of(c->name, i, "", "rb");
-    sizes[i] = fread(host, 1, sizeof host, file);
-    fclose(file);
-    TRY(cuMemAlloc(&arrays[i], sizes[i]));
-    TRY(cuMemcpyHtoD(arrays[i], host, sizes[i]));
-  }
   if (c->workspace_bytes()) {
     TRY(cuMemAlloc(&workspace, c->workspace_bytes()));
     TRY(cuMemsetD8(workspace, 0xff, c->workspace_bytes()));
   }
-  TRY(cuCtxSynchronize());
+  fill(c, arrays, sizes);
   TRY(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
 
   ++arrays[0];
   EXPECT(CUDA_ERROR_MISALIGNED_ADDRESS, c->launch(arrays, workspace, stream));
   --arrays[0];
+  TRY(c->launch(arrays, workspace, stream));
+  TRY(cuCtxSynchronize());
   if (from_graph) {
     CUgraph graph;
     CUgraphExec executable;
+    fill(c, arrays, sizes);
     TRY(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
     TRY(c->launch(arrays, workspace, stream));
     TRY(cuStreamEndCapture(stream, &graph));
     TRY(cuGraphInstantiateWithFlags(&executable, graph, 0));
     TRY(cuGraphLaunch(executable, stream));
-  } else {
-    TRY(c->launch(arrays, workspace, stream));
+    TRY(cuCtxSynchronize());
   }
-  TRY(cuCtxSynchronize());
 
   for (int i = 0; i < c->arrays; ++i) {
     FILE *file = file_of(c->name, i, from_graph ? ".graph" : ".direct", "wb");

@@ -13,7 +13,7 @@ from convkern.ops import routines
 from tests.export.building import build
 
 A = np.ones((8, 8), np.float32)
-LAYER = "--n 2 --c 4 --k 4 --w 16 --s 3 --groups 4".split()
+LAYER = "--n 2 --c 4 --k 4 --w 16 --s 3 --groups 4"
 
 
 def contents(folder):
@@ -25,6 +25,7 @@ def export(folder, *flags):
 
 
 def test_the_object_file_holds_the_machine_code(tmp_path):
+    pytest.importorskip("cuda.bindings")
     plan = ck.plan(ck.conv2d_grad_bias, np.ones((2, 3, 4, 4), np.float32))
     header, source = plan.export(str(tmp_path / "new" / "folder"), "bias")
     assert (header.name, source.name) == ("bias.h", "bias.c")
@@ -104,7 +105,10 @@ def test_an_empty_result(tmp_path):
 
 
 def test_the_command_names_each_direction(fake, tmp_path, capsys):
-    assert export(tmp_path, *LAYER, "--direction", "all", "--name", "dw", "--arch", "sm_80") == 0
+    assert (
+        export(tmp_path, *LAYER.split(), "--direction", "all", "--name", "dw", "--arch", "sm_80")
+        == 0
+    )
     names = "dw", "dw_grad_input", "dw_grad_weight"
     assert {*contents(tmp_path)} == {name + suffix for name in names for suffix in (".h", ".c")}
     assert capsys.readouterr().out.count("for A100: <") == 3

@@ -36,15 +36,20 @@ def shared():
     return plan
 
 
+def in_four_real_products():
+    with ck.options(workspace_limit=0):
+        return ck.plan(ck.matmul, *[array(64, 64, dtype="complex64")] * 2)
+
+
 def every_kind_of_number(y, counts, mask):
     picked = np.where(mask | True, y * 0.1, -np.inf) + (counts + -3) * np.float64(1e-300)
     return np.minimum(picked, np.nan), y * -0.0 + np.float16(0.3)
 
 
 PLANS = {
-    "tiled maps, in clusters": (
+    "tiled maps": (
         lambda: ck.plan(ck.matmul, *[array(4096, 4096, dtype="bfloat16")] * 2),
-        ", 2, true};",
+        "false, {0}, {0}",
     ),
     "strided im2col in 3-D": (
         lambda: ck.plan(
@@ -63,16 +68,10 @@ PLANS = {
         ),
         "TFLOAT32",
     ),
-    "offsets into arrays": (
-        lambda: ck.plan(
-            ck.conv1d,
-            array(64, 256, 16384, dtype="bfloat16"),
-            array(256, 256, 9, dtype="bfloat16"),
-        ),
-        "x + ",
-    ),
+    "a cluster": (lambda: ck.plan(ck.sgemm, array(64, 512), array(512, 64)), ", 8, true};"),
+    "offsets into arrays": (in_four_real_products, "out + 4;"),
     "64-bit sizes": (
-        lambda: ck.plan(ck.conv2d_grad_bias, array(4096, 64, 128, 128)),
+        lambda: ck.plan(ck.matmul, array(2**32, 8), array(8, 8), epilogue=lambda y: y.sum(0)),
         "int64_t sizes",
     ),
     "shared kernels": (shared, "int32_t sizes"),
@@ -108,9 +107,10 @@ def test_the_cases_of_the_gpu_and_their_program(gpu, tmp_path):
         plan.export(tmp_path, name)
         results = [bytes(each.nbytes) for each in plan._described().describe().results]
         arrays[name] = [each.tobytes() for each in case.inputs] + results
-    lines = run_program(tmp_path, arrays, gpu.path)
+    done = run_program(tmp_path, arrays, gpu.path)
+    assert (done.returncode, done.stderr, differences(tmp_path, arrays)) == (0, "", {})
+    lines = done.stdout.splitlines()
     assert lines == ["layer 7", "fused 0", "wgrad 0", "sgemm 0"] * 2, "FP16x3 has a counter"
-    assert differences(tmp_path, arrays) == {}
 
 
 @pytest.mark.parametrize("version", [12020, 13020])

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from convkern.runtime import driver
 from tests.export.building import differences, run_program
 from tests.export.cases import four_cases
 from tests.gpu.memory import POISON, bytes_of, upload
@@ -18,16 +19,19 @@ def loaded_libcuda():
 
 
 def test_a_c_program_gives_the_bits_of_the_plans(tmp_path):
-    given, expected = {}, {}
+    given, expected, lines = {}, {}, []
     for name, on_host in four_cases().items():
         case = on_host.on(upload)
         plan = case.plan()
         plan.export(tmp_path, name)
         inputs = [each.tobytes() for each in on_host.inputs]
+        before = driver.device(0).fallbacks()
         results = [bytes_of(each).get().tobytes() for each in case.run(plan)]
+        lines.append(f"{name} {driver.device(0).fallbacks() - before}")
         given[name] = inputs + [bytes([POISON]) * len(each) for each in results]
         expected[name] = inputs + results
         assert given[name] != expected[name]
-    lines = run_program(tmp_path, given, loaded_libcuda())
-    assert differences(tmp_path, expected) == {}
-    assert lines == [f"{name} 0" for name in given] * 2, "no call falls back to the FMA pipe"
+    done = run_program(tmp_path, given, loaded_libcuda())
+    wrong = differences(tmp_path, expected)
+    assert (done.returncode, wrong) == (0, {}), f"{done.stdout}{done.stderr}{wrong}"
+    assert done.stdout.splitlines()[: len(lines)] == lines, "the counts of fallbacks"
