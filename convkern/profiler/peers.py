@@ -11,11 +11,19 @@ from convkern.runtime.libraries import Array
 CLEARINGS: list[Callable[[], AbstractContextManager[None]]] = []
 """What takes our own kernels from behind PyTorch's operators while the peer runs."""
 
+_Setting = tuple[Any, str, object]
+"""One of PyTorch's switches: its owner, its name and a value."""
+
+
+def forgoes_tf32(problem: Problem, precision: str | None) -> bool:
+    """Whether the peer could use TF32, and must not if it is to be as precise as the call."""
+    return problem.dtype.real is DType.FLOAT32 and precision not in (None, "tf32")
+
 
 def math_of(problem: Problem, precision: str | None) -> str:
-    if problem.dtype.real is not DType.FLOAT32 or precision is None:
-        return problem.dtype.label
-    return "TF32" if precision == "tf32" else f"{problem.dtype.label} with TF32 off"
+    if problem.dtype.real is DType.FLOAT32 and precision == "tf32":
+        return "TF32"
+    return problem.dtype.label + " with TF32 off" * forgoes_tf32(problem, precision)
 
 
 def pytorch() -> Any:
@@ -32,22 +40,39 @@ def pytorch() -> Any:
 @contextmanager
 def at_its_best(precision: str | None, device: int, stream: int) -> Iterator[None]:
     """Runs PyTorch on our stream with cuDNN's search on, and puts its settings back after."""
-    torch, tf32 = pytorch(), precision == "tf32"
-    cuda, cudnn, products = torch.cuda, torch.backends.cudnn, torch.backends.cuda.matmul
-    settings: list[tuple[Any, str, object]] = [
+    torch = pytorch()
+    cuda, cudnn = torch.cuda, torch.backends.cudnn
+    settings: list[_Setting] = [
         (cudnn, "enabled", True),
         (cudnn, "benchmark", True),
         (cudnn, "deterministic", False),
+        *_tf32_settings(precision == "tf32"),
     ]
-    if hasattr(products, "fp32_precision"):  # PyTorch refuses a mix of this and the older way.
-        mode = "tf32" if tf32 else "ieee"
-        settings += [(owner, "fp32_precision", mode) for owner in (products, cudnn.conv)]
-    else:
-        settings += [(owner, "allow_tf32", tf32) for owner in (products, cudnn)]
     ours = cuda.ExternalStream(stream, device) if stream else cuda.default_stream(device)
     with ExitStack() as stack, torch.autocast("cuda", enabled=False), cuda.stream(ours):
         for clearing in CLEARINGS:
             stack.enter_context(clearing())
+        stack.enter_context(_applied(settings))
+        yield
+
+
+def with_tf32(peer: Callable[[], Array]) -> Callable[[], Array]:
+    """The peer with TF32 on for the length of each call, so that it can take turns with others."""
+    return _applied(_tf32_settings(True))(peer)
+
+
+def _tf32_settings(on: bool) -> list[_Setting]:
+    backends = pytorch().backends
+    cudnn, products = backends.cudnn, backends.cuda.matmul
+    if hasattr(products, "fp32_precision"):  # PyTorch refuses a mix of this and the older way.
+        mode = "tf32" if on else "ieee"
+        return [(owner, "fp32_precision", mode) for owner in (products, cudnn.conv)]
+    return [(owner, "allow_tf32", on) for owner in (products, cudnn)]
+
+
+@contextmanager
+def _applied(settings: Sequence[_Setting]) -> Iterator[None]:
+    with ExitStack() as stack:
         for owner, name, value in settings:
             stack.callback(setattr, owner, name, getattr(owner, name))
             setattr(owner, name, value)

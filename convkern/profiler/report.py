@@ -24,6 +24,12 @@ class PeerResult(NamedTuple):
     seconds: float | None = None
     failure: str | None = None
     """Why there is no time."""
+    tf32_seconds: float | None = None
+    """The time with TF32 on, where `seconds` is with it off."""
+
+    @property
+    def tf32_math(self) -> str:
+        return self.math.replace("TF32 off", "TF32 on")
 
 
 @dataclass(frozen=True)
@@ -75,6 +81,10 @@ class Report:
         return self.peer.seconds and self.peer.seconds / self.seconds
 
     @property
+    def tf32_speedup(self) -> float | None:
+        return self.peer.tf32_seconds and self.peer.tf32_seconds / self.seconds
+
+    @property
     def intensity(self) -> float:
         return self.flops / self.bytes
 
@@ -115,11 +125,13 @@ class Report:
             "Lost": f"{tiles:.1%} to partial tiles, {wave:.1%} to the last wave, "
             f"{passes:.1%} to other passes",
             "Error": "not measured" if self.error is None else f"{self.error:.1e} against float64",
-            "Peer": f"{self.peer.name}, {self.peer.math}: {self._against_the_peer()}",
+            "Peer": f"{self.peer.name}, {self.peer.math}: {self._against(self.peer.seconds)}",
         }
+        if seconds := self.peer.tf32_seconds:
+            lines[""] = f"{self.peer.name}, {self.peer.tf32_math}: {self._against(seconds)}"
         return "\n".join(f"{label:<11}{text}" for label, text in lines.items())
 
-    def _against_the_peer(self) -> str:
-        if self.peer.seconds is None:
+    def _against(self, seconds: float | None) -> str:
+        if seconds is None:
             return str(self.peer.failure)
-        return f"{self.peer.seconds * 1e6:.1f} us, so convkern is {self.speedup:.2f}x as fast"
+        return f"{seconds * 1e6:.1f} us, so convkern is {seconds / self.seconds:.2f}x as fast"

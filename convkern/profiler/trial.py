@@ -65,12 +65,16 @@ class Trial:
         with ExitStack() as stack:
             try:
                 stack.enter_context(peers.at_its_best(precision, self.device.ordinal, self._stream))
-                theirs = [self._peer(call) for call in self._calls]
-                theirs[0]()
+                theirs = [[self._peer(call) for call in self._calls]]
+                if peers.forgoes_tf32(self.problem, precision):
+                    theirs.append([*map(peers.with_tf32, theirs[0])])
+                for first, *_ in theirs:
+                    first()
             except (ImportError, RuntimeError, ValueError, BufferError) as error:
                 return self._time([ours])[0], peer._replace(failure=str(error).partition("\n")[0])
-            timing, peer_timing = self._time([ours, theirs])
-        return timing, peer._replace(seconds=peer_timing.seconds)
+            timing, alike, *tf32 = self._time([ours, *theirs])
+        tf32_seconds = tf32[0].seconds if tf32 else None
+        return timing, peer._replace(seconds=alike.seconds, tf32_seconds=tf32_seconds)
 
     def kernel_seconds(self) -> list[float]:
         """The time of each launch on its own, without PDL, in a workspace filled by the whole."""

@@ -116,6 +116,27 @@ def test_the_page_needs_no_other_file(measured, run, flag):
     assert not re.findall(r'(?:href=|src=)"[^#]|url\([^#]', page)
 
 
+def test_float32_shows_the_peer_with_tf32_on_and_off(measured, run, monkeypatch, tmp_path):
+    assert "TF32 on" not in run("layers.csv --html")
+    report = replace(REPORT, peer=REPORT.peer._replace(tf32_seconds=8e-4))
+    monkeypatch.setattr(suites, "measure", lambda call, with_peer: report)
+    assert "2500.0 2.50 800.0 0.80" in " ".join(run("layers.csv --html a --json b").split())
+    page = (tmp_path / "a").read_text()
+    for text in ("TF32 off</text>", "TF32 on</text>", "2.50x", "0.80x", "<td>800.0</td>"):
+        assert text in page
+    (layer,) = json.loads((tmp_path / "b").read_text())["layers"]
+    assert (layer["peer_tf32_seconds"], layer["tf32_speedup"]) == (8e-4, 0.8)
+    assert "cuDNN, float32 with TF32 on: 800.0 us, so convkern is 0.80x" in str(report)
+
+
+@pytest.mark.parametrize(("flops", "tick"), [(10**11, "200"), (10**5, "0.001")])
+def test_the_rooflines_axes_have_plain_numbers(measured, run, monkeypatch, flops, tick):
+    monkeypatch.setattr(suites, "measure", lambda call, with_peer: replace(REPORT, flops=flops))
+    page = run("layers.csv --html")
+    assert f">{tick}</text>" in page
+    assert "<tspan" not in page  # Matplotlib raises an exponent with one.
+
+
 def test_a_layer_that_does_not_fit_stops_no_other(measured, run, tmp_path):
     huge = "huge,2000000000,8,99,99,16,3,3,1\nabsurd,2000000000,2000000000,99,99,16,3,3,1\n"
     (tmp_path / "big.csv").write_text(HEADER + huge + "small" + SIZES)

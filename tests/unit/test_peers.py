@@ -90,6 +90,9 @@ def test_pytorchs_settings_are_put_back(monkeypatch):
     monkeypatch.setattr(peers, "pytorch", lambda: borrowed)
     torch.backends.cuda.matmul.fp32_precision = "none"  # The default, whatever ran before.
     with peers.at_its_best("auto", 0, 0):
+        switches = torch.backends.cuda.matmul, torch.backends.cudnn.conv
+        peer = peers.with_tf32(lambda: {each.fp32_precision for each in switches})
+        assert peer() == peer() == {"tf32"}
         assert torch.backends.cudnn.benchmark
         assert (
             torch.backends.cuda.matmul.fp32_precision

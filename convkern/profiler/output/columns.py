@@ -11,7 +11,9 @@ def _optional(value: float | None, style: str, unit: float = 1) -> str:
     return "-" if value is None else format(value / unit, style)
 
 
-NUMBERS: dict[str, Callable[[Report], str]] = {
+Columns = dict[str, Callable[[Report], str]]
+
+_ALWAYS: Columns = {
     "us": lambda r: f"{r.seconds * 1e6:.1f}",
     "Spread": lambda r: f"{r.spread:.1%}",
     "TFLOP/s": lambda r: f"{r.flops_per_second / 1e12:.1f}",
@@ -25,6 +27,16 @@ NUMBERS: dict[str, Callable[[Report], str]] = {
     "Peer us": lambda r: _optional(r.peer_seconds, ".1f", 1e-6),
     "Speed-up": lambda r: _optional(r.speedup, ".2f"),
 }
+_WITH_TF32: Columns = {
+    "TF32 us": lambda r: _optional(r.peer.tf32_seconds, ".1f", 1e-6),
+    "TF32 speed-up": lambda r: _optional(r.tf32_speedup, ".2f"),
+}
+
+
+def numeric(results: Sequence[Result]) -> Columns:
+    """The columns of numbers that these results fill."""
+    has_tf32 = any(report.tf32_speedup for report in _reports(results))
+    return _ALWAYS | _WITH_TF32 if has_tf32 else _ALWAYS
 
 
 def remark(result: Result) -> str:
@@ -35,21 +47,32 @@ def remark(result: Result) -> str:
     return f"{report.algorithm}{fallback}; {report.pipe_label}; {report.bound} roof"
 
 
-def numbers(result: Result) -> list[str]:
+def numbers(result: Result, columns: Columns) -> list[str]:
     report = result.outcome
-    return ["" if isinstance(report, str) else cell(report) for cell in NUMBERS.values()]
+    return ["" if isinstance(report, str) else cell(report) for cell in columns.values()]
 
 
 def notes(results: Sequence[Result]) -> Iterator[str]:
     """What goes under a table."""
-    reports = [each.outcome for each in results if isinstance(each.outcome, Report)]
+    reports = _reports(results)
     if not reports:
         return
     basis = reports[0].peak.basis
     yield f"Peak: the share of the pipe in use, {basis}. Roof: the share of the roofline."
     yield "Tiles, Wave, Passes: what is lost to partial tiles, the last wave and other passes."
-    for peer in dict.fromkeys(report.peer._replace(seconds=None) for report in reports):
+    untimed = (report.peer._replace(seconds=None, tf32_seconds=None) for report in reports)
+    for peer in dict.fromkeys(untimed):
         failure = f": {printable(peer.failure)}" if peer.failure else ""
         yield f"Peer: {peer.name}, {peer.math}{failure}"
     if speedups := [report.speedup for report in reports if report.speedup]:
-        yield f"Speed-up, as the geometric mean of {len(speedups)}: {geometric_mean(speedups):.2f}"
+        yield _mean(speedups)
+    if speedups := [report.tf32_speedup for report in reports if report.tf32_speedup]:
+        yield f"TF32: the peer with TF32 on, which is less precise. {_mean(speedups)}"
+
+
+def _mean(speedups: Sequence[float]) -> str:
+    return f"Speed-up, as the geometric mean of {len(speedups)}: {geometric_mean(speedups):.2f}"
+
+
+def _reports(results: Sequence[Result]) -> list[Report]:
+    return [each.outcome for each in results if isinstance(each.outcome, Report)]

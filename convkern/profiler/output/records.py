@@ -45,6 +45,7 @@ class Result(NamedTuple):
             "error": report.error if isfinite(report.error or 0) else str(report.error),
             **{f"peer_{key}": value for key, value in report.peer._asdict().items()},
             "speedup": report.speedup,
+            "tf32_speedup": report.tf32_speedup,
         }
 
 

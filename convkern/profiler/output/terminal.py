@@ -12,8 +12,9 @@ WIDEST_NAME = 64
 
 
 def results_table(results: Sequence[Result]) -> Iterator[str]:
-    rows = ([each.title, *columns.numbers(each), columns.remark(each)] for each in results)
-    yield from table(["Layer", *columns.NUMBERS, "Algorithm"], rows, columns.NUMBERS)
+    numeric = columns.numeric(results)
+    rows = ([each.title, *columns.numbers(each, numeric), columns.remark(each)] for each in results)
+    yield from table(["Layer", *numeric, "Algorithm"], rows, numeric)
     yield from columns.notes(results)
 
 
