@@ -72,6 +72,16 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def given(arguments: argparse.Namespace) -> list[str]:
+    """The flags of layers and settings that are not at their defaults."""
+    parser = argparse.ArgumentParser()
+    add_layers(parser)
+    add_settings(parser)
+    defaults = vars(parser.parse_args([]))
+    del defaults["file"]
+    return [_flag(name) for name, value in defaults.items() if getattr(arguments, name) != value]
+
+
 def tasks_of(layers: list[Layer], arguments: argparse.Namespace) -> list[Task]:
     directions = DIRECTIONS if arguments.direction == "all" else (arguments.direction,)
     if isinstance(layers[0], GemmLayer):

@@ -53,13 +53,15 @@ Backend = Callable[[str, Sequence[str]], tuple[bytes | None, str]]
 """What calls NVRTC, in this process or in another."""
 
 
-def compile_cubin(source: str, architecture: str, backend: Backend = compile_program) -> Cubin:
+def compile_cubin(
+    source: str, architecture: str, backend: Backend = compile_program, flags: Sequence[str] = FLAGS
+) -> Cubin:
     """Compile a source that holds one kernel, for an architecture such as "sm_90a".
 
     NVRTC runs without the interpreter's lock, so threads compile in parallel.
     """
     _require_support(architecture)
-    options = [*FLAGS, f"--gpu-architecture={architecture}"]
+    options = [*flags, f"--gpu-architecture={architecture}"]
     # A hit in NVRTC's own cache would come without ptxas's report.
     image, log = backend(source, [*options, "--no-cache"])
     if image is None and "--no-cache" in log:  # An older NVRTC has neither that nor the option.

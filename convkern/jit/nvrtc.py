@@ -16,10 +16,15 @@ def bindings() -> Any:
     return nvrtc
 
 
-def compile_program(source: str, options: Sequence[str]) -> tuple[bytes | None, str]:
-    """The machine code, or None if the source was refused, and the log."""
+def compile_program(
+    source: str, options: Sequence[str], name: bytes = b"kernel.cu"
+) -> tuple[bytes | None, str]:
+    """The machine code, or None if the source was refused, and the log.
+
+    Headers are looked for beside the file that `name` is the path of.
+    """
     nvrtc = bindings()
-    (program,) = checked(nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
+    (program,) = checked(nvrtc.nvrtcCreateProgram(source.encode(), name, 0, [], []))
     try:
         encoded = [option.encode() for option in options]
         (status,) = nvrtc.nvrtcCompileProgram(program, len(encoded), encoded)

@@ -1,16 +1,15 @@
 """A cubin's SASS, read through nvdisasm: its mainloop, instruction mix and bank conflicts."""
 
 import re
-import shutil
 import subprocess
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from convkern.jit.compiler import Cubin
+from convkern.jit.tools import find_tool
 
 _INSTRUCTION = re.compile(r"^\s*/\*([0-9a-f]{4,})\*/\s+(.*?)\s*;", re.MULTILINE)
 _PARTS = re.compile(r"(?:@(\S+)\s+)?(\S+)\s*(.*)")
@@ -18,6 +17,7 @@ _LABEL = re.compile(r"^(\S+):(?=(?:\s+\S+:)*\s+/\*([0-9a-f]{4,})\*/)", re.MULTIL
 _LABEL_USE = re.compile(r"`\((\S+)\)")
 
 _MULTIPLY_ADDS = {"FFMA": 1, "DFMA": 1, "DMMA": 16, "HMMA": 64, "HGMMA": 512}
+_MULTIPLY_ADDS |= {"IMMA": 128, "QMMA": 128, "IGMMA": 1024, "QGMMA": 1024}
 """A thread's rough work in one instruction, so that an epilogue cannot outweigh tensor cores."""
 
 _BANKS = 2
@@ -45,14 +45,19 @@ class Instruction:
 
 def disassemble(cubin: Cubin) -> list[Instruction]:
     """The kernel's instructions, in the order of their addresses."""
+    return parse(listing_of(cubin.image, "--print-code"))
+
+
+def listing_of(image: bytes, *flags: str) -> str:
+    """What nvdisasm prints for a cubin."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "kernel.cubin")
-        path.write_bytes(cubin.image)
-        command = [_nvdisasm(), "--print-code", str(path)]
-        result = subprocess.run(command, capture_output=True, text=True, check=False)
+        path.write_bytes(image)
+        command = [_nvdisasm(), *flags, str(path)]
+        result = subprocess.run(command, capture_output=True, errors="replace", check=False)
     if result.returncode:
         raise OSError(f"nvdisasm could not read the kernel: {result.stderr.strip()}")
-    return parse(result.stdout)
+    return result.stdout
 
 
 def parse(listing: str) -> list[Instruction]:
@@ -70,12 +75,16 @@ def main_loop(instructions: Sequence[Instruction]) -> list[Instruction]:
     """
     loops = [loop for loop in _loops(instructions) if _arithmetic(loop)]
     best = [loop for loop in loops if _has_mma(loop)] or loops
-    innermost = [loop for loop in best if not any(_encloses(loop, other) for other in best)]
-    main = max(innermost, key=_arithmetic, default=[])
+    main = max(_innermost(best), key=_arithmetic, default=[])
     fallbacks = [loop for loop in loops if _encloses(main, loop)]
     skipped = (span for span in _skipped(main) if any(_encloses(span, each) for each in fallbacks))
     cold = {each.address for span in skipped if not _has_mma(span) for each in span}
     return [each for each in main if each.address not in cold]
+
+
+def longest_loop(instructions: Sequence[Instruction]) -> list[Instruction]:
+    """The longest innermost loop, whatever it does; empty if there is none."""
+    return max(_innermost([*_loops(instructions)]), key=len, default=[])
 
 
 def instruction_mix(instructions: Sequence[Instruction]) -> Counter[str]:
@@ -111,12 +120,7 @@ def _instruction(address: int, text: str, labels: dict[str, int]) -> Instruction
 
 
 def _nvdisasm() -> str:
-    path: str | None = None
-    with suppress(ImportError):
-        from cuda.pathfinder import find_nvidia_binary_utility
-
-        path = find_nvidia_binary_utility("nvdisasm")
-    if path := path or shutil.which("nvdisasm"):
+    if path := find_tool("nvdisasm"):
         return path
     raise FileNotFoundError(
         "reading machine code needs nvdisasm: install the package nvidia-cuda-nvdisasm, "
@@ -162,6 +166,10 @@ def _falls_through(instruction: Instruction) -> bool:
     if instruction.opcode == "BRA":
         return len(instruction.operands) > 1  # The operand before the label is a condition.
     return instruction.opcode not in ("EXIT", "RET")
+
+
+def _innermost(loops: Sequence[list[Instruction]]) -> list[list[Instruction]]:
+    return [loop for loop in loops if not any(_encloses(loop, other) for other in loops)]
 
 
 def _encloses(outer: Sequence[Instruction], inner: Sequence[Instruction]) -> bool:
