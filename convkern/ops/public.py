@@ -28,9 +28,14 @@ def public(make_call: Callable[P, Call]) -> Callable[P, Array]:
     return function
 
 
+def is_public(function: object) -> bool:
+    """Whether it is one of the library's operations. Other callables need not be hashable."""
+    return any(function is known for known in _calls)
+
+
 def call_of(function: Callable[..., Array], *args: Any, **kwargs: Any) -> Call:
     """The call that `function(*args, **kwargs)` would run."""
-    if not callable(function) or function not in _calls:
+    if not is_public(function):
         names = ", ".join(known.__name__ for known in _calls)
         raise TypeError(f"the function must be one of convkern's {names}; got {function!r}")
     return _calls[function](*args, **kwargs)

@@ -13,6 +13,7 @@ from convkern.arch.target import Target
 USUAL_CLOCK_HZ, USUAL_BYTES_A_CYCLE = 1.5e9, 8
 """An SM's clock and bandwidth, for a GPU that reports a clock of 0, as Jetson Thor does."""
 _RELAXED_CAPTURE_MODE = 2
+_FIRST_DRIVER_WITH_CONTEXT_EVENTS = 12050
 
 
 class DriverError(RuntimeError):
@@ -198,6 +199,19 @@ def order_streams(first: int, then: int) -> None:
         call("cuStreamWaitEvent", then, event, 0)
     finally:
         call("cuEventDestroy", event)
+
+
+def has_context_events() -> bool:
+    """Whether all streams of a context can be recorded in an event, and made to wait for one."""
+    return bool(call("cuDriverGetVersion") >= _FIRST_DRIVER_WITH_CONTEXT_EVENTS)
+
+
+def has_happened(event: object) -> bool:
+    (status,) = bindings().cuEventQuery(event)
+    if status.name == "CUDA_ERROR_NOT_READY":
+        return False
+    check("cuEventQuery", status)
+    return True
 
 
 def is_capturing(stream: int) -> bool:

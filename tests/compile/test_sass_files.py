@@ -32,7 +32,8 @@ extern "C" __global__ void add(int* a, int n) {
   for (int i = 0; i < n; ++i) a[i] += 1;
 }
 extern "C" __global__ void pick(int* a) {
-  volatile int table[8] = {};
+  int table[8] = {a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9]};
+  table[a[0]] = 1;
   a[0] = table[a[1]];
 }
 """
