@@ -54,7 +54,11 @@ Backend = Callable[[str, Sequence[str]], tuple[bytes | None, str]]
 
 
 def compile_cubin(
-    source: str, architecture: str, backend: Backend = compile_program, flags: Sequence[str] = FLAGS
+    source: str,
+    architecture: str,
+    backend: Backend = compile_program,
+    *,
+    flags: Sequence[str] = FLAGS,
 ) -> Cubin:
     """Compile a source that holds one kernel, for an architecture such as "sm_90a".
 

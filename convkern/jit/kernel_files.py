@@ -43,7 +43,7 @@ def compile_file(path: Path, architecture: str) -> tuple[bytes, str]:
     flags = [*_FLAGS, *(f"--include-path={folder}" for folder in (path.parent, *_cuda_headers()))]
     backend = partial(compile_program, name=bytes(path))
     try:
-        return compile_cubin(source, architecture, backend, flags).image, compiler_version()
+        return compile_cubin(source, architecture, backend, flags=flags).image, compiler_version()
     except CompileError as error:
         (log,) = error.args
     refusal = f"{path} does not compile. NVRTC says: {_errors(log)}."

@@ -32,7 +32,7 @@ extern "C" __global__ void add(int* a, int n) {
   for (int i = 0; i < n; ++i) a[i] += 1;
 }
 extern "C" __global__ void pick(int* a) {
-  int table[8] = {a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9]};
+  int table[64] = {};
   table[a[0]] = 1;
   a[0] = table[a[1]];
 }
@@ -74,7 +74,7 @@ def test_each_kernel_has_its_own_figures(sass, tmp_path, architecture):
     assert len(re.findall(r"^    FFMA R", dot, re.MULTILINE)) == 1
     assert re.search(r" 0 bytes of local memory\n +Shared +0 bytes(?s:.*)1024 threads", add)
     assert "Mainloop" in add
-    assert re.search(r" 32 bytes of local memory(?s:.*)No loop", pick)
+    assert re.search(r" 256 bytes of local memory(?s:.*)No loop", pick)
 
 
 def test_a_file_reads_the_same_however_it_is_saved(sass, tmp_path, monkeypatch):
@@ -111,6 +111,7 @@ def test_a_cubin_names_its_own_architecture(sass, tmp_path):
         ("a.cubin", Path(sys.executable).read_bytes()[:64], "code for the host"),
         ("a.cubin", None, "No such file"),
     ],
+    ids=lambda value: "bytes" if isinstance(value, bytes) else None,
 )
 def test_a_bad_file_is_refused_with_its_cause(sass, tmp_path, name, content, message):
     (tmp_path / "marked.h").write_text(SMALL, "utf-8-sig")

@@ -96,4 +96,3 @@ def test_float32_has_a_peer_with_tf32_on_too(torch):
     print(report := ck.profile(ck.conv2d, x, w, padding=1, precision="ieee"))
     assert report.peer.tf32_seconds
     assert report.peer.tf32_seconds != report.peer_seconds
-    assert not torch.backends.cudnn.allow_tf32

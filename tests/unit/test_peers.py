@@ -11,6 +11,9 @@ import pytest
 import convkern as ck
 from convkern.ops.public import call_of
 from convkern.profiler import peers
+from convkern.profiler.trial import Trial
+from convkern.runtime import timer
+from convkern.tuning.options import Options
 
 X, W, NHWC = (2, 4, 9, 10), (6, 2, 3, 2), {"layout": "NHWC"}
 UNEVEN = {"stride": (2, 3), "padding": ((0, 3), (2, 0)), "groups": 2}
@@ -82,12 +85,34 @@ def test_a_missing_peer_says_how_to_install_it(monkeypatch):
         peers.pytorch()
 
 
-def test_pytorchs_settings_are_put_back(monkeypatch):
+@pytest.fixture
+def torch(monkeypatch):
+    """PyTorch, with stand-ins for its streams."""
     import torch
 
     cuda = SimpleNamespace(default_stream=int, stream=nullcontext)
     borrowed = SimpleNamespace(cuda=cuda, backends=torch.backends, autocast=torch.autocast)
     monkeypatch.setattr(peers, "pytorch", lambda: borrowed)
+    return torch
+
+
+@pytest.mark.parametrize(
+    ("dtype", "precision", "expected"),
+    [("float32", "auto", (3, 1)), ("float32", "tf32", (1, None)), ("float64", None, (3, None))],
+)
+def test_each_of_the_peers_times_is_taken_in_its_own_mode(torch, dtype, precision, expected):
+    call = call_of(ck.matmul, *[np.ones((2, 2), dtype)] * 2, precision=precision)
+    trial = SimpleNamespace(problem=call.describe().problem, device=SimpleNamespace(ordinal=0))
+    trial._calls, trial._options, trial._stream, trial._run = [call], Options(), 0, lambda call: 2
+    trial._peer = lambda call: (
+        lambda: 1 if torch.backends.cudnn.conv.fp32_precision == "tf32" else 3
+    )
+    trial._time = lambda runs: [timer.Timing(first(), 0) for (first,) in runs]
+    ours, peer = Trial.timings(trial, with_peer=True)
+    assert (ours.seconds, peer.seconds, peer.tf32_seconds) == (2, *expected)
+
+
+def test_pytorchs_settings_are_put_back(torch):
     torch.backends.cuda.matmul.fp32_precision = "none"  # The default, whatever ran before.
     with peers.at_its_best("auto", 0, 0):
         switches = torch.backends.cuda.matmul, torch.backends.cudnn.conv
