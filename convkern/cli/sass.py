@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Iterator
 
-from convkern.arch.target import H100, TARGETS, Target
+from convkern.arch.target import ARCHITECTURES, H100, Target
 from convkern.cli import layer_flags, sass_file
 from convkern.cli.sass_lines import Line, loop_lines, occupancy_text, show
 from convkern.ir.program import Launch
@@ -17,8 +17,6 @@ from convkern.profiler.output.records import printable
 from convkern.tuning import heuristic
 from convkern.tuning.options import Options
 
-_ARCHITECTURES = {f"sm_{capability}": target for capability, target in TARGETS.items()}
-
 
 def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     parser = subparsers.add_parser(
@@ -30,12 +28,12 @@ def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]"
     )
     layer_flags.add_layers(parser)
     layer_flags.add_settings(parser)
-    parser.add_argument("--arch", choices=_ARCHITECTURES, help="sm_90 by default")
+    parser.add_argument("--arch", choices=ARCHITECTURES, help="sm_90 by default")
     parser.add_argument("--listing", action="store_true", help="print each mainloop too")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    target, path = _ARCHITECTURES.get(arguments.arch), arguments.file
+    target, path = ARCHITECTURES.get(arguments.arch), arguments.file
     if path and path.suffix.lower() in sass_file.SUFFIXES:
         if flags := layer_flags.given(arguments):
             raise ValueError(f"{path} holds kernels, not layers: leave out {', '.join(flags)}")

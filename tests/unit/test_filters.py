@@ -125,6 +125,8 @@ def test_what_is_not_covered_names_cupyx():
         _ = ndimage.median_filter
     with pytest.raises(AttributeError, match=r"cupyx\.scipy\.signal"):
         _ = signal.lfilter
+    with pytest.raises(ImportError, match=r"cupyx\.scipy\.signal"):
+        from convkern.signal import lfilter  # noqa: F401
     with pytest.raises(NotImplementedError, match=r"cupyx\.scipy\.signal"):
         signal.convolve(np.ones(3, object), [1])
     with pytest.raises(NotImplementedError, match=r"cupyx\.scipy\.ndimage"):

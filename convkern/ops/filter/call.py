@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from dis import opname
 from types import ModuleType
 from typing import Any
 
@@ -74,6 +75,9 @@ def missing_names(package: str) -> Callable[[str], Any]:
     """A module's `__getattr__`, which says where the rest of SciPy's functions are."""
 
     def missing(name: str) -> Any:
-        raise AttributeError(*not_covered(package, repr(name)).args)
+        # `from module import name` would drop an AttributeError, with its message.
+        caller = sys._getframe(1)
+        is_import = opname[caller.f_code.co_code[caller.f_lasti]] == "IMPORT_FROM"
+        raise (ImportError if is_import else AttributeError)(*not_covered(package, repr(name)).args)
 
     return missing
