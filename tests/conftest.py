@@ -1,5 +1,6 @@
 """What every test shares: a cache of its own, and random cases that repeat from run to run."""
 
+import gc
 from contextlib import suppress
 
 import pytest
@@ -9,6 +10,12 @@ with suppress(ImportError):
 
     settings.register_profile("repeatable", derandomize=True, database=None, deadline=None)
     settings.load_profile("repeatable")
+
+
+def pytest_collection_finish():
+    """The collector would else search PyTorch's and JAX's modules for cycles again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True, scope="session")

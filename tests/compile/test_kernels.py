@@ -7,7 +7,7 @@ import pytest
 
 from bench.patches import WAITING, without_conflicts, without_waits
 from convkern.arch.target import H100, TARGETS
-from convkern.ir.dtype import DType
+from convkern.ir.dtype import DTYPES, DType
 from convkern.ir.tensor import Tensor
 from convkern.jit.cache import cubins
 from convkern.jit.render import render
@@ -87,11 +87,11 @@ def wide_loop(name):
     return main_loop(disassemble(compiled(WIDE[name](DType.FLOAT32))["simt_gemm"]))
 
 
-@pytest.mark.parametrize("dtype", DType, ids=lambda dtype: dtype.label)
+@pytest.mark.parametrize("dtype", DTYPES.values(), ids=lambda dtype: dtype.label)
 @pytest.mark.parametrize("target", TARGETS.values(), ids=lambda target: target.architecture)
 def test_every_type_compiles_for_every_gpu(target, dtype):
     """The problems take turns, so that each meets each type and most of the GPUs."""
-    turn = list(TARGETS.values()).index(target) + list(DType).index(dtype)
+    turn = list(TARGETS.values()).index(target) + list(DTYPES).index(dtype.label)
     problem = list(VARIED.values())[turn % len(VARIED)](dtype)
     kernels = compiled(problem, target, "auto")
     assert kernels

@@ -3,11 +3,12 @@
 import jinja2
 import pytest
 
+from convkern.ir.dtype import DType
 from convkern.ir.program import Launch
 from convkern.jit import render
 from convkern.jit.parsed import TEMPLATES
 
-DELAY = Launch("common/delay.cu", {}, {}, blocks=1, threads=1, scalars=("seconds",))
+DELAY = Launch("common/delay.cu", {}, {}, blocks=1, threads=1, scalars={"seconds": DType.FLOAT32})
 
 
 @pytest.fixture

@@ -111,7 +111,8 @@ def run():
 
     def run(body, x, words, which=0, maps=None, threads=32, blocks=1):
         arrays, scalars = {"x": "x", "out": "out"}, {"which": which, "seconds": 0}
-        launch = Launch("trial.cu", {}, arrays, blocks, threads, 40 << 10, tuple(scalars))
+        types = dict.fromkeys(scalars, DType.FLOAT32)
+        launch = Launch("trial.cu", {}, arrays, blocks, threads, 40 << 10, types)
         launch = replace(launch, maps=maps or {}, cluster=blocks)
         delay = render(replace(launch, template="common/delay.cu"))
         run.kernel = kernel = replace(delay, name="trial", source=delay.source + HEAD + body + "}")
