@@ -20,14 +20,17 @@ inline void store_results(const Arguments& args, Cell corner) {
   for (Index piece = threadIdx.x; piece < results.pieces(); piece += THREADS) {
     const Cell at = results.piece(piece);
     const u32 from = opaque(plane(args, at.channel) + results.slot(at));
-    auto cell = [&](int row, int i) { return corner + at + Cell{i / COLUMNS, 0, row * results.spacing(), i % COLUMNS}; };
-    auto has = [&](int row) { return (at.row + row * results.spacing() < results.extent().row) & results.inside(cell(row, 0)); };
-    Pack<float, RUN> sums{};
-    Output{args}.store<Results::PIECE_ROWS, CHANNELS * COLUMNS, true, CHANNELS>([&](int row, int i) { return place_of(args, cell(row, i)); }, has, [&](int row, int i) {
-      const u32 slot = from + row * results.spacing() * results.pitch() + i / COLUMNS * plane_bytes(args) + i % COLUMNS * sizeof(float);
-      if (i % RUN == 0 && has(row)) sums = load_shared<Pack<float, RUN>>(slot);
-      return sums[i % RUN];
-    });
+#pragma unroll
+    for (int row = 0; row < Results::PIECE_ROWS; ++row) {
+      const Offset y = row * results.spacing();
+      auto cell = [&](int i) { return corner + at + Cell{i / COLUMNS, 0, y, i % COLUMNS}; };
+      if (!((at.row + y < results.extent().row) & results.inside(cell(0)))) continue;
+      Pack<float, RUN> sums;
+      Output{args}.store<1, CHANNELS * COLUMNS, true, CHANNELS>([&](int, int i) { return place_of(args, cell(i)); }, [](int) { return true; }, [&](int, int i) {
+        if (i % RUN == 0) sums = load_shared<Pack<float, RUN>>(from + y * results.pitch() + i / COLUMNS * plane_bytes(args) + i % COLUMNS * sizeof(float));
+        return sums[i % RUN];
+      });
+    }
   }
 }
 
