@@ -86,7 +86,7 @@ class _Timer:
                     f"{max(busy[ours], 0) / count * 1e6:.1f} are on one current stream. Make its "
                     "stream current around profile, or have the current stream wait for it"
                 )
-        if busy[ours] < count * SHORTEST_LAUNCH_SECONDS + JITTER_SECONDS:
+        if min(lanes[ours]) - idle[ours] < count * SHORTEST_LAUNCH_SECONDS + JITTER_SECONDS:
             raise ValueError(
                 "profile has nothing to time, as the function launches no work on the current "
                 f"stream of GPU {self._device.ordinal}"
