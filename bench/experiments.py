@@ -31,8 +31,8 @@ class Experiment:
     settings: Settings
     figures: Sequence[Figure]
     times_the_host: bool = False
-    edits: Sequence[str] = ()
-    """To the machine code. Each layer has a row for each."""
+    against_ptxas: bool = False
+    """Whether the peer is our own kernel without the machine-code pass."""
     tunable: bool = False
 
     def tuned(self) -> "Experiment":
@@ -101,6 +101,8 @@ _IEEE_CONV = [
 ]
 _IEEE_GEMM = [
     Figure("ratio to the peer", geometric_mean, "ratio", names(PRODUCTS)),
+    Figure("square, ratio", geometric_mean, "ratio", names(suite("square"))),
+    Figure("8192 cubed, TFLOP/s", max, "tflops", ["s8192"]),
     Figure("lowest ratio of a square", min, "ratio", names(suite("square"))),
 ]
 _OVERHEAD = [
@@ -115,11 +117,14 @@ _OVERHEAD = [
 ]
 _TUNED = [MID_SIZED, named_layer("overfeat5"), named_layer("s1_reduce")]
 _TUNING = [Figure("longest, seconds", max, "seconds", [f"{name}/tuned" for name in names(_TUNED)])]
-EDITS = ("no conflicts", "no waits", "neither")
+_FMA_LAYERS = [*CLASSIC, *RESNET, *PRODUCTS]
 _MACHINE_CODE = [
-    Figure(f"{edit}, {label}", geometric_mean, quantity, [f"{n}/{edit}" for n in names(CLASSIC)])
-    for edit in EDITS
-    for label, quantity in (("speed-up", "ratio"), ("share of the FMA peak", "share_of_fma_peak"))
+    *(
+        Figure(f"{name}, speed-up", geometric_mean, "ratio", names(suite(name)))
+        for name in ("classic", "resnet50", "square")
+    ),
+    Figure("lowest speed-up", min, "ratio", names(_FMA_LAYERS)),
+    Figure("the pass's longest time, seconds", max, "pass_seconds", names(_FMA_LAYERS)),
 ]
 _PORTABLE = [Figure("TFLOP/s", max, "tflops", ["vae512"])]
 _IEEE, _AUTO = Settings(precision="ieee"), Settings(precision="auto")
@@ -173,7 +178,7 @@ _SUFFIXES = {"": "forward", "-dx": "grad-input", "-dw": "grad-weight"}
 _ALL: list[Experiment | Standalone] = [
     Experiment("ieee-conv", CLASSIC + RESNET, _IEEE, _IEEE_CONV),
     Experiment("ieee-gemm", PRODUCTS, _IEEE, _IEEE_GEMM),
-    Experiment("machine-code", CLASSIC, _IEEE, _MACHINE_CODE, edits=EDITS),
+    Experiment("machine-code", _FMA_LAYERS, _IEEE, _MACHINE_CODE, against_ptxas=True),
     Experiment("overhead", [TINY, SMALL, MID_SIZED], _IEEE, _OVERHEAD, times_the_host=True),
     Experiment("overhead-auto", [TINY, SMALL, MID_SIZED], _AUTO, _OVERHEAD, times_the_host=True),
     Experiment("tuning", _TUNED, replace(_AUTO, tuned=True), _TUNING, times_the_host=True),

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
-from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -84,8 +83,8 @@ def _steps(
     set_up_peer(settings.peer_tf32)
     if experiment.times_the_host:
         return _host_steps(layers, settings)
-    if experiment.edits:
-        return _edited_steps(experiment.edits, layers, settings)
+    if experiment.against_ptxas:
+        return ((each.name, partial(machine_code.measure, each, settings)) for each in layers)
     return _device_steps(layers, settings, _timed_calls(selection))
 
 
@@ -95,14 +94,6 @@ def _device_steps(
     for layer in layers:
         peers = [on for on in (False, True) if (layer, replace(settings, peer_tf32=on)) in wanted]
         yield layer.name, partial(speed.measure, layer, settings, peers)
-
-
-def _edited_steps(
-    edits: Sequence[str], layers: Sequence[Layer], settings: Settings
-) -> Iterator[Step]:
-    for layer, edit in product(layers, edits):
-        name = f"{layer.name}/{edit}"
-        yield name, partial(machine_code.measure, name, layer, settings, edit)
 
 
 def _host_steps(layers: Sequence[Layer], settings: Settings) -> Iterator[Step]:

@@ -95,17 +95,17 @@ def instruction_mix(instructions: Sequence[Instruction]) -> Counter[str]:
 def bank_conflicts(instructions: Sequence[Instruction]) -> list[Instruction]:
     """The FFMAs that read two distinct registers from one bank.
 
-    An operand comes from the reuse cache instead of its bank if the last instruction to use
-    its slot had the same register there, marked `.reuse`.
+    An operand comes from the reuse cache instead of its bank if the last instruction to read
+    that bank in its slot had the same register there, marked `.reuse`.
     """
     found = []
-    kept: dict[int, int | None] = {}
+    kept: dict[tuple[int, int], int | None] = {}
     for instruction in instructions:
         read = set()
         for slot, register, reuse in _register_sources(instruction):
-            if kept.get(slot) != register:
+            if kept.get(entry := (slot, register % _BANKS)) != register:
                 read.add(register)
-            kept[slot] = register if reuse else None
+            kept[entry] = register if reuse else None
         if instruction.opcode == "FFMA" and len({each % _BANKS for each in read}) < len(read):
             found.append(instruction)
     return found

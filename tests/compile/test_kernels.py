@@ -5,13 +5,12 @@ from functools import cache
 
 import pytest
 
-from bench.patches import WAITING, without_conflicts, without_waits
 from convkern.arch.target import H100, TARGETS
 from convkern.ir.dtype import DTYPES, DType
 from convkern.ir.tensor import Tensor
 from convkern.jit.cache import cubins
 from convkern.jit.render import render
-from convkern.jit.sass import bank_conflicts, disassemble, instruction_mix, main_loop
+from convkern.jit.sass import disassemble, instruction_mix, main_loop
 from convkern.kernels.prepass.cast import cast
 from convkern.ops.conv.describe import fprop
 from convkern.ops.conv.problem import Wgrad
@@ -256,18 +255,6 @@ def test_a_kernel_that_starts_early_waits_before_it_touches_memory(kernel):
         assert not [i.text for i in instructions if i.opcode == "LDG" and "CONSTANT" in i.modifiers]
         opcodes = [i.opcode for i in instructions]
         assert not {"LDG", "STG", "LDGSTS", "UTMALDG"} & set(opcodes[: opcodes.index("ACQBULK")])
-
-
-def test_the_benchmarks_edits_change_only_what_they_mean_to():
-    cubin, before = compiled(WIDE["overfeat5"](DType.FLOAT32))["simt_gemm"], wide_loop("overfeat5")
-    cured, idle = (
-        main_loop(disassemble(edit(cubin))) for edit in (without_conflicts, without_waits)
-    )
-    assert instruction_mix(cured) == instruction_mix(before)
-    assert 10 * len(bank_conflicts(cured)) < len(bank_conflicts(before))
-    assert len(idle) == len(before)
-    assert {a.opcode for a, b in zip(before, idle, strict=True) if a != b} == WAITING
-    assert not WAITING & set(instruction_mix(idle))
 
 
 def test_only_short_kernels_get_a_cluster_reduction():

@@ -81,7 +81,8 @@ def test_the_way_back_from_a_slow_path_is_no_loop():
         (["FFMA R0, R2.reuse, R1, RZ", "FFMA R0, R1, R2, R4"], 1),
         (["FFMA R0, R2.reuse, R1, RZ", "FFMA R0, R2, R1, R4", "FFMA R0, R2, R1, R4"], 1),
         (["FFMA R0, R2.reuse, R1, RZ", "LDS R8, [R9]", "FFMA R0, R2, R1, R4"], 0),
-        (["FFMA R0, R2.reuse, R1, RZ", "IADD3 R8, P0, R9, 0x1, RZ", "FFMA R0, R2, R1, R4"], 1),
+        (["FFMA R0, R2.reuse, R1, RZ", "IADD3 R8, P0, R6, 0x1, RZ", "FFMA R0, R2, R1, R4"], 1),
+        (["FFMA R0, R2.reuse, R1, RZ", "IADD3 R8, P0, R9, 0x1, RZ", "FFMA R0, R2, R1, R4"], 0),
         (["ISETP.GE.AND P0, PT, R2.reuse, R5, PT", "FFMA R0, R2, R1, R4"], 0),
     ],
 )
