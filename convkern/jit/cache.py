@@ -107,7 +107,7 @@ def clear_kernels() -> int:
 
 
 def _key(source: str, architecture: str) -> str:
-    tools = compiler.compiler_version(), reschedule.REVISION
+    tools = compiler.compiler_version(), reschedule.revision()
     return digest(source, *compiler.FLAGS, architecture, *tools)
 
 

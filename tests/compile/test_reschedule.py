@@ -112,6 +112,7 @@ def test_other_kernels_stay_as_they_are(problem, target):
         pytest.param(lambda bits: bits & ~(7 << 12), id="a predicate"),
         pytest.param(lambda bits: bits | 1 << 80, id="flushing to zero"),
         pytest.param(lambda bits: bits ^ 1 << 64, id="another sum"),
+        pytest.param(lambda bits: bits & ~(15 << 105), id="a stall of zero"),
     ],
 )
 def test_a_loop_with_one_strange_product_stays_as_it_is(spoil):
@@ -220,12 +221,13 @@ BREAKAGES = [
     (forget_a_scoreboard, "wrong scoreboard"),
     (never_wait_for_the_copies_sources, "in flight|a wait of the original"),
     (hurry_the_addressing, "used too soon"),
-    (keep_every_factor_cached, "stale operand"),
+    (keep_every_factor_cached, "stale operand|stays cached"),
     (not_wait_at_the_barrier, "a late load"),
     (lambda operations: control(operations, 0, stall=1), "starts too soon"),
     (lambda operations: control(operations, 1, waits=0), "does not wait"),
     (lambda operations: control(operations, -1, waits=0), "does not wait"),
     (lambda operations: control(operations, -1, stall=1), "ends too soon"),
+    (lambda operations: control(operations, 500, stall=13), "has no meaning"),
 ]
 
 

@@ -6,6 +6,8 @@ length, and is used only once `verify` has shown that it computes the same.
 """
 
 from contextlib import suppress
+from functools import cache
+from pathlib import Path
 
 from convkern.jit.elf import sections
 from convkern.jit.reschedule.control import assemble
@@ -16,17 +18,17 @@ from convkern.jit.reschedule.loop import Loop, NotUnderstood, find_loop
 from convkern.jit.reschedule.products import ordered_products
 from convkern.jit.reschedule.registers import allocate
 from convkern.jit.reschedule.verify import WrongRewrite, verify
+from convkern.jit.storage import digest
 
-REVISION = "1"
-"""A part of each kernel's key in the cache, to be raised when the pass writes other code."""
 CODE = ".text.simt_gemm"
+LINGERINGS = (32, 0)
 SPACINGS = (Spacing(30, 8), Spacing(22, 4), Spacing(10, 4))
-"""The first that the registers suffice for is taken."""
+"""Of each, the first that the registers suffice for is taken."""
 
 
 def rescheduled(image: bytes, architecture: str) -> bytes:
     """The cubin with its mainloop rewritten, or as it is if the pass cannot vouch for that."""
-    if architecture.rstrip("a") == "sm_90":
+    if architecture.rstrip("a") == "sm_90" and CODE.encode() in image:
         with suppress(NotUnderstood, WrongRewrite):
             loop = find_loop(kernel_of(image))
             verify(loop, words := rewrite(loop))
@@ -34,6 +36,12 @@ def rescheduled(image: bytes, architecture: str) -> bytes:
             code = b"".join(word.to_bytes(INSTRUCTION_BYTES, "little") for word in words)
             return image[:first] + code + image[first + len(code) :]
     return image
+
+
+@cache
+def revision() -> str:
+    """A part of each kernel's key in the cache, so that no loop outlives the pass that wrote it."""
+    return digest(*(path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))))
 
 
 def kernel_of(image: bytes) -> list[Operation]:
@@ -53,6 +61,7 @@ def rewrite(loop: Loop) -> list[int]:
     products = ordered_products(nodes)
     for spacing in SPACINGS:
         cycles = schedule(nodes, products, spacing)
-        if registers := allocate(list(cycles)):
-            return assemble(loop, cycles, registers)
+        for lingering in LINGERINGS:
+            if registers := allocate(list(cycles), lingering):
+                return assemble(loop, cycles, registers)
     raise NotUnderstood("the new order needs more registers than the loop has")

@@ -13,7 +13,9 @@ from convkern.jit.reschedule.encoding import (
     LDGDEPBAR,
     LDGSTS,
     LONGEST_STALL,
+    LONGEST_WITHOUT_YIELD,
     PRODUCT_LATENCY,
+    S2UR,
     SCOREBOARDS,
     WAITING,
     Control,
@@ -22,8 +24,8 @@ from convkern.jit.reschedule.encoding import (
 from convkern.jit.reschedule.loop import Loop
 
 OTHERS, *LOADS = SCOREBOARDS
-LONGEST_WITHOUT_YIELD = 11
-"""A longer stall has no encoding but with the flag."""
+_BREAKS = (*WAITING, LDGDEPBAR, S2UR)
+"""What ptxas keeps no operand in the reuse cache across."""
 
 
 class _Step(NamedTuple):
@@ -40,7 +42,9 @@ def assemble(loop: Loop, cycles: Mapping[Node, int], registers: Mapping[Value, i
     stalls = [_stall(step, following, cycles) for step, following in pairwise(steps)]
     stalls.append(max(order[-1].operation.control.stall, PRODUCT_LATENCY))
     words = [loop.entry.with_control(_stalled(loop.entry.control, LONGEST_STALL))]
-    for step, stall, reuse in zip(steps, stalls, _reuse_flags(order, registers), strict=True):
+    for step, stall, reuse in zip(
+        steps, stalls, _reuse_flags(order, registers, stalls), strict=True
+    ):
         operands = filter(None, (*step.node.sources, step.node.result))
         control = _stalled(step.control._replace(reuse=reuse), stall)
         words.append(step.node.operation.encoded((registers[v[0]] for v in operands), control))
@@ -73,7 +77,7 @@ def _with_scoreboards(
         reads = {registers[value] for source in node.sources for value in source}
         writes = {registers[value] for value in node.result}
         waits = {s for s in SCOREBOARDS if unwritten[s] & (reads | writes) or unread[s] & writes}
-        is_other = node.kind not in (Kind.PRODUCT, Kind.LOAD)
+        is_other = operation.keeps_its_order
         if is_other and pending[OTHERS] and pending[OTHERS][0].index <= settled[node.index]:
             waits.add(OTHERS)
         if operation.opcode == BAR or node in (order[0], order[-1]):
@@ -98,15 +102,19 @@ def _with_scoreboards(
         yield _Step(node, reads, writes, control)
 
 
-def _reuse_flags(order: Sequence[Node], registers: Mapping[Value, int]) -> list[int]:
-    """A factor is kept if it is the next that a product reads from its bank in its place."""
+def _reuse_flags(
+    order: Sequence[Node], registers: Mapping[Value, int], stalls: Sequence[int]
+) -> list[int]:
+    """A factor is kept if it is the next to be read from its bank in its place."""
     flags = [0] * len(order)
     last: dict[tuple[int, int], tuple[Value, int]] = {}
     for position, node in enumerate(order):
-        if node.kind is Kind.PRODUCT:
-            for place, (factor,) in enumerate(node.sources[:2]):
-                entry = place, registers[factor] % BANKS
-                if entry in last and last[entry][0] is factor:
-                    flags[last[entry][1]] |= 1 << place
-                last[entry] = factor, position
+        if node.kind in (Kind.PRODUCT, Kind.ADDRESSING):
+            for place, (value, *_) in zip(node.operation.places, node.sources, strict=True):
+                kept, reader = last.pop(entry := (place, registers[value] % BANKS), (None, 0))
+                if node.kind is Kind.PRODUCT and place < 2:
+                    flags[reader] |= (kept is value) << place
+                    last[entry] = value, position
+        if node.operation.opcode in _BREAKS or stalls[position] > LONGEST_WITHOUT_YIELD:
+            last.clear()
     return flags

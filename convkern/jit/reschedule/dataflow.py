@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from convkern.jit.reschedule.encoding import Kind, Operation
+from convkern.jit.reschedule.encoding import REGISTERS, Kind, Operation
 from convkern.jit.reschedule.loop import Loop, NotUnderstood
 
 
@@ -36,7 +36,7 @@ class Node:
 
 def graph_of(loop: Loop) -> list[Node]:
     """Products must take their factors from loads, and nothing else may read either."""
-    held = [Value(register) for register in range(256 + 3)]
+    held = [Value(register) for register in range(REGISTERS)]
     nodes = []
     for index, (operation, cycle) in enumerate(zip(loop.body, loop.cycles(), strict=True)):
         sources = [tuple(held[each.start : each.stop]) for each in operation.sources]

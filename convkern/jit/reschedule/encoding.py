@@ -11,9 +11,13 @@ from typing import NamedTuple
 
 INSTRUCTION_BYTES = 16
 RZ = 255
+REGISTERS = RZ + 4
+"""Enough numbers for the widest operand that can be encoded."""
 BANKS = 2
 LONGEST_STALL = 15
 """In cycles. No instruction of fixed latency that is known here takes longer."""
+LONGEST_WITHOUT_YIELD = 11
+"""A longer stall has no encoding but with the flag, and the flag has none with a reuse flag."""
 PRODUCT_LATENCY = 6
 HANDOVER = 2
 """The cycles before a scoreboard starts to count, and before an asynchronous instruction may
@@ -122,8 +126,20 @@ class Operation(NamedTuple):
     @property
     def is_conditional(self) -> bool:
         """A branch or an exit may have a second condition, and ways to diverge."""
-        has_more = self.opcode in (BRA, EXIT) and (self.bits >> 82 & 0x3FF, self.bits >> 32 & 3)
-        return self.bits >> 12 & 15 != _ALWAYS or has_more not in (False, (_ALWAYS << 5, 0))
+        if self.bits >> 12 & 15 != _ALWAYS:
+            return True
+        is_plain = self.bits >> 82 & 0x3FF == _ALWAYS << 5 and not self.bits >> 32 & 3
+        return self.opcode in (BRA, EXIT) and not is_plain
+
+    @property
+    def places(self) -> list[int]:
+        """Which of the three operand slots each source of an arithmetic instruction comes by."""
+        return [(_A, _B, _C).index(field) for field in self.fields[: len(self.sources)]]
+
+    @property
+    def keeps_its_order(self) -> bool:
+        """Products and loads may move. All else may touch predicates and uniform registers."""
+        return self.kind not in (Kind.PRODUCT, Kind.LOAD)
 
     @property
     def is_asynchronous(self) -> bool:

@@ -27,7 +27,7 @@ def schedule(nodes: Sequence[Node], products: Sequence[Node], spacing: Spacing) 
     *body, branch = nodes
     before, due = _predecessors(body), _deadlines(body, products, spacing)
     loads = deque(due)
-    others = deque(node for node in body if node.kind not in (Kind.PRODUCT, Kind.LOAD))
+    others = deque(node for node in body if node.operation.keeps_its_order)
     products_before = _products_before(body)
     cycles: dict[Node, int] = {}
     clock = done = load_cycle = last_other = 0

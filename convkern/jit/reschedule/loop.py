@@ -10,6 +10,7 @@ from convkern.jit.reschedule.encoding import (
     COPY_GROUPS,
     DEPBAR,
     EXIT,
+    LDC,
     LDGDEPBAR,
     LDS,
     RET,
@@ -65,10 +66,15 @@ def find_loop(kernel: Sequence[Operation]) -> Loop:
     top, end = max(spans, key=lambda span: _products(kernel[span[0] : span[1]]))
     if any(top <= target <= end for at, target in jumps.items() if at != end):
         raise NotUnderstood("the loop has a second way in")
+    if any(target <= top for at, target in jumps.items() if kernel[at].opcode == CALL):
+        raise NotUnderstood("the loop may be in a function, whose caller reads its registers")
     body = kernel[top : end + 1]
+    if not all(each.control.stall for each in body):
+        raise NotUnderstood("a stall of zero stands for a wait of unknown length")
     if not all(map(_counts_copies_plainly, body)):
         raise NotUnderstood("the scoreboard of the copies has a second use")
-    if not _first_loads_are_counted(kernel, top, set(jumps.values())):
+    block = max((target for target in jumps.values() if target < top), default=0)
+    if not (_is_counted(LDS, kernel[block:top], body) and _is_counted(LDC, kernel[:top], body)):
         raise NotUnderstood("no scoreboard tells when the loads before the loop are done")
     written = {register for each in body for register in each.result}
     return Loop(top, kernel[top - 1], body, frozenset(written - _live(kernel, end, written)))
@@ -97,14 +103,15 @@ def _counts_copies_plainly(operation: Operation) -> bool:
     return COPY_GROUPS not in sets and (operation.is_asynchronous or not sets)
 
 
-def _first_loads_are_counted(kernel: Sequence[Operation], top: int, targets: set[int]) -> bool:
-    """Loads from shared memory end in order, so the last one's scoreboard stands for all."""
-    for at in reversed(range(top)):
-        if kernel[at].kind is Kind.LOAD:
-            return kernel[at].control.write_scoreboard in SCOREBOARDS
-        if at in targets or kernel[at].opcode == LDS:
-            break
-    return False
+def _is_counted(opcode: int, before: Sequence[Operation], body: Sequence[Operation]) -> bool:
+    """Whether the loads of one kind before the loop need no load within it to tell their end.
+
+    Such loads end in order, so ptxas lets the scoreboard of one stand for all before it.
+    """
+    earlier, within = (
+        [o for o in part if o.opcode == opcode and o.result] for part in (before, body)
+    )
+    return not within or any(last.control.write_scoreboard in SCOREBOARDS for last in earlier[-1:])
 
 
 def _live(kernel: Sequence[Operation], start: int, registers: set[int]) -> set[int]:

@@ -4,15 +4,18 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from convkern.jit.reschedule.dataflow import Node, Value
-from convkern.jit.reschedule.encoding import LONGEST_STALL, Kind
+from convkern.jit.reschedule.encoding import LDGSTS, LONGEST_STALL, Kind
 
 Group = tuple[tuple[Value, ...], int]
 """Values that wide operands tie to neighbouring registers, and the alignment that they need."""
 
 
-def allocate(order: Sequence[Node]) -> dict[Value, int] | None:
-    """Each value's register, among those that the original writes. None if they are too few."""
-    lives = _lives(order)
+def allocate(order: Sequence[Node], lingering: int) -> dict[Value, int] | None:
+    """Each value's register, among those that the original writes. None if they are too few.
+
+    A copy's addresses are left alone for `lingering` instructions, so that none waits to take them.
+    """
+    lives = _lives(order, lingering)
     usable = {register for node in order for register in node.operation.result}
     taken: dict[int, int] = defaultdict(int)
     allocation = {}
@@ -36,18 +39,17 @@ def allocate(order: Sequence[Node]) -> dict[Value, int] | None:
     return allocation
 
 
-def _lives(order: Sequence[Node]) -> dict[Value, int]:
+def _lives(order: Sequence[Node], lingering: int) -> dict[Value, int]:
     """For each value, a mask of the instructions before which it must be in its register."""
     born: dict[Value, int] = {}
     dies: dict[Value, int] = {}
     for position, node in enumerate(order):
+        last = position + lingering * (node.operation.opcode == LDGSTS)
         for source in node.sources:
-            dies.update(dict.fromkeys(source, position))
+            dies.update(dict.fromkeys(source, last))
         for value in node.result:
-            born[value], dies[value] = (
-                position + 1,
-                position + LONGEST_STALL,
-            )  # If it is never read.
+            born[value] = position + 1
+            dies[value] = position + LONGEST_STALL  # It stays so if nothing reads the value.
     return {
         value: (2 << (len(order) if value.is_carried else last)) - (1 << born.get(value, 0))
         for value, last in dies.items()

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from convkern.jit.reschedule.encoding import RZ, Kind, Operation
+from convkern.jit.reschedule.encoding import REGISTERS, Kind, Operation
 
 
 class Run(NamedTuple):
@@ -23,7 +23,7 @@ class Symbols:
 
     def run(self, body: Sequence[Operation]) -> Run:
         """Sums are terms too, so their order counts. Only a product's factors commute."""
-        registers: list[object] = [*range(RZ + 4)]
+        registers: list[object] = [*range(REGISTERS)]
         terms, state, memory = [], -1, -1
         for operation in body:
             inputs = [registers[each] for source in operation.sources for each in source]

@@ -1,6 +1,10 @@
-"""Checks a rewritten loop against the original, from the bits of both and nothing else."""
+"""Checks a rewritten loop against the original, from the bits of both.
+
+It shares with the rewrite only how bits are decoded, and what `loop` has found out of the original.
+"""
 
 from collections.abc import Sequence
+from itertools import chain
 
 from convkern.jit.reschedule.encoding import (
     ALL_SCOREBOARDS,
@@ -10,6 +14,7 @@ from convkern.jit.reschedule.encoding import (
     LDGDEPBAR,
     LDGSTS,
     LONGEST_STALL,
+    LONGEST_WITHOUT_YIELD,
     NO_SCOREBOARD,
     PRODUCT_LATENCY,
     SCOREBOARDS,
@@ -32,7 +37,9 @@ def verify(original: Loop, words: Sequence[int]) -> None:
     new = original._replace(entry=entry, body=body)
     origins = _origins(original, new)
     _check_ends(original, new)
-    _check_stalls(original, new, origins)
+    _check_control_codes(original, new, origins)
+    _check_latencies(original, new, origins)
+    _check_overwrites(new)
     _check_scoreboards(original, new, origins)
     _check_reuse(body)
 
@@ -65,35 +72,49 @@ def _check_ends(original: Loop, new: Loop) -> None:
     _require(new.body[-1].control.stall >= PRODUCT_LATENCY, "the loop ends too soon")
 
 
-def _check_stalls(original: Loop, new: Loop, origins: Sequence[int]) -> None:
+def _check_control_codes(original: Loop, new: Loop, origins: Sequence[int]) -> None:
+    for operation, origin in zip(new.body, origins, strict=True):
+        control = operation.control
+        shortest = original.body[origin].control.stall if operation.opcode in WAITING else 1
+        _require(control.stall >= shortest, "a stall is too short")
+        is_legal = not control.reuse if control.yields else control.stall <= LONGEST_WITHOUT_YIELD
+        _require(is_legal, "a control code has no meaning")
+
+
+def _check_latencies(original: Loop, new: Loop, origins: Sequence[int]) -> None:
     """A product's latency is known. Any other is taken to be all the time that ptxas left it."""
     old_cycles, cycles = original.cycles(), new.cycles()
     writers: dict[int, int] = {}
-    unread: set[int] = set()
     other = fence = -1
     for at, operation in enumerate(new.body):
-        reads = {register for source in operation.sources for register in source}
-        earlier = {writers[register] for register in reads if register in writers}
+        earlier = {writers.get(register, -1) for source in operation.sources for register in source}
         if operation.kind is not Kind.PRODUCT:
             earlier.add(fence if operation.kind is Kind.LOAD else other)
         for each in earlier - {-1}:
             latency = min(old_cycles[origins[at]] - old_cycles[origins[each]], LONGEST_STALL)
-            if new.body[each].kind in (Kind.PRODUCT, Kind.LOAD):
+            if not new.body[each].keeps_its_order:  # A load has its scoreboard instead.
                 latency = PRODUCT_LATENCY * (new.body[each].kind is Kind.PRODUCT)
             elif operation.kind is Kind.BRANCH:
                 latency = LONGEST_STALL
             _require(cycles[at] - cycles[each] >= latency, "a result is used too soon")
-        unread -= reads
-        for each in unread.intersection(operation.result):
-            _require(cycles[at] - cycles[writers[each]] >= LONGEST_STALL, "two results race")
-        shortest = original.body[origins[at]].control.stall if operation.opcode in WAITING else 1
-        _require(operation.control.stall >= shortest, "a stall is too short")
-        if at and operation.is_asynchronous and operation.overwrites(new.body[at - 1]):
-            _require(cycles[at] - cycles[at - 1] >= HANDOVER, "a source is overwritten too soon")
-        unread.update(operation.result)
         writers.update(dict.fromkeys(operation.result, at))
-        other = other if operation.kind in (Kind.PRODUCT, Kind.LOAD) else at
+        other = at if operation.keeps_its_order else other
         fence = at if operation.kind is Kind.FENCE else fence
+
+
+def _check_overwrites(new: Loop) -> None:
+    """A result that has been read is known to be there, so only the others can come too late."""
+    unread: dict[int, int] = {}
+    for previous, operation, cycle in zip(
+        [new.entry, *new.body], new.body, new.cycles(), strict=False
+    ):
+        for register in chain(*operation.sources):
+            unread.pop(register, None)
+        for register in unread.keys() & operation.result:
+            _require(cycle - unread[register] >= LONGEST_STALL, "two results race")
+        unread.update(dict.fromkeys(operation.result, cycle))
+        if operation.is_asynchronous and operation.overwrites(previous):
+            _require(previous.control.stall >= HANDOVER, "a source is overwritten too soon")
 
 
 def _check_scoreboards(original: Loop, new: Loop, origins: Sequence[int]) -> None:
@@ -107,13 +128,14 @@ def _check_scoreboards(original: Loop, new: Loop, origins: Sequence[int]) -> Non
             for each, scoreboard in pending
             if not (control.waits >> scoreboard & 1 and cycles[at] - cycles[each] >= HANDOVER)
         ]
-        is_other = operation.kind not in (Kind.PRODUCT, Kind.LOAD)
         for each, _ in pending:
             slow = new.body[each]
             _require(not _overlap(slow, operation), "a register is touched while it is in flight")
             _require(operation.opcode != BAR and operation.kind is not Kind.BRANCH, "a late load")
             relied_on = slow.kind is not Kind.LOAD and origins[each] <= settled[origins[at]]
-            _require(not (is_other and relied_on), "a wait of the original is missing")
+            _require(
+                not (operation.keeps_its_order and relied_on), "a wait of the original is missing"
+            )
         own, spare = control.write_scoreboard, control.read_scoreboard
         own, spare = (spare, own) if operation.opcode == LDGSTS else (own, spare)
         usual = COPY_GROUPS if operation.opcode == LDGDEPBAR else NO_SCOREBOARD
@@ -138,4 +160,5 @@ def _check_reuse(body: Sequence[Operation]) -> None:
                 cached.discard((place, register))
                 cached.update([(place, register)] * (reuse >> place & 1))
         _require(all(register not in operation.result for _, register in cached), "a stale operand")
-    _require(not cached, "an operand stays cached past the loop's end")
+        pauses = operation.control.yields or operation.kind is Kind.BRANCH
+        _require(not (cached and pauses), "an operand stays cached while another warp runs")
