@@ -15,7 +15,7 @@ from tests.gpu.running import result_of
 CALLS = {
     "product": (ck.matmul, dict(a=(2048, 1536), b=(1536, 2304)), {}),
     "ragged product": (ck.matmul, dict(a=(1027, 1031), b=(1031, 1201)), {}),
-    "3x3": (ck.conv2d, dict(x=(32, 96, 28, 28), w=(192, 96, 3, 3)), dict(padding=1)),
+    "3x3": (ck.conv2d, dict(x=(64, 128, 28, 28), w=(256, 128, 3, 3)), dict(padding=1)),
     "strided, with GELU": (
         ck.conv2d,
         dict(x=(32, 3, 131, 131), w=(96, 3, 11, 11), bias=(96,)),
@@ -23,10 +23,17 @@ CALLS = {
     ),
     "wgrad": (
         ck.conv2d_grad_weight,
-        dict(x=(64, 128, 14, 14), dy=(64, 256, 14, 14)),
-        dict(w_shape=(256, 128, 3, 3), padding=1),
+        dict(x=(128, 256, 12, 12), dy=(128, 512, 12, 12)),
+        dict(w_shape=(512, 256, 3, 3), padding=1),
     ),
 }
+
+
+def best_of_each_tile(candidates):
+    def estimate(algorithm):
+        return algorithm.estimate(candidates.problem, target())
+
+    return {each.tile: each for each in sorted(candidates.families["Simt"], key=estimate)[::-1]}
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -35,7 +42,7 @@ def test_every_tile_gives_the_bits_of_ptxass_loop(name, monkeypatch):
         pytest.skip("this GPU's loops are not rewritten")
     function, shapes, settings = CALLS[name]
     arguments = uploaded(normal(0, **shapes)) | settings | {"precision": "ieee"}
-    tiles = {each.tile: each for each in Candidates(function, arguments).families["Simt"][::-1]}
+    tiles = best_of_each_tile(Candidates(function, arguments))
     ours = [[result_of(function, arguments, each) for _ in range(5)] for each in tiles.values()]
 
     cached, differs = executable.cubins, []

@@ -15,6 +15,7 @@ from convkern.jit.reschedule.encoding import (
     LONGEST_STALL,
     LONGEST_WITHOUT_YIELD,
     PRODUCT_LATENCY,
+    S2R,
     S2UR,
     SCOREBOARDS,
     WAITING,
@@ -24,7 +25,7 @@ from convkern.jit.reschedule.encoding import (
 from convkern.jit.reschedule.loop import Loop
 
 OTHERS, *LOADS = SCOREBOARDS
-_BREAKS = (*WAITING, LDGDEPBAR, S2UR)
+_BREAKS = (*WAITING, LDGDEPBAR, S2R, S2UR)
 """What ptxas keeps no operand in the reuse cache across."""
 
 

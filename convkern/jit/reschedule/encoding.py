@@ -29,7 +29,7 @@ SCOREBOARDS = (1, 2, 3, 4, 5)
 ALL_SCOREBOARDS = sum(1 << each for each in SCOREBOARDS)
 
 FFMA, DEPBAR, BAR, BRA, EXIT, CALL, RET = 0x023, 0x11A, 0x11D, 0x147, 0x14D, 0x144, 0x150
-LDC, LDS, LDGSTS, LDGDEPBAR, S2UR = 0x182, 0x184, 0x1AE, 0x1AF, 0x1C3
+LDC, LDS, LDGSTS, LDGDEPBAR, S2R, S2UR = 0x182, 0x184, 0x1AE, 0x1AF, 0x119, 0x1C3
 WAITING = (BAR, DEPBAR, BRA)
 """Their stalls are their own, and not those of a result."""
 
@@ -45,6 +45,7 @@ _ADDRESSING = {
     0x00C: (0, 1, 1, 0),  # ISETP
     0x025: (2, 1, 1, 2),  # IMAD.WIDE
     LDC: (_SIZED, 1, 0, 0),
+    S2R: (1, 0, 0, 0),
     **dict.fromkeys((0x007, 0x036, 0x048), (1, 1, 1, 0)),  # SEL, VIADD, VIMNMX
     # IADD3, LEA, LOP3, PRMT, SHF, IMAD, HFMA2.MMA (which loads constants) and VIADDMNMX:
     **dict.fromkeys((0x010, 0x011, 0x012, 0x016, 0x019, 0x024, 0x035, 0x046), (1, 1, 1, 1)),
@@ -59,7 +60,6 @@ _WIDTHS = _ADDRESSING | {
     0x181: (_SIZED, 2, 0, 0),  # LDG
     0x183: (_SIZED, 1, 0, 0),  # LDL
     0x186: (0, 2, _SIZED, 0),  # STG
-    0x119: (1, 0, 0, 0),  # S2R
     0x005: (1, 0, 0, 0),  # CS2R, which mostly clears the next register too
     0x00B: (0, 1, 1, 0),  # FSETP
     **dict.fromkeys((0x187, 0x188), (0, 1, _SIZED, 0)),  # STL, STS
@@ -144,7 +144,7 @@ class Operation(NamedTuple):
     @property
     def is_asynchronous(self) -> bool:
         """Whether only a scoreboard tells when it is done with its registers."""
-        return self.kind is Kind.LOAD or self.opcode in (LDC, LDGSTS, S2UR)
+        return self.kind is Kind.LOAD or self.opcode in (LDC, LDGSTS, S2R, S2UR)
 
     @property
     def jump(self) -> int:
