@@ -20,6 +20,8 @@ from tests.stencil_cases import CALLS, stencils
 LEFT_OUT = scipy_suite.LEFT_OUT | {
     "test_convolve_method": "It would compile a kernel for each of 196 pairs of types.",
 }
+ARRAYS = "input", "weights", "output", "in1", "in2"
+"""Settings for each axis may be arrays too, and stay on the host."""
 MOST_PARAMETERS = 6
 """Those of a test that are run, as each pair of types has a kernel of its own."""
 
@@ -39,7 +41,7 @@ def on_the_gpu(function):
 
     @wraps(function)
     def through_cupy(*args, **kwargs):
-        given = *args, *(value for name, value in kwargs.items() if name != "axes")
+        given = *args, *(value for name, value in kwargs.items() if name in ARRAYS)
         hosts = {id(a): a for a in given if isinstance(a, np.ndarray)}
         copies = {key: uploaded(host) for key, host in hosts.items()}
         args = [copies.get(id(each), each) for each in args]

@@ -39,7 +39,10 @@ def test_the_promise_of_auto(layer):
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
 def test_splits_that_take_turns(dtype):
     case = grad_weight((2, 16, 20, 128, 128), (16, 16, 3, 1, 3), dtype, padding=(1, 0, 1))
-    names = "sm80_mma", *["sm90_wgmma"] * (dtype is np.float16)
+    names = ["sm80_mma"]
+    if dtype is np.float16:  # In channels-first, these two would take the batch in slices.
+        shapes, names = ((2, 20, 128, 128, 16), (16, 3, 1, 3, 16)), ["sm80_mma", "sm90_wgmma"]
+        case = grad_weight(*shapes, dtype, padding=(1, 0, 1), layout="NDHWC")
     tests = takes_turns("gather", halo=1), takes_turns("gather", halo=0), *map(takes_turns, names)
     arguments = OnDevice(case).arguments
     check(case, [those_that(wanted, case.function, arguments, target())[0] for wanted in tests])
