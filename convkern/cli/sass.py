@@ -53,8 +53,8 @@ def _report_layers(arguments: argparse.Namespace, target: Target) -> None:
         print(f"{printable(task.layer.name)}, {task.direction}, for {target.name}: {algorithm}")
         for launch, kernel, cubin in zip(program.launches, kernels, compiled, strict=True):
             heading = f"{kernel.name}: {kernel.blocks} blocks of {kernel.threads} threads"
-            listing = main_loop(disassemble(cubin)) if arguments.listing and launch.work else []
-            show(heading, summary(launch, cubin, target), listing)
+            code = disassemble(cubin) if arguments.listing and launch.work else []
+            show(heading, summary(launch, cubin, target), main_loop(code) or code)
         print()
 
 

@@ -22,7 +22,7 @@ from convkern.jit.storage import digest
 
 CODE = ".text.simt_gemm"
 LINGERINGS = (32, 0)
-SPACINGS = (Spacing(30, 8), Spacing(22, 4), Spacing(10, 4))
+SPACINGS = (Spacing(46, 8), Spacing(30, 16), Spacing(30, 8), Spacing(22, 4), Spacing(10, 4))
 """Of each, the first that the registers suffice for is taken."""
 
 

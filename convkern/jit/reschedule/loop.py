@@ -51,7 +51,7 @@ class Loop(NamedTuple):
         for index, operation in enumerate(self.body):
             control = operation.control
             if control.waits:
-                latest = max(latest, *(setters[s] for s in SCOREBOARDS if control.waits >> s & 1))
+                latest = max([latest, *(setters[s] for s in SCOREBOARDS if control.waits >> s & 1)])
             found.append(latest)
             setters[control.write_scoreboard] = setters[control.read_scoreboard] = index
         return found
