@@ -7,7 +7,7 @@ from convkern.arch.target import ARCHITECTURES
 from convkern.cli import layer_flags
 from convkern.cli.layer_flags import Task
 from convkern.export import files
-from convkern.export.spelling import identifier
+from convkern.export.spelling import INCLUDED, identifier
 from convkern.layers import placeholder
 from convkern.ops import routines
 from convkern.tuning.options import Options
@@ -63,7 +63,8 @@ def _name_of(task: Task) -> str:
     name: str | None = task.arguments.name
     if name is None:
         name = identifier(task.layer.name)
-        name = name if name[:1].isalpha() else identifier(f"layer {name}")
+        if not name[:1].isalpha() or name.lower() in INCLUDED:
+            name = identifier(f"layer {name}")
     is_told_apart = task.arguments.name is None or task.arguments.direction == "all"
     if is_told_apart and task.direction != "forward":
         return f"{name}_{identifier(task.direction)}"

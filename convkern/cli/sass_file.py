@@ -10,14 +10,16 @@ from convkern.jit.kernel_files import compile_file, read_cubin
 from convkern.jit.sass import longest_loop, main_loop
 from convkern.profiler.output.records import printable
 
-SUFFIXES = (".cu", ".cuh", ".cubin")
+SOURCES = (".cu", ".cuh", ".c", ".cc", ".cpp", ".cxx", ".h", ".hpp")
+SUFFIXES = (*SOURCES, ".cubin", ".fatbin", ".ptx", ".o", ".so")
+"""A file with any other holds layers. What is not source must be a cubin, or is told why not."""
 USUAL_BLOCKS = (128, 256, 512, 1024)
 """The threads for which a kernel without launch bounds has its occupancy shown."""
 
 
 def report(path: Path, target: Target | None, *, listing: bool) -> None:
     """`target` is the one that was asked for, if any was."""
-    if path.suffix.lower() == ".cubin":
+    if path.suffix.lower() not in SOURCES:
         image, origin = read_cubin(path), ""
     else:
         image, compiler = compile_file(path, (target or H100).architecture)
@@ -46,7 +48,9 @@ def report(path: Path, target: Target | None, *, listing: bool) -> None:
 
 
 def _resources(kernel: CompiledKernel, target: Target | None) -> Iterator[Line]:
-    yield "Registers", f"{kernel.registers} a thread, {kernel.local_bytes} bytes of local memory"
+    calls = any(each.opcode == "CALL" for each in kernel.instructions)
+    local = f"{kernel.local_bytes} bytes of local memory" + ", without its callees'" * calls
+    yield "Registers", f"{kernel.registers} a thread, {local}"
     yield "Shared", f"{kernel.shared_bytes} bytes a block, without any that a launch adds"
     if not target:
         yield "Occupancy", "not known for this architecture"

@@ -36,20 +36,17 @@ def write(folder: Path, routines: Mapping[str, Routine], overwrite: bool) -> tup
     texts = {file: text for each in routines.items() for file, text in sources(*each).items()}
     paths = tuple(folder / file for file in texts)
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".convkern-", dir=folder) as drafts:
+    with (
+        tempfile.TemporaryDirectory(prefix=".convkern-", dir=folder) as drafts,
+        ExitStack() as undo,
+    ):
         for file, text in texts.items():
             Path(drafts, file).write_text(text, encoding="utf-8")
-        if not overwrite:
-            _claim(paths)
         for path in paths:
-            Path(drafts, path.name).replace(path)
-    return paths
-
-
-def _claim(paths: Iterable[Path]) -> None:
-    """Creates all of the files or none, as one may have appeared while the kernels compiled."""
-    with ExitStack() as undo:
-        for path in paths:
-            path.touch(exist_ok=False)
+            if overwrite and os.path.lexists(path) and not path.is_dir():
+                undo.callback(path.replace(Path(drafts, f"{path.name}.old")).replace, path)
+            path.touch(exist_ok=False)  # One may have appeared while the kernels compiled.
             undo.callback(path.unlink)
+            Path(drafts, path.name).replace(path)
         undo.pop_all()
+    return paths

@@ -8,7 +8,9 @@ import numpy as np
 
 from convkern.ir.dtype import DType
 
-_INCLUDED = frozenset(("cuda", "math", "pthread", "stdbool", "stddef", "stdint", "string"))
+INCLUDED = frozenset(("cuda", "math", "pthread", "stdbool", "stddef", "stdint", "string"))
+"""The headers that an export includes, and those that glibc's include in turn."""
+INCLUDED |= {"alloca", "endian", "features", "sched", "stdlib", "strings", "time"}
 _WORDS_A_LINE = 4
 
 
@@ -20,7 +22,7 @@ def check_name(name: object) -> None:
         raise ValueError(
             f"name must be a letter and then letters, digits or underscores, got {name!r}"
         )
-    if name.lower() in _INCLUDED:
+    if name.lower() in INCLUDED:
         raise ValueError(f"name cannot be {name!r}, as {name}.h would hide <{name.lower()}.h>")
 
 

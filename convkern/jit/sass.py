@@ -16,7 +16,7 @@ _PARTS = re.compile(r"(?:@(\S+)\s+)?(\S+)\s*(.*)")
 _LABEL = re.compile(r"^(\S+):(?=(?:\s+\S+:)*\s+/\*([0-9a-f]{4,})\*/)", re.MULTILINE)
 _LABEL_USE = re.compile(r"`\((\S+)\)")
 
-_MULTIPLY_ADDS = {"FFMA": 1, "DFMA": 1, "DMMA": 16, "HMMA": 64, "HGMMA": 512}
+_MULTIPLY_ADDS = {"FFMA": 1, "DFMA": 1, "HFMA2": 2, "DMMA": 16, "HMMA": 64, "HGMMA": 512}
 _MULTIPLY_ADDS |= {"IMMA": 128, "QMMA": 128, "IGMMA": 1024, "QGMMA": 1024}
 """A thread's rough work in one instruction, so that an epilogue cannot outweigh tensor cores."""
 
@@ -182,7 +182,9 @@ def _has_mma(instructions: Sequence[Instruction]) -> bool:
 
 
 def _arithmetic(instructions: Sequence[Instruction]) -> int:
-    return sum(_MULTIPLY_ADDS.get(instruction.opcode, 0) for instruction in instructions)
+    """ptxas also loads constants with `HFMA2`, as zero times zero plus the constant."""
+    real = (each for each in instructions if each.operands[1:3] != ("-RZ", "RZ"))
+    return sum(_MULTIPLY_ADDS.get(instruction.opcode, 0) for instruction in real)
 
 
 def _register_sources(instruction: Instruction) -> Iterator[tuple[int, int, bool]]:

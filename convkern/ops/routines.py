@@ -17,6 +17,7 @@ from convkern.ops import fusion, host_epilogue
 from convkern.ops.call import Call
 from convkern.ops.dispatch import effective
 from convkern.runtime import driver
+from convkern.runtime.libraries.base import aligned
 from convkern.tuning import heuristic, winners
 from convkern.tuning.options import Options
 
@@ -46,6 +47,8 @@ def of_plan(call: Call, target: Target, algorithm: Algorithm, plan: LaunchPlan) 
     taken |= {each.array for kernel in plan.kernels for each in kernel.maps}
     taken &= {*call.operation.inputs}
     inputs = tuple(tensor for name, tensor in call.tensors().items() if name in taken)
+    for tensor in (*inputs, *results):
+        aligned(tensor)  # A NumPy array need not be, but no kernel could read it.
     in_place = ((a.name, b.name) for a in inputs for b in results if problem.may_coincide(a, b))
     dtypes = dict(scalar for kernel in plan.kernels for scalar in kernel.scalars)
     names = [*map(scalar_name, range(len(call.scalars)))]

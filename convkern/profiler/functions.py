@@ -23,6 +23,8 @@ class FunctionReport:
     """It has the public attributes of a `Report`. Those that need `flops` are None without."""
 
     rates: Rates
+    """They leave the operations out where the pipe's peak is not known."""
+    flops: int
     notes: tuple[str, ...]
     peer_seconds = None
 
@@ -32,7 +34,7 @@ class FunctionReport:
 
     @property
     def flops_per_second(self) -> float | None:
-        return self.rates.flops_per_second or None
+        return self.flops / self.seconds or None
 
     @property
     def efficiency(self) -> float | None:
@@ -62,10 +64,15 @@ def measure_function(
     dtype = _narrowest(array for _, array in arrays)
     pipe = _pipe(dtype or DType.FLOAT32, flops / timing.seconds, device)
     peaks = peak(device, pipe), peak(device, None)
-    rates = Rates(timing.seconds, timing.spread, flops, bytes, pipe, 1, *peaks)
+    unrated = flops and _eight_bit_type([array for _, array in arrays], dtype)
+    rates = Rates(timing.seconds, timing.spread, 0 if unrated else flops, bytes, pipe, 1, *peaks)
     for doubt in doubts:
         warnings.warn(doubt, RuntimeWarning, stacklevel=3)
-    return FunctionReport(rates, (*doubts, *_notes(rates, dtype, device)))
+    notes = [*doubts, *_notes(rates, flops, dtype, device)]
+    if unrated:
+        rate = flops / timing.seconds / 1e12
+        notes.append(f"That is {rate:.2f} TOP/s, but the peak for {unrated} is not known.")
+    return FunctionReport(rates, flops, (*notes,))
 
 
 def _cuda_arrays(values: Iterable[object]) -> Iterator[tuple[int, Array]]:
@@ -100,9 +107,18 @@ def _current_streams(ordinal: int) -> list[int]:
 
 def _narrowest(arrays: Iterable[Array]) -> DType | None:
     """The type of the factors, as sums and results are no narrower."""
-    labels = (str(array.dtype).removeprefix("torch.") for array in arrays)
-    floats = (_FLOATS[label].real for label in labels if label in _FLOATS)
+    floats = (_FLOATS[label].real for label in map(_label, arrays) if label in _FLOATS)
     return min(floats, key=lambda dtype: dtype.itemsize, default=None)
+
+
+def _eight_bit_type(arrays: Iterable[Array], narrowest: DType | None) -> str | None:
+    """Beside floating-point arrays, one of int8 is more likely a mask than a factor."""
+    prefixes = ("float8",) if narrowest else ("float8", "int8")
+    return next((label for label in map(_label, arrays) if label.startswith(prefixes)), None)
+
+
+def _label(array: Array) -> str:
+    return str(array.dtype).removeprefix("torch.")
 
 
 def _pipe(dtype: DType, flops_per_second: float, device: driver.Device) -> Pipe:
@@ -113,11 +129,11 @@ def _pipe(dtype: DType, flops_per_second: float, device: driver.Device) -> Pipe:
     return next((p for p in slower if peak(device, p).per_second >= flops_per_second), fastest)
 
 
-def _notes(rates: Rates, dtype: DType | None, device: driver.Device) -> Iterator[str]:
+def _notes(rates: Rates, flops: int, dtype: DType | None, device: driver.Device) -> Iterator[str]:
     if rates.flops:
         basis = f"the arguments' {dtype.label}" if dtype else "float32, as no argument says"
         yield f"The pipe is inferred from the rate and from {basis}."
-    if not (rates.flops and rates.bytes):
+    if not (flops and rates.bytes):
         yield "Pass flops and bytes for the share of the peak and of the whole roofline."
     is_cached = rates.bytes <= device.attribute("L2_CACHE_SIZE")
     if rates.bytes and is_cached:

@@ -62,6 +62,12 @@ def test_tensor_cores_outweigh_an_epilogue():
     assert opcodes(main_loop(listing(*product, *epilogue))) == ["HMMA", "BRA"]
 
 
+def test_half2_is_arithmetic_but_a_constant_that_it_loads_is_not():
+    halves = [".a:", "HFMA2 R0, R1, R2, R0", "@P0 BRA `(.a)"]
+    others = [".b:", FFMA, *["HFMA2.MMA R4, -RZ, RZ, 0, 1"] * 3, "@P1 BRA `(.b)"]
+    assert opcodes(main_loop(listing(*halves, *others))) == ["HFMA2", "BRA"]
+
+
 def test_the_way_back_from_a_slow_path_is_no_loop():
     loop = [".top:", "@!P0 BRA `(.retry)", ".ready:", FFMA, "@P1 BRA `(.top)"]
     retry = [".retry:", "@!P0 BRA `(.retry)", "BRA `(.ready)"]

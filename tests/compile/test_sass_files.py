@@ -88,6 +88,14 @@ def test_a_file_reads_the_same_however_it_is_saved(sass, tmp_path, monkeypatch):
         assert sass(path).partition("\n")[2] == expected
 
 
+def test_the_stack_of_a_called_function_is_said_to_be_left_out(sass, tmp_path):
+    (path := tmp_path / "a.cu").write_text(
+        "__device__ int f(int n) { return n < 2 ? n : f(n - 1) * f(n - 2); }\n"
+        "__global__ void k(int* a) { *a = f(*a); }"
+    )
+    assert "local memory, without its callees'" in sass(path)
+
+
 def test_a_cubin_names_its_own_architecture(sass, tmp_path):
     (path := tmp_path / "a.cubin").write_bytes(compile_cubin(SMALL, "sm_87").image)
     assert re.search(r"for sm_87\n(?s:.*)Occupancy +not known", sass(path))
@@ -109,6 +117,9 @@ def test_a_cubin_names_its_own_architecture(sass, tmp_path):
         ("a.cubin", b"", "no cubin, as it is empty"),
         ("a.cubin", SMALL.encode(), "no cubin, as it has no ELF header"),
         ("a.cubin", Path(sys.executable).read_bytes()[:64], "code for the host"),
+        ("a.o", Path(sys.executable).read_bytes()[:64], "cuobjdump -xelf"),
+        ("a.ptx", b".version 8.0", "make one with nvcc -cubin"),
+        ("a.cpp", b"", "no __global__"),
         ("a.cubin", None, "No such file"),
     ],
     ids=lambda value: "bytes" if isinstance(value, bytes) else None,

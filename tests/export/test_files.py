@@ -1,6 +1,7 @@
 """`plan.export` and `convkern export` with no GPU: what they write, and what they refuse."""
 
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -77,6 +78,33 @@ def test_a_file_that_appears_while_the_kernels_compile_is_kept(fake, tmp_path, m
     with pytest.raises(FileExistsError):
         ck.plan(ck.sgemm, A, A).export(tmp_path, "it")
     assert contents(tmp_path) == {"it.c": "mine"}
+
+
+@pytest.mark.parametrize("old", [{}, {"it.h": "my header", "it.c": "my source"}])
+def test_a_failure_at_the_last_file_leaves_all_as_they_were(old, fake, tmp_path, monkeypatch):
+    def replace(path, target, really=Path.replace):
+        if path.name == "it.c" and target == tmp_path / "it.c":
+            raise OSError("no space left")
+        return really(path, target)
+
+    for name, text in old.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(Path, "replace", replace)
+    with pytest.raises(OSError, match="no space left"):
+        ck.plan(ck.sgemm, A, A).export(tmp_path, "it", overwrite=bool(old))
+    assert contents(tmp_path) == old
+
+
+def test_an_array_that_no_kernel_could_read_is_refused(fake, tmp_path):
+    a = np.zeros(A.nbytes + 1, np.uint8)[1:].view(np.float32).reshape(A.shape)
+    with pytest.raises(ValueError, match="a is not aligned to its float32 elements"):
+        ck.plan(ck.matmul, a, A).export(tmp_path, "it")
+
+
+def test_a_layer_is_not_named_after_a_header_of_the_system(fake, tmp_path):
+    (layers := tmp_path / "layers.csv").write_text("name,m,n,k\nfeatures,8,8,8\n")
+    assert export(tmp_path / "c", layers) == 0
+    assert sorted(contents(tmp_path / "c")) == ["layer_features.c", "layer_features.h"]
 
 
 @pytest.mark.parametrize(

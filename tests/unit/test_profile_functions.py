@@ -127,6 +127,14 @@ def test_the_peak_and_the_roof(gpu, dtypes, flops, bytes, texts):
     assert report.flops_per_second == (flops and pytest.approx(flops / report.seconds))
 
 
+@pytest.mark.parametrize("dtypes", [["torch.float8_e4m3fn", "float32"], ["int8", "int32"]])
+def test_eight_bit_types_are_not_held_to_another_pipes_peak(gpu, dtypes):
+    arrays = tuple(map(CuPyArray, dtypes))
+    report = ck.profile(lambda *_: gpu.launch(1e-3, OF_CUPY), arrays, flops=1.3e12, bytes=1e8)
+    assert (report.flops_per_second, report.efficiency) == (pytest.approx(1.3e15, rel=0.01), None)
+    assert "is not known" in str(report) and "check flops" not in str(report)
+
+
 def test_counts_replace_those_of_the_librarys_own_function(monkeypatch):
     monkeypatch.setattr(measure, "measure", lambda call: REPORT)
     report = ck.profile(ck.matmul, np.ones((2, 2)), np.ones((2, 2)), flops=5e10)
