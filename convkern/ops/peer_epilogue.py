@@ -58,12 +58,9 @@ class _Function:
                 values[index] = (values[inputs[0]] if inputs else y).to(getattr(torch, dtype.label))
             elif inputs:
                 values[index] = getattr(torch, _RENAMED.get(op, op))(*map(values.get, inputs))
-        results = (self._result(each, values[each.step], channels) for each in self._results)
-        return (*results,) if self._expression.is_tuple else next(results)
-
-    @property
-    def _results(self) -> Sequence[Result]:
-        return self._expression.results
+        expression = self._expression
+        results = (self._result(each, values[each.step], channels) for each in expression.results)
+        return (*results,) if expression.is_tuple else next(results)
 
     def _result(self, result: Result, value: Any, channels: Tensor | None) -> Any:
         if not (result.reduction and channels):

@@ -75,7 +75,7 @@ def described(name: str, tensor: torch.Tensor) -> Tensor:
 
 def dense(name: str, dtype: DType, shape: Sequence[int], channels_last: bool) -> Tensor:
     """The description of what `empty` makes."""
-    return Tensor.dense(name, dtype, shape, _last_order(shape) if channels_last else None)
+    return Tensor.dense(name, dtype, shape, last_order(shape) if channels_last else None)
 
 
 def is_channels_last(tensor: torch.Tensor) -> bool:
@@ -98,9 +98,9 @@ def gives_channels_last(x: torch.Tensor, w: torch.Tensor) -> bool:
 def empty(like: torch.Tensor, shape: Sequence[int], channels_last: bool) -> torch.Tensor:
     if not channels_last:
         return torch.empty(shape, dtype=like.dtype, device=like.device)
-    return torch.empty_permuted(shape, _last_order(shape), dtype=like.dtype, device=like.device)
+    return torch.empty_permuted(shape, last_order(shape), dtype=like.dtype, device=like.device)
 
 
-def _last_order(shape: Sequence[int]) -> tuple[int, ...]:
+def last_order(shape: Sequence[int]) -> tuple[int, ...]:
     """The axes of a channels-last tensor, outermost first."""
     return 0, *range(2, len(shape)), 1

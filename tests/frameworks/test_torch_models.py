@@ -10,7 +10,6 @@ import pytest
 import torch
 from huggingface_hub import hf_hub_download
 from safetensors import safe_open
-from safetensors.torch import load_file
 from torch import nn
 from torch.nn.utils import parametrizations, parametrize
 
@@ -18,7 +17,8 @@ import convkern.torch as ckt
 from convkern.ops import dispatch
 from convkern.torch import profiling
 from convkern.tuning.options import Options
-from tests.frameworks.models import WhisperEncoder, gradients, resnet18, varied
+from tests.frameworks.compiling import pretrained_resnet18
+from tests.frameworks.models import WhisperEncoder, gradients, varied
 from tests.gpu.processes import output_of
 from tests.unit.reports import REPORT
 
@@ -164,8 +164,7 @@ def test_two_processes_average_their_gradients(tmp_path, way):
 
 
 def test_a_pretrained_resnet_gives_the_same_logits():
-    model, x = resnet18().eval(), torch.randn(2, 3, 96, 96)
-    model.load_state_dict(load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")))
+    model, x = pretrained_resnet18(), torch.randn(2, 3, 96, 96)
     with torch.no_grad():
         expected = model(x)
         torch.testing.assert_close(ckt.convert(model)(x), expected, rtol=1e-5, atol=2e-5)

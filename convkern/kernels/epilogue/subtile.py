@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-LINE_BYTES, FEWEST_COLUMNS, MOST_COLUMNS = 128, 16, 64
+from convkern.arch.features import LINE_BYTES
+
+FEWEST_COLUMNS, MOST_COLUMNS = 16, 64
 MOST_ROW_BYTES = 3 * LINE_BYTES
 """With more, two subtiles for each consumer would leave the mainloop no room."""
 

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from convkern.ir import special
+from convkern.ir.dtype import DTYPES
 from convkern.torch.geometry import Geometry
 from convkern.tuning.options import Options
 
@@ -61,10 +62,7 @@ def function_of(source: str) -> Callable[..., Any]:
     if any(isinstance(n, ast.Attribute) and n.attr not in _METHODS for n in ast.walk(tree)):
         raise ValueError(f"an epilogue has no methods but {', '.join(_METHODS)}, unlike {source!r}")
     names: dict[str, Any] = {"__builtins__": {}, **_NAMES}
-    names |= {name: getattr(np, name) for name in ("float16", "float32", "float64")}
-    if "bfloat16" in source:
-        from ml_dtypes import bfloat16
-
-        names["bfloat16"] = bfloat16
+    # Only the types in use, since bfloat16 needs a package that may be missing.
+    names |= {label: dtype.numpy.type for label, dtype in DTYPES.items() if label in source}
     exec(compile(tree, "<epilogue>", "exec"), names)
     return names["epilogue"]  # type: ignore[no-any-return]

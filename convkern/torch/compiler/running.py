@@ -16,7 +16,7 @@ from convkern.torch.compiler.recipe import Recipe, function_of
 from convkern.torch.layer import outline, remember
 from convkern.torch.passes import Pass
 from convkern.torch.steps import STORED_TYPES, Cast, Step
-from convkern.torch.tensors import dense
+from convkern.torch.tensors import dense, last_order
 
 _TYPES = {torchs: dtype for dtype, torchs in STORED_TYPES.items()}
 _passes: dict[Hashable, Pass] = {}
@@ -34,17 +34,17 @@ def announce(graph: Graph) -> None:
 
 
 def _run(tensors: list[torch.Tensor], shape: list[int], recipe: str) -> list[Any]:
-    key = recipe, dispatch.retirements, *shape, *map(outline, tensors)
+    outlines = [*map(outline, tensors)]
+    key = recipe, dispatch.retirements, *shape, *outlines
     if (found := _passes.get(key)) is None:
-        outlines = [*map(outline, tensors)]
         found = remember(_passes, key, _pass(recipe, shape, outlines, tensors[0].device))
     return [*found.run(*tensors)]
 
 
 def _allocate(tensors: list[torch.Tensor], shape: list[Any], text: str) -> list[torch.Tensor]:
-    recipe, pixels = Recipe.parse(text), range(2, len(shape))
-    order = [0, *pixels, 1] if recipe.channels_last else [0, 1, *pixels]
-    layouts = {False: (shape, order), True: (shape[1:2], [0])}
+    recipe = Recipe.parse(text)
+    order = last_order(shape) if recipe.channels_last else (*range(len(shape)),)
+    layouts = {False: (shape, order), True: (shape[1:2], (0,))}
     empty = partial(torch.empty_permuted, device=tensors[0].device)
     return [
         empty(*layouts[each.is_reduced], dtype=getattr(torch, each.dtype))
