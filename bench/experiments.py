@@ -31,8 +31,6 @@ class Experiment:
     settings: Settings
     figures: Sequence[Figure]
     times_the_host: bool = False
-    against_ptxas: bool = False
-    """Whether the peer is our own kernel without the machine-code pass."""
     tunable: bool = False
 
     def tuned(self) -> "Experiment":
@@ -117,15 +115,6 @@ _OVERHEAD = [
 ]
 _TUNED = [MID_SIZED, named_layer("overfeat5"), named_layer("s1_reduce")]
 _TUNING = [Figure("longest, seconds", max, "seconds", [f"{name}/tuned" for name in names(_TUNED)])]
-_FMA_LAYERS = [*CLASSIC, *RESNET, *PRODUCTS]
-_MACHINE_CODE = [
-    *(
-        Figure(f"{name}, speed-up", geometric_mean, "ratio", names(suite(name)))
-        for name in ("classic", "resnet50", "square")
-    ),
-    Figure("lowest speed-up", min, "ratio", names(_FMA_LAYERS)),
-    Figure("the pass's longest time, seconds", max, "pass_seconds", names(_FMA_LAYERS)),
-]
 _PORTABLE = [Figure("TFLOP/s", max, "tflops", ["vae512"])]
 _IEEE, _AUTO = Settings(precision="ieee"), Settings(precision="auto")
 
@@ -178,7 +167,6 @@ _SUFFIXES = {"": "forward", "-dx": "grad-input", "-dw": "grad-weight"}
 _ALL: list[Experiment | Standalone] = [
     Experiment("ieee-conv", CLASSIC + RESNET, _IEEE, _IEEE_CONV),
     Experiment("ieee-gemm", PRODUCTS, _IEEE, _IEEE_GEMM),
-    Experiment("machine-code", _FMA_LAYERS, _IEEE, _MACHINE_CODE, against_ptxas=True),
     Experiment("overhead", [TINY, SMALL, MID_SIZED], _IEEE, _OVERHEAD, times_the_host=True),
     Experiment("overhead-auto", [TINY, SMALL, MID_SIZED], _AUTO, _OVERHEAD, times_the_host=True),
     Experiment("tuning", _TUNED, replace(_AUTO, tuned=True), _TUNING, times_the_host=True),

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 import torch
 
-from bench import machine_code, overhead, planning, speed
+from bench import overhead, planning, speed
 from bench.experiments import MID_SIZED, Experiment, Selection
 from bench.precompile import Planner, forget_sizes, precompile, process_pool
 from bench.rows import Row
@@ -83,8 +83,6 @@ def _steps(
     set_up_peer(settings.peer_tf32)
     if experiment.times_the_host:
         return _host_steps(layers, settings)
-    if experiment.against_ptxas:
-        return ((each.name, partial(machine_code.measure, each, settings)) for each in layers)
     return _device_steps(layers, settings, _timed_calls(selection))
 
 

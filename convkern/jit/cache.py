@@ -5,11 +5,11 @@ import threading
 from collections import OrderedDict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from convkern.jit import compiler, reschedule
+from convkern.jit import compiler
 from convkern.jit.compiler import Cubin
 from convkern.jit.parsed import TEMPLATES
 from convkern.jit.storage import Store, cache_directory, digest
@@ -107,8 +107,7 @@ def clear_kernels() -> int:
 
 
 def _key(source: str, architecture: str) -> str:
-    tools = compiler.compiler_version(), reschedule.revision()
-    return digest(source, *compiler.FLAGS, architecture, *tools)
+    return digest(source, *compiler.FLAGS, architecture, compiler.compiler_version())
 
 
 def _cached(key: str) -> Cubin | None:
@@ -128,7 +127,6 @@ def compile_once(source: str, architecture: str, *backend: compiler.Backend) -> 
         if cubin := _cached(key):  # Another thread or process has finished it in the meantime.
             return cubin
         cubin = compiler.compile_cubin(source, architecture, *backend)
-        cubin = replace(cubin, image=reschedule.rescheduled(cubin.image, architecture))
         _memory.put(key, cubin, compiled=True)
         KERNELS.write(key, cubin.log.encode() + b"\0" + cubin.image)
         return cubin

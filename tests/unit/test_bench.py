@@ -96,7 +96,7 @@ def test_merging_replaces_one_experiment_and_keeps_the_others(tmp_path):
 
 def test_naming_layers_skips_experiments_without_them():
     chosen = [(experiment.name, layers) for experiment, layers in select([], ["tall"])]
-    assert chosen == [(name, ["tall"]) for name in ("ieee-gemm", "machine-code", "bf16-gemm")]
+    assert chosen == [(name, ["tall"]) for name in ("ieee-gemm", "bf16-gemm")]
     assert [experiment for experiment, _ in select([], [])] == list(EXPERIMENTS.values())
 
 
