@@ -60,7 +60,7 @@ def test_shared_kernels_fall_back_alike(layer):
     trial = TRIALS[layer]("sparse, with a scale for each element")
     for pick in covering(candidates_for(SMALL, trial.function, **trial.arguments())):
         run = partial(emulate, trial.function, **trial.arguments(), target=SMALL, pick=pick)
-        assert np.array_equal(run(), run(size_class=0)), pick
+        assert np.array_equal(run().copy(), run(size_class=0)), pick
 
 
 @pytest.mark.parametrize("name", STREAMED)
@@ -71,5 +71,5 @@ def test_stream_k_sums_each_k_tile_once_and_its_shared_kernel_sums_alike(name):
     for pick in {each.split_k > 1: each for each in reversed(streamed)}.values():
         check_with_no_fallback(case, target, pick)
         run = partial(emulate, case.function, **case.arguments(), target=target, pick=pick)
-        assert np.array_equal(run(), run(size_class=0)), pick
+        assert np.array_equal(run().copy(), run(size_class=0)), pick
     assert streamed
