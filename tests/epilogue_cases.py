@@ -22,6 +22,7 @@ LAYERS = {
     "1x1": (ck.conv2d, F16, dict(x=(4, 8, 16, 128), w=(128, 1, 1, 128), bias=(128,)), LAST),
     "1x1, channels first": (ck.conv2d, bfloat16, dict(x=(2, 64, 12, 14), w=(72, 64, 1, 1)), {}),
     "float32": (ck.conv2d, F32, dict(x=(2, 24, 9, 11), w=(40, 24, 3, 3)), SAME),
+    "many pixels": (ck.conv2d, F32, dict(x=(6, 32, 14, 14), w=(132, 32, 1, 1)), {}),
     "tf32": (
         ck.conv1d,
         F32,

@@ -15,7 +15,7 @@ FITTED: dict[str, tuple[str, ...]] = {
     "direct.staged_wgrad": (),
     "direct.wgrad": (),
     "gather.cost": ("STRIDED_COLUMNS",),
-    "gemm.simt": ("LATE_OPERANDS",),
+    "gemm.simt_mainloop": (),
     "gemm.sm80_mma": (
         "LATE_OPERANDS",
         "FP64_L2_BYTES_PER_CYCLE",
@@ -24,6 +24,7 @@ FITTED: dict[str, tuple[str, ...]] = {
         "FP64_EXPOSED_ENDS",
     ),
     "gemm.sm90_cost": (),
+    "gemm.sm90_simt": ("MOST_PADDING",),
     "gemm.split_k": ("CLUSTERED_SHARE", "STREAM_K_GAIN"),
     "gemm.tensor_op": (),
     "winograd.family": (),

@@ -1,6 +1,7 @@
 // Hopper's own instructions: TMA and wgmma.
 //% include "ptx/mbarrier.cuh"
 //% include "ptx/cluster.cuh"
+//% include "ptx/setmaxnreg.cuh"
 #ifdef __CUDACC__
 
 // Arrives at the barrier of that address in the cluster's block of this `rank`.
@@ -12,12 +13,6 @@ inline void arrive_cluster(u32 barrier, u32 rank) {
 inline void arrive_expect_tx(u32 barrier, u32 bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" :: "r"(barrier), "r"(bytes) : "memory");
 }
-
-// Each thread of a warpgroup calls one of these. reg_alloc waits for the registers that reg_dealloc frees.
-template <int LEFT>
-inline void reg_dealloc() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" :: "n"(LEFT)); }
-template <int TOTAL>
-inline void reg_alloc() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" :: "n"(TOTAL)); }
 
 inline void prefetch_tensormap(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" :: "l"(&map)); }
 

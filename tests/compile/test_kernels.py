@@ -81,9 +81,18 @@ def compiled(problem, target=H100, precision="ieee"):
     return dict(zip(texts, cubins(list(texts.values()), target.architecture), strict=True))
 
 
+FMA_KERNELS = {"simt_gemm": TARGETS[80], "sm90_simt_gemm": H100}
+"""Each with a GPU on which large problems get it."""
+
+
+def of_the_mainloop(kernels):
+    (name,) = FMA_KERNELS.keys() & kernels.keys()
+    return kernels[name]
+
+
 @cache
-def wide_loop(name):
-    return main_loop(disassemble(compiled(WIDE[name](DType.FLOAT32))["simt_gemm"]))
+def wide_code(name, kernel):
+    return disassemble(of_the_mainloop(compiled(WIDE[name](DType.FLOAT32), FMA_KERNELS[kernel])))
 
 
 @pytest.mark.parametrize("dtype", DTYPES.values(), ids=lambda dtype: dtype.label)
@@ -103,29 +112,41 @@ def test_float32_does_not_spill(name):
     assert {kernel: c.spill_bytes for kernel, c in kernels.items()} == dict.fromkeys(kernels, 0)
 
 
+@pytest.mark.parametrize("kernel", FMA_KERNELS)
 @pytest.mark.parametrize("name", WIDE)
-def test_the_main_loop_is_mostly_multiply_adds(name):
-    mix = instruction_mix(wide_loop(name))
+def test_the_main_loop_is_mostly_multiply_adds(name, kernel):
+    mix = instruction_mix(main_loop(wide_code(name, kernel)))
     assert mix["FFMA"] / mix.total() >= 0.85, mix
 
 
+@pytest.mark.parametrize("name", ["overfeat5", "sgemm"])
+def test_specialized_consumers_issue_little_but_products_and_loads(name):
+    mix = instruction_mix(main_loop(wide_code(name, "sm90_simt_gemm")))
+    assert (mix["FFMA"], mix["LDS"]) == (1024, 48)
+    assert mix.total() <= 1080, mix
+
+
+@pytest.mark.parametrize("kernel", FMA_KERNELS)
 @pytest.mark.parametrize("name", WIDE)
-def test_shared_memory_is_read_128_bits_at_a_time(name):
+def test_shared_memory_is_read_128_bits_at_a_time(name, kernel):
     # ptxas pads with loads that never run.
-    loads = [i for i in wide_loop(name) if i.opcode == "LDS" and i.predicate != "!PT"]
+    loop = main_loop(wide_code(name, kernel))
+    loads = [i for i in loop if i.opcode == "LDS" and i.predicate != "!PT"]
     assert loads
     assert [load.text for load in loads if "128" not in load.modifiers] == []
 
 
-def test_matrices_that_lie_along_the_tile_are_copied_128_bits_at_a_time():
-    copies = [i for i in wide_loop("sgemm tn") if i.opcode in ("LDG", "LDGSTS")]
+@pytest.mark.parametrize("kernel", FMA_KERNELS)
+def test_matrices_that_lie_along_the_tile_are_copied_128_bits_at_a_time(kernel):
+    copies = [i for i in wide_code("sgemm tn", kernel) if i.opcode in ("LDG", "LDGSTS")]
     assert copies
     assert [copy.text for copy in copies if "128" not in copy.modifiers] == []
 
 
 def test_a_convolution_reads_its_offsets_from_constant_memory():
-    assert "__constant__" in sources(WIDE["alexnet4"](DType.FLOAT32))["simt_gemm"]
-    assert any("c[0x3]" in i.text for i in wide_loop("alexnet4")), "bank 3 holds the tables"
+    assert "__constant__" in of_the_mainloop(sources(WIDE["alexnet4"](DType.FLOAT32)))
+    loop = main_loop(wide_code("alexnet4", "simt_gemm"))
+    assert any("c[0x3]" in i.text for i in loop), "bank 3 holds the tables"
 
 
 TENSOR_CORE_LAYERS = {
@@ -229,6 +250,7 @@ BRIEF = layer(2, 64, 14, 64, 3, order=NHWC)
 DEPTHWISE = layer(2, 32, 14, 32, 7, groups=32, order=NHWC)
 EARLY = {
     "simt_gemm": BRIEF(DType.FLOAT32),
+    "sm90_simt_gemm": WIDE["alexnet4"](DType.FLOAT32),
     "gather_gemm": WIDE["alexnet4"](DType.FLOAT32),
     "winograd_gemm": WIDE["alexnet4"](DType.FLOAT32),
     "sm80_mma_gemm": BRIEF(DType.BFLOAT16),

@@ -53,6 +53,7 @@ KERNELS = {
     "wgmma, weight gradient": ("sm90_wgmma_gemm", weight_gradient(dense(BFLOAT16))),
     "mma": ("sm80_mma_gemm", dense(BFLOAT16)),
     "fma": ("simt_gemm", dense(DType.FLOAT64)),
+    "fma, specialized": ("sm90_simt_gemm", product(4096, 4096, 4096)(FLOAT32)),
     "direct_conv": ("direct_conv", depthwise(FLOAT32)),
     "direct_wgrad": ("direct_wgrad", weight_gradient(depthwise(FLOAT32))),
     "staged_conv": ("staged_conv", depthwise_nhwc(BFLOAT16)),

@@ -31,10 +31,10 @@ def test_a_peak_is_measured_by_a_loop_of_little_else(target):
 
 
 def test_sass_sums_up_simt_gemm(capsys):
-    assert main(["sass", "--layer", "overfeat4", "--precision", "ieee", "--listing"]) == 0
+    assert main(["sass", "--layer", "overfeat1", "--precision", "ieee", "--listing"]) == 0
     text = capsys.readouterr().out
     assert re.search(r"Registers +\d+ a thread, 0 bytes spilled", text)
-    assert re.search(r"Occupancy +25%", text)
+    assert re.search(r"Occupancy +19%", text)
     (count,) = re.findall(r"\d+ of (\d+) FFMA read two registers from one bank", text)
     assert len(re.findall(r"^    FFMA R", text, re.MULTILINE)) == int(count) >= 1024
 

@@ -19,7 +19,7 @@ from bench.fit.timings import Case
 from bench.zoo.sampling import kind
 from convkern.arch.target import H100
 from convkern.kernels import cost
-from convkern.kernels.gemm import simt
+from convkern.kernels.gemm import simt_mainloop
 from convkern.runtime import driver
 from tests.unit.fake_gpu import Toy, pretend
 
@@ -100,14 +100,14 @@ def test_the_fit_finds_the_constants_despite_outliers():
 
 
 def test_a_constant_behind_a_cache_is_fitted(monkeypatch):
-    build, store = simt._Mainloop.__init__, Constant("gemm.simt", "STORE")
+    build, store = simt_mainloop.Mainloop.__init__, Constant("gemm.simt_mainloop", "STORE")
 
     def keeping(self, *arguments):
         build(self, *arguments)
-        self.kept = simt.STORE
+        self.kept = simt_mainloop.STORE
 
-    monkeypatch.setattr(simt._Mainloop, "__init__", keeping)
-    monkeypatch.setattr(simt._Mainloop, "wave_cycles", lambda self, *_: 1e4 * self.kept)
+    monkeypatch.setattr(simt_mainloop.Mainloop, "__init__", keeping)
+    monkeypatch.setattr(simt_mainloop.Mainloop, "wave_cycles", lambda self, *_: 1e4 * self.kept)
     samples = invented(forward(40), {store: 40.0})
     assert fit(samples, {store: 20.0})[store] == pytest.approx(40, rel=0.1)
 
@@ -115,7 +115,12 @@ def test_a_constant_behind_a_cache_is_fitted(monkeypatch):
 def test_a_strided_dgrad_is_known_under_other_constants():
     name = next(n for n, layer in LAYERS.items() if kind(layer) == "strided" and layer.r == 3)
     case = Case(name, "auto", "grad-input")
-    with set_to({Constant("gemm.simt", "LATENCY"): 1e5, Constant("gemm.simt", "STORE"): 1e3}):
+    with set_to(
+        {
+            Constant("gemm.simt_mainloop", "LATENCY"): 1e5,
+            Constant("gemm.simt_mainloop", "STORE"): 1e3,
+        }
+    ):
         listed = measuring.worth_timing(case.task(H100), 20)
     times = dict.fromkeys([*map(repr, listed), "<gone tile=1x1>"], 1.0)
     assert [sample.algorithm for sample in samples_of({case: times})] == listed

@@ -80,7 +80,7 @@ def test_a_large_product_is_one_real_product_that_expands_one_matrix():
     a = placeholder((4096, 4096), "complex64")
     problem, *others = task(ck.matmul, a, a)
     algorithm, program = heuristic.choose(problem, *others)
-    assert str(algorithm).startswith("<complex_1m blocks=b <simt tile=128x128")
+    assert str(algorithm).startswith("<complex_1m blocks=b <simt ")
     assert [each.name for each in program.launches].count("signed_sums") == 1
     assert problem.flops == 8 * 4096**3
 

@@ -4,86 +4,29 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
-from math import prod
-from typing import NamedTuple
 
 from convkern.arch.features import WARP
-from convkern.arch.occupancy import occupancy
 from convkern.arch.target import Target
 from convkern.ir.algorithm import Algorithm, KernelFamily
 from convkern.ir.contraction import Contraction
-from convkern.ir.dim import ceil_div, dynamic, is_static
+from convkern.ir.dim import is_static
 from convkern.ir.dtype import DType
 from convkern.ir.problem import GemmProblem
-from convkern.ir.program import Launch, Program
+from convkern.ir.program import Program
 from convkern.kernels import cost
-from convkern.kernels.addressing import innermost, needs_64_bits, vector_length
+from convkern.kernels.addressing import innermost, vector_length
 from convkern.kernels.cost import remembered
 from convkern.kernels.epilogue import cost as epilogue_cost
-from convkern.kernels.epilogue.output import Output, with_columns_contiguous
-from convkern.kernels.gemm.multistage import stages_for
+from convkern.kernels.epilogue.output import with_columns_contiguous
+from convkern.kernels.gemm import sm90_simt
 from convkern.kernels.gemm.scheduler import Schedule, TileShape
-from convkern.kernels.gemm.split_k import gemm_seconds, reduction, split_options
+from convkern.kernels.gemm.simt_mainloop import RUN, Form, Mainloop, thread_tiles
+from convkern.kernels.gemm.split_k import gemm_seconds, split_options, streamed, useful_splits
 from convkern.kernels.gemm.tiles import promising_tiles, shared_tile
-from convkern.kernels.load.cp_async import CpAsyncLoad
-from convkern.kernels.load.k_tiling import KTiling
-from convkern.kernels.prepass.pack import pack
 
-RUN = 1024
-"""The most terms that are summed one after another, under "auto" and in a wgrad."""
 LARGEST_DYNAMIC_TILE_K = 64
-
-# The cost model, fitted to timings on an H100. In instructions of one thread:
-COPY = 6.4
-COPIED_LINE = 0.0609
-COPY_UPKEEP = 1.73
-PROLOGUE_PER_K = 2.59
-STORE = 57.7
-# In cycles:
-LATENCY = 54.0
-K_TILE_LATENCY = 148.0
-LOAD_LATENCY = 574.0
-LINE_IN_L1 = 1.32
-FETCHED_SECTOR = 0.0323
-FETCHED_BYTE = 0.0489
-# The instructions that a scheduler starts in a cycle, and the share of them that one warp misses:
-ISSUE_RATE = 0.909
-LONE_WARP = 0.356
-# The share that a loop loses if it is too long for the instruction cache:
-LONG_LOOP = 0.0763
 LATE_OPERANDS = 0.6
 """The share of the time to read an epilogue's operands that nothing overlaps."""
-
-
-class ThreadTile(NamedTuple):
-    """How a block's tile is shared among its threads."""
-
-    shape: TileShape
-    lanes_m: int
-    registers: int
-    slowness: float = 1
-    """Its measured time over the time that its instructions suggest."""
-
-
-THREAD_TILES = {
-    (128, 128): ThreadTile((8, 8), 4, 128),
-    (64, 128): ThreadTile((8, 8), 4, 128),
-    (128, 64): ThreadTile((8, 8), 4, 128),
-    (96, 128): ThreadTile((12, 8), 4, 168),
-    (128, 96): ThreadTile((8, 12), 8, 168, 1.1),
-    (64, 64): ThreadTile((8, 4), 4, 96, 1.06),
-    (32, 128): ThreadTile((8, 4), 4, 96),
-    (128, 32): ThreadTile((8, 4), 4, 96),
-    (32, 32): ThreadTile((4, 4), 4, 96),
-    (16, 64): ThreadTile((4, 4), 4, 128),
-    (64, 16): ThreadTile((4, 4), 8, 128),
-}
-FP64_THREAD_TILES = {
-    (64, 64): ThreadTile((4, 4), 4, 128),
-    (32, 32): ThreadTile((4, 4), 4, 168),
-    (16, 64): ThreadTile((4, 4), 4, 168),
-    (64, 16): ThreadTile((4, 4), 8, 168),
-}
 
 
 @dataclass(frozen=True, repr=False)
@@ -96,6 +39,7 @@ class Simt(Algorithm):
     in_runs: bool = False
     """Whether a long K is accumulated in runs, which keeps the error from growing."""
     cluster_reduction: bool = False
+    stream_k: int = 0
 
     name = "simt"
     takes_any_taps = True
@@ -123,13 +67,19 @@ class Simt(Algorithm):
             k_tiling = k_tiling.with_dynamic_box()
         if not k_tiling or k_tiling.tile_k > LARGEST_DYNAMIC_TILE_K:
             return None
-        tile = self.tile if model.has_tail else shared_tile(c, _thread_tiles(problem), target, 3)
-        mainloop = _Mainloop(varying, target, Simt(tile, in_runs=self.in_runs), k_tiling, own.run)
-        return mainloop.program(mainloop.schedule.following(model))
+        if self.tile in sm90_simt.TILES:
+            form = Form(self.tile, packed=self.packed, in_runs=self.in_runs)
+        else:
+            tile = self.tile if model.has_tail else shared_tile(c, thread_tiles(problem), target, 3)
+            form = Form(tile, in_runs=self.in_runs)
+        mainloop = _kind(form.tile)(varying, target, form, k_tiling, own.run)
+        return mainloop.program(mainloop.schedule.following(model)) if mainloop.is_legal else None
 
-    def _mainloop(self, problem: GemmProblem, target: Target) -> "tuple[_Mainloop, Schedule]":
-        mainloop = _unsplit(problem, target, replace(self, split_k=1, cluster_reduction=False))
-        return mainloop, mainloop.schedule.split(self.split_k, self.cluster_reduction)
+    def _mainloop(self, problem: GemmProblem, target: Target) -> tuple[Mainloop, Schedule]:
+        form = Form(self.tile, self.tile_k, self.packed, self.in_runs)
+        mainloop = _unsplit(problem, target, form)
+        schedule = mainloop.schedule.split(self.split_k, self.cluster_reduction)
+        return mainloop, replace(schedule, stream_k=self.stream_k)
 
 
 def candidates(problem: GemmProblem, target: Target, precision: str | None) -> Iterator[Simt]:
@@ -140,17 +90,27 @@ def candidates(problem: GemmProblem, target: Target, precision: str | None) -> I
     tile_ks = (16, 32) if c.k >= 512 else (16,)
     if problem.dtype is DType.FLOAT64:
         tile_ks = (8,)
-    tiles = promising_tiles(c, _thread_tiles(problem), target)
-    for tile, tile_k, packed in product(tiles, tile_ks, _packings(c)):
-        algorithm = Simt(tile, tile_k, packed=packed, in_runs=in_runs)
-        mainloop = _unsplit(problem, target, algorithm)
-        if mainloop.fewest_stages * mainloop.stage_bytes <= target.block_shared_bytes:
-            for split_k, in_cluster in split_options(mainloop.schedule, target):
-                yield replace(algorithm, split_k=split_k, cluster_reduction=in_cluster)
+    shapes = [
+        *product(promising_tiles(c, thread_tiles(problem), target), tile_ks),
+        *product(sm90_simt.promising_tiles(c, target), sm90_simt.TILE_KS),
+    ]
+    for (tile, tile_k), packed in product(shapes, _packings(c)):
+        mainloop = _unsplit(problem, target, Form(tile, tile_k, packed, in_runs))
+        if mainloop.is_legal:
+            algorithm = Simt(tile, tile_k, packed=packed, in_runs=in_runs)
+            yield from _split(algorithm, mainloop.schedule, target)
 
 
-def _thread_tiles(problem: GemmProblem) -> dict[TileShape, ThreadTile]:
-    return FP64_THREAD_TILES if problem.dtype is DType.FLOAT64 else THREAD_TILES
+def _split(algorithm: Simt, schedule: Schedule, target: Target) -> Iterator[Simt]:
+    """A persistent kernel can take stream-K, and any other a cluster reduction."""
+    if algorithm.tile not in sm90_simt.TILES:
+        for split_k, in_cluster in split_options(schedule, target):
+            yield replace(algorithm, split_k=split_k, cluster_reduction=in_cluster)
+        return
+    splits = useful_splits(schedule, target)
+    yield from (replace(algorithm, split_k=n) for n in splits)
+    if best := streamed(schedule, splits):
+        yield replace(algorithm, split_k=best.split_k, stream_k=best.stream_k)
 
 
 def _packings(c: Contraction) -> list[str]:
@@ -167,107 +127,13 @@ def _packings(c: Contraction) -> list[str]:
     return ["".join(names) for names in product(*options)]
 
 
-class _Mainloop:
-    """The main kernel for one problem, whatever its split-K."""
-
-    def __init__(
-        self,
-        problem: GemmProblem,
-        target: Target,
-        algorithm: Simt,
-        k_tiling: KTiling | None = None,
-        run: int = 0,
-    ) -> None:
-        """A kernel with dynamic sizes is given its k-tiles, and how many of them make a run."""
-        self.target, self.algorithm = target, algorithm
-        self.thread_tile = _thread_tiles(problem)[algorithm.tile]
-        self.threads = prod(algorithm.tile) // prod(self.thread_tile.shape)
-        c = with_columns_contiguous(problem.contraction)
-        self.prepasses = Program()
-        for name in algorithm.packed:
-            prepass, c = pack(c, name, c.side(name)[1])
-            self.prepasses += prepass
-        self.contraction, self.stored_vector = c, Output(c).vector
-        self.k_tiling = k_tiling or KTiling.choose(c, algorithm.tile_k)
-        self.run = run or RUN // self.k_tiling.tile_k
-        self.a, self.b = (
-            CpAsyncLoad(self.k_tiling, *c.side(role), mn, self.threads, problem.accumulator, target)
-            for role, mn in zip("ab", algorithm.tile, strict=True)
-        )
-        self.stage_bytes = self.a.stage_bytes + self.b.stage_bytes
-        # Copies through registers need some of their own, and gain nothing from a third stage.
-        self.asynchronous = self.a.asynchronous and self.b.asynchronous
-        registers = self.thread_tile.registers + 40 * (not self.asynchronous)
-        limits = partial(occupancy, target, self.threads, registers)
-        held = [limits(n * self.stage_bytes).blocks for n in range(4)]
-        self.fewest_stages = 3 if self.asynchronous and held[3] == held[0] else 2
-        self.resident = max(held[self.fewest_stages], 1)
-        wave = target.multiprocessors * self.resident
-        self.schedule = Schedule(c, *algorithm.tile, self.k_tiling.k_tiles, wave)
-
-    def stages(self, schedule: Schedule) -> int:
-        if not self.asynchronous:
-            return self.fewest_stages
-        return stages_for(schedule, self.target, self.fewest_stages, self.stage_bytes)
-
-    def program(self, schedule: Schedule) -> Program:
-        return self.prepasses + Program((self.launch(schedule),)) + reduction(schedule)
-
-    def launch(self, schedule: Schedule) -> Launch:
-        c, output, tile_k = self.contraction, Output(self.contraction), self.k_tiling.tile_k
-        stages = self.stages(schedule)
-        longest = schedule.k_tiles if schedule.whole_tiles else schedule.k_tiles_per_split
-        run = self.run if self.algorithm.in_runs else max(longest, 1)
-        if not is_static(schedule.k_tiles):  # One kernel then serves a short K and a long one.
-            run = dynamic(run)
-        is_long = run < longest if is_static(longest) else self.algorithm.in_runs
-        return Launch(
-            "gemm/simt_gemm.cu",
-            dict(
-                a=self.a,
-                b=self.b,
-                output=output,
-                schedule=schedule,
-                thread_tile=self.thread_tile,
-                tile_k=tile_k,
-                stages=stages,
-                resident=self.resident,
-                run=run if is_long or not is_static(run) else None,
-            ),
-            {"a": c.a.name, "b": c.b.name} | output.arrays | schedule.arrays,
-            blocks=schedule.work_tiles,
-            threads=self.threads,
-            shared_bytes=max(stages * self.stage_bytes, schedule.cluster_bytes),
-            cluster=schedule.cluster,
-            scalars=output.scalars,
-            wide=needs_64_bits(c),
-            pdl=schedule.gains_by_pdl,
-            partial_tile=schedule.partial_tile,
-            work=schedule.work(c.a.dtype.fma_pipe, tile_k, self.target),
-            summation=("simt", self.k_tiling.summation, schedule.summation, min(run, longest)),
-        )
-
-    def wave_cycles(self, stages: int, blocks: int, k_tiles: int) -> float:
-        """The cycles of `blocks` on one SM. Shared memory bandwidth limits small thread tiles."""
-        accumulators, loads = prod(self.thread_tile.shape), sum(self.thread_tile.shape) / 4
-        slowness = 128 / self.target.features.fma_lanes * self.contraction.accumulator.itemsize / 4
-        k_tile = self.k_tiling.tile_k * max(accumulators * slowness + loads, 12 * loads)
-        k_tile *= self.thread_tile.slowness + LONG_LOOP * (self.k_tiling.tile_k > 24)
-        fetching = FETCHED_BYTE * self.stage_bytes
-        for each in (self.a, self.b):
-            (lines, sectors), copies = each.traffic, each.lanes.copies
-            fetching += (
-                copies * (LINE_IN_L1 * lines + FETCHED_SECTOR * sectors) * self.threads / WARP
-            )
-            k_tile += copies * (COPY + COPIED_LINE * lines)
-            k_tile += COPY_UPKEEP * each.instructions
-        ends = PROLOGUE_PER_K * self.k_tiling.tile_k + STORE * accumulators / self.stored_vector
-        warps = ceil_div(blocks * self.threads, 4 * WARP)
-        issue_rate = ISSUE_RATE * (1 - LONE_WARP / warps**2)
-        busy = warps * (k_tiles * k_tile + ends) / issue_rate
-        waiting = k_tiles * max(K_TILE_LATENCY + LOAD_LATENCY / (stages - 1), blocks * fetching)
-        return cost.overlapped(busy, waiting) + LATENCY / blocks
+def _kind(tile: TileShape) -> type[Mainloop]:
+    return sm90_simt.SpecializedMainloop if tile in sm90_simt.TILES else Mainloop
 
 
-_unsplit = remembered(_Mainloop)
+@remembered
+def _unsplit(problem: GemmProblem, target: Target, form: Form) -> Mainloop:
+    return _kind(form.tile)(problem, target, form)
+
+
 FAMILY = KernelFamily(candidates, cost.fma_bound)
