@@ -45,17 +45,18 @@ inline void produce(const Arguments& args, Stages pipeline) {
 }
 
 // Adds a stage to the accumulators. For each k: THREAD_M * THREAD_N FFMA and (THREAD_M + THREAD_N) / 4 LDS.
+// A scheduler has only two such warps, so ptxas's order matters: forms that mean the same differ by up to 5%.
 inline void multiply(u32 stage, Rows rows, Columns columns, Accumulators& acc) {
   // From the thread's own first element, all others are literals away.
   u32 own_a = opaque(u32(stage + rows.first * sizeof(Accumulator))), own_b = opaque(u32(stage + A::STAGE_BYTES + columns.first * sizeof(Accumulator)));
   const u32 end = own_a + A::STAGE_BYTES;
-  auto a = Rows{}.load(own_a);
-  auto b = Columns{}.load(own_b);
+  auto a = Rows{}.load<true>(own_a);
+  auto b = Columns{}.load<true>(own_b);
 #pragma unroll 1
   do {
     unrolled<UNROLL>([&](auto slot) {
-      const auto next_a = Rows{}.load(own_a + (slot + 1) * A::SLOT_PITCH);
-      const auto next_b = Columns{}.load(own_b + (slot + 1) * B::SLOT_PITCH);
+      const auto next_b = Columns{}.load<true>(own_b + (slot + 1) * B::SLOT_PITCH);
+      const auto next_a = Rows{}.load<true>(own_a + (slot + 1) * A::SLOT_PITCH);
       add_outer_product(acc, a, b);
       a = next_a, b = next_b;
     });
@@ -64,7 +65,7 @@ inline void multiply(u32 stage, Rows rows, Columns columns, Accumulators& acc) {
 }
 
 inline void consume(const Arguments& args, Stages pipeline) {
-  const int warp = (threadIdx.x - PRODUCERS) / 32, lane = threadIdx.x % 32;
+  const int thread = threadIdx.x - PRODUCERS, warp = thread / 32, lane = thread % 32;
   const Rows rows = rows_of(warp, lane);
   const Columns columns = columns_of(warp, lane);
   for_each_work_tile(args, [&](const WorkTile& work) {

@@ -20,10 +20,14 @@ struct ThreadSlice {
     Accumulator operator[](int i) const { return groups[i / GROUP][i % GROUP]; }
   };
 
+  template <bool VOLATILE = false>
   Values load(u32 slot) const {
     Values values;
 #pragma unroll
-    for (int i = 0; i < COUNT; i += GROUP) values.groups[i / GROUP] = load_shared<Group>(slot + (*this)[i] * sizeof(Accumulator));
+    for (int i = 0; i < COUNT; i += GROUP) {
+      const u32 from = slot + (*this)[i] * sizeof(Accumulator);
+      values.groups[i / GROUP] = VOLATILE ? load_shared_volatile<Group>(from) : load_shared<Group>(from);
+    }
     return values;
   }
 };

@@ -43,6 +43,15 @@ inline u64 nanoseconds() {
   return time;
 }
 
+// ptxas keeps volatile loads in their order, and does not put them off until just before their use.
+template <class T>
+inline T load_shared_volatile(u32 from) {
+  static_assert(sizeof(T) == 16);
+  Pack<float, 4> v;
+  asm volatile("ld.volatile.shared.v4.f32 {%0, %1, %2, %3}, [%4];" : "=f"(v[0]), "=f"(v[1]), "=f"(v[2]), "=f"(v[3]) : "r"(from));
+  return bit_cast<T>(v);
+}
+
 template <class T>
 inline T load_shared(u32 from) {
   if constexpr (sizeof(T) == 16) {

@@ -140,6 +140,9 @@ template <class T>
 T load_shared(unsigned from) { return read_bytes<T>(machine::shared(from, sizeof(T))); }
 
 template <class T>
+T load_shared_volatile(unsigned from) { return load_shared<T>(from); }
+
+template <class T>
 void store_shared(unsigned to, const T& value) {
   __builtin_memcpy(machine::shared(to, sizeof(T)), &value, sizeof(T));
 }
