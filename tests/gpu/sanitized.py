@@ -5,6 +5,7 @@ import sys
 
 from convkern.jit.cache import cubins
 from convkern.runtime import executable
+from convkern.runtime.libraries import of_cupy
 from tests.banded_cases import BANDED
 from tests.candidates import family_of
 from tests.gather_cases import GATHERED
@@ -33,17 +34,22 @@ its whole warp. These edits have each lane arrive, which leaves it the pipelines
 
 
 def with_whole_warps(source):
-    if "gather/warps.cuh" in source:
+    if "gather/warps.cuh" in source or "sm90_simt_gemm(" in source:
         for pattern, replacement in WHOLE_WARPS.items():
             source = re.sub(pattern, replacement, source)
     return source
 
 
-def main(tool, families, *names):
+def set_up(tool):
     if tool == "racecheck":
         executable.cubins = lambda sources, gpu: cubins([*map(with_whole_warps, sources)], gpu)
     # With no pool and no guard bands, each array ends where the tool knows that it does.
     cupy.cuda.set_allocator(None)
+    of_cupy.SMALL_BYTES = 0
+
+
+def main(tool, families, *names):
+    set_up(tool)
     for name in names:
         case = CASES[name]()
         arguments = uploaded(inputs_of(case))

@@ -1,12 +1,22 @@
-"""What compute-sanitizer runs for softmax, `eigh`, `qr` and an epilogue."""
+"""What compute-sanitizer runs beside the families: `python -m tests.gpu.sanitized_others TOOL F`.
+
+F names one of the functions here.
+"""
+
+import sys
+from dataclasses import replace
 
 import numpy as np
+import pytest
 
 import convkern as ck
-from convkern.runtime.libraries import of_cupy
+from convkern.runtime import driver
+from tests import filter_cases, specialized_cases
 from tests.epilogue_cases import assert_close, dyadic
-from tests.gpu.algorithms import Candidates
-from tests.gpu.memory import cupy, download, upload
+from tests.gpu.algorithms import Candidates, target
+from tests.gpu.memory import cupy, download, upload, uploaded
+from tests.gpu.running import ANY_WORKSPACE, inputs_of
+from tests.gpu.sanitized import set_up
 from tests.linalg_cases import check_eigh, check_qr, hard_batch, normal
 from tests.softmax_cases import reference
 
@@ -29,10 +39,7 @@ def check_an_epilogue():
             assert_close(download(result), right)
 
 
-def main():
-    # Each array then ends where the tool knows that it does.
-    cupy.cuda.set_allocator(None)
-    of_cupy.SMALL_BYTES = 0
+def softmax_the_factorisations_and_an_epilogue():
     for n, dtype in (3, np.float32), (9, np.float32), (33, np.float64):
         a = hard_batch(n, n, dtype)
         check_eigh(a, *(each.get() for each in ck.eigh(cupy.asarray(a))))
@@ -44,8 +51,33 @@ def main():
         y = ck.softmax(cupy.asarray(x), axis).get()
         np.testing.assert_allclose(y, reference(ck.softmax, axis, x)[0], rtol=1e-5)
     check_an_epilogue()
-    print("all are right")
+
+
+def filters():
+    """Each boundary mode, rank and kind of load of the stencil family."""
+    names = "several tiles", "chunks both ways", "a long signal", "a tall filter", "a volume"
+    for name in *names, "a NaN fill", "a camera frame", "four axes", "complex, the larger second":
+        filter_cases.CASES[name]().check(upload, cupy.asnumpy)
+
+
+def specialized_warps():
+    """The SIMT mainloop of sm_90, with each tile, whole and split along K."""
+    specialized_cases.offer_to_any_problem(pytest.MonkeyPatch())
+    driver.device(0).target = replace(target(), multiprocessors=specialized_cases.MULTIPROCESSORS)
+    for name in "stride 2", "non-finite":
+        case = specialized_cases.SPECIALIZED[name]()
+        arguments = uploaded(inputs_of(case))
+        simt = Candidates(case.function, arguments).families["Simt"]
+        algorithms = specialized_cases.specialized(simt)
+        assert algorithms
+        for algorithm in algorithms:
+            with ck.options(workspace_limit=ANY_WORKSPACE):
+                result = case.function(**arguments, algorithm=algorithm)
+            case.check_result(download(result), algorithm)
 
 
 if __name__ == "__main__":
-    main()
+    tool, function = sys.argv[1:]
+    set_up(tool)
+    globals()[function]()
+    print("all are right")

@@ -84,5 +84,10 @@ def test_a_third_axis(tool):
 
 
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
-def test_softmax_the_factorisations_and_an_epilogue(tool):
-    assert "all are right" in output_under(tool, "tests.gpu.sanitized_others")
+@pytest.mark.parametrize(
+    "function", ["softmax_the_factorisations_and_an_epilogue", "filters", "specialized_warps"]
+)
+def test_the_others(function, tool):
+    if function == "specialized_warps" and not target().features.wgmma_lanes:
+        pytest.skip("this GPU cannot move registers between warps")
+    assert "all are right" in output_under(tool, "tests.gpu.sanitized_others", tool, function)
